@@ -1,0 +1,8 @@
+"""The methods of a machine-learning course as scikit-learn estimators."""
+
+import lazy_loader
+
+__version__ = "0.1.0"
+
+# The stub beside this file lists the names, for the loader and for type checkers alike.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,33 @@
+from . import abstention as abstention
+from . import ensemble as ensemble
+from . import flows as flows
+from . import generative as generative
+from . import manifold as manifold
+from . import metrics as metrics
+from . import mixture as mixture
+from . import model_selection as model_selection
+from . import neighbors as neighbors
+from . import neural as neural
+from . import privacy as privacy
+from .abstention import AbstainingClassifier as AbstainingClassifier
+from .abstention import ErrorRejectDisplay as ErrorRejectDisplay
+from .abstention import SurrogateAbstainingClassifier as SurrogateAbstainingClassifier
+from .ensemble import AdaBoostHedge as AdaBoostHedge
+from .flows import FlowDensity as FlowDensity
+from .generative import WGANSampler as WGANSampler
+from .manifold import LLE as LLE
+from .mixture import GMMEM as GMMEM
+from .model_selection import Comparison as Comparison
+from .model_selection import compare as compare
+from .neighbors import KNN as KNN
+from .neighbors import KNNRegressor as KNNRegressor
+from .neural import MLPClassifier as MLPClassifier
+from .neural import MLPRegressor as MLPRegressor
+from .privacy import BudgetExceeded as BudgetExceeded
+from .privacy import DPMean as DPMean
+from .privacy import DPNaiveBayes as DPNaiveBayes
+from .privacy import DPScaler as DPScaler
+from .privacy import PrivacyBudget as PrivacyBudget
+from .privacy import RandomizedResponse as RandomizedResponse
+
+__version__: str

@@ -1,0 +1,1 @@
+"""What every estimator shares: input checks, weights, seeds and progress. No torch."""

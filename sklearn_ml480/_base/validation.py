@@ -1,0 +1,51 @@
+"""Input checks."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from sklearn.base import BaseEstimator
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+# float32 is kept as it is, to spare a copy; anything else becomes float64.
+FLOATS = [np.float64, np.float32]
+
+
+def refuse_lazy(estimator: BaseEstimator, *data: Any) -> None:
+    """Refuse Dask collections, which ``validate_data`` would silently load whole."""
+    if any(hasattr(item, "__dask_graph__") for item in data):
+        raise TypeError(
+            f"{type(estimator).__name__} does not take lazy Dask input. "
+            "Call .compute() on it first if it fits in memory."
+        )
+
+
+def check_fit_input(
+    estimator: BaseEstimator, X: Any, y: Any = "no_validation", **options: Any
+) -> Any:
+    """Return X, or X and y, checked for a fit. The options are those of ``validate_data``."""
+    refuse_lazy(estimator, X, y)
+    return validate_data(estimator, X, y, **{"dtype": FLOATS, **options})
+
+
+def check_query(estimator: BaseEstimator, X: Any, **options: Any) -> Any:
+    """Return X checked against the columns that a fitted estimator saw."""
+    check_is_fitted(estimator)
+    return check_fit_input(estimator, X, reset=False, **options)
+
+
+def encode_labels(y: ArrayLike) -> tuple[NDArray[Any], NDArray[np.intp]]:
+    """Return the sorted classes, and each row's position among them."""
+    check_classification_targets(y)
+    classes, codes = np.unique(y, return_inverse=True)
+    return classes, codes
+
+
+def refuse_oversized(what: str, n_bytes: float, limit: float, way_out: str) -> None:
+    """Raise if ``what`` would take more than ``limit`` bytes. doc/limits.md lists each limit."""
+    if n_bytes > limit:
+        raise ValueError(
+            f"{what} would need {n_bytes / 2**30:.3g} GiB, over the limit of "
+            f"{limit / 2**30:.3g} GiB. {way_out}"
+        )

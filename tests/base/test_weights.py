@@ -1,0 +1,44 @@
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import array_shapes, arrays
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+
+from sklearn_ml480._base.blocks import column_moments
+from sklearn_ml480._base.weights import canonical_rows, check_weights
+
+tables = arrays(
+    np.float64,
+    array_shapes(min_dims=2, max_dims=2, max_side=12),
+    elements=st.sampled_from([0.0, -0.0, 1.0, -2.0, 3.5, np.nan]),
+)
+
+
+@settings(max_examples=150)
+@given(tables, st.integers(0, 99), st.sampled_from([np.asarray, sparse.csr_array]))
+def test_canonical_rows_equal_unique_on_repeated_rows(X, seed, container):
+    rng = np.random.default_rng(seed)
+    y, weight = rng.integers(2, size=len(X)), rng.integers(3, size=len(X))
+    weight[0] += 1
+    table = np.column_stack([np.nan_to_num(X, nan=9), y])
+    expected, counts = np.unique(table.repeat(weight, axis=0), axis=0, return_counts=True)
+
+    rows, merged = canonical_rows(container(X), y, weight.astype(float))
+
+    assert_array_equal(table[rows], expected)
+    assert_array_equal(merged, counts)
+
+
+@pytest.mark.parametrize("weight", [[1, -1], [0, 0], [1, np.nan], [1, 2, 3]])
+def test_bad_weights_are_refused(weight):
+    with pytest.raises(ValueError, match="weight"):
+        check_weights(weight, np.zeros((2, 1)))
+
+
+def test_column_moments_survive_an_offset_and_a_constant():
+    X = np.column_stack([1.7e9 + np.arange(5), np.full(5, 0.1)])
+    mean, deviation = column_moments(X, np.arange(5), np.ones(5))
+    assert_array_equal(mean, [1.7e9 + 2, 0.1])
+    assert_allclose(deviation, [np.sqrt(2), 0], rtol=1e-14)
