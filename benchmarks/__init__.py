@@ -1,0 +1,1 @@
+"""Benchmarks of our estimators beside their peers. Run `python -m benchmarks --help`."""

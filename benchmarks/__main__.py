@@ -1,0 +1,65 @@
+"""Run the benchmarks, print their tables, and optionally publish them in the docs."""
+
+import argparse
+import importlib
+import inspect
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from tabulate import tabulate
+
+from .harness import Benchmark, MissingData, Row, Settings
+
+HERE = Path(__file__).parent
+RESULTS = HERE.parent / "doc" / "benchmarks" / "results"
+
+
+def discover(wanted: list[str]) -> dict[str, Benchmark]:
+    """Return the benchmarks named by family or by function, or all of them."""
+    families = [path.stem.removeprefix("bench_") for path in sorted(HERE.glob("bench_*.py"))]
+    if wanted and set(wanted) <= set(families):
+        families, wanted = wanted, []
+    found = {}
+    for family in families:
+        for name, item in vars(importlib.import_module(f"benchmarks.bench_{family}")).items():
+            if isinstance(item, Benchmark) and (not wanted or {family, name} & set(wanted)):
+                found[name] = item
+    if unknown := set(wanted) - {*families, *found}:
+        raise SystemExit(f"No such family or benchmark: {', '.join(sorted(unknown))}")
+    return found
+
+
+def format_cell(value: Any) -> str:
+    if isinstance(value, float | np.floating):
+        return f"{value:,.0f}" if abs(value) >= 100 else f"{value:#.3g}"
+    return "" if value is None else str(value)
+
+
+def render(name: str, item: Benchmark, rows: list[Row]) -> str:
+    cells = [{column: format_cell(value) for column, value in row.items()} for row in rows]
+    table = tabulate(cells, headers="keys", tablefmt="github", disable_numparse=True)
+    return f"### {item.title}\n\n{inspect.getdoc(item.run)}\n(`{name}`)\n\n{table}\n"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("names", nargs="*", help="families or single benchmarks; default all")
+    parser.add_argument("--data", type=Path, help="the folder of <table>.csv.gz files")
+    mode = parser.add_mutually_exclusive_group()
+    mode.add_argument("--quick", action="store_true", help="small sizes, as a smoke test")
+    mode.add_argument("--publish", action="store_true", help="write the tables into doc/")
+    arguments = parser.parse_args()
+    for name, item in discover(arguments.names).items():
+        try:
+            text = render(name, item, item.run(Settings(arguments.data, arguments.quick)))
+        except MissingData as reason:
+            print(f"Skipped {name}: {reason}\n", flush=True)
+            continue
+        print(text, flush=True)
+        if arguments.publish:
+            (RESULTS / f"{name}.md").write_text(text)
+
+
+if __name__ == "__main__":
+    main()

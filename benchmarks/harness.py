@@ -1,0 +1,115 @@
+"""What a benchmark is, and the tools to measure one.
+
+A benchmark is a function in a ``bench_<family>.py`` file::
+
+    @benchmark("KNN: search time")
+    def knn_speed(settings: Settings) -> list[Row]:
+        '''The method, in Markdown. It is published above the table.'''
+        timed = time_in_turn({"ours": ..., "scikit-learn": ...})
+        return [{"Shape": ..., "Ours (s)": timed["ours"].seconds, "Target": "4x"}]
+
+Its name selects it on the command line and names its file of results. Floats are printed to
+three significant digits; give a string for any other format. Peers are imported inside it.
+"""
+
+import ctypes
+import functools
+import gc
+import re
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from sklearn.model_selection import train_test_split
+
+Row = dict[str, Any]
+
+
+class MissingData(Exception):
+    """A data set is not on this machine, so the benchmark that needs it is skipped."""
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The data folder, and whether to cut sizes down to a smoke test."""
+
+    data: Path | None
+    quick: bool
+
+    def path(self, name: str) -> Path:
+        """Return the path of ``<name>.csv.gz`` in the data folder."""
+        if self.data is None:
+            raise MissingData(f"it needs {name}.csv.gz: pass --data FOLDER")
+        return self.data / f"{name}.csv.gz"
+
+    def table(self, name: str) -> pd.DataFrame:
+        """Return a whole table, with its ``split`` and ``target`` columns."""
+        return pd.read_csv(self.path(name))
+
+    def split(self, name: str, *, stratify: bool = True) -> list[Any]:
+        """Return X_train, X_test, y_train, y_test, by the table's own split or else 75/25."""
+        X = self.table(name)
+        y = X.pop("target")
+        if "split" in X:
+            train = X.pop("split") == "train"
+            return [X[train], X[~train], y[train], y[~train]]
+        classes = y if stratify else None
+        return train_test_split(X, y, test_size=0.25, random_state=0, stratify=classes)
+
+
+class Benchmark(NamedTuple):
+    title: str
+    run: Callable[[Settings], list[Row]]
+
+
+def benchmark(title: str) -> Callable[[Callable[[Settings], list[Row]]], Benchmark]:
+    """Mark a function as a benchmark, for the runner to find."""
+    return functools.partial(Benchmark, title)
+
+
+class Timing(NamedTuple):
+    seconds: float
+    result: Any
+
+
+def time_in_turn(jobs: Mapping[str, Callable[[], Any]], repeats: int = 3) -> dict[str, Timing]:
+    """Run the jobs in turn ``repeats`` times, and return each one's best time and its result.
+
+    With ``repeats=1``, warm the jobs up first on a small input.
+    """
+    best: dict[str, Timing] = {}
+    for _ in range(repeats):
+        for name, job in jobs.items():
+            gc.collect()
+            time.sleep(0.15)  # the last job's BLAS and OpenMP threads spin for a while
+            start = time.perf_counter()
+            result = job()
+            seconds = time.perf_counter() - start
+            if name not in best or seconds < best[name].seconds:
+                best[name] = Timing(seconds, result)
+    return best
+
+
+def peak_memory(job: Callable[[], Any]) -> float:
+    """Return the MiB by which a job raises resident memory at its peak. Needs Linux and glibc."""
+
+    def status(field: str) -> float:
+        return int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0])
+
+    gc.collect()
+    ctypes.CDLL("libc.so.6").malloc_trim(0)
+    Path("/proc/self/clear_refs").write_text("5")  # resets the high-water mark
+    before = status("VmRSS")
+    job()
+    return (status("VmHWM") - before) / 1024
+
+
+@functools.cache
+def machine_gflops(dtype: type) -> float:
+    """Return the machine's arithmetic limit, taken as the rate of a large matrix product."""
+    square = np.ones((2000, 2000), dtype)
+    return 2 * 2000**3 / time_in_turn({"": lambda: square @ square})[""].seconds / 1e9
