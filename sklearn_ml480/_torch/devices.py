@@ -1,0 +1,37 @@
+"""Devices, private random generators, and arrays as tensors."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from .._base.seeds import draw_seed
+
+DEVICE_CONSTRAINT = [str]
+
+
+def check_device(name: str) -> torch.device:
+    """Return the device called "cpu", "cuda" or "cuda:N"; "auto" is CUDA if there is any."""
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    kind, colon, index = name.partition(":")
+    if name != "cpu" and not (kind == "cuda" and (index.isdecimal() or not colon)):
+        raise ValueError(f"device must be 'cpu', 'cuda', 'cuda:N' or 'auto'; got {name!r}.")
+    if kind == "cuda" and int(index or 0) >= torch.cuda.device_count():
+        raise ValueError(
+            f"device={name!r} is not available: torch sees {torch.cuda.device_count()} CUDA "
+            "device(s). Use device='cpu', or 'auto' to take a GPU only where there is one."
+        )
+    return torch.device(name)
+
+
+def make_generator(rng: np.random.Generator, device: torch.device | str = "cpu") -> torch.Generator:
+    """Return a private generator. Layers and batches made from it live on its device."""
+    return torch.Generator(device).manual_seed(draw_seed(rng))
+
+
+def to_tensor(array: NDArray[Any], device: torch.device | str = "cpu") -> torch.Tensor:
+    """Return an array as a tensor for training: floats become float32. It may share memory."""
+    dtype = np.float32 if array.dtype.kind == "f" else None
+    return torch.from_numpy(np.require(array, dtype, ["C", "W"])).to(device)
