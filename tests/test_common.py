@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-import skops.io
 import sklearn
+import skops.io
 import torch
 from sklearn.base import BaseEstimator, clone, is_classifier
 from sklearn.exceptions import NotFittedError
@@ -110,7 +110,7 @@ def test_checks_that_scikit_learn_runs_only_on_itself(name):
 
 def test_no_tag_excuses_a_check(name):
     tags = get_tags(getattr(sklearn_ml480, name)())
-    assert not (tags.non_deterministic or tags.no_validation or tags._skip_test)
+    assert not any([tags.non_deterministic, tags.no_validation, tags._skip_test])
     assert tags.input_tags.two_d_array
     for kind in (tags.classifier_tags, tags.regressor_tags):
         assert kind is None or not kind.poor_score or name in MAY_SCORE_POORLY

@@ -36,6 +36,24 @@ def canonical_rows(
     X is not copied, and a column is read only for the rows that are still tied.
     """
     order = np.arange(X.shape[0]) if weight is None else np.flatnonzero(weight)
+    order, starts_group = _sort_into_groups(X, y, order)
+    starts = np.flatnonzero(starts_group)
+    copies = np.ones(len(order)) if weight is None else weight[order]
+    return WeightedRows(order[starts], np.add.reduceat(copies, starts))
+
+
+def distinct_rows(X: Any) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+    """Return the distinct rows in canonical order, and which of them each row of X is."""
+    order, starts_group = _sort_into_groups(X, None, np.arange(X.shape[0]))
+    which = np.empty_like(order)
+    which[order] = np.cumsum(starts_group) - 1
+    return order[starts_group], which
+
+
+def _sort_into_groups(
+    X: Any, y: NDArray[Any] | None, order: NDArray[np.intp]
+) -> tuple[NDArray[np.intp], NDArray[np.bool_]]:
+    """Sort ``order`` in place, and mark where each run of equal rows starts."""
     starts_group = np.zeros(len(order), dtype=bool)
     starts_group[0] = True
     tied = np.arange(len(order))
@@ -53,9 +71,7 @@ def canonical_rows(
         tied = tied[~(first & np.append(first[1:], True))]
         if not len(tied):
             break
-    starts = np.flatnonzero(starts_group)
-    copies = np.ones(len(order)) if weight is None else weight[order]
-    return WeightedRows(order[starts], np.add.reduceat(copies, starts))
+    return order, starts_group
 
 
 def _differs_from_previous(values: NDArray[Any]) -> NDArray[np.bool_]:
