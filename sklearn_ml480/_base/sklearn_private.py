@@ -10,7 +10,9 @@ from sklearn.utils._param_validation import (
     StrOptions,
     validate_params,
 )
+from sklearn.utils.validation import _check_method_params as check_method_params
 from sklearn.utils.validation import _check_sample_weight as check_sample_weight
+from sklearn.utils.validation import _num_samples as num_samples
 
 __all__ = [
     "HasMethods",
@@ -18,8 +20,10 @@ __all__ = [
     "Options",
     "RealNotInt",
     "StrOptions",
+    "check_method_params",
     "check_sample_weight",
     "fit_context",
+    "num_samples",
     "openmp_threads",
     "validate_params",
 ]
