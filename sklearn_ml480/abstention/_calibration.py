@@ -1,0 +1,114 @@
+"""Maps from a classifier's scores to probabilities, each stored as plain arrays."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.optimize import isotonic_regression, minimize
+from scipy.special import log_softmax, softmax
+
+Floats = NDArray[np.float64]
+Calibrator = dict[str, Any]
+
+TINY = np.finfo(np.float64).tiny
+
+
+def fit_calibrator(
+    method: str, scores: Floats, are_probabilities: bool, truth: NDArray[np.intp], weight: Floats
+) -> Calibrator:
+    """Fit the named map on scores of shape (rows, classes) that are out of sample."""
+    # A tree's exact zero means "rarer than anything it reports", not a logit of -inf.
+    floor = max(float(scores[scores > 0].min()) / 2, TINY) if are_probabilities else None
+    is_class = truth[:, None] == np.arange(scores.shape[1])
+    fitted = METHODS[method].fit(_logits(scores, floor), is_class, weight)
+    return {"method": method, "floor": floor, **fitted}
+
+
+def calibrate(calibrator: Calibrator, scores: Floats) -> Floats:
+    """Return the probabilities that a fitted map gives to these scores."""
+    return METHODS[calibrator["method"]].apply(calibrator, _logits(scores, calibrator["floor"]))
+
+
+def _logits(scores: Floats, floor: float | None) -> Floats:
+    logits = scores if floor is None else np.log(np.maximum(scores, floor))
+    return logits - logits.max(axis=1, keepdims=True)
+
+
+def _fit_softmax(
+    logits: Floats, is_class: NDArray[np.bool_], weight: Floats, *, biased: bool
+) -> Calibrator:
+    """Maximise the likelihood of softmax(slope * logits + bias), with a positive slope."""
+    n_classes = logits.shape[1]
+    share = weight / weight.sum()
+    unit = share @ np.abs(logits).mean(axis=1) or 1.0
+    logits = logits / unit
+    # One row's worth of uniform labels keeps the slope finite on separable rows.
+    smoothing = 1 / (max(weight.sum(), len(weight)) + 1)
+    target = (1 - smoothing) * is_class + smoothing / n_classes
+
+    def loss_and_gradient(theta: Floats) -> tuple[float, Floats]:
+        log_proba = log_softmax(theta[0] * logits + theta[1:], axis=1)
+        residual = np.exp(log_proba) - target
+        gradient = np.append(share @ (residual * logits).sum(axis=1), biased * share @ residual)
+        return -share @ (target * log_proba).sum(axis=1), gradient
+
+    theta = minimize(
+        loss_and_gradient,
+        np.append(1.0, np.zeros(n_classes)),
+        jac=True,
+        method="L-BFGS-B",
+        bounds=[(1e-6, None)] + [(None, None)] * n_classes,
+        options={"gtol": 1e-10, "ftol": 1e-15},
+    ).x
+    return {"slope": float(theta[0] / unit), "bias": theta[1:]}
+
+
+def _apply_softmax(calibrator: Calibrator, logits: Floats) -> Floats:
+    return softmax(calibrator["slope"] * logits + calibrator["bias"], axis=1)
+
+
+def _log_odds(logits: Floats) -> Floats:
+    """Return each class's log-odds against the rest, from logits whose row maximum is zero."""
+    mass = np.exp(logits)
+    is_top = np.arange(logits.shape[1]) == logits.argmax(axis=1)[:, None]
+    below_top = mass.sum(axis=1, where=~is_top, keepdims=True)
+    return logits - np.log(np.maximum(np.where(is_top, below_top, 1 + below_top - mass), TINY))
+
+
+def _fit_isotonic(logits: Floats, is_class: NDArray[np.bool_], weight: Floats) -> Calibrator:
+    """Fit a rising map for each class, through the centres of the isotonic fit's steps.
+
+    Joining the centres keeps rows in a strict order, where flat steps would tie them.
+    """
+    knots, values = [], []
+    for log_odds, hits in zip(_log_odds(logits).T, is_class.T, strict=True):
+        levels, tie = np.unique(log_odds.round(10), return_inverse=True)
+        mass = np.bincount(tie, weight)
+        steps = isotonic_regression(np.bincount(tie, weight * hits) / mass, weights=mass)
+        starts = steps.blocks[:-1]
+        knots.append(np.add.reduceat(levels * mass, starts) / steps.weights)
+        values.append(steps.x[starts])
+    return {"knots": knots, "values": values}
+
+
+def _apply_isotonic(calibrator: Calibrator, logits: Floats) -> Floats:
+    curves = zip(_log_odds(logits).T, calibrator["knots"], calibrator["values"], strict=True)
+    # The trace of the raw probabilities orders the rows beyond the outermost knots.
+    proba = np.column_stack([np.interp(*curve) for curve in curves]) + 1e-6 * softmax(
+        logits, axis=1
+    )
+    return proba / proba.sum(axis=1, keepdims=True)
+
+
+class Method(NamedTuple):
+    fit: Callable[[Floats, NDArray[np.bool_], Floats], Calibrator]
+    apply: Callable[[Calibrator, Floats], Floats]
+
+
+METHODS = {
+    "sigmoid": Method(partial(_fit_softmax, biased=True), _apply_softmax),
+    "temperature": Method(partial(_fit_softmax, biased=False), _apply_softmax),
+    "isotonic": Method(_fit_isotonic, _apply_isotonic),
+}

@@ -1,0 +1,416 @@
+"""A reject option for any classifier."""
+
+from numbers import Integral, Real
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy import sparse
+from sklearn import get_config
+from sklearn.base import ClassifierMixin, MetaEstimatorMixin, clone
+from sklearn.frozen import FrozenEstimator
+from sklearn.utils import Tags, get_tags, indexable
+from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
+from sklearn.utils.parallel import Parallel, delayed
+from sklearn.utils.validation import check_is_fitted
+
+from .._base.estimator import Estimator, atomic_fit, public
+from .._base.progress import progress_bar
+from .._base.seeds import Seed, make_rng
+from .._base.sklearn_private import HasMethods, Interval, StrOptions
+from .._base.validation import refuse_lazy
+from .._base.weights import check_weights
+from . import _guards as guards
+from ._baseline import AlwaysAnswers
+from ._calibration import METHODS, calibrate, fit_calibrator
+from ._decisions import (
+    LABEL_CONSTRAINT,
+    Decisions,
+    cheapest_class,
+    check_abstain_label,
+    class_positions,
+    labelled,
+    mean_cost,
+)
+from ._rows import Rows, make_folds, take
+from ._selection import Roles, roles_with_guarantee, roles_without_guarantee
+from ._thresholds import certified_limit, inclusive, limit_for_coverage, plan_tests
+from ._wrapped import class_scores, default_classifier, fit_and_score, fit_on, unrouted_arguments
+
+
+@public
+class AbstainingClassifier(ClassifierMixin, MetaEstimatorMixin, Estimator):
+    """A classifier that declines the rows it is unsure of.
+
+    A row's *doubt* is the expected cost of its best class: one minus the top probability, or
+    ``min_j sum_i p_i cost_matrix[i, j]``. The model abstains where the doubt is above a limit.
+    By Chow's rule that limit is ``cost``; ``coverage`` or ``max_risk`` find it from the data.
+
+    Parameters
+    ----------
+    estimator : classifier, default=None
+        A classifier, pipeline or search with ``predict_proba`` (``decision_function`` will do
+        with ``calibration``). X reaches it untouched. Wrap a fitted one in ``FrozenEstimator``.
+        None is a standardised logistic regression.
+    cost : float, default=0.2
+        The price of abstaining, where an error costs 1. It is a fact about your problem and
+        cannot be tuned: the lowest price always scores best.
+    cost_matrix : array-like of shape (n_classes, n_classes), default=None
+        The price of answering class j when the truth is class i, in the order of ``classes_``
+        and the units of ``cost``.
+    coverage : float, default=None
+        Answer this share of rows, by a limit found on cross-fitted doubts.
+    max_risk : float, default=None
+        Answer as many rows as can be shown, by exact binomial tests on held-out rows, to have
+        at most this error rate. The classifier is not refitted on those rows. Put every step
+        that learns from y, and all tuning, inside ``estimator``.
+    confidence : float, default=0.95
+        The least probability, over training sets, that ``max_risk`` holds.
+    abstain_label : str, number or bool, default=None
+        What ``predict`` returns where the model abstains. It may not be a class. With None,
+        ``predict`` gives the best class everywhere, and ``abstains`` tells the rows apart.
+    calibration : {"sigmoid", "temperature", "isotonic"}, default=None
+        Correct the probabilities by a map fitted on cross-fitted scores: a slope on the logits
+        with a bias per class, the slope alone, or any rising map per class.
+    cv : int, splitter or iterable of splits, default=5
+        The folds for cross-fitting. An integer gives shuffled folds, stratified or by group.
+    validation_fraction : float, default=0.3
+        The share of rows, or of groups, held out for ``max_risk``. A frozen model holds out all.
+    n_jobs : int, default=None
+        The number of folds fitted at once, as in joblib.
+    verbose : bool, default=False
+        Show a progress bar over the fits.
+    random_state : int, RandomState or None, default=None
+        Seeds the splits. The wrapped classifier keeps its own seed.
+
+    Attributes
+    ----------
+    estimator_ : classifier
+        The fitted classifier.
+    classes_ : ndarray of shape (n_classes,)
+        The classes.
+    max_doubt_ : float
+        The most doubt that is still answered; -inf if no row is, inf if all are.
+    coverage_ : float or None
+        The share of out-of-sample rows answered, under ``coverage`` or ``max_risk``.
+    cost_matrix_ : ndarray of shape (n_classes, n_classes) or None
+        The checked cost matrix.
+    calibrator_ : dict or None
+        The arrays of the calibration map.
+    n_features_in_ : int
+        The number of columns, if the classifier reports it.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        Their names, if the classifier reports them.
+
+    Examples
+    --------
+    >>> from sklearn_ml480 import AbstainingClassifier
+    >>> X, y = [[0], [1], [2], [3], [4], [5]], ["n", "n", "n", "y", "y", "y"]
+    >>> model = AbstainingClassifier(cost=0.25, abstain_label="unsure").fit(X, y)
+    >>> model.predict([[0], [2.4], [5]]).tolist()
+    ['n', 'unsure', 'y']
+    """
+
+    _parameter_constraints = {
+        "estimator": [
+            HasMethods(["fit", "predict_proba"]),
+            HasMethods(["fit", "decision_function"]),
+            None,
+        ],
+        "cost": [Interval(Real, 0, None, closed="left")],
+        "cost_matrix": ["array-like", None],
+        "coverage": [Interval(Real, 0, 1, closed="right"), None],
+        "max_risk": [Interval(Real, 0, 1, closed="neither"), None],
+        "confidence": [Interval(Real, 0, 1, closed="neither")],
+        "abstain_label": LABEL_CONSTRAINT,
+        "calibration": [StrOptions(set(METHODS)), None],
+        "cv": ["cv_object"],
+        "validation_fraction": [Interval(Real, 0, 1, closed="neither")],
+        "n_jobs": [Integral, None],
+        "verbose": ["verbose"],
+        "random_state": ["random_state"],
+    }
+    __metadata_request__fit = {"groups": True}
+
+    def __init__(
+        self,
+        estimator: Any = None,
+        *,
+        cost: float = 0.2,
+        cost_matrix: ArrayLike | None = None,
+        coverage: float | None = None,
+        max_risk: float | None = None,
+        confidence: float = 0.95,
+        abstain_label: Any = None,
+        calibration: str | None = None,
+        cv: Any = 5,
+        validation_fraction: float = 0.3,
+        n_jobs: int | None = None,
+        verbose: bool = False,
+        random_state: Seed = None,
+    ) -> None:
+        self.estimator = estimator
+        self.cost = cost
+        self.cost_matrix = cost_matrix
+        self.coverage = coverage
+        self.max_risk = max_risk
+        self.confidence = confidence
+        self.abstain_label = abstain_label
+        self.calibration = calibration
+        self.cv = cv
+        self.validation_fraction = validation_fraction
+        self.n_jobs = n_jobs
+        self.verbose = verbose
+        self.random_state = random_state
+
+    @atomic_fit
+    def fit(
+        self,
+        X: Any,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
+        **params: Any,
+    ) -> Self:
+        """Fit the classifier, and find how much doubt to accept.
+
+        Parameters
+        ----------
+        X : any input of the wrapped classifier
+            The rows.
+        y : array-like of shape (n_samples,)
+            Their classes.
+        sample_weight : array-like of shape (n_samples,), default=None
+            Frequencies, given to every step that takes them. Refused under ``max_risk``.
+        groups : array-like of shape (n_samples,), default=None
+            Marks rows that depend on each other, such as one patient's. No split divides a
+            group, and ``max_risk`` then holds for a random row of a new group.
+        **params : dict
+            Passed to the wrapped classifier's ``fit``.
+
+        Returns
+        -------
+        self : AbstainingClassifier
+            The fitted model.
+        """
+        refuse_lazy(self, X, y)
+        model = self._model(X)
+        self._check_request(model, weighted=sample_weight is not None)
+        y = guards.check_labels(self, X, y)
+        weight = check_weights(sample_weight, y)
+        arguments = self._arguments(
+            model, None if sample_weight is None else weight, groups, params
+        )
+        group_codes = guards.check_groups(groups, y)
+
+        frozen = isinstance(model, FrozenEstimator)
+        # The rows of a kernel matrix cannot be dropped without its columns.
+        rows = np.flatnonzero((weight > 0) | get_tags(model).input_tags.pairwise)
+        if frozen:
+            check_is_fitted(model)
+        self.classes_ = np.array(model.classes_) if frozen else np.unique(y[rows])
+        truth = class_positions(self.classes_, y)
+        if (truth[rows] < 0).any():
+            raise ValueError(
+                f"y holds a class that is not among the frozen model's {self.classes_}."
+            )
+        check_abstain_label(self.abstain_label, self.classes_)
+        self.cost_matrix_ = guards.check_cost_matrix(self.cost_matrix, self.classes_)
+
+        rng = make_rng(self.random_state)
+        roles = self._assign_roles(model, X, rows, group_codes, rng)
+        if len(roles.train) < len(y) or len(roles.pilot):
+            (X,) = indexable(X)
+        folds = (
+            make_folds(self.cv, X, y, group_codes, roles.train, rng) if roles.cross_fitted else []
+        )
+        with progress_bar(
+            label="AbstainingClassifier", verbose=self.verbose, total=len(folds) + 1, unit="fit"
+        ) as bar:
+            self.estimator_ = model if frozen else fit_on(model, X, y, roles.train, arguments)
+            bar.update()
+            scores = []
+            for fold_scores in Parallel(self.n_jobs if folds else 1, return_as="generator")(
+                delayed(fit_and_score)(model, X, y, fold, arguments, self.classes_)
+                for fold in folds
+            ):
+                scores.append(fold_scores)
+                bar.update()
+        pilot = np.concatenate([test for _, test in folds]) if folds else roles.pilot
+        self._fit_rule(
+            X, truth, weight, pilot, np.vstack(scores) if folds else self._scores(X, pilot), roles
+        )
+        for name in ("n_features_in_", "feature_names_in_"):
+            if hasattr(self.estimator_, name):
+                setattr(self, name, getattr(self.estimator_, name))
+        return self
+
+    def predict_proba(self, X: Any) -> NDArray[np.float64]:
+        """Return each class's probability, calibrated if ``calibration`` is set."""
+        check_is_fitted(self)
+        refuse_lazy(self, X)
+        return self._probabilities(class_scores(self.estimator_, X, self.classes_))
+
+    def doubt(self, X: Any) -> NDArray[np.float64]:
+        """Return the expected cost of each row's best class, by which to rank rows for review."""
+        return self._decide(X).doubt
+
+    def abstains(self, X: Any) -> NDArray[np.bool_]:
+        """Return a mask of the rows that the model declines to answer."""
+        return self._decide(X).withheld
+
+    def predict(self, X: Any) -> NDArray[Any]:
+        """Return the best class, or ``abstain_label``, if set, where the model abstains."""
+        decisions = self._decide(X)
+        if self.max_risk is not None and self.abstain_label is None:
+            guards.warn_of_no_label()
+        return labelled(decisions, self.classes_, self.abstain_label)
+
+    def score(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """Return 1 - (error + cost x rejection rate), or the coverage under ``max_risk``.
+
+        The error is that of the answered rows as a share of all rows, priced by
+        ``cost_matrix`` if there is one.
+        """
+        decisions = self._decide(X)
+        if self.max_risk is not None:
+            weight = check_weights(sample_weight, decisions.best)
+            return float(np.average(~decisions.withheld, weights=weight))
+        return 1 - mean_cost(
+            decisions, self.classes_, y, sample_weight, self.cost, self.cost_matrix_
+        )
+
+    def get_metadata_routing(self) -> MetadataRouter:
+        """Return the routes by which metadata reaches this model and the wrapped one."""
+        router = MetadataRouter(owner=self).add_self_request(self)
+        if self.estimator is None:
+            return router
+        mapping = MethodMapping().add(caller="fit", callee="fit")
+        return router.add(estimator=self.estimator, method_mapping=mapping)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        if self.estimator is None:
+            tags.input_tags.sparse = True
+        else:
+            wrapped = get_tags(self.estimator)
+            tags.input_tags = wrapped.input_tags
+            if wrapped.classifier_tags:
+                tags.classifier_tags.multi_class = wrapped.classifier_tags.multi_class
+        return tags
+
+    def _baseline(self) -> Any:
+        model = clone(self._model())
+        if self.max_risk is None and self.cost_matrix is None:
+            return model
+        return AlwaysAnswers(model, self.cost_matrix)
+
+    def _model(self, X: Any = None) -> Any:
+        if self.estimator is None:
+            return default_classifier(is_sparse=sparse.issparse(X))
+        return self.estimator
+
+    def _check_request(self, model: Any, *, weighted: bool) -> None:
+        if self.max_risk is not None:
+            if self.coverage is not None:
+                raise ValueError("Set coverage or max_risk, not both: each one decides the other.")
+            if self.cost_matrix is not None:
+                raise ValueError(
+                    "max_risk bounds the plain error rate, so it takes no cost_matrix."
+                )
+            if weighted:
+                raise ValueError(
+                    "sample_weight is refused under max_risk: the binomial bound holds only for "
+                    "independent rows that count once each."
+                )
+        if self.calibration is None and not hasattr(model, "predict_proba"):
+            raise ValueError(
+                f"{model!r} has no predict_proba. Set calibration='sigmoid' to turn its decision "
+                "values into probabilities."
+            )
+        splits_rows = self.calibration or self.coverage or self.max_risk
+        frozen = isinstance(model, FrozenEstimator)
+        if splits_rows and not frozen and get_tags(model).input_tags.pairwise:
+            raise ValueError(
+                "calibration, coverage and max_risk cannot split a precomputed kernel or distance "
+                "matrix. Fit the classifier first, and wrap it in FrozenEstimator."
+            )
+
+    def _arguments(
+        self, model: Any, weight: NDArray[np.float64] | None, groups: Any, params: dict[str, Any]
+    ) -> dict[str, Any]:
+        if not get_config()["enable_metadata_routing"]:
+            return {**unrouted_arguments(model, weight, groups), **params}
+        given = {"sample_weight": weight, "groups": groups, **params}
+        given = {name: value for name, value in given.items() if value is not None}
+        routed = process_routing(self, "fit", **given)
+        if self.estimator is None:
+            for _, step in model.steps:
+                step.set_fit_request(sample_weight=True)
+            return {"sample_weight": weight}
+        return dict(routed["estimator"]["fit"])
+
+    def _assign_roles(
+        self, model: Any, X: Any, rows: Rows, groups: Rows | None, rng: np.random.Generator
+    ) -> Roles:
+        frozen, calibrated = isinstance(model, FrozenEstimator), self.calibration is not None
+        if self.max_risk is None:
+            tuned = calibrated or self.coverage is not None
+            return roles_without_guarantee(rows, frozen=frozen, tuned=tuned)
+        guards.warn_of_dependent_rows(model, *indexable(X), has_groups=groups is not None)
+        roles = roles_with_guarantee(
+            rows if groups is None else groups,
+            self.validation_fraction,
+            self.max_risk,
+            rng,
+            frozen=frozen,
+            calibrated=calibrated,
+        )
+        if not len(roles.pilot) and (calibrated or not frozen):
+            raise ValueError(f"{len(rows)} sample(s) are too few to hold rows out for max_risk.")
+        return roles
+
+    def _fit_rule(
+        self,
+        X: Any,
+        truth: Rows,
+        weight: NDArray[np.float64],
+        pilot: Rows,
+        scores: NDArray[np.float64],
+        roles: Roles,
+    ) -> None:
+        """Set the calibration map and the limit, given out-of-sample scores of the pilot rows."""
+        self.calibrator_ = None
+        if self.calibration is not None:
+            are_probabilities = hasattr(self.estimator_, "predict_proba")
+            self.calibrator_ = fit_calibrator(
+                self.calibration, scores, are_probabilities, truth[pilot], weight[pilot]
+            )
+        best, doubt = cheapest_class(self._probabilities(scores), self.cost_matrix_)
+        self.coverage_ = None
+        if self.max_risk is not None:
+            promise = self.max_risk, self.confidence
+            plan = plan_tests(doubt, best != truth[pilot], len(roles.held_out), *promise)
+            best, doubt = cheapest_class(self._probabilities(self._scores(X, roles.held_out)))
+            self.max_doubt_ = certified_limit(*plan, doubt, best != truth[roles.held_out], *promise)
+            self.coverage_ = float(np.mean(doubt <= self.max_doubt_))
+            if not self.coverage_:
+                guards.warn_of_no_certificate(len(doubt), *promise)
+        elif self.coverage is not None:
+            self.max_doubt_ = limit_for_coverage(doubt, weight[pilot], self.coverage)
+            self.coverage_ = float(np.average(doubt <= self.max_doubt_, weights=weight[pilot]))
+            guards.warn_of_missed_coverage(self.coverage_, self.coverage)
+        else:
+            self.max_doubt_ = float(inclusive(self.cost))
+
+    def _scores(self, X: Any, rows: Rows) -> NDArray[np.float64]:
+        if not len(rows):
+            return np.empty((0, len(self.classes_)))
+        return class_scores(self.estimator_, take(X, rows), self.classes_)
+
+    def _probabilities(self, scores: NDArray[np.float64]) -> NDArray[np.float64]:
+        return scores if self.calibrator_ is None else calibrate(self.calibrator_, scores)
+
+    def _decide(self, X: Any) -> Decisions:
+        best, doubt = cheapest_class(self.predict_proba(X), self.cost_matrix_)
+        return Decisions(best, doubt, doubt > self.max_doubt_)

@@ -1,0 +1,81 @@
+"""Convex losses of the margin z = y f(x), and the band of f in which each says to abstain.
+
+Where the posterior is p, the best f satisfies l'(-f) / l'(f) = p / (1 - p). Chow's rule
+answers where that ratio passes (1 - cost) / cost, which fixes a threshold on |f|.
+"""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import expit
+
+Floats = NDArray[np.float64]
+# Takes margins, and gives the loss with its first and second derivatives.
+Curve = Callable[[Floats], tuple[Floats, Floats, Floats]]
+
+
+class Loss(NamedTuple):
+    """``stages`` are minimised in turn, each from the last one's solution."""
+
+    stages: Callable[[float], list[Curve]]
+    threshold: Callable[[float], float]
+    posterior: Callable[[Floats], Floats] | None
+
+
+def _logistic(z: Floats) -> tuple[Floats, Floats, Floats]:
+    miss = expit(-z)
+    return np.logaddexp(0, -z), -miss, miss * (1 - miss)
+
+
+def _exponential(z: Floats) -> tuple[Floats, Floats, Floats]:
+    # Only a trial step that the line search will refuse gets as far as the cap.
+    value = np.exp(np.minimum(-z, 300))
+    return value, -value, value
+
+
+def _squared_hinge(z: Floats) -> tuple[Floats, Floats, Floats]:
+    gap = np.maximum(1 - z, 0)
+    return gap**2, -2 * gap, 2.0 * (gap > 0)
+
+
+def _double_hinge(cost: float) -> list[Curve]:
+    """Return ever sharper roundings of max(0, H - cost z, H - (1 - cost) z).
+
+    H is the entropy of (cost, 1 - cost), so the two lines touch the logistic loss at Chow's
+    two log-odds, and the model spends its effort on getting just those two levels right.
+    """
+    entropy = -cost * math.log(cost) - (1 - cost) * math.log1p(-cost)
+    kinks = [(entropy / cost, cost), (0.0, 1 - 2 * cost)]
+
+    def rounded(width: float) -> Curve:
+        def curve(z: Floats) -> tuple[Floats, Floats, Floats]:
+            value, slope, curvature = np.zeros((3, len(z)))
+            for kink, steepness in kinks:
+                parts = _logistic((z - kink) / width)
+                value += steepness * width * parts[0]
+                slope += steepness * parts[1]
+                curvature += steepness / width * parts[2]
+            return value, slope, curvature
+
+        return curve
+
+    return [rounded(width) for width in (1, 0.1, 0.01, 0.001)]
+
+
+def _log_odds(cost: float) -> float:
+    return math.log((1 - cost) / cost)
+
+
+LOSSES = {
+    "logistic": Loss(lambda cost: [_logistic], _log_odds, expit),
+    "exponential": Loss(
+        lambda cost: [_exponential], lambda cost: _log_odds(cost) / 2, lambda f: expit(2 * f)
+    ),
+    "squared_hinge": Loss(
+        lambda cost: [_squared_hinge], lambda cost: 1 - 2 * cost, lambda f: (1 + f.clip(-1, 1)) / 2
+    ),
+    "double_hinge": Loss(_double_hinge, _log_odds, None),
+}

@@ -1,0 +1,294 @@
+"""Measures of abstention that see through pipelines and searches."""
+
+import warnings
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from sklearn.exceptions import UndefinedMetricWarning
+from sklearn.frozen import FrozenEstimator
+from sklearn.pipeline import Pipeline
+from sklearn.utils import Bunch
+from sklearn.utils.validation import check_consistent_length, check_is_fitted
+
+from .._base.weights import check_weights
+from ._classifier import AbstainingClassifier
+from ._decisions import Decisions, cheapest_class, class_positions
+from ._surrogate import SurrogateAbstainingClassifier
+from ._thresholds import answered_totals
+from ._wrapped import class_scores, is_search
+
+ABSTAINERS = (AbstainingClassifier, SurrogateAbstainingClassifier)
+
+
+def abstains(model: Any, X: Any) -> NDArray[np.bool_]:
+    """Return a mask of the rows that a model declines to answer.
+
+    Parameters
+    ----------
+    model : fitted classifier
+        An abstaining classifier, or a pipeline or search that ends in one. Any other
+        classifier never abstains.
+    X : any input of the model
+        The rows.
+
+    Returns
+    -------
+    mask : ndarray of bool, shape (n_samples,)
+        True where the model abstains.
+
+    Examples
+    --------
+    >>> from sklearn.pipeline import make_pipeline
+    >>> from sklearn.preprocessing import MinMaxScaler
+    >>> from sklearn_ml480.abstention import AbstainingClassifier, abstains
+    >>> model = make_pipeline(MinMaxScaler(), AbstainingClassifier(cost=0.3))
+    >>> abstains(model.fit([[0], [1], [4], [5]], [0, 0, 1, 1]), [[0], [2.5]]).tolist()
+    [False, True]
+    """
+    return _decide(model, X)[1].withheld
+
+
+def error_reject_curve(
+    model: Any, X: Any, y: ArrayLike, *, sample_weight: ArrayLike | None = None
+) -> tuple[NDArray[np.float64], NDArray[np.float64], NDArray[np.float64]]:
+    """Return the error among answered rows as ever more doubtful rows are rejected.
+
+    Parameters
+    ----------
+    model : fitted classifier
+        Any classifier, pipeline or search with probabilities or decision values.
+    X : any input of the model
+        Rows that the model was not fitted on.
+    y : array-like of shape (n_samples,)
+        Their classes.
+    sample_weight : array-like of shape (n_samples,), default=None
+        Frequencies.
+
+    Returns
+    -------
+    reject_rate : ndarray of shape (n_points,)
+        The share of rows rejected, rising from zero. Tied rows are rejected together.
+    error_rate : ndarray of shape (n_points,)
+        The share of the answered rows that are wrong.
+    max_doubt : ndarray of shape (n_points,)
+        The most doubt answered at each point: the best class's expected cost, or minus the
+        margin for a model that decides by margins.
+
+    Examples
+    --------
+    >>> from sklearn_ml480.abstention import AbstainingClassifier, error_reject_curve
+    >>> model = AbstainingClassifier().fit([[0], [1], [4], [5]], [0, 0, 1, 1])
+    >>> reject, error, _ = error_reject_curve(model, [[0], [2], [4], [9]], [0, 1, 1, 1])
+    >>> reject.tolist(), error.tolist()
+    ([0.0, 0.25, 0.5, 0.75], [0.25, 0.0, 0.0, 0.0])
+    """
+    return judge(model, X, y, sample_weight, ranked=True).curve()
+
+
+def class_risk(
+    model: Any, X: Any, y: ArrayLike, *, sample_weight: ArrayLike | None = None
+) -> Bunch:
+    """Return the coverage and the error among answered rows, for each true class.
+
+    A low error over all answered rows can hide a high one on a rare class.
+
+    Parameters
+    ----------
+    model : fitted classifier
+        Any classifier, pipeline or search.
+    X : any input of the model
+        Rows that the model was not fitted on.
+    y : array-like of shape (n_samples,)
+        Their classes.
+    sample_weight : array-like of shape (n_samples,), default=None
+        Frequencies.
+
+    Returns
+    -------
+    table : Bunch
+        The arrays ``classes`` (those in y), ``coverage`` and ``risk``, ready for a data frame.
+        The risk of a class with no answered row is NaN, with a warning.
+
+    Examples
+    --------
+    >>> from sklearn_ml480.abstention import AbstainingClassifier, class_risk
+    >>> model = AbstainingClassifier(cost=0.3).fit([[0], [1], [4], [5]], [0, 0, 1, 1])
+    >>> table = class_risk(model, [[0], [2.5], [0], [5]], [0, 0, 1, 1])
+    >>> table.coverage.tolist(), table.risk.tolist()
+    ([0.5, 1.0], [0.0, 0.5])
+    """
+    outcome = judge(model, X, y, sample_weight)
+    labels = np.ravel(y)
+    classes = np.unique(labels[outcome.weight > 0])
+    return Bunch(
+        classes=classes,
+        coverage=np.array([outcome.coverage(labels == label) for label in classes]),
+        risk=np.array([outcome.risk(labels == label) for label in classes]),
+    )
+
+
+def coverage_scorer(
+    estimator: Any, X: Any, y: ArrayLike | None = None, sample_weight: ArrayLike | None = None
+) -> float:
+    """Return the share of rows that a model answers. Pass it as ``scoring``.
+
+    Parameters
+    ----------
+    estimator : fitted classifier
+        Any classifier, pipeline or search.
+    X : any input of the model
+        The rows.
+    y : array-like of shape (n_samples,), default=None
+        Not used.
+    sample_weight : array-like of shape (n_samples,), default=None
+        Frequencies.
+
+    Returns
+    -------
+    coverage : float
+        One for a classifier that cannot abstain.
+    """
+    answered = ~abstains(estimator, X)
+    return float(np.average(answered, weights=check_weights(sample_weight, answered)))
+
+
+def selective_accuracy_scorer(
+    estimator: Any, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None
+) -> float:
+    """Return the accuracy on the rows that a model answers. Pass it as ``scoring``.
+
+    Read it beside the coverage: on its own it favours a model that answers almost nothing.
+
+    Parameters
+    ----------
+    estimator : fitted classifier
+        Any classifier, pipeline or search.
+    X : any input of the model
+        The rows.
+    y : array-like of shape (n_samples,)
+        Their classes.
+    sample_weight : array-like of shape (n_samples,), default=None
+        Frequencies.
+
+    Returns
+    -------
+    accuracy : float
+        NaN, with a warning, if no row is answered.
+    """
+    return 1 - judge(estimator, X, y, sample_weight).risk()
+
+
+def make_class_risk_scorer(label: Any = None) -> Callable[..., float]:
+    """Return a scorer of minus the error among the answered rows of one true class.
+
+    Parameters
+    ----------
+    label : class label, default=None
+        The class. None takes the worst among the classes that have answered rows.
+
+    Returns
+    -------
+    scorer : callable
+        Pass it as ``scoring``. It gives NaN, with a warning, if no such row is answered.
+
+    Examples
+    --------
+    >>> from sklearn_ml480.abstention import AbstainingClassifier, make_class_risk_scorer
+    >>> model = AbstainingClassifier(cost=0.3).fit([[0], [1], [4], [5]], [0, 0, 1, 1])
+    >>> make_class_risk_scorer(1)(model, [[0], [0], [5]], [0, 1, 1])
+    -0.5
+    """
+    return partial(_class_risk_score, label=label)
+
+
+def _class_risk_score(
+    estimator: Any, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None, *, label: Any
+) -> float:
+    outcome = judge(estimator, X, y, sample_weight)
+    labels = np.ravel(y)
+    if label is None:
+        answered = np.unique(labels[outcome.answered * outcome.weight > 0])
+        return -max([outcome.risk(labels == each) for each in answered] or [outcome.risk()])
+    if label not in outcome.classes.tolist():
+        raise ValueError(f"label={label!r} is not one of the classes {outcome.classes.tolist()}.")
+    return -outcome.risk(labels == label)
+
+
+class Outcome(NamedTuple):
+    """How a model did on each of some labelled rows."""
+
+    classes: NDArray[Any]
+    doubt: NDArray[np.float64]
+    answered: NDArray[np.bool_]
+    wrong: NDArray[np.bool_]
+    weight: NDArray[np.float64]
+
+    def coverage(self, among: Any = True) -> float:
+        return float(np.average(self.answered, weights=self.weight * among))
+
+    def risk(self, among: Any = True) -> float:
+        weight = self.weight * self.answered * among
+        if weight.any():
+            return float(np.average(self.wrong, weights=weight))
+        message = "The error among answered rows is undefined where none is answered: it is NaN."
+        warnings.warn(message, UndefinedMetricWarning, stacklevel=3)
+        return np.nan
+
+    def curve(self) -> tuple[NDArray[np.float64], NDArray[np.float64], NDArray[np.float64]]:
+        kept = self.weight > 0
+        weight = self.weight[kept]
+        doubt, answered, errors = answered_totals(
+            self.doubt[kept], weight, weight * self.wrong[kept]
+        )
+        return (1 - answered / answered[-1])[::-1], (errors / answered)[::-1], doubt[::-1]
+
+
+def judge(
+    model: Any, X: Any, y: ArrayLike, sample_weight: ArrayLike | None, *, ranked: bool = False
+) -> Outcome:
+    """Compare a model's decisions with the truth. ``ranked`` asks any classifier for doubts."""
+    classes, (best, doubt, withheld) = _decide(model, X, ranked=ranked)
+    truth = class_positions(classes, y)
+    check_consistent_length(best, truth)
+    return Outcome(classes, doubt, ~withheld, best != truth, check_weights(sample_weight, truth))
+
+
+def _decide(model: Any, X: Any, *, ranked: bool = False) -> tuple[NDArray[Any], Decisions]:
+    model, X = _last_step(model, X)
+    if isinstance(model, ABSTAINERS):
+        return model.classes_, model._decide(X)
+    if isinstance(getattr(model, "estimator_", None), ABSTAINERS):
+        raise TypeError(
+            f"Cannot see through {type(model).__name__} to the abstaining classifier in it. Put "
+            "AbstainingClassifier outermost, or at the end of a pipeline or search."
+        )
+    classes = np.asarray(model.classes_)
+    best = class_positions(classes, model.predict(X))
+    doubt = _plain_doubt(model, X, classes) if ranked else np.zeros(len(best))
+    return classes, Decisions(best, doubt, np.zeros(len(best), dtype=bool))
+
+
+def _plain_doubt(model: Any, X: Any, classes: NDArray[Any]) -> NDArray[np.float64]:
+    scores = class_scores(model, X, classes)
+    if hasattr(model, "predict_proba"):
+        return cheapest_class(scores)[1]
+    runner_up, top = np.partition(scores, -2, axis=1)[:, -2:].T
+    return runner_up - top
+
+
+def _last_step(model: Any, X: Any) -> tuple[Any, Any]:
+    """Return the classifier that has the last word, and X as it arrives there."""
+    check_is_fitted(model)
+    if isinstance(model, FrozenEstimator):
+        return _last_step(model.estimator, X)
+    if isinstance(model, Pipeline):
+        for _, step in model.steps[:-1]:
+            # Resamplers and "passthrough" have no transform, and play no part in predicting.
+            X = step.transform(X) if hasattr(step, "transform") else X
+        return _last_step(model[-1], X)
+    if is_search(model) and hasattr(model, "best_estimator_"):
+        return _last_step(model.best_estimator_, X)
+    return model, X

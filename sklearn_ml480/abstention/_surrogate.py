@@ -1,0 +1,214 @@
+"""A linear classifier that learns its reject region through a convex loss."""
+
+import warnings
+from itertools import islice
+from numbers import Integral, Real
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy import sparse
+from sklearn.base import ClassifierMixin
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.linear_model import LogisticRegression
+from sklearn.utils import Tags
+from sklearn.utils.metaestimators import available_if
+
+from .._base.blocks import row_blocks
+from .._base.estimator import Estimator, atomic_fit, public
+from .._base.progress import progress_bar
+from .._base.sklearn_private import Interval, StrOptions
+from .._base.validation import check_fit_input, check_query, encode_labels
+from .._base.weights import canonical_rows, check_weights
+from ._decisions import LABEL_CONSTRAINT, Decisions, check_abstain_label, labelled, mean_cost
+from ._losses import LOSSES, Floats
+from ._newton import newton_steps
+
+
+def _signed_design(X: Any, rows: NDArray[np.intp], sign: Floats) -> tuple[Any, Floats]:
+    """Return sign * [X[rows] - centre, 1], whose product with a model is its margins."""
+    if sparse.issparse(X):
+        design = sparse.hstack([X[rows], np.ones((len(rows), 1))], format="csr")
+        return sparse.diags_array(sign) @ design, np.zeros(X.shape[1])
+    design = np.ones((len(rows), X.shape[1] + 1))
+    for block in row_blocks(*design.shape):
+        design[block, :-1] = X[rows[block]]
+    centre = design[:, :-1].mean(axis=0)
+    design[:, :-1] -= centre
+    design *= sign[:, None]
+    return design, centre
+
+
+@public
+class SurrogateAbstainingClassifier(ClassifierMixin, Estimator):
+    """A binary linear classifier that abstains where its margin is small.
+
+    It minimises ``C sum_i l(y_i f(x_i)) + |w|^2 / 2`` over ``f(x) = w.x + b`` by Newton's method,
+    and abstains where ``|f| < t``. The threshold solves ``l'(-t) / l'(t) = (1 - cost) / cost``,
+    so that the best f gives Chow's rule with no probabilities estimated on the way. With
+    ``L = log((1 - cost) / cost)``, and H the entropy of ``(cost, 1 - cost)``:
+
+    =============== ============================================ ==============
+    ``loss``        l(z)                                         t
+    =============== ============================================ ==============
+    "logistic"      ``log(1 + exp(-z))``                         ``L``
+    "exponential"   ``exp(-z)``                                  ``L / 2``
+    "squared_hinge" ``max(0, 1 - z)^2``                          ``1 - 2 cost``
+    "double_hinge"  ``max(0, H - cost z, H - (1 - cost) z)``     ``L``
+    =============== ============================================ ==============
+
+    Parameters
+    ----------
+    loss : {"double_hinge", "logistic", "exponential", "squared_hinge"}, default="double_hinge"
+        The convex loss. The double hinge depends on ``cost`` and gives no probabilities; its
+        corners are rounded over a width of 0.001.
+    cost : float, default=0.2
+        The price of abstaining, where an error costs 1. At 0.5 the model never abstains. It is
+        a fact about your problem and cannot be tuned.
+    C : float, default=1.0
+        The inverse strength of the penalty, as in ``LogisticRegression``.
+    abstain_label : str, number or bool, default=None
+        What ``predict`` returns where the model abstains. It may not be a class. With None,
+        ``predict`` gives the best class everywhere, and ``abstains`` tells the rows apart.
+    max_iter : int, default=200
+        The most Newton steps.
+    tol : float, default=1e-8
+        Stop when a step promises to gain less than this share of the objective.
+    verbose : bool, default=False
+        Show a progress bar.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (2,)
+        The classes. A positive f means the second.
+    coef_ : ndarray of shape (1, n_features)
+        The weights w.
+    intercept_ : ndarray of shape (1,)
+        The bias b.
+    threshold_ : float
+        The least ``|f|`` that is answered.
+    n_iter_ : int
+        The Newton steps taken.
+    n_features_in_ : int
+        The number of columns.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        Their names, if X had any.
+
+    Examples
+    --------
+    >>> from sklearn_ml480 import SurrogateAbstainingClassifier
+    >>> X, y = [[0], [1], [2], [3], [4], [5]], ["n", "n", "y", "n", "y", "y"]
+    >>> model = SurrogateAbstainingClassifier(cost=0.3, C=10, abstain_label="unsure").fit(X, y)
+    >>> model.predict([[0], [2.5], [5]]).tolist()
+    ['n', 'unsure', 'y']
+    """
+
+    _parameter_constraints = {
+        "loss": [StrOptions(set(LOSSES))],
+        "cost": [Interval(Real, 0, 0.5, closed="right")],
+        "C": [Interval(Real, 0, None, closed="neither")],
+        "abstain_label": LABEL_CONSTRAINT,
+        "max_iter": [Interval(Integral, 1, None, closed="left")],
+        "tol": [Interval(Real, 0, None, closed="neither")],
+        "verbose": ["verbose"],
+    }
+
+    def __init__(
+        self,
+        loss: str = "double_hinge",
+        *,
+        cost: float = 0.2,
+        C: float = 1.0,
+        abstain_label: Any = None,
+        max_iter: int = 200,
+        tol: float = 1e-8,
+        verbose: bool = False,
+    ) -> None:
+        self.loss = loss
+        self.cost = cost
+        self.C = C
+        self.abstain_label = abstain_label
+        self.max_iter = max_iter
+        self.tol = tol
+        self.verbose = verbose
+
+    @atomic_fit
+    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Fit the model on dense or sparse rows of two classes, with weights as frequencies."""
+        X, y = check_fit_input(self, X, y, accept_sparse="csr")
+        classes, codes = encode_labels(y)
+        rows, weight = canonical_rows(X, codes, check_weights(sample_weight, X))
+        present, is_second = np.unique(codes[rows], return_inverse=True)
+        if len(present) != 2:
+            raise ValueError(
+                f"Only binary classification is supported. The rows hold {len(present)} class(es); "
+                "AbstainingClassifier takes any number."
+            )
+        self.classes_ = classes[present]
+        check_abstain_label(self.abstain_label, self.classes_)
+
+        design, centre = _signed_design(X, rows, 2.0 * is_second - 1)
+        theta = self._minimise(design, weight)
+        self.coef_ = theta[None, :-1]
+        self.intercept_ = theta[-1:] - centre @ theta[:-1]
+        self.threshold_ = LOSSES[self.loss].threshold(self.cost)
+        return self
+
+    def decision_function(self, X: ArrayLike) -> Floats:
+        """Return f, which is positive for the second class."""
+        return check_query(self, X, accept_sparse="csr") @ self.coef_[0] + self.intercept_[0]
+
+    @available_if(lambda self: self.loss != "double_hinge")
+    def predict_proba(self, X: ArrayLike) -> Floats:
+        """Return the probabilities under which f would be the best value of the loss."""
+        f, posterior = self.decision_function(X), LOSSES[self.loss].posterior
+        assert posterior is not None
+        return np.column_stack([posterior(-f), posterior(f)])
+
+    def abstains(self, X: ArrayLike) -> NDArray[np.bool_]:
+        """Return a mask of the rows that the model declines to answer."""
+        return self._decide(X).withheld
+
+    def predict(self, X: ArrayLike) -> NDArray[Any]:
+        """Return the best class, or ``abstain_label``, if set, where the model abstains."""
+        return labelled(self._decide(X), self.classes_, self.abstain_label)
+
+    def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """Return 1 - (error + cost x rejection rate), both as shares of all rows."""
+        return 1 - mean_cost(self._decide(X), self.classes_, y, sample_weight, self.cost)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        tags.classifier_tags.multi_class = False
+        return tags
+
+    def _baseline(self) -> LogisticRegression:
+        return LogisticRegression(C=self.C, max_iter=1000)
+
+    def _decide(self, X: ArrayLike) -> Decisions:
+        f = self.decision_function(X)
+        return Decisions((f > 0).astype(np.intp), -np.abs(f), np.abs(f) < self.threshold_)
+
+    def _minimise(self, design: Any, weight: Floats) -> Floats:
+        theta = np.zeros(design.shape[1])
+        # A trace of penalty on the bias keeps the Hessian invertible where the loss is flat.
+        penalty = np.append(np.ones(len(theta) - 1), 1e-8) / self.C
+        self.n_iter_ = 0
+        with progress_bar(label=type(self).__name__, verbose=self.verbose, unit="step") as bar:
+            for curve in LOSSES[self.loss].stages(self.cost):
+                steps = newton_steps(design, weight, penalty, curve, theta)
+                for theta, promised in islice(steps, self.max_iter - self.n_iter_):  # noqa: B007
+                    self.n_iter_ += 1
+                    bar.update()
+                    if promised <= self.tol:
+                        break
+                else:
+                    warnings.warn(
+                        f"Newton's method did not converge in max_iter={self.max_iter} steps. "
+                        "Raise max_iter, lower C, or standardise the columns.",
+                        ConvergenceWarning,
+                        stacklevel=2,
+                    )
+                    break
+        return theta

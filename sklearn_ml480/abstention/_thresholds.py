@@ -1,0 +1,126 @@
+"""How much doubt to accept: by price, by share of rows answered, or by certified error."""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import bdtr, ndtri
+
+# The candidates of a certified search aim to answer 0.5%, 1%, ... of the rows.
+SHARES = np.linspace(0, 1, 201)[1:]
+
+
+def inclusive(limit: float | NDArray[np.float64]) -> NDArray[np.float64]:
+    """Raise a limit just enough that rounding cannot split the rows tied at it."""
+    return np.asarray(limit + 1e-9 * np.abs(limit))
+
+
+def answered_totals(
+    doubt: NDArray[np.float64], *values: NDArray[np.float64]
+) -> tuple[NDArray[np.float64], ...]:
+    """Return the distinct doubts in order, then each value summed over the rows up to each."""
+    order = np.argsort(doubt)
+    doubt = doubt[order]
+    last_of_tie = np.append(doubt[1:] > inclusive(doubt[:-1]), True)
+    return doubt[last_of_tie], *(np.cumsum(value[order])[last_of_tie] for value in values)
+
+
+def limit_for_coverage(
+    doubt: NDArray[np.float64], weight: NDArray[np.float64], coverage: float
+) -> float:
+    """Return the limit that answers most nearly this share of the rows, keeping ties together."""
+    levels, answered = answered_totals(doubt, weight)
+    nearest = np.abs(answered / answered[-1] - coverage).argmin()
+    return math.inf if nearest == len(levels) - 1 else float(levels[nearest : nearest + 2].mean())
+
+
+def rows_needed(max_risk: float, confidence: float) -> int:
+    """Return the fewest answers that can certify ``max_risk``, if none of them is wrong."""
+    return math.ceil(math.log1p(-confidence) / math.log1p(-max_risk))
+
+
+def plan_tests(
+    doubt: NDArray[np.float64],
+    wrong: NDArray[np.bool_],
+    n_held_out: int,
+    max_risk: float,
+    confidence: float,
+) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    """Return rising candidate limits, and each one's part of the chance of a false promise.
+
+    ``doubt`` and ``wrong`` describe pilot rows, which must not be the held-out rows. A poor
+    pilot costs coverage, never validity. A run of tests ends at its first failure, and the
+    strictest limits fail for want of rows, so runs start at several places: spread
+    geometrically, and mostly at the pilot's best bet if it has the rows to place one.
+    """
+    if not len(doubt):
+        return np.array([math.inf]), np.ones(1)
+    limits = inclusive(np.quantile(doubt, SHARES, method="weibull"))
+    limits[-1] = math.inf
+
+    first = min(1.0, 1.5 * rows_needed(max_risk, confidence) / n_held_out)
+    starts = np.geomspace(first, 1, 1 + math.ceil(-math.log(first, 1.5)))
+    parts = np.bincount(np.searchsorted(SHARES[:-1], starts), minlength=len(SHARES)) / len(starts)
+    if len(doubt) >= n_held_out:
+        parts *= 0.1
+        parts[_chance_scores(limits, doubt, wrong, n_held_out, max_risk, confidence).argmax()] += (
+            0.9
+        )
+
+    limits, same = np.unique(limits, return_inverse=True)
+    return limits, np.bincount(same, parts)
+
+
+def certified_limit(
+    limits: NDArray[np.float64],
+    parts: NDArray[np.float64],
+    doubt: NDArray[np.float64],
+    wrong: NDArray[np.bool_],
+    max_risk: float,
+    confidence: float,
+) -> float:
+    """Return the largest limit whose error is shown to be at most ``max_risk``, else -inf.
+
+    Given that n held-out rows fall within a fixed limit, their errors are Binomial(n, risk),
+    so the binomial tail at ``max_risk`` is an exact p-value for "risk > max_risk". The limits
+    are tested in order by the fallback procedure: each at its own part of 1 - confidence,
+    plus the whole level of the one before if that passed. A first false pass at limit j can
+    use only the parts since the previous bad limit, and those stretches do not overlap, so
+    the chance of any false pass is at most 1 - confidence. Risk need not rise with doubt.
+    """
+    answered, errors = _counts(limits, doubt, wrong)
+    p_values = bdtr(errors, answered, max_risk)
+    certified, level = -math.inf, 0.0
+    for limit, part, p_value in zip(limits, parts, p_values, strict=True):
+        level += part * (1 - confidence)
+        if level > 0 and p_value <= level:
+            certified = float(limit)
+        else:
+            level = 0.0
+    return certified
+
+
+def _counts(
+    limits: NDArray[np.float64], doubt: NDArray[np.float64], wrong: NDArray[np.bool_]
+) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+    """Return the numbers of rows, and of wrong rows, within each limit."""
+    return (
+        np.searchsorted(np.sort(doubt), limits, side="right"),
+        np.searchsorted(np.sort(doubt[wrong]), limits, side="right"),
+    )
+
+
+def _chance_scores(
+    limits: NDArray[np.float64],
+    doubt: NDArray[np.float64],
+    wrong: NDArray[np.bool_],
+    n_held_out: int,
+    max_risk: float,
+    confidence: float,
+) -> NDArray[np.float64]:
+    """Return the normal score of each limit's chance to pass, as foreseen from the pilot."""
+    seen, errors = _counts(limits, doubt, wrong)
+    risk = (errors + 0.5) / (seen + 1)
+    n = seen * n_held_out / len(doubt)
+    allowed = n * max_risk - ndtri(confidence) * np.sqrt(n * max_risk * (1 - max_risk)) - 0.5
+    return (allowed - n * risk) / np.sqrt(n * risk * (1 - risk) * (1 + n / (seen + 1)))

@@ -1,0 +1,104 @@
+"""Fitting and querying the wrapped classifier."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.base import clone
+from sklearn.frozen import FrozenEstimator
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import Pipeline, make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.metadata_routing import get_routing_for_object
+from sklearn.utils.validation import has_fit_parameter
+
+from .._base.sklearn_private import check_method_params
+from ._decisions import class_positions
+from ._rows import Rows, take
+
+
+def default_classifier(*, is_sparse: bool = False) -> Pipeline:
+    """Return a standardised logistic regression. Centring would fill in a sparse matrix."""
+    return make_pipeline(StandardScaler(with_mean=not is_sparse), LogisticRegression(max_iter=1000))
+
+
+def is_search(model: Any) -> bool:
+    """Say whether a model tunes an ``estimator`` and then predicts with ``best_estimator_``."""
+    return all(hasattr(model, name) for name in ("estimator", "cv", "refit"))
+
+
+def has_frozen_part(model: Any) -> bool:
+    """Say whether any of a model was fitted elsewhere, on rows that we cannot see."""
+    return any(isinstance(part, FrozenEstimator) for part in [model, *model.get_params().values()])
+
+
+def weight_arguments(model: Any) -> list[str]:
+    """Return the arguments of ``fit`` that carry weights; none if the classifier takes none."""
+    if isinstance(model, FrozenEstimator):
+        return ["sample_weight"]
+    if is_search(model):
+        return weight_arguments(model.estimator)
+    if isinstance(model, Pipeline):
+        steps = [(name, step) for name, step in model.steps if hasattr(step, "fit")]
+        names = [f"{name}__{inner}" for name, step in steps for inner in weight_arguments(step)]
+        return names if weight_arguments(model[-1]) else []
+    return ["sample_weight"] if has_fit_parameter(model, "sample_weight") else []
+
+
+def unrouted_arguments(model: Any, weight: NDArray[Any] | None, groups: Any) -> dict[str, Any]:
+    """Return the weights and groups as arguments of ``model.fit``, with metadata routing off."""
+    arguments = {}
+    if weight is not None:
+        arguments = dict.fromkeys(weight_arguments(model), weight)
+        if not arguments:
+            raise ValueError(f"sample_weight was given, but {model!r} does not take it.")
+    if groups is not None and is_search(model):  # noqa: SIM102
+        if get_routing_for_object(model.cv).consumes("split", ["groups"]):
+            arguments["groups"] = groups
+    return arguments
+
+
+def fit_on(model: Any, X: Any, y: NDArray[Any], rows: Rows, arguments: dict[str, Any]) -> Any:
+    """Return a clone of the model fitted on some rows."""
+    if len(rows) < len(y):
+        arguments = check_method_params(X, arguments, indices=rows)
+    return clone(model).fit(take(X, rows), y[rows], **arguments)
+
+
+def class_scores(model: Any, X: Any, classes: NDArray[Any]) -> NDArray[np.float64]:
+    """Return probabilities, or else decision values, with one column for each of ``classes``."""
+    columns = class_positions(classes, model.classes_)
+    if hasattr(model, "predict_proba"):
+        scores = np.asarray(model.predict_proba(X), dtype=np.float64)
+    elif len(columns) < len(classes):
+        raise ValueError(
+            f"A class has too few rows to appear in every training part, so {model!r} has no "
+            "decision value for it. Drop or merge the rare class, or change cv."
+        )
+    else:
+        scores = np.asarray(model.decision_function(X), dtype=np.float64)
+        if scores.ndim == 1:
+            scores = np.column_stack([-scores, scores]) / 2
+    if scores.shape[1:] != columns.shape or not np.isfinite(scores).all():
+        raise ValueError(
+            f"{model!r} must give one finite score per row and class, but gave NaN, inf, or "
+            f"the shape {scores.shape} for {len(columns)} classes."
+        )
+    if np.array_equal(columns, np.arange(len(classes))):
+        return scores
+    aligned = np.zeros((len(scores), len(classes)))
+    aligned[:, columns] = scores
+    return aligned
+
+
+def fit_and_score(
+    model: Any,
+    X: Any,
+    y: NDArray[Any],
+    fold: tuple[Rows, Rows],
+    arguments: dict[str, Any],
+    classes: NDArray[Any],
+) -> NDArray[np.float64]:
+    """Return the scores of a fold's test rows, from a model that never saw them."""
+    train, test = fold
+    return class_scores(fit_on(model, X, y, train, arguments), take(X, test), classes)
