@@ -1,0 +1,121 @@
+"""Pick a search method from the metric and the shape of the data."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.neighbors import VALID_METRICS
+
+from . import _mapped
+from ._index import Index
+from ._pairwise import PairwiseIndex, PrecomputedIndex
+from ._scan import ScanIndex
+from ._sparse import SparseIndex
+from ._tiles import TiledIndex
+from ._tree import TreeIndex
+
+Metric = str | Callable[..., float]
+
+_POWERS = {"manhattan": 1.0, "euclidean": 2.0, "chebyshev": np.inf}
+_ALIASES = {
+    "cityblock": "manhattan",
+    "infinity": "chebyshev",
+    "l1": "manhattan",
+    "l2": "euclidean",
+    "p": "minkowski",
+}
+_MAPPINGS = {
+    "haversine": _mapped.haversine,
+    "mahalanobis": _mapped.mahalanobis,
+    "minkowski": _mapped.weighted_minkowski,
+    "seuclidean": _mapped.seuclidean,
+    "sqeuclidean": _mapped.sqeuclidean,
+}
+# The parameters of the metrics that are computed here. The others check their own.
+_PARAMETERS = {
+    **dict.fromkeys([*_POWERS, *_MAPPINGS, "cosine", "nan_euclidean", "precomputed"], ()),
+    "mahalanobis": ("VI", "V"),
+    "minkowski": ("p", "w"),
+    "seuclidean": ("V",),
+}
+METRICS = {*VALID_METRICS["brute"], *_ALIASES, *_PARAMETERS}
+
+
+def resolve_metric(
+    metric: Metric, p: float = 2, params: dict[str, Any] | None = None
+) -> tuple[Metric, dict[str, Any]]:
+    """Return a metric under its one standard name, with its checked parameters."""
+    params = {name: value for name, value in (params or {}).items() if value is not None}
+    if callable(metric):
+        return metric, params
+    metric = _ALIASES.get(metric, metric)
+    if metric in _PARAMETERS and (unknown := params.keys() - _PARAMETERS[metric]):
+        raise ValueError(f"metric={metric!r} takes no {sorted(unknown)} in metric_params.")
+    if metric in ("mahalanobis", "seuclidean") and not params:
+        raise ValueError(f"metric={metric!r} needs {_PARAMETERS[metric][0]!r} in metric_params.")
+    if metric == "minkowski":
+        p = params.get("p", p)
+        if p is None or not p > 0:
+            raise ValueError(f"metric='minkowski' needs a positive p, not {p}.")
+        names = [name for name, power in _POWERS.items() if power == p]
+        if names and "w" not in params:
+            return names[0], {}
+        params["p"] = float(p)
+    return metric, params
+
+
+def build_index(
+    X: Any,
+    metric: Metric = "euclidean",
+    params: dict[str, Any] | None = None,
+    *,
+    algorithm: str = "auto",
+    leaf_size: int = 30,
+) -> Index:
+    """Return an exact index of the rows of X, a checked array or CSR matrix.
+
+    The index may read X in place, so X must not change afterwards. With
+    ``metric="precomputed"`` only the number of rows is used. ``algorithm`` may insist on a tree
+    or on none, for the metrics that have the choice. It never changes a result.
+    """
+    metric, params = resolve_metric(metric, params=params)
+    if metric == "precomputed":
+        return PrecomputedIndex(X.shape[0])
+    if callable(metric):
+        return PairwiseIndex(X, metric, params)
+    p = _POWERS.get(metric, params.get("p", 2.0))
+    is_minkowski = metric in _POWERS or (metric == "minkowski" and "w" not in params)
+    if sparse.issparse(X):
+        if is_minkowski or metric == "cosine":
+            return SparseIndex(X, p, is_cosine=metric == "cosine")
+        raise ValueError(
+            f"metric={metric!r} does not take sparse input. Use an unweighted Minkowski metric, "
+            "'cosine' or a callable, or pass X.toarray()."
+        )
+    build = partial(_minkowski_index, p=p, algorithm=algorithm, leaf_size=leaf_size)
+    if is_minkowski:
+        return build(X)
+    if metric == "cosine":
+        return TiledIndex(X, is_cosine=True)
+    if metric == "nan_euclidean":
+        return ScanIndex(X, skip_nan=True)
+    if metric in _MAPPINGS:
+        origin = np.quantile(X, 0.5, axis=0, method="lower").astype(np.float64)
+        return _mapped.MappedIndex(X, _MAPPINGS[metric](origin, params), build)
+    return PairwiseIndex(X, metric, params)
+
+
+def _minkowski_index(X: Any, p: float, algorithm: str, leaf_size: int) -> Index:
+    use_tree = _tree_pays(*X.shape, p) if algorithm == "auto" else algorithm != "brute"
+    if use_tree:
+        return TreeIndex(X, p, leaf_size)
+    return TiledIndex(X) if p == 2 else ScanIndex(X, p)
+
+
+def _tree_pays(n_rows: int, n_columns: int, p: float) -> bool:
+    """A tree prunes once the rows outnumber the corners of a box, by more if tiles compete."""
+    if p == 2:
+        return n_columns <= 4 or np.log2(n_rows) >= 1.5 * n_columns + 6
+    return n_columns <= 15

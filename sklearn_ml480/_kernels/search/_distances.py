@@ -1,0 +1,99 @@
+"""Distances between ``X[i]`` and ``Q[j]``, in float64 and from differences.
+
+Every distance that a dense index returns comes from here, so an offset costs no accuracy.
+"""
+
+import numpy as np
+
+from ..jit import REASSOCIATE, kernel
+from ._heap import Array, inner_kernel
+
+summing_kernel = kernel(_nrt=False, fastmath=REASSOCIATE)
+
+# A bound is widened by this factor before it prunes, to cover the rounding of float64 sums.
+SAFETY = 1 + 2.0**-30
+# A sum of powers below this may have lost terms to underflow.
+TINY = 1e-280
+# Unit vectors this close, squared, differ only by the rounding of their normalisation.
+SAME_DIRECTION = 1e-30
+
+
+@summing_kernel
+def squared_euclidean(X: Array, i: int, Q: Array, j: int) -> float:
+    total = 0.0
+    for column in range(X.shape[1]):
+        gap = X[i, column] - Q[j, column]
+        total += gap * gap
+    return total
+
+
+@inner_kernel
+def _scaled_minkowski(X: Array, i: int, Q: Array, j: int, p: float) -> float:
+    """Measure in units of the largest gap, so that no power overflows or underflows."""
+    largest = 0.0
+    for column in range(X.shape[1]):
+        largest = max(largest, abs(X[i, column] - Q[j, column]))
+    if p == np.inf or largest == 0 or largest == np.inf:
+        return largest
+    total = 0.0
+    for column in range(X.shape[1]):
+        total += (abs(X[i, column] - Q[j, column]) / largest) ** p
+    return largest * total ** (1 / p)
+
+
+@summing_kernel
+def minkowski(X: Array, i: int, Q: Array, j: int, p: float) -> float:
+    total = 0.0
+    if p == 2:
+        total = squared_euclidean(X, i, Q, j)
+        if TINY < total < np.inf:
+            return np.sqrt(total)
+    elif p == 1:
+        for column in range(X.shape[1]):
+            total += abs(X[i, column] - Q[j, column])
+        return total
+    elif p < np.inf:
+        for column in range(X.shape[1]):
+            total += abs(X[i, column] - Q[j, column]) ** p
+        if TINY < total < np.inf:
+            return total ** (1 / p)
+    return _scaled_minkowski(X, i, Q, j, p)
+
+
+@summing_kernel
+def cosine(X: Array, i: int, inverse_norm: float, Q: Array, j: int) -> float:
+    """Return half the squared chord to the unit vector ``Q[j]``, or 1 if either row is zero."""
+    chord, length = 0.0, 0.0
+    for column in range(X.shape[1]):
+        gap = X[i, column] * inverse_norm - Q[j, column]
+        chord += gap * gap
+        length += Q[j, column] * Q[j, column]
+    if inverse_norm == 0 or length == 0:
+        return 1.0
+    return chord / 2 if chord > SAME_DIRECTION else 0.0
+
+
+@summing_kernel
+def nan_euclidean(X: Array, i: int, Q: Array, j: int) -> float:
+    """Scale the distance over the columns that both rows have up to all the columns."""
+    total, shared = 0.0, 0.0
+    for column in range(X.shape[1]):
+        gap = X[i, column] - Q[j, column]
+        present = gap == gap
+        total += gap * gap if present else 0.0
+        shared += 1.0 if present else 0.0
+    return np.sqrt(total * X.shape[1] / shared) if shared else np.inf
+
+
+@inner_kernel
+def _fill_inverse_norms(X: Array, origin: Array, out: Array) -> None:
+    for i in range(len(X)):
+        norm = minkowski(X, i, origin, np.intp(0), np.float64(2))
+        out[i] = 1 / norm if norm > 1e-308 else 0.0
+
+
+def inverse_norms(X: Array) -> Array:
+    """Return 1 / length for each row, and 0 for a row of zeros."""
+    out = np.empty(len(X))
+    _fill_inverse_norms(X, np.zeros((1, X.shape[1])), out)
+    return out

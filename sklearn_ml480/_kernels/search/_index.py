@@ -1,0 +1,69 @@
+"""What every search method shares: the result arrays, and chunks of queries run in threads."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from ..._base.blocks import BLOCK_CELLS
+from ..threads import run_chunks
+from ._heap import Array, sort_heaps
+
+# Kernels read these as they are; anything else is converted to the first.
+STORED_DTYPES = [np.float64, np.float32, np.uint8]
+# Cells compared in one call of a kernel, which cannot be interrupted.
+CELLS_PER_CALL = 2**26
+
+Neighbours = tuple[NDArray[np.float64], NDArray[np.intp]]
+
+
+class Index:
+    """Training rows made ready for search. Any number of threads may query one index."""
+
+    n_rows: int
+    chunk_size: int
+
+    def query(self, Q: Any, k: int, n_jobs: int | None = None) -> Neighbours:
+        """Return the distances and positions of each query's k nearest rows.
+
+        Both have shape (queries, k), in order of distance and then of position.
+        """
+        if not 1 <= k <= self.n_rows:
+            raise ValueError(f"Cannot find {k} neighbours among {self.n_rows} rows.")
+        best = np.full((Q.shape[0], k), np.inf)
+        found = np.full((Q.shape[0], k), self.n_rows, dtype=np.intp)
+        if len(best):
+            self._search(Q, best, found, n_jobs)
+        return best, found
+
+    def _search(self, Q: Any, best: Array, found: Array, n_jobs: int | None) -> None:
+        def work(start: int, stop: int) -> None:
+            self._fill_heaps(Q[start:stop], best[start:stop], found[start:stop])
+            sort_heaps(best[start:stop], found[start:stop])
+
+        run_chunks(work, len(best), self.chunk_size, n_jobs)
+
+    def _fill_heaps(self, Q: Any, best: Array, found: Array) -> None:
+        """Offer the heaps of a chunk of queries every row that might belong in them."""
+        raise NotImplementedError
+
+
+def queries_per_call(cells_per_query: int, n_columns: int) -> int:
+    """Return a chunk size that bounds both a kernel's time and the chunk's dense copy."""
+    return max(1, min(CELLS_PER_CALL // max(1, cells_per_query), BLOCK_CELLS // n_columns))
+
+
+def read_only(X: Any) -> Array:
+    """Return X as C-ordered and read-only, since kernels compile anew for each kind of array."""
+    X = np.asarray(X)
+    view = np.ascontiguousarray(X, X.dtype if X.dtype in STORED_DTYPES else np.float64).view()
+    view.flags.writeable = False
+    return view
+
+
+def dense_queries(Q: Any, n_columns: int) -> NDArray[np.float64]:
+    """Return a float64 copy of a chunk of queries."""
+    if Q.shape[1] != n_columns:
+        raise ValueError(f"The queries have {Q.shape[1]} columns, and the index {n_columns}.")
+    return np.array(Q.toarray() if sparse.issparse(Q) else Q, dtype=np.float64, order="C")

@@ -1,0 +1,72 @@
+"""Search among distances that are given, or that scikit-learn computes a block at a time."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.metrics import pairwise_distances
+
+from ._heap import Array, inner_kernel, offer
+from ._index import Index, dense_queries
+
+# The distances of one chunk of queries.
+CHUNK_CELLS = 2**21
+
+
+@inner_kernel
+def _select(distances: Array, best: Array, found: Array) -> None:
+    for query in range(len(distances)):
+        for row in range(distances.shape[1]):
+            if distances[query, row] <= best[query, 0]:
+                offer(best, found, query, distances[query, row], row)
+
+
+@inner_kernel
+def _select_stored(starts: Array, rows: Array, distances: Array, best: Array, found: Array) -> None:
+    for query in range(len(best)):
+        for at in range(starts[query], starts[query + 1]):
+            offer(best, found, query, distances[at], rows[at])
+
+
+class PrecomputedIndex(Index):
+    """Each query is its own row of distances to the training rows.
+
+    In a sparse row only the stored entries are neighbours. Places that they cannot fill come
+    back with an infinite distance and the position ``n_rows``.
+    """
+
+    def __init__(self, n_rows: int) -> None:
+        self.n_rows = n_rows
+        self.chunk_size = max(1, CHUNK_CELLS // n_rows)
+
+    def _fill_heaps(self, Q: Any, best: Array, found: Array) -> None:
+        if sparse.issparse(Q):
+            starts, rows = Q.indptr.astype(np.intp), Q.indices.astype(np.intp)
+            _select_stored(starts, rows, Q.data.astype(np.float64), best, found)
+        else:
+            _select(dense_queries(Q, self.n_rows), best, found)
+
+
+class PairwiseIndex(Index):
+    """Any metric of ``sklearn.metrics.pairwise_distances``, a callable included."""
+
+    def __init__(self, X: Any, metric: str | Callable[..., float], params: dict[str, Any]) -> None:
+        self.X = X if sparse.issparse(X) else np.asarray(X, np.float64)
+        self.metric, self.params = metric, params
+        self.n_rows = X.shape[0]
+        self.chunk_size = max(1, CHUNK_CELLS // max(X.shape))
+        self._distances(self.X[:1], self.X[-1:])  # bad parameters fail now
+
+    def _distances(self, Q: Any, X: Any) -> Array:
+        Q = sparse.csr_array(Q) if sparse.issparse(X) else dense_queries(Q, X.shape[1])
+        distances = pairwise_distances(Q, X, metric=self.metric, **self.params)
+        if not (distances >= 0).all():
+            raise ValueError(
+                f"metric={self.metric!r} gave a NaN or negative distance. "
+                "Remove the rows on which it is not defined, or choose another metric."
+            )
+        return np.ascontiguousarray(distances, np.float64)
+
+    def _fill_heaps(self, Q: Any, best: Array, found: Array) -> None:
+        _select(self._distances(Q, self.X), best, found)

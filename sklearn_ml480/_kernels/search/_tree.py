@@ -1,0 +1,219 @@
+"""A k-d tree with tight boxes, for Minkowski distances in few dimensions."""
+
+from typing import Any
+
+import numpy as np
+
+from ..._base.blocks import row_blocks
+from ..threads import run_chunks
+from ._distances import SAFETY, TINY, minkowski, squared_euclidean
+from ._heap import Array, inner_kernel, offer, sort_heaps
+from ._index import Index, dense_queries, read_only
+
+# The fields of a node. Its children are CHILD and CHILD + 1, and a leaf has CHILD 0.
+# A leaf that cannot be split, since its rows are all equal, has COLUMN -1.
+START, STOP, CHILD, COLUMN, DEPTH = range(5)
+SAMPLE_SIZE = 9
+
+
+@inner_kernel
+def _widest_column(points: Array, start: int, stop: int, step: int) -> tuple[int, float, float]:
+    """Return the column that spreads most over every ``step``-th row, and its range there."""
+    widest, widest_low, widest_high = 0, 0.0, 0.0
+    for column in range(points.shape[1]):
+        low = high = np.float64(points[start, column])
+        for row in range(start + step, stop, step):
+            low, high = min(low, points[row, column]), max(high, points[row, column])
+        if high - low > widest_high - widest_low:
+            widest, widest_low, widest_high = column, low, high
+    return widest, widest_low, widest_high
+
+
+@inner_kernel
+def _choose_split(points: Array, start: int, stop: int) -> tuple[int, float]:
+    """Return a column and a value with rows both below and not below it, or column -1."""
+    step = max(1, (stop - start) // SAMPLE_SIZE)
+    column, low, high = _widest_column(points, start, stop, step)
+    if low == high:
+        column, low, high = _widest_column(points, start, stop, np.intp(1))
+        if low == high:
+            return -1, 0.0
+    # The sample's median: its least value that has half of the sample below it.
+    median = high
+    for row in range(start, stop, step):
+        balance = 1
+        for other in range(start, stop, step):
+            balance += 1 if points[other, column] < points[row, column] else -1
+        if balance >= 0 and points[row, column] > low:
+            median = min(median, points[row, column])
+    return column, median
+
+
+@inner_kernel
+def _partition(
+    points: Array, order: Array, start: int, stop: int, column: int, value: float, strays: Array
+) -> int:
+    """Move the rows below ``value`` to the front, with no branch that depends on the data."""
+    n_below = 0
+    for row in range(start, stop):
+        strays[np.uintp(n_below)] = row
+        n_below += points[np.uintp(row), column] < value
+    # Once the rows before it are placed, the i-th row below the value belongs at start + i.
+    for i in range(n_below):
+        here, there = np.uintp(start + i), np.uintp(strays[i])
+        order[here], order[there] = order[there], order[here]
+        for j in range(points.shape[1]):
+            points[here, j], points[there, j] = points[there, j], points[here, j]
+    return start + n_below
+
+
+@inner_kernel
+def _grow(
+    points: Array, order: Array, leaf_size: int, nodes: Array, splits: Array, strays: Array
+) -> int:
+    """Go on splitting leaves until none is too large or ``nodes`` is full. Return the count."""
+    n_nodes = 1
+    while n_nodes < len(nodes) and nodes[n_nodes, STOP]:
+        n_nodes += 1
+    node = 0
+    while node < n_nodes and n_nodes + 2 <= len(nodes):
+        start, stop = nodes[node, START], nodes[node, STOP]
+        if stop - start > leaf_size and not nodes[node, CHILD] and nodes[node, COLUMN] >= 0:
+            column, value = _choose_split(points, start, stop)
+            nodes[node, COLUMN], splits[node] = column, value
+            if column >= 0:
+                middle = _partition(points, order, start, stop, column, value, strays)
+                nodes[node, CHILD] = n_nodes
+                nodes[n_nodes, START], nodes[n_nodes, STOP] = start, middle
+                nodes[n_nodes + 1, START], nodes[n_nodes + 1, STOP] = middle, stop
+                nodes[n_nodes, DEPTH] = nodes[n_nodes + 1, DEPTH] = nodes[node, DEPTH] + 1
+                n_nodes += 2
+        node += 1
+    return n_nodes
+
+
+@inner_kernel
+def _fit_boxes(points: Array, nodes: Array, boxes: Array) -> None:
+    for node in range(len(nodes) - 1, -1, -1):
+        child = nodes[node, CHILD]
+        for column in range(points.shape[1]):
+            if child:
+                low = min(boxes[child, column, 0], boxes[child + 1, column, 0])
+                high = max(boxes[child, column, 1], boxes[child + 1, column, 1])
+            else:
+                low = high = points[nodes[node, START], column]
+                for row in range(nodes[node, START], nodes[node, STOP]):
+                    low, high = min(low, points[row, column]), max(high, points[row, column])
+            boxes[node, column, 0], boxes[node, column, 1] = low, high
+
+
+@inner_kernel
+def _locate(nodes: Array, splits: Array, Q: Array, places: Array) -> None:
+    """Find where in the tree's order of rows each query would fall."""
+    for query in range(len(Q)):
+        node = 0
+        while nodes[node, CHILD]:
+            node = nodes[node, CHILD] + (Q[query, nodes[node, COLUMN]] >= splits[node])
+        places[query] = nodes[node, START]
+
+
+@inner_kernel
+def _box_gap(boxes: Array, node: int, Q: Array, query: int, p: float, nearest: Array) -> float:
+    """Return the distance to a box, squared if ``p`` is 2."""
+    total = 0.0
+    for column in range(Q.shape[1]):
+        value = Q[query, column]
+        nearest[0, column] = min(max(value, boxes[node, column, 0]), boxes[node, column, 1])
+        total += (nearest[0, column] - value) ** 2
+    return total if p == 2 else minkowski(nearest, np.intp(0), Q, query, p)
+
+
+@inner_kernel
+def _descend(
+    tree: tuple[Array, Array, Array, Array],
+    scratch: tuple[Array, Array, Array],
+    p: float,
+    Q: Array,
+    best: Array,
+    found: Array,
+) -> None:
+    """Visit the nearer child first, and no box that is beyond the k-th distance so far."""
+    points, order, nodes, boxes = tree
+    waiting, gaps, nearest = scratch
+    for query in range(len(Q)):
+        reach = np.inf
+        waiting[0], gaps[0], n_waiting = 0, 0.0, 1
+        while n_waiting:
+            n_waiting -= 1
+            node = waiting[n_waiting]
+            if gaps[n_waiting] > reach:
+                continue
+            child = nodes[node, CHILD]
+            if child:
+                left = _box_gap(boxes, child, Q, query, p, nearest)
+                right = _box_gap(boxes, child + 1, Q, query, p, nearest)
+                waiting[n_waiting], gaps[n_waiting] = child + (left <= right), max(left, right)
+                n_waiting += 1
+                waiting[n_waiting], gaps[n_waiting] = child + (left > right), min(left, right)
+                n_waiting += 1
+                continue
+            start, stop = nodes[node, START], nodes[node, STOP]
+            if nodes[node, COLUMN] < 0:  # copies of one row, of which only the first k can win
+                stop = min(stop, start + best.shape[1])
+            for row in range(start, stop):
+                if p == 2 and squared_euclidean(points, row, Q, query) > reach:
+                    continue
+                if offer(best, found, query, minkowski(points, row, Q, query, p), order[row]):
+                    worst = best[query, 0] * SAFETY
+                    reach = worst * worst + TINY if p == 2 else worst
+
+
+class TreeIndex(Index):
+    """Holds a copy of the rows, reordered so that each leaf is contiguous."""
+
+    chunk_size = 1024
+
+    def __init__(self, X: Any, p: float = 2.0, leaf_size: int = 30) -> None:
+        self.p, self.points = p, read_only(X).copy()
+        self.n_rows, n_columns = self.points.shape
+        self.order = np.arange(self.n_rows)
+        self.nodes, self.splits = self._build(leaf_size)
+        for start, stop in self.nodes[self.nodes[:, COLUMN] < 0][:, [START, STOP]]:
+            self.order[start:stop].sort()
+        self.boxes = np.empty((len(self.nodes), n_columns, 2), self.points.dtype)
+        _fit_boxes(self.points, self.nodes, self.boxes)
+        self.stack_size = self.nodes[:, DEPTH].max() + 2
+
+    def _build(self, leaf_size: int) -> tuple[Array, Array]:
+        nodes = np.zeros((4 * self.n_rows // leaf_size + 3, 5), np.intp)
+        nodes[0, STOP] = self.n_rows
+        splits, strays = np.zeros(len(nodes)), np.empty_like(self.order)
+        while True:
+            n_nodes = _grow(self.points, self.order, int(leaf_size), nodes, splits, strays)
+            if n_nodes + 2 <= len(nodes):
+                return nodes[:n_nodes], splits[:n_nodes]
+            nodes = np.concatenate([nodes, np.zeros_like(nodes)])
+            splits = np.concatenate([splits, np.zeros_like(splits)])
+
+    def _search(self, Q: Any, best: Array, found: Array, n_jobs: int | None) -> None:
+        # Queries taken in the tree's own order find their leaves already in cache.
+        n_columns = self.points.shape[1]
+        places = np.empty(len(best), np.intp)
+        for rows in row_blocks(len(best), n_columns):
+            _locate(self.nodes, self.splits, dense_queries(Q[rows], n_columns), places[rows])
+        turn = np.argsort(places)
+
+        def work(start: int, stop: int) -> None:
+            rows = turn[start:stop]
+            heaps = best[rows], found[rows]
+            self._fill_heaps(Q[rows], *heaps)
+            sort_heaps(*heaps)
+            best[rows], found[rows] = heaps
+
+        run_chunks(work, len(best), self.chunk_size, n_jobs)
+
+    def _fill_heaps(self, Q: Any, best: Array, found: Array) -> None:
+        n_columns, size = self.points.shape[1], self.stack_size
+        tree = self.points, self.order, self.nodes, self.boxes
+        scratch = np.empty(size, np.intp), np.empty(size), np.empty((1, n_columns))
+        _descend(tree, scratch, self.p, dense_queries(Q, n_columns), best, found)
