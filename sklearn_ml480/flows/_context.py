@@ -1,0 +1,86 @@
+"""Turn the y of a conditional density into the features that the flow sees."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.utils import check_array
+
+from ._columns import Columns, Floats, fit_columns
+
+MAX_GUESSED_LABELS = 20
+MAX_LABELS = 1000
+
+
+def as_table(y: Any) -> NDArray[Any]:
+    """Return y with one row per sample: float64 if it holds numbers, else its own labels."""
+    table = check_array(y, dtype=None, ensure_2d=False, input_name="y")
+    table = table.reshape(len(table), -1)
+    if table.dtype.kind == "O":
+        if any(value is None for value in table.flat):
+            raise ValueError("Input y contains None.")
+        if not any(isinstance(value, str) for value in table.flat):
+            table = check_array(np.array(table.tolist()), input_name="y")
+    return table
+
+
+def holds_labels(y: NDArray[Any], conditional: bool | str) -> bool:
+    """Say whether a table from ``as_table`` is to be read as class labels."""
+    numeric = y.dtype.kind in "biuf"
+    if conditional == "labels" or (conditional != "numbers" and not numeric):
+        if y.shape[1] > 1:
+            raise ValueError(
+                f"Labels in y must be one column, not {y.shape[1]}. Encode them as numbers first."
+            )
+        return True
+    if not numeric:
+        raise ValueError(f"conditional='numbers' needs a numeric y, not {y.dtype}.")
+    if conditional == "numbers" or y.shape[1] > 1:
+        return False
+    values = np.unique(y)
+    return len(values) <= MAX_GUESSED_LABELS and bool((values % 1 == 0).all())
+
+
+def fit_context(
+    y: NDArray[Any], rows: NDArray[np.intp], weight: Floats, conditional: bool | str
+) -> dict[str, Any]:
+    """Return the saved form of the encoding: the classes, or a map for each numeric column."""
+    if not holds_labels(y[rows], conditional):
+        unbounded = np.tile([[-np.inf], [np.inf]], y.shape[1])
+        return fit_columns(y, rows, weight, unbounded, bend=False)[0].to_arrays()
+    classes = np.unique(y[rows])
+    if len(classes) > MAX_LABELS:
+        raise ValueError(
+            f"y has {len(classes)} labels, over the limit of {MAX_LABELS}. Merge the rare ones, "
+            "or pass conditional='numbers' if y is a quantity."
+        )
+    return {"classes": classes}
+
+
+def context_size(context: dict[str, Any]) -> int:
+    return len(context.get("classes", context.get("origin", ())))
+
+
+def check_context(y: NDArray[Any], context: dict[str, Any]) -> None:
+    """Refuse a y that is not of the kind seen while fitting."""
+    n_columns = 1 if "classes" in context else context_size(context)
+    if y.shape[1] != n_columns:
+        raise ValueError(f"y has {y.shape[1]} column(s), but the fit saw {n_columns}.")
+    if "classes" in context:
+        unseen = set(y.ravel().tolist()) - set(context["classes"].tolist())
+        if unseen:
+            raise ValueError(
+                f"y holds labels that the fit never saw: {sorted(unseen, key=str)[:5]}. "
+                "If y is a quantity, fit with conditional='numbers'."
+            )
+    elif y.dtype.kind not in "biuf":
+        raise ValueError(f"The fit saw a numeric y, but this one has dtype {y.dtype}.")
+
+
+def encode_context(y: NDArray[Any], context: dict[str, Any]) -> Floats:
+    """Return indicators of labels, standardised numbers, or no columns if there is no context."""
+    if not context:
+        return np.empty((len(y), 0))
+    if "classes" in context:
+        return (y == context["classes"]).astype(np.float64)
+    return Columns.from_arrays(context).forward(y)[0]

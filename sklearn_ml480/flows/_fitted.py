@@ -1,0 +1,52 @@
+"""A fitted density in the user's units: the column maps and the flow, applied by blocks."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from .._base.blocks import row_blocks
+from .._torch import for_inference
+from ._columns import Columns, Floats
+from ._context import encode_context
+from ._network import Flow
+
+
+class FittedFlow:
+    """Rebuilt from the saved arrays on first use. ``y`` has a row for each row of ``X``."""
+
+    def __init__(self, state: dict[str, Any]) -> None:
+        self.columns = Columns.from_arrays(state["columns"])
+        self.context, self.order = state["context"], state["order"]
+        self.flow = for_inference(Flow(**state["layout"]), state["weights"])
+
+    def log_density(self, X: NDArray[Any], y: NDArray[Any]) -> Floats:
+        result = np.empty(len(X))
+        for rows in row_blocks(len(X), self.flow.width):
+            standard, log_determinant = self.columns.forward(X[rows])
+            inside = self._run(self.flow, standard, y[rows]) + log_determinant
+            result[rows] = np.where(self.columns.outside(X[rows]).any(axis=1), -np.inf, inside)
+        return result
+
+    def to_normal(self, X: NDArray[Any], y: NDArray[Any]) -> Floats:
+        Z = np.empty(X.shape)
+        for rows in row_blocks(len(X), self.flow.width):
+            standard, _ = self.columns.forward(X[rows])
+            Z[rows, self.order] = self._run(self.flow.to_normal, standard, y[rows])
+        return Z
+
+    def from_normal(self, Z: NDArray[Any], y: NDArray[Any]) -> Floats:
+        X = np.empty(Z.shape)
+        for rows in row_blocks(len(Z), self.flow.inverse_width):
+            X[rows, self.order] = self._run(self.flow.from_normal, Z[rows], y[rows])
+            X[rows] = self.columns.inverse(X[rows])
+        return X
+
+    def _run(
+        self, step: Callable[..., torch.Tensor], values: NDArray[Any], y: NDArray[Any]
+    ) -> Floats:
+        ordered = values[:, self.order].astype(np.float64, copy=False)
+        context = encode_context(y, self.context)
+        return step(torch.from_numpy(ordered), torch.from_numpy(context)).numpy()

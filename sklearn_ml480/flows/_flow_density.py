@@ -1,0 +1,521 @@
+"""The ``FlowDensity`` estimator."""
+
+import warnings
+from numbers import Integral, Real
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy.special import ndtr, ndtri
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, DensityMixin, TransformerMixin
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import Tags, check_array, check_consistent_length
+from sklearn.utils.validation import check_is_fitted, check_scalar
+
+from .._base.estimator import Estimator, atomic_fit, public
+from .._base.seeds import Seed, make_rng
+from .._base.sklearn_private import Interval, StrOptions
+from .._base.validation import FLOATS, check_fit_input, check_query, refuse_lazy, refuse_oversized
+from .._base.weights import WeightedRows, canonical_rows, check_weights
+from .._torch import DEVICE_CONSTRAINT, Recipe, check_device, dump_weights, hold_out, make_generator
+from . import _training
+from ._baseline import KernelBaseline
+from ._columns import Floats, fit_columns
+from ._context import as_table, check_context, context_size, encode_context, fit_context
+from ._fitted import FittedFlow
+from ._network import KINDS, Flow, count_weights
+from ._options import read_bounds, read_order
+
+MAX_BYTES = 2**30
+# A weight, its gradient, two moments, an average and the best value so far, in float32.
+BYTES_PER_WEIGHT = 24
+TUNE = dict(wd=0.01, b2=0.99, clip=5.0, warm=0.1, avg=0.99)
+
+
+@public
+class FlowDensity(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMixin, Estimator):
+    """Density estimation by a normalising flow.
+
+    A stack of increasing triangular maps ``T`` takes the data to the standard normal, and is
+    fitted by maximum likelihood: ``log p(x) = log N(T(x); 0, I) + log det T'(x)``. The density is
+    exact and in the units of X, with every internal rescaling counted.
+
+    Parameters
+    ----------
+    flow : {"spline", "maf", "realnvp", "naf", "sos", "mixture"}, default="spline"
+        The map of each column, given the columns before it: a rational-quadratic spline; an
+        affine map; an affine map given half of the columns; a monotone network; the integral of
+        a sum of squared polynomials; or the one whose conditional is a Gaussian mixture.
+    n_layers : int or "auto", default="auto"
+        The number of triangular maps. "auto" depends on ``flow``.
+    n_components : int or "auto", default="auto"
+        The spline's bins, the monotone network's units, each polynomial's free terms or the
+        mixture's components. Affine flows have none.
+    hidden_layer_sizes : sequence of int, default=(128, 128)
+        The hidden layers of the network that computes each map's parameters.
+    conditional : bool or {"labels", "numbers"}, default=False
+        Fit p(x | y). ``True`` reads y as labels if it is text, boolean or at most 20 distinct
+        whole numbers, and otherwise as one or more columns of numbers.
+    order : "columns", sequence of int or str, or None, default=None
+        A column order for every layer, which makes the whole map triangular, as ``cdf`` and
+        ``quantile`` need. ``None`` changes the order between layers.
+    bounds : (low, high), dict or None, default=None
+        Limits outside which the density is zero. ``low`` and ``high`` are each a number, ``None``
+        or one of those per column. A dict maps a column's name or position to its pair.
+    warp : bool, default=True
+        First draw in each column's tails and skew with a fitted ``asinh``. Without it columns are
+        only standardised, and the tails of the density are normal.
+    dropout : float, default=0.0
+        The share of the last hidden units that is dropped at each training step.
+    max_iter : int or "auto", default="auto"
+        The number of epochs over which the step size rises and falls. "auto" is 40, and fewer
+        beyond 20,000 rows.
+    batch_size : int or "auto", default="auto"
+        The rows in one step. "auto" grows from 64 to 1,024 with the data.
+    learning_rate_init : float, default=0.01
+        The peak step size of AdamW.
+    early_stopping : bool, default=True
+        Hold rows out, stop when their likelihood stalls, and keep the best weights.
+    validation_fraction : float, default=0.1
+        The share of rows held out, up to 10,000 rows.
+    n_iter_no_change : int, default=10
+        The number of epochs without a gain of ``tol`` after which training stops early.
+    tol : float, default=1e-4
+        The least gain in mean log-density that counts.
+    device : str, default="cpu"
+        Where to train: "cpu", "cuda", "cuda:N" or "auto". Other methods run on the CPU.
+    verbose : bool, default=False
+        Show a progress bar.
+    random_state : int, RandomState or None, default=None
+        Seeds the fit. ``sample`` has a seed of its own.
+
+    Attributes
+    ----------
+    n_iter_ : int
+        The number of epochs run.
+    loss_curve_ : list of float
+        The mean negative log-density of the dequantised training rows in each epoch, up to a
+        constant.
+    validation_scores_ : list of float or None
+        The mean log-density of the held-out rows after each epoch, up to a constant.
+    classes_ : ndarray of shape (n_classes,)
+        The labels. Only when conditional on labels.
+    n_features_in_ : int
+        The number of columns seen in ``fit``.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        The column names, if X had names that are all strings.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from sklearn_ml480 import FlowDensity
+    >>> X = np.random.default_rng(0).normal(50, 2, size=(300, 2))
+    >>> density = FlowDensity(random_state=0).fit(X)
+    >>> round(density.score(X))
+    -4
+    >>> density.sample(1000, random_state=0).mean(axis=0).round()
+    array([50., 50.])
+    """
+
+    _parameter_constraints = {
+        "flow": [StrOptions(set(KINDS))],
+        "n_layers": [Interval(Integral, 1, None, closed="left"), StrOptions({"auto"})],
+        "n_components": [Interval(Integral, 1, None, closed="left"), StrOptions({"auto"})],
+        "hidden_layer_sizes": ["array-like", Interval(Integral, 1, None, closed="left")],
+        "conditional": ["boolean", StrOptions({"labels", "numbers"})],
+        "order": [None, StrOptions({"columns"}), "array-like"],
+        "bounds": [None, "array-like", dict],
+        "warp": ["boolean"],
+        "dropout": [Interval(Real, 0, 1, closed="left")],
+        "max_iter": [Interval(Integral, 1, None, closed="left"), StrOptions({"auto"})],
+        "batch_size": [Interval(Integral, 1, None, closed="left"), StrOptions({"auto"})],
+        "learning_rate_init": [Interval(Real, 0, None, closed="neither")],
+        "early_stopping": ["boolean"],
+        "validation_fraction": [Interval(Real, 0, 1, closed="neither")],
+        "n_iter_no_change": [Interval(Integral, 1, None, closed="left")],
+        "tol": [Interval(Real, 0, None, closed="left")],
+        "device": DEVICE_CONSTRAINT,
+        "verbose": ["verbose"],
+        "random_state": ["random_state"],
+    }
+
+    def __init__(
+        self,
+        flow: str = "spline",
+        *,
+        n_layers: int | str = "auto",
+        n_components: int | str = "auto",
+        hidden_layer_sizes: Any = (128, 128),
+        conditional: bool | str = False,
+        order: Any = None,
+        bounds: Any = None,
+        warp: bool = True,
+        dropout: float = 0.0,
+        max_iter: int | str = "auto",
+        batch_size: int | str = "auto",
+        learning_rate_init: float = 0.01,
+        early_stopping: bool = True,
+        validation_fraction: float = 0.1,
+        n_iter_no_change: int = 10,
+        tol: float = 1e-4,
+        device: str = "cpu",
+        verbose: bool = False,
+        random_state: Seed = None,
+    ) -> None:
+        self.flow = flow
+        self.n_layers = n_layers
+        self.n_components = n_components
+        self.hidden_layer_sizes = hidden_layer_sizes
+        self.conditional = conditional
+        self.order = order
+        self.bounds = bounds
+        self.warp = warp
+        self.dropout = dropout
+        self.max_iter = max_iter
+        self.batch_size = batch_size
+        self.learning_rate_init = learning_rate_init
+        self.early_stopping = early_stopping
+        self.validation_fraction = validation_fraction
+        self.n_iter_no_change = n_iter_no_change
+        self.tol = tol
+        self.device = device
+        self.verbose = verbose
+        self.random_state = random_state
+
+    @atomic_fit
+    def fit(self, X: ArrayLike, y: Any = None, sample_weight: ArrayLike | None = None) -> Self:
+        """Fit the density.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The rows.
+        y : array-like of shape (n_samples,) or (n_samples, n_conditions), default=None
+            What to condition on. Ignored unless ``conditional``.
+        sample_weight : array-like of shape (n_samples,), default=None
+            How many times each row occurs.
+
+        Returns
+        -------
+        FlowDensity
+            This estimator.
+        """
+        data = check_fit_input(self, X, ensure_min_samples=2)
+        names = list(getattr(self, "feature_names_in_", []))
+        bounds = read_bounds(self.bounds, data.shape[1], names)
+        order = read_order(self.order, data.shape[1], names)
+        rng = make_rng(self.random_state)
+        generator = make_generator(rng, check_device(self.device))
+        given = self._read_y(y, len(data), "fit") if self.conditional else np.empty((len(data), 0))
+        codes = given if given.dtype.kind in "biuf" else np.unique(given, return_inverse=True)[1]
+        rows = canonical_rows(
+            data, codes if self.conditional else None, check_weights(sample_weight, data)
+        )
+        if len(rows.rows) < 2:
+            raise ValueError("A density needs at least 2 distinct rows, and X has only 1 sample.")
+
+        context = fit_context(given, *rows, self.conditional) if self.conditional else {}
+        layout = self._layout(data.shape[1], context_size(context))
+        columns, cells = fit_columns(data, *rows, bounds, self.warp)
+        rows = _training.separate_grid_copies(rows, cells)
+        layout["n_marginal_bins"] = (
+            _training.marginal_bins(len(rows.rows)) * KINDS[self.flow].marginal
+        )
+
+        def inputs(positions: NDArray[np.intp], rng: np.random.Generator) -> tuple[Floats, Floats]:
+            standard = columns.dequantise(data[positions], cells, rng)
+            return standard[:, order], encode_context(given[positions], context)
+
+        flow = Flow(**layout)
+        self._train(flow, inputs, rows, rng, generator)
+        self._state = {
+            "layout": layout,
+            "weights": dump_weights(flow),
+            "columns": columns.to_arrays(),
+            "context": context,
+            "order": order,
+        }
+        if "classes" in context:
+            self.classes_ = context["classes"]
+        return self
+
+    def _layout(self, n_columns: int, n_context: int) -> dict[str, Any]:
+        kind = KINDS[self.flow]
+        hidden = np.atleast_1d(self.hidden_layer_sizes).tolist()
+        if not all(isinstance(width, int) and width > 0 for width in hidden):
+            raise ValueError(f"hidden_layer_sizes must be positive integers; got {hidden}.")
+        layout: dict[str, Any] = {
+            "flow": str(self.flow),
+            "n_columns": n_columns,
+            "n_context": n_context,
+            "n_layers": _or_auto(self.n_layers, kind.n_layers),
+            "n_components": _or_auto(self.n_components, kind.n_components),
+            "hidden": hidden,
+        }
+        refuse_oversized(
+            f"Training a flow on {n_columns} columns",
+            count_weights(**layout) * BYTES_PER_WEIGHT,
+            MAX_BYTES,
+            "Reduce the columns first (with PCA, say), or lower hidden_layer_sizes.",
+        )
+        triangular = self.order is not None or n_columns == 1 or layout["n_layers"] == 1
+        return {**layout, "triangular": triangular}
+
+    def _train(
+        self, flow: Flow, inputs: Any, rows: WeightedRows, rng: np.random.Generator, generator: Any
+    ) -> None:
+        n_rows, held = len(rows.rows), None
+        if self.early_stopping and n_rows > 2:
+            limit = _training.MAX_VALIDATION_ROWS
+            rows, held = hold_out(rows, self.validation_fraction, rng, max_rows=limit)
+        recipe = Recipe(
+            epochs=_or_auto(self.max_iter, _training.auto_epochs(n_rows)),
+            learning_rate=self.learning_rate_init,
+            weight_decay=TUNE["wd"],
+            betas=(0.9, TUNE["b2"]),
+            clip_norm=TUNE["clip"],
+            schedule="one_cycle",
+            warmup=TUNE["warm"],
+            average_decay=TUNE["avg"],
+            patience=None if held is None else self.n_iter_no_change,
+            tol=self.tol,
+            verbose=self.verbose,
+            label=type(self).__name__,
+        )
+        batch_size = _or_auto(self.batch_size, _training.auto_batch_size(n_rows))
+        outcome = _training.fit_flow(
+            flow, inputs, rows, held, recipe, batch_size, self.dropout, rng, generator
+        )
+        self.n_iter_ = len(outcome.losses)
+        self.loss_curve_ = outcome.losses
+        self.validation_scores_ = outcome.scores or None
+        watched = [-np.inf, *(outcome.scores or np.negative(outcome.losses))]
+        cut_short = recipe.epochs < _training.auto_epochs(n_rows)
+        if cut_short and watched[-1] > max(watched[:-1]) + self.tol:
+            warnings.warn(
+                f"The likelihood was still rising after max_iter={self.max_iter} epochs.",
+                ConvergenceWarning,
+                stacklevel=5,
+            )
+
+    def score_samples(self, X: ArrayLike, y: Any = None) -> Floats:
+        """Return the log-density of each row, in the units of X; ``-inf`` outside ``bounds``.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The rows.
+        y : array-like or scalar, default=None
+            For a conditional density, one condition for each row or one for all.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+            The log-densities.
+        """
+        data = check_query(self, X)
+        return self._fitted().log_density(data, self._conditions(y, len(data), "score_samples"))
+
+    def score(self, X: ArrayLike, y: Any = None, sample_weight: ArrayLike | None = None) -> float:
+        """Return the mean log-density.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The rows.
+        y : array-like or scalar, default=None
+            For a conditional density, one condition for each row or one for all.
+        sample_weight : array-like of shape (n_samples,), default=None
+            How many times each row occurs.
+
+        Returns
+        -------
+        float
+            The mean of ``score_samples``.
+        """
+        scores = self.score_samples(X, y)
+        weight = check_weights(sample_weight, scores)
+        return float(np.average(scores[weight > 0], weights=weight[weight > 0]))
+
+    def transform(self, X: ArrayLike, y: Any = None) -> Floats:
+        """Map rows to the standard normal.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The rows, within ``bounds``.
+        y : array-like or scalar, default=None
+            For a conditional density, one condition for each row or one for all.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_features)
+            The normal scores.
+        """
+        data = check_query(self, X)
+        outside = np.flatnonzero(self._fitted().columns.outside(data).any(axis=0))
+        if len(outside):
+            raise ValueError(f"X has values outside the bounds in column(s) {outside.tolist()}.")
+        return self._fitted().to_normal(data, self._conditions(y, len(data), "transform"))
+
+    def fit_transform(self, X: ArrayLike, y: Any = None, sample_weight: Any = None) -> Floats:
+        """Fit the density, then map the same rows to the standard normal.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The rows.
+        y : array-like of shape (n_samples,) or (n_samples, n_conditions), default=None
+            What to condition on. Ignored unless ``conditional``.
+        sample_weight : array-like of shape (n_samples,), default=None
+            How many times each row occurs.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_features)
+            The normal scores.
+        """
+        return self.fit(X, y, sample_weight).transform(X, y)
+
+    def inverse_transform(self, X: ArrayLike, y: Any = None) -> Floats:
+        """Map normal scores back to the units of the data.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The normal scores.
+        y : array-like or scalar, default=None
+            For a conditional density, one condition for each row or one for all.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_features)
+            The rows.
+        """
+        Z = self._read_unnamed(X)
+        return self._fitted().from_normal(Z, self._conditions(y, len(Z), "inverse_transform"))
+
+    def sample(self, n_samples: int = 1, random_state: Seed = None, *, y: Any = None) -> Floats:
+        """Draw rows from the density.
+
+        Parameters
+        ----------
+        n_samples : int, default=1
+            The number of draws.
+        random_state : int, RandomState or None, default=None
+            Seeds the draws. Without it, each call gives fresh ones.
+        y : array-like or scalar, default=None
+            For a conditional density, one condition for each draw or one for all.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_features)
+            The draws.
+        """
+        check_is_fitted(self)
+        check_scalar(n_samples, "n_samples", Integral, min_val=1)
+        Z = make_rng(random_state).standard_normal((n_samples, self.n_features_in_))
+        return self._fitted().from_normal(Z, self._conditions(y, n_samples, "sample"))
+
+    def cdf(self, X: ArrayLike, y: Any = None) -> Floats:
+        """Return each value's probability given the columns before it (Knothe-Rosenblatt).
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The rows.
+        y : array-like or scalar, default=None
+            For a conditional density, one condition for each row or one for all.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_features)
+            ``P(X_j <= x_j | the columns before j in order)``, uniform on the cube under the model.
+        """
+        data = check_query(self, X)
+        support = self._triangular("cdf").columns.support
+        data = support.read(data)
+        given = self._conditions(y, len(data), "cdf")
+        levels = ndtr(self._fitted().to_normal(data.clip(support.low, support.high), given))
+        return np.where(data <= support.low, 0.0, np.where(data >= support.high, 1.0, levels))
+
+    def quantile(self, X: ArrayLike, y: Any = None) -> Floats:
+        """Invert ``cdf``.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Probabilities. 0 and 1 are read as 1e-16 and 1 - 1e-16.
+        y : array-like or scalar, default=None
+            For a conditional density, one condition for each row or one for all.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_features)
+            The rows that have these probabilities.
+        """
+        levels = self._read_unnamed(X).astype(np.float64)
+        if levels.min() < 0 or levels.max() > 1:
+            raise ValueError("quantile takes probabilities, between 0 and 1.")
+        Z = ndtri(np.where(levels == 0, 1e-16, levels.clip(max=1 - 1e-16)))
+        return self._triangular("quantile").from_normal(Z, self._conditions(y, len(Z), "quantile"))
+
+    def _fitted(self) -> FittedFlow:
+        return self._cached("flow", lambda: FittedFlow(self._state))
+
+    def _triangular(self, method: str) -> FittedFlow:
+        if not self._state["layout"]["triangular"]:
+            raise ValueError(
+                f"{method} needs a triangular map. Fit with order='columns' or a list of columns."
+            )
+        return self._fitted()
+
+    def _read_unnamed(self, X: ArrayLike) -> NDArray[Any]:
+        check_is_fitted(self)
+        refuse_lazy(self, X)
+        values = check_array(X, dtype=FLOATS, input_name="X")
+        if values.shape[1] != self.n_features_in_:
+            raise ValueError(
+                f"X has {values.shape[1]} features, but {type(self).__name__} is expecting "
+                f"{self.n_features_in_} features as input."
+            )
+        return values
+
+    def _read_y(self, y: Any, n_rows: int, method: str) -> NDArray[Any]:
+        if y is None:
+            raise ValueError(
+                f"This density is conditional, so {method} requires y to be passed, but the "
+                "target y is None."
+            )
+        refuse_lazy(self, y)
+        table = as_table([y] if np.isscalar(y) else y)
+        if len(table) == 1 and method != "fit":
+            return np.broadcast_to(table, (n_rows, table.shape[1]))
+        check_consistent_length(range(n_rows), table)
+        return table
+
+    def _conditions(self, y: Any, n_rows: int, method: str) -> NDArray[Any]:
+        context = self._state["context"]
+        if not context:
+            if method == "sample" and y is not None:
+                raise ValueError("sample was given y, but the fit was not conditional.")
+            return np.empty((n_rows, 0))
+        table = self._read_y(y, n_rows, method)
+        check_context(table, context)
+        return table
+
+    @property
+    def _n_features_out(self) -> int:
+        return self.n_features_in_
+
+    def _baseline(self) -> KernelBaseline:
+        return KernelBaseline(self.conditional)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required = bool(self.conditional)
+        return tags
+
+
+def _or_auto(value: Any, auto: int) -> int:
+    return auto if value == "auto" else int(value)

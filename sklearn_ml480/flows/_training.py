@@ -1,0 +1,107 @@
+"""Fit a flow by maximum likelihood on dequantised batches."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from .._base.blocks import row_blocks
+from .._base.weights import WeightedRows
+from .._torch import Batches, Outcome, Recipe, dump_weights, load_weights, to_tensor, train
+from ._columns import Cells, Floats, weighted_quantile
+from ._network import Flow
+
+# From positions in X, and a generator for the dequantising noise, to the inputs of the flow.
+Inputs = Callable[[NDArray[np.intp], np.random.Generator], tuple[Floats, Floats]]
+
+MAX_GRID_COPIES = 2**14
+MAX_VALIDATION_ROWS = 10_000
+N_WHITENING_ROWS = 8192
+MAX_MARGINAL_BINS = 32
+# Ending this many nats per column below the starting normal is divergence, finite or not.
+DIVERGED_NATS = 2.0
+
+
+def auto_batch_size(n_rows: int) -> int:
+    return int(np.clip(n_rows // 8, 64, 256 if n_rows < 100_000 else 1024))
+
+
+def auto_epochs(n_rows: int) -> int:
+    """Return 40 epochs up to 20,000 rows, and beyond that work that grows as the root."""
+    return int(np.clip(40 * math.sqrt(20_000 / n_rows), 4, 40))
+
+
+def marginal_bins(n_rows: int) -> int:
+    return int(np.clip(math.sqrt(n_rows), 4, MAX_MARGINAL_BINS))
+
+
+def separate_grid_copies(rows: WeightedRows, cells: list[Cells]) -> WeightedRows:
+    """Undo the merging of equal rows where a table has fewer possible rows than rows.
+
+    There, rows repeat by chance, and holding out every copy of one would cut a hole in the density.
+    """
+    total = rows.weight.sum()
+    if math.prod(column.n_values for column in cells) > float(total):
+        return rows
+    copies = np.ceil(rows.weight * min(1, MAX_GRID_COPIES / total)).astype(np.intp)
+    return WeightedRows(np.repeat(rows.rows, copies), np.repeat(rows.weight / copies, copies))
+
+
+def fit_flow(
+    flow: Flow,
+    inputs: Inputs,
+    fitted: WeightedRows,
+    held: WeightedRows | None,
+    recipe: Recipe,
+    batch_size: int,
+    dropout: float,
+    rng: np.random.Generator,
+    generator: torch.Generator,
+) -> Outcome:
+    """Train ``flow`` in place. With ``held`` rows, it ends no worse on them than it began."""
+    device, n_columns = generator.device, len(flow.whitening.matrix)
+    n_start = min(len(fitted.rows), max(N_WHITENING_ROWS, 4 * n_columns))
+    start = weighted_quantile(fitted.rows, fitted.weight, (np.arange(n_start) + 0.5) / n_start)
+    x, context = (to_tensor(part, device) for part in inputs(start, rng))
+    flow.to(device).initialise(x, context, generator, dropout)
+
+    score = None if held is None else _scorer(flow, inputs, held, rng, device)
+    first_loss = -_scorer(flow, inputs, WeightedRows(start, np.ones(n_start)), rng, device)()
+    first_weights = dump_weights(flow)
+    first_score = score() if score else -math.inf
+
+    outcome = train(
+        flow,
+        Batches(lambda part: inputs(fitted.rows[part], rng), fitted.weight, batch_size, generator),
+        recipe,
+        loss=lambda x, context, weight: -(flow(x, context) * weight).mean(),
+        score=score,
+    )
+    if outcome.losses[-1] > first_loss + DIVERGED_NATS * n_columns:
+        raise ValueError(
+            f"{recipe.label} diverged: it fits the training rows far worse than at the start. "
+            f"Lower learning_rate_init (it is {recipe.learning_rate:g})."
+        )
+    if score and max(outcome.scores) < first_score:
+        load_weights(flow, first_weights)
+    return outcome
+
+
+def _scorer(
+    flow: Flow, inputs: Inputs, rows: WeightedRows, rng: np.random.Generator, device: torch.device
+) -> Callable[[], float]:
+    """Return the mean log-density of ``rows``, dequantised once so that epochs compare fairly."""
+    share = rows.weight / rows.weight.sum()
+    blocks = [
+        [to_tensor(part, device) for part in (*inputs(rows.rows[block], rng), share[block])]
+        for block in row_blocks(len(share), flow.width)
+    ]
+
+    @torch.no_grad()
+    def score() -> float:
+        flow.eval()
+        return float(sum(flow(x, context) @ weight for x, context, weight in blocks))
+
+    return score
