@@ -1,0 +1,20 @@
+"""Differential privacy that holds on a real computer, and under scikit-learn's machinery."""
+
+from ._budget import BudgetExceeded, PrivacyBudget
+from ._influence import influence_function
+from ._laplace import laplace_mechanism
+from ._mean import DPMean
+from ._naive_bayes import DPNaiveBayes
+from ._randomized_response import RandomizedResponse
+from ._scaler import DPScaler
+
+__all__ = [
+    "BudgetExceeded",
+    "DPMean",
+    "DPNaiveBayes",
+    "DPScaler",
+    "PrivacyBudget",
+    "RandomizedResponse",
+    "influence_function",
+    "laplace_mechanism",
+]

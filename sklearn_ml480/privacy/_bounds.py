@@ -1,0 +1,81 @@
+"""Read the bounds that a user declares."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ._sums import Floats
+
+# Squared widths must neither overflow nor vanish.
+NARROWEST, WIDEST = 1e-140, 1e140
+FORMS = "(low, high), each a number or one number per column, or {column: (low, high)}"
+
+
+def column_labels(X: Any, n_columns: int) -> list[Any]:
+    """Return a frame's column labels, or an array's positions."""
+    return list(getattr(X, "columns", range(n_columns)))
+
+
+def by_position(name: str, mapping: Mapping[Any, Any], labels: list[Any]) -> dict[int, Any]:
+    """Return a mapping keyed by column labels, or else by positions, as one by positions."""
+    for keys in (labels, range(len(labels))):
+        positions = {key: position for position, key in enumerate(keys)}
+        if all(key in positions for key in mapping):
+            return {positions[key]: value for key, value in mapping.items()}
+    unknown = [key for key in mapping if key not in labels]
+    raise ValueError(f"{name} names columns that X does not have: {unknown}.")
+
+
+def read_bounds(bounds: Any, labels: list[Any], columns: Sequence[int]) -> tuple[Floats, Floats]:
+    """Return the low and high bound of each of ``columns``, or raise if they are not usable."""
+    if isinstance(bounds, Mapping):
+        sides = _sides_of_mapping(by_position("bounds", bounds, labels), labels, columns)
+    else:
+        sides = _sides_of_pair(bounds, labels, columns)
+    try:
+        low, high = (np.array(side, dtype=np.float64) for side in sides)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"bounds must be {FORMS}. Got {bounds!r}.") from error
+    if not {low.shape, high.shape} <= {(), (len(columns),)}:
+        raise ValueError(
+            f"bounds must be {FORMS}. There are {len(columns)} columns to bound, but low has "
+            f"shape {low.shape} and high has shape {high.shape}."
+        )
+    low, high = np.full(len(columns), low), np.full(len(columns), high)
+    with np.errstate(invalid="ignore", over="ignore"):
+        usable = (high - low >= NARROWEST) & (high - low <= WIDEST)
+    if not usable.all():
+        j = int(np.argmin(usable))
+        raise ValueError(
+            f"bounds must be finite with low < high, and from {NARROWEST} to {WIDEST} apart. "
+            f"Column {labels[columns[j]]!r} has ({low[j]}, {high[j]})."
+        )
+    return low, high
+
+
+def _sides_of_mapping(pairs: dict[int, Any], labels: list[Any], columns: Sequence[int]) -> Any:
+    if absent := [labels[column] for column in columns if column not in pairs]:
+        raise ValueError(f"bounds has no entry for the columns {absent}.")
+    for column in columns:
+        if np.shape(pairs[column]) != (2,):
+            raise ValueError(
+                f"bounds for column {labels[column]!r} must be (low, high). Got {pairs[column]!r}."
+            )
+    return [pairs[column][0] for column in columns], [pairs[column][1] for column in columns]
+
+
+def _sides_of_pair(bounds: Any, labels: list[Any], columns: Sequence[int]) -> Any:
+    if not np.iterable(bounds) or len(bounds) != 2:
+        raise ValueError(f"bounds must be {FORMS}. Got {bounds!r}.")
+    square = len(columns) == 2 and all(np.shape(side) == (2,) for side in bounds)
+    if square and (not isinstance(bounds, tuple) or any(isinstance(s, tuple) for s in bounds)):
+        raise ValueError(
+            f"bounds={bounds!r} is ambiguous for two columns: it could be (low, high) or one "
+            "pair per column. Write {column: (low, high)}, or a tuple of two arrays (low, high)."
+        )
+    # A Series such as frame.min() carries labels, which must not be dropped silently.
+    names = [labels[column] for column in columns]
+    if any(hasattr(side, "keys") and list(side.keys()) != names for side in bounds):
+        raise ValueError(f"The labels of bounds must be the columns {names}, in that order.")
+    return bounds

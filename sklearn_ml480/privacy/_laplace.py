@@ -1,0 +1,76 @@
+"""The Laplace mechanism for a query of the user's own."""
+
+import math
+from fractions import Fraction
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from .._base.seeds import Seed
+from .._base.sklearn_private import Interval, validate_params
+from ._budget import PrivacyBudget, as_written
+from ._noise import GRID
+from ._release import RELEASE_CONSTRAINTS, begin_release
+from ._samplers import discrete_laplace
+
+
+@validate_params(
+    {
+        "value": [Real, "array-like"],
+        "sensitivity": [Interval(Real, 0, 1e140, closed="right")],
+        **RELEASE_CONSTRAINTS,
+    },
+    prefer_skip_nested_validation=True,
+)
+def laplace_mechanism(
+    value: ArrayLike,
+    sensitivity: float,
+    epsilon: float = 1.0,
+    *,
+    budget: PrivacyBudget | None = None,
+    random_state: Seed = None,
+) -> Any:
+    """Return ``value + Laplace(scale=sensitivity / epsilon)``, safely on a real computer.
+
+    The value is rounded to a grid that depends only on its size and sensitivity, and discrete
+    Laplace noise is drawn exactly on that grid. Every input thus has the same possible outputs.
+
+    Parameters
+    ----------
+    value : float or array-like
+        The exact answer to a query. Its shape must not depend on the data.
+    sensitivity : float
+        The most that replacing one row can change ``value`` in L1 norm, as it is computed:
+        rounding in a floating-point sum counts. A count has 1 and a histogram 2.
+    epsilon : float, default=1.0
+        The privacy loss of the whole release.
+    budget : PrivacyBudget, default=None
+        The ledger to charge before noise is drawn.
+    random_state : int or RandomState, default=None
+        For tests only, and warns: seeded noise can be cancelled.
+
+    Returns
+    -------
+    float or ndarray
+        The noisy answer, with the shape of ``value``.
+
+    Examples
+    --------
+    >>> from sklearn_ml480.privacy import laplace_mechanism
+    >>> round(laplace_mechanism(4000, sensitivity=1, epsilon=0.5), -2)
+    4000.0
+    """
+    values = np.asarray(value)
+    if values.dtype.kind not in "biuf" or not values.size or not np.isfinite(values).all():
+        raise ValueError("value must be one or more finite real numbers.")
+    exact = [Fraction(*entry.as_integer_ratio()) for entry in values.ravel().tolist()]
+    step = Fraction(2) ** math.frexp(sensitivity)[1] / (GRID << values.size.bit_length())
+    # Rounding can widen each entry's change by one step, and one more covers the float's own.
+    reach = math.ceil(Fraction(float(sensitivity)) / step) + values.size + 1
+    scale = reach / as_written(epsilon)
+
+    rng = begin_release("laplace_mechanism", epsilon, 0, budget, random_state)
+    noisy = [float((round(entry / step) + discrete_laplace(scale, rng)) * step) for entry in exact]
+    return np.reshape(noisy, values.shape) if values.ndim else noisy[0]

@@ -1,0 +1,220 @@
+"""The private mean."""
+
+from numbers import Real
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from sklearn.base import OneToOneFeatureMixin, TransformerMixin
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
+
+from .._base.estimator import atomic_fit, public
+from .._base.seeds import Seed
+from .._base.sklearn_private import Interval, validate_params
+from ._baseline import ExactMean
+from ._bounds import column_labels
+from ._budget import PrivacyBudget
+from ._noise import GRID, NOISES
+from ._release import BoundedSumsEstimator
+from ._scores import squared_error_score
+from ._sums import Floats, exact_totals, private_moments
+
+
+@public
+class DPMean(OneToOneFeatureMixin, TransformerMixin, BoundedSumsEstimator):
+    """Differentially private column means, and centring by them.
+
+    With n rows and d columns, each column is clipped to its bounds and released as::
+
+        mean_ = mean(clip(x, low, high)) + Laplace(scale=(high - low) d / (n epsilon))
+
+    Neighbouring data sets differ by one replaced row, and n is public. The sum is exact, in
+    fixed point, and the noise is drawn exactly on the same grid from the operating system's
+    generator. No fitted attribute holds an exact statistic.
+
+    Parameters
+    ----------
+    epsilon : float, default=1.0
+        The privacy loss of one fit, split equally between the columns.
+    delta : float, default=0.0
+        Above zero, the noise is discrete Gaussian. It grows as the square root of d, and is the
+        smaller from about 10 columns on. Keep delta well below 1 / n.
+    bounds : tuple or dict, default=None
+        ``(low, high)``, each a number or one per column, or ``{column: (low, high)}``. They must
+        not come from the data. None spends half of the privacy cost on finding them; a column
+        with too few rows for that gets a warning and the range 1 either side of its centre,
+        which is zero if no centre could be afforded either.
+    missing : {"error", "skip"}, default="error"
+        Refuse NaN, or average the observed values. Skipping spends a third of the rest of each
+        column's cost on a noisy count.
+    budget : PrivacyBudget, default=None
+        The ledger that each fit charges before it draws noise.
+    random_state : int or RandomState, default=None
+        For tests only, and warns: seeded noise can be cancelled.
+
+    Attributes
+    ----------
+    mean_ : ndarray of shape (n_features,)
+        The private means. They are unbiased for the clipped data, so noise can carry them
+        outside the bounds; with ``missing="skip"`` they are ratios, and are kept inside.
+    bounds_ : tuple of two ndarrays of shape (n_features,)
+        The low and high bounds used.
+    mechanism_ : {"laplace", "gaussian"}
+        The kind of noise.
+    noise_scale_ : ndarray of shape (n_features,)
+        The Laplace scale, or the Gaussian standard deviation, of the noise on each mean.
+    counts_ : ndarray of shape (n_features,)
+        The number of values in each mean: n, or a noisy count with ``missing="skip"``.
+    count_noise_scale_ : float
+        The scale of the noise on ``counts_``.
+    n_features_in_ : int
+        The number of columns.
+    feature_names_in_ : ndarray of shape (n_features,)
+        The column names, if X had string names.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from sklearn_ml480 import DPMean
+    >>> ages = np.tile([[30.0], [50.0]], (50_000, 1))
+    >>> DPMean(epsilon=1.0, bounds=(0, 100)).fit(ages).mean_.round(1)
+    array([40.])
+    """
+
+    def __init__(
+        self,
+        epsilon: float = 1.0,
+        *,
+        delta: float = 0.0,
+        bounds: Any = None,
+        missing: str = "error",
+        budget: PrivacyBudget | None = None,
+        random_state: Seed = None,
+    ) -> None:
+        self.epsilon = epsilon
+        self.delta = delta
+        self.bounds = bounds
+        self.missing = missing
+        self.budget = budget
+        self.random_state = random_state
+
+    @atomic_fit
+    def fit(self, X: ArrayLike, y: Any = None) -> Self:
+        """Release the means, at a cost of ``epsilon`` and ``delta``.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            One row for each person.
+        y : None
+            Ignored.
+
+        Returns
+        -------
+        self : DPMean
+            The fitted estimator.
+        """
+        data = self._check_fit_input(X)
+        columns = np.arange(data.shape[1])
+        labels = column_labels(X, len(columns))
+        _, noise, rng = self._pay_and_bound(data, labels, columns, len(columns))
+        skip = self.missing == "skip"
+        moments = private_moments(
+            exact_totals(data, columns, self.bounds_),
+            self.bounds_,
+            noise,
+            rng,
+            counts=None if skip else np.array(float(len(data))),
+            with_variance=False,
+        )
+        self.mean_ = np.clip(moments.mean[0], *self.bounds_) if skip else moments.mean[0]
+        self.mechanism_ = noise.name
+        self.noise_scale_ = moments.mean_scale[0]
+        self.counts_ = moments.counts[0]
+        self.count_noise_scale_ = moments.count_scale
+        return self
+
+    def transform(self, X: ArrayLike) -> NDArray[Any]:
+        """Subtract the private means. The rows that come out are not private.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The rows to centre. They are not clipped.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_features)
+            The centred rows.
+        """
+        data = self._check_query(X)
+        return np.subtract(data, self.mean_, out=np.empty_like(data))
+
+    def inverse_transform(self, X: ArrayLike) -> NDArray[Any]:
+        """Add the private means back.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Centred rows.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_features)
+            The rows in their own units.
+        """
+        data = self._check_transformed(X)
+        return np.add(data, self.mean_, out=np.empty_like(data))
+
+    def score(self, X: ArrayLike, y: Any = None) -> float:
+        """Return minus the mean squared difference from ``mean_``. It is not private.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The rows to score.
+        y : None
+            Ignored.
+
+        Returns
+        -------
+        float
+            The score, which the exact mean of X would maximise.
+        """
+        return squared_error_score(self._check_query(X), self.mean_)
+
+    @validate_params(
+        {"level": [Interval(Real, 0, 1, closed="neither")]}, prefer_skip_nested_validation=True
+    )
+    def confidence_interval(self, level: float = 0.95) -> tuple[Floats, Floats]:
+        """Return, at no privacy cost, an interval for each exact mean of the clipped data.
+
+        It covers the noise only, not sampling error or the bias from clipping.
+
+        Parameters
+        ----------
+        level : float, default=0.95
+            The probability that a column's interval holds its mean. With ``missing="skip"`` the
+            probability is at least this.
+
+        Returns
+        -------
+        low, high : ndarray of shape (n_features,)
+            The ends of the intervals.
+        """
+        check_is_fitted(self)
+        width = self.bounds_[1] - self.bounds_[0]
+        if self.count_noise_scale_:
+            level = (1 + level) / 2  # the sum and the count may each miss
+        scale = self.noise_scale_ + width / 2 * self.count_noise_scale_ / self.counts_
+        radius = NOISES[self.mechanism_].half_width(level) * scale + width / GRID
+        return self.mean_ - radius, self.mean_ + radius
+
+    def _baseline(self) -> ExactMean:
+        return ExactMean(with_std=False)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags

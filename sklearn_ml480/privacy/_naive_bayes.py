@@ -1,0 +1,317 @@
+"""Private naive Bayes."""
+
+import warnings
+from collections.abc import Mapping
+from numbers import Integral
+from random import Random
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy.special import log_softmax
+from sklearn.base import ClassifierMixin
+from sklearn.naive_bayes import GaussianNB
+from sklearn.utils import Tags
+
+from .._base.blocks import row_blocks
+from .._base.estimator import atomic_fit, public
+from .._base.seeds import Seed
+from .._base.validation import encode_labels
+from ._bounds import by_position, column_labels
+from ._budget import PrivacyBudget
+from ._categories import positions_in, read_declared
+from ._noise import Noise
+from ._release import BoundedSumsEstimator
+from ._sums import Floats, Indices, exact_totals, private_counts, private_moments
+
+# Each cell needs exact draws, which take tens of microseconds.
+MOST_CELLS = 500_000
+
+
+@public
+class DPNaiveBayes(ClassifierMixin, BoundedSumsEstimator):
+    """Differentially private naive Bayes, for numeric and categorical columns.
+
+    Predicts the class c that maximises ``p(c) prod_j p(x_j | c)``. A numeric column is normal
+    within each class, with moments from noisy sums as in :class:`DPScaler`; a categorical one has
+    a noisy table of counts. The privacy cost is split equally between the columns and the class
+    counts. A replaced row may change its label too. Predictions cost nothing.
+
+    Parameters
+    ----------
+    epsilon : float, default=1.0
+        The privacy loss of one fit.
+    delta : float, default=0.0
+        Above zero, the noise is discrete Gaussian, which is smaller for many columns.
+    bounds : tuple or dict, default=None
+        Public bounds of the numeric columns, as in :class:`DPMean`. None spends half of each
+        one's cost on finding them. Values are clipped, in fitting and in predicting.
+    classes : array-like, default=None
+        The public list of labels. None reads them from y and warns, since a rare label then
+        shows that its owner is in the data.
+    n_categories : dict, default=None
+        ``{column: k}`` for each column that holds the codes 0 to k - 1, such as an
+        ``OrdinalEncoder`` with declared categories gives. The other columns are numeric.
+    priors : array-like of shape (n_classes,), default=None
+        Public class probabilities, in the order of ``classes_``. None uses the noisy counts.
+    missing : {"error", "skip"}, default="error"
+        Refuse NaN, or leave it out of both fitting and predicting.
+    budget : PrivacyBudget, default=None
+        The ledger that each fit charges before it draws noise.
+    random_state : int or RandomState, default=None
+        For tests only, and warns: seeded noise can be cancelled.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_classes,)
+        The labels, sorted.
+    class_count_ : ndarray of shape (n_classes,)
+        The noisy number of rows in each class, at least 1.
+    class_prior_ : ndarray of shape (n_classes,)
+        The probability of each class.
+    numeric_columns_ : ndarray of shape (n_numeric,)
+        The positions of the numeric columns.
+    theta_ : ndarray of shape (n_classes, n_numeric)
+        The private mean of each numeric column in each class.
+    var_ : ndarray of shape (n_classes, n_numeric)
+        The private variances.
+    bounds_ : tuple of two ndarrays of shape (n_numeric,)
+        The low and high bounds used.
+    category_log_prob_ : dict
+        For the position of each categorical column, log-probabilities of shape (n_classes, k).
+    n_features_in_ : int
+        The number of columns.
+    feature_names_in_ : ndarray of shape (n_features,)
+        The column names, if X had string names.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from sklearn_ml480 import DPNaiveBayes
+    >>> X = np.tile([[1.0], [3.0], [7.0], [9.0]], (5000, 1))
+    >>> y = ["low", "low", "high", "high"] * 5000
+    >>> model = DPNaiveBayes(epsilon=1.0, bounds=(0, 10), classes=["low", "high"]).fit(X, y)
+    >>> model.predict([[2.0], [8.0]]).tolist()
+    ['low', 'high']
+    """
+
+    _parameter_constraints = {
+        **BoundedSumsEstimator._parameter_constraints,
+        "classes": ["array-like", None],
+        "n_categories": [Mapping, None],
+        "priors": ["array-like", None],
+    }
+
+    def __init__(
+        self,
+        epsilon: float = 1.0,
+        *,
+        delta: float = 0.0,
+        bounds: Any = None,
+        classes: ArrayLike | None = None,
+        n_categories: Mapping[Any, int] | None = None,
+        priors: ArrayLike | None = None,
+        missing: str = "error",
+        budget: PrivacyBudget | None = None,
+        random_state: Seed = None,
+    ) -> None:
+        self.epsilon = epsilon
+        self.delta = delta
+        self.bounds = bounds
+        self.classes = classes
+        self.n_categories = n_categories
+        self.priors = priors
+        self.missing = missing
+        self.budget = budget
+        self.random_state = random_state
+
+    @atomic_fit
+    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
+        """Release the model, at a cost of ``epsilon`` and ``delta``.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            One row for each person.
+        y : array-like of shape (n_samples,)
+            The labels.
+
+        Returns
+        -------
+        self : DPNaiveBayes
+            The fitted estimator.
+        """
+        data, y = self._check_fit_input(X, y)
+        labels = column_labels(X, data.shape[1])
+        self.classes_, groups = self._read_classes(y)
+        n_classes = len(self.classes_)
+        priors = self._read_priors(n_classes)
+        sizes = self._read_categories(data, labels)
+        numeric = np.setdiff1d(np.arange(len(labels)), list(sizes))
+        if (cells := n_classes * (len(numeric) + sum(sizes.values()))) > MOST_CELLS:
+            raise ValueError(
+                f"Classes x (numeric columns + categories) is {cells}, over the limit of "
+                f"{MOST_CELLS}. Noise would swamp so many figures: merge classes or drop columns."
+            )
+        part, numeric_part, rng = self._pay_and_bound(data, labels, numeric, len(labels) + 1)
+
+        counts = private_counts(groups, n_classes, part, rng)
+        # The row count is public, so the part of the noise that changes the total can go.
+        self.class_count_ = np.maximum(counts + (len(data) - counts.sum()) / n_classes, 1.0)
+        self.class_prior_ = (
+            self.class_count_ / self.class_count_.sum() if priors is None else priors
+        )
+        moments = private_moments(
+            exact_totals(data, numeric, self.bounds_, groups, n_classes),
+            self.bounds_,
+            numeric_part,
+            rng,
+            counts=None if self.missing == "skip" else self.class_count_[:, None],
+            with_variance=True,
+        )
+        self.numeric_columns_ = numeric
+        self.theta_ = np.clip(moments.mean, *self.bounds_)
+        self.var_ = moments.variance
+        self.category_log_prob_ = {
+            column: _private_table(data[:, column], groups, (n_classes, size), part, rng)
+            for column, size in sizes.items()
+        }
+        return self
+
+    def predict_joint_log_proba(self, X: ArrayLike) -> Floats:
+        """Return log p(x, c) for each row and class.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The rows to classify.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_classes)
+            The joint log-probabilities.
+        """
+        data = self._check_query(X)
+        with np.errstate(divide="ignore"):  # a prior may be zero
+            joint = np.tile(np.log(self.class_prior_), (len(data), 1))
+        log_normaliser = np.log(2 * np.pi * self.var_)
+        for rows in row_blocks(len(data), self.theta_.size):
+            values = np.clip(data[rows][:, None, self.numeric_columns_], *self.bounds_)
+            terms = (values - self.theta_) ** 2 / self.var_ + log_normaliser
+            joint[rows] -= np.nansum(terms, axis=2) / 2
+        for column, table in self.category_log_prob_.items():
+            observed, codes = _observed_codes(data[:, column], table.shape[1], column)
+            joint[observed] += table.T[codes]
+        return joint
+
+    def predict_log_proba(self, X: ArrayLike) -> Floats:
+        """Return the log-probability of each class.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The rows to classify.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_classes)
+            The log-probabilities, in the order of ``classes_``.
+        """
+        return log_softmax(self.predict_joint_log_proba(X), axis=1)
+
+    def predict_proba(self, X: ArrayLike) -> Floats:
+        """Return the probability of each class.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The rows to classify.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_classes)
+            The probabilities, in the order of ``classes_``.
+        """
+        return np.exp(self.predict_log_proba(X))
+
+    def predict(self, X: ArrayLike) -> NDArray[Any]:
+        """Return the most probable class.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The rows to classify.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+            The labels.
+        """
+        best = self.predict_proba(X).argmax(axis=1)
+        return self.classes_[best]
+
+    def _read_classes(self, y: ArrayLike) -> tuple[NDArray[Any], Indices]:
+        seen, groups = encode_labels(y)
+        if self.classes is None:
+            warnings.warn(
+                "DPNaiveBayes read its classes from y, which is not private: a rare label shows "
+                "that its owner is in the data. Declare them with classes=[...].",
+                stacklevel=2,
+            )
+            return seen, groups
+        classes = np.sort(read_declared("classes", self.classes))
+        positions = positions_in(classes, "y", seen)
+        if (positions < 0).any():
+            raise ValueError(f"y holds labels that are not in classes={classes.tolist()}.")
+        return classes, positions[groups]
+
+    def _read_priors(self, n_classes: int) -> Floats | None:
+        if self.priors is None:
+            return None
+        priors = np.array(self.priors, dtype=np.float64)
+        if priors.shape != (n_classes,) or priors.min() < 0 or not np.isclose(priors.sum(), 1):
+            raise ValueError(
+                f"priors must be {n_classes} probabilities that sum to 1. Got {self.priors!r}."
+            )
+        return priors
+
+    def _read_categories(self, X: NDArray[Any], labels: list[Any]) -> dict[int, int]:
+        sizes = by_position("n_categories", self.n_categories or {}, labels)
+        for column, size in sizes.items():
+            if not isinstance(size, Integral) or size < 1:
+                raise ValueError(f"n_categories must hold positive integers. Got {size!r}.")
+            _observed_codes(X[:, column], int(size), labels[column])
+        return {column: int(sizes[column]) for column in sorted(sizes)}
+
+    def _baseline(self) -> GaussianNB:
+        return GaussianNB(priors=self.priors)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.poor_score = True  # on a few hundred rows, the noise is the point
+        return tags
+
+
+def _observed_codes(values: NDArray[Any], size: int, label: Any) -> tuple[NDArray[Any], Indices]:
+    """Return the mask of a categorical column's observed rows, and their codes."""
+    observed = ~np.isnan(values)
+    codes = values[observed].astype(np.float64)
+    if ((codes < 0) | (codes >= size) | (codes != np.floor(codes))).any():
+        raise ValueError(
+            f"Column {label!r} is in n_categories, so it must hold the codes 0 to {size - 1}. "
+            'Give an unknown category as NaN, with missing="skip".'
+        )
+    return observed, codes.astype(np.intp)
+
+
+def _private_table(
+    values: NDArray[Any], groups: Indices, shape: tuple[int, int], noise: Noise, rng: Random
+) -> Floats:
+    """Return log p(category | class) from noisy counts."""
+    n_classes, size = shape
+    observed = ~np.isnan(values)
+    cells = groups[observed] * size + values[observed].astype(np.intp)
+    counts = private_counts(cells, n_classes * size, noise, rng).reshape(shape)
+    # Add-one smoothing, and no count is believed to be smaller than its noise.
+    counts = np.maximum(counts, noise.scale(2)) + 1
+    return np.log(counts / counts.sum(axis=1, keepdims=True))

@@ -1,0 +1,239 @@
+"""Local privacy by randomised response."""
+
+import math
+import warnings
+from random import Random
+from typing import Any, Self
+
+import narwhals.stable.v2 as nw
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_array
+
+from .._base.blocks import row_blocks
+from .._base.estimator import Estimator, atomic_fit, public
+from .._base.seeds import Seed
+from .._base.validation import check_fit_input, check_query, refuse_lazy
+from ._budget import PrivacyBudget, as_written
+from ._categories import distinct, positions_in, read_declared
+from ._release import RELEASE_CONSTRAINTS, begin_release
+from ._sums import Indices
+
+TICKETS = 2**63
+
+
+def tickets_per_lie(epsilon: float, size: int) -> int:
+    """Return how many of TICKETS equally likely draws go to each false answer.
+
+    It is rounded up, so the truth is at most e^epsilon times as likely as a given lie.
+    """
+    odds = math.exp(-epsilon)
+    tickets = math.floor(TICKETS * odds / (1 + (size - 1) * odds) * (1 + 1e-14)) + 1
+    if tickets * size >= TICKETS:
+        raise ValueError(f"epsilon={epsilon} for a column is too small to carry any signal.")
+    return tickets
+
+
+def randomise(codes: Indices, size: int, tickets: int, rng: Random) -> Indices:
+    """Return each code, or with ``tickets`` chances in TICKETS each, one of the other codes."""
+    reports = np.empty_like(codes)
+    for rows in row_blocks(len(codes), 1):
+        draws = np.frombuffer(rng.randbytes(8 * len(codes[rows])), dtype="<u8") >> np.uint64(1)
+        lie = (draws // np.uint64(tickets)).astype(np.int64)
+        reports[rows] = (codes[rows] + 1 + np.minimum(lie, size - 1)) % size
+    return reports
+
+
+@public
+class RandomizedResponse(Estimator):
+    """Locally private answers, and unbiased estimates of their true shares.
+
+    With k categories and a privacy loss e for the column, ``privatize`` keeps an answer with
+    probability ``p = exp(e) / (exp(e) + k - 1)`` and reports each other one with probability
+    ``q = 1 / (exp(e) + k - 1)``. Each respondent can do this before anyone sees the answer.
+    ``fit`` takes the reports and inverts that: ``share = (reported share - q) / (p - q)``.
+    The survey with two fair coins is ``epsilon = ln 3``.
+
+    Parameters
+    ----------
+    epsilon : float, default=1.0
+        The privacy loss of one row's report, split equally between the columns.
+    categories : list, default=None
+        The public list of possible answers, or one such list for each column. None means 0 and
+        1 (or False and True). Given other reports, ``fit`` then takes the categories to be those
+        reported, and warns; ``privatize`` refuses, since it must not read them from true answers.
+    budget : PrivacyBudget, default=None
+        The ledger that each call of ``privatize`` charges. Fitting costs nothing.
+    random_state : int or RandomState, default=None
+        For tests only, and warns: seeded reports can be undone.
+
+    Attributes
+    ----------
+    categories_ : list of ndarray
+        The categories of each column.
+    shares_ : list of ndarray
+        The estimated true share of each. They sum to 1; being unbiased, some may be negative.
+    standard_errors_ : list of ndarray
+        The standard errors, from both the randomisation and the sampling of respondents.
+    lie_probability_ : ndarray of shape (n_features,)
+        The probability q of each particular false report.
+    n_features_in_ : int
+        The number of columns.
+    feature_names_in_ : ndarray of shape (n_features,)
+        The column names, if X had string names.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from sklearn_ml480 import RandomizedResponse
+    >>> answers = np.repeat([["no"], ["yes"]], [80_000, 20_000], axis=0)
+    >>> survey = RandomizedResponse(epsilon=np.log(3), categories=["no", "yes"])
+    >>> survey.fit(survey.privatize(answers)).shares_[0].round(1)
+    array([0.8, 0.2])
+    """
+
+    _parameter_constraints = {**RELEASE_CONSTRAINTS, "categories": ["array-like", None]}
+
+    def __init__(
+        self,
+        epsilon: float = 1.0,
+        *,
+        categories: Any = None,
+        budget: PrivacyBudget | None = None,
+        random_state: Seed = None,
+    ) -> None:
+        self.epsilon = epsilon
+        self.categories = categories
+        self.budget = budget
+        self.random_state = random_state
+
+    def privatize(self, X: Any) -> Any:
+        """Return randomised reports of true answers, at a cost of ``epsilon``. No fit is needed.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples,) or (n_samples, n_features)
+            The true answers.
+
+        Returns
+        -------
+        ndarray or frame
+            The reports, in the shape of X. A frame gives a frame.
+        """
+        self._validate_params()
+        refuse_lazy(self, X)
+        answers = check_array(X, dtype=None, ensure_2d=False, input_name="X")
+        columns = answers.reshape(len(answers), -1).T
+        categories = self._declared(len(columns))
+        if answers.dtype == bool and self.categories is None:
+            categories = [values.astype(bool) for values in categories]
+        codes = [_encode(*pair) for pair in zip(categories, columns, strict=True)]
+        tickets = self._tickets(categories)
+
+        rng = begin_release("RandomizedResponse", self.epsilon, 0, self.budget, self.random_state)
+        # Reports come from the declared values, so that a true one cannot be told by its type.
+        reports = [
+            values[randomise(column, len(values), per_lie, rng)]
+            for values, column, per_lie in zip(categories, codes, tickets, strict=True)
+        ]
+        if nw.dependencies.is_into_dataframe(X):
+            frame = nw.from_native(X, eager_only=True)
+            named = dict(zip(frame.columns, reports, strict=True))
+            return nw.from_dict(named, backend=frame.implementation).to_native()
+        mixed = len({report.dtype.kind for report in reports}) > 1
+        return np.stack(reports, axis=1, dtype=object if mixed else None).reshape(answers.shape)
+
+    @atomic_fit
+    def fit(self, X: ArrayLike, y: Any = None) -> Self:
+        """Estimate the true shares from reports that are already randomised.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The reports, made with the same ``epsilon`` and ``categories``.
+        y : None
+            Ignored.
+
+        Returns
+        -------
+        self : RandomizedResponse
+            The fitted estimator.
+        """
+        columns = check_fit_input(self, X, dtype=None).T
+        self.categories_ = self._declared(len(columns))
+        if self.categories is None:
+            self.categories_ = list(map(_binary_or_reported, self.categories_, columns))
+        self.lie_probability_ = np.array([t / TICKETS for t in self._tickets(self.categories_)])
+        self.shares_, self.standard_errors_ = [], []
+        for values, column, q in zip(self.categories_, columns, self.lie_probability_, strict=True):
+            reported = np.bincount(_encode(values, column), minlength=len(values)) / len(column)
+            signal = 1 - len(values) * q  # p - q
+            self.shares_.append((reported - q) / signal)
+            self.standard_errors_.append(np.sqrt(reported * (1 - reported) / len(column)) / signal)
+        return self
+
+    def score(self, X: ArrayLike, y: Any = None) -> float:
+        """Return the mean log-likelihood of reports, with negative shares taken as zero.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Randomised reports. One that is not in ``categories_`` counts as a share of zero.
+        y : None
+            Ignored.
+
+        Returns
+        -------
+        float
+            The score.
+        """
+        columns = check_query(self, X, dtype=None).T
+        fitted = zip(self.categories_, self.shares_, self.lie_probability_, columns, strict=True)
+        score = 0.0
+        for values, shares, q, column in fitted:
+            shares = np.append(np.maximum(shares, 0), 0)
+            likelihood = q + (1 - len(values) * q) * shares / shares.sum()
+            score += np.log(likelihood[positions_in(values, "X", column)]).mean()
+        return float(score)
+
+    def _declared(self, n_columns: int) -> list[NDArray[Any]]:
+        lists = [0, 1] if self.categories is None else list(self.categories)
+        if not any(np.ndim(entry) for entry in lists):
+            lists = [lists] * n_columns
+        if len(lists) != n_columns:
+            raise ValueError(f"categories has {len(lists)} lists, but X has {n_columns} columns.")
+        categories = [read_declared("categories", values) for values in lists]
+        if min(map(len, categories)) < 2:
+            raise ValueError("categories must hold at least two answers for each column.")
+        return categories
+
+    def _tickets(self, categories: list[NDArray[Any]]) -> list[int]:
+        epsilon = float(as_written(self.epsilon) / len(categories))
+        return [tickets_per_lie(epsilon, len(values)) for values in categories]
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.categorical = True
+        return tags
+
+
+def _encode(categories: NDArray[Any], column: NDArray[Any]) -> Indices:
+    codes = positions_in(categories, "X", column)
+    if (codes < 0).any():
+        raise ValueError(
+            f"X holds answers that are not among {categories.tolist()}. Declare every possible "
+            "answer with categories=[...]."
+        )
+    return codes
+
+
+def _binary_or_reported(binary: NDArray[Any], column: NDArray[Any]) -> NDArray[Any]:
+    if (positions_in(binary, "X", column) >= 0).all():
+        return binary
+    warnings.warn(
+        "RandomizedResponse took its categories from the reports. The shares are wrong if a "
+        "possible answer was never reported: declare them with categories=[...].",
+        stacklevel=2,
+    )
+    return distinct("X", column)[0]

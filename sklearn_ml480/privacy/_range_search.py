@@ -1,0 +1,125 @@
+"""Find bounds privately: a centre for each column, then a radius around it."""
+
+import math
+from bisect import bisect_right
+from fractions import Fraction
+from itertools import accumulate
+from random import Random
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._base.blocks import row_blocks
+from ._samplers import discrete_laplace
+from ._sums import Floats, Indices
+
+# The centre falls outside the data with probability at most 2^-SAFETY_BITS.
+SAFETY_BITS = 14
+# With fewer leading bits of a float than this, a centre is no better than zero.
+FEWEST_BITS = 14
+LARGEST_CENTRE = 2.0**128
+
+# The radii tried are 2^-64 ... 1, 1.5, 2, 3, 4 ... 2^64: the floats with one bit of mantissa.
+RADIUS_SHIFT = 51
+FIRST_RADIUS, LAST_RADIUS = (np.array([2.0**-64, 2.0**64]).view(np.int64) >> RADIUS_SHIFT).tolist()
+RADII = (np.arange(FIRST_RADIUS, LAST_RADIUS + 1) << RADIUS_SHIFT).view(np.float64)
+
+# In units of the noise's scale: the rows that may lie beyond the radius, and the rows that must
+# differ from the centre for the search not to be stopped by noise alone.
+ROWS_BEYOND = 8
+ROWS_NEEDED = 22
+PADDING = 1.5
+FALLBACK_RADIUS = 1.0
+
+
+def search_bounds(
+    X: NDArray[Any], columns: Indices, epsilon: Fraction, rng: Random
+) -> tuple[tuple[Floats, Floats], NDArray[np.bool_]]:
+    """Return bounds at a cost of ``epsilon`` for each column, and where the search failed."""
+    centres = np.zeros(len(columns))
+    n_rows, bits = plan_median(len(X), epsilon / 2)
+    if bits >= FEWEST_BITS:
+        epsilon /= 2
+        rows = np.arange(n_rows) * len(X) // n_rows
+        weights = depth_weights(n_rows, epsilon)
+        centres = np.array([private_median(X[rows, j], weights, bits, rng) for j in columns])
+    beyond = count_beyond(X, columns, centres)
+    radii = np.array([private_radius(counts, epsilon, rng) for counts in beyond.tolist()])
+    failed = np.isnan(radii)
+    radii = np.where(failed, FALLBACK_RADIUS, PADDING * radii)
+    radii = np.maximum(radii, np.spacing(np.abs(centres)))
+    return (centres - radii, centres + radii), failed
+
+
+def plan_median(n_rows: int, epsilon: Fraction) -> tuple[int, int]:
+    """Return how many rows the median needs, and how many leading bits of it they support."""
+    bits_per_row = math.log1p(epsilon / 2) / math.log(2) / 2
+    # A few hundred rows, where there are that many, also put the centre near the middle.
+    n_rows = min(n_rows, max(256, math.ceil((65 + SAFETY_BITS) / bits_per_row)))
+    return n_rows, min(64, math.floor(n_rows * bits_per_row) - SAFETY_BITS)
+
+
+def depth_weights(n_rows: int, epsilon: Fraction) -> list[int]:
+    """Return integer weights for depths 0 to n_rows that grow by at most exp(epsilon / 2) a step.
+
+    They stop growing at the median's depth, beyond which a tied value needs no more help.
+    """
+    growth = epsilon / 2
+    weights = [2**64]
+    for _ in range((n_rows + 1) // 2):
+        weights.append(weights[-1] + weights[-1] * growth.numerator // growth.denominator)
+    return weights + weights[-1:] * (n_rows // 2)
+
+
+def private_median(values: NDArray[Any], weights: list[int], bits: int, rng: Random) -> float:
+    """Draw a float of ``bits`` leading bits by the exponential mechanism, exactly.
+
+    A candidate's depth is the smaller of the counts of values at or below it and at or above it.
+    NaN counts as zero, so that the depth of the median does not depend on what is missing.
+    """
+    shift = 64 - bits
+    values = np.clip(np.nan_to_num(values.astype(np.float64)), -LARGEST_CENTRE, LARGEST_CENTRE)
+    # The bit patterns of non-negative floats are in the order of the floats.
+    keys = (np.abs(values).view(np.int64) >> shift) * np.where(values < 0, -1, 1)
+    limit = int(np.float64(LARGEST_CENTRE).view(np.int64)) >> shift
+
+    runs = []  # (first key, number of keys, depth): each distinct value, and the gaps between
+    start, below = -limit, 0
+    distinct, copies = np.unique(keys, return_counts=True)
+    for key, count in zip(distinct.tolist(), copies.tolist(), strict=True):
+        above = len(keys) - below
+        runs += [(start, key - start, min(below, above)), (key, 1, min(below + count, above))]
+        start, below = key + 1, below + count
+    runs.append((start, limit + 1 - start, 0))
+
+    mass = list(accumulate(length * weights[depth] for _, length, depth in runs))
+    start, length, _ = runs[bisect_right(mass, rng.randrange(mass[-1]))]
+    key = start + rng.randrange(length)
+    return math.copysign(np.int64(abs(key) << shift).view(np.float64), key)
+
+
+def count_beyond(X: NDArray[Any], columns: Indices, centres: Floats) -> NDArray[np.int64]:
+    """Return, for each column and each of RADII, how many values lie at least that far out."""
+    size = len(RADII) + 1
+    histogram = np.zeros(len(columns) * size, dtype=np.int64)
+    for rows in row_blocks(*X.shape):
+        distances = np.fmax(np.abs(X[rows][:, columns] - centres), 0.0)  # NaN becomes 0
+        cells = np.clip((distances.view(np.int64) >> RADIUS_SHIFT) - FIRST_RADIUS + 1, 0, size - 1)
+        cells += np.arange(len(columns)) * size
+        np.add.at(histogram, cells.ravel(order="K"), 1)
+    return len(X) - np.cumsum(histogram.reshape(-1, size), axis=1)[:, :-1]
+
+
+def private_radius(beyond: list[int], epsilon: Fraction, rng: Random) -> float:
+    """Return the first radius with few rows beyond it, by the sparse vector technique.
+
+    NaN means that too few rows differ from the centre, or that no radius is large enough.
+    """
+    scale = 2 / epsilon
+    threshold_noise = discrete_laplace(scale, rng)
+    for step, count in enumerate(beyond):
+        threshold = (ROWS_BEYOND if step else ROWS_NEEDED) * scale
+        if count + discrete_laplace(scale, rng) - threshold_noise <= threshold:
+            return RADII[step] if step else math.nan
+    return math.nan

@@ -1,0 +1,195 @@
+"""The private standard scaler."""
+
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from sklearn.base import OneToOneFeatureMixin, TransformerMixin
+from sklearn.utils import Tags
+
+from .._base.estimator import atomic_fit, public
+from .._base.seeds import Seed
+from ._baseline import ExactScaler
+from ._bounds import column_labels
+from ._budget import PrivacyBudget
+from ._release import BoundedSumsEstimator
+from ._scores import normal_score
+from ._sums import exact_totals, private_moments
+
+
+@public
+class DPScaler(OneToOneFeatureMixin, TransformerMixin, BoundedSumsEstimator):
+    """Standardisation by differentially private means and variances.
+
+    Each column is clipped to its bounds. Its part of the privacy cost goes in equal halves to a
+    noisy sum and a noisy sum of squares, made as in :class:`DPMean`. A variance is kept between
+    the scale of its own noise and the most that the bounds allow, so it is never zero.
+
+    Parameters
+    ----------
+    epsilon : float, default=1.0
+        The privacy loss of one fit, split equally between the columns.
+    delta : float, default=0.0
+        Above zero, the noise is discrete Gaussian, which is smaller for many columns.
+    bounds : tuple or dict, default=None
+        Public bounds, as in :class:`DPMean`. None spends half of the cost on finding them.
+    missing : {"error", "skip"}, default="error"
+        Refuse NaN, or skip it and pay for noisy counts. ``transform`` then passes NaN through.
+    with_mean : bool, default=True
+        Whether ``transform`` subtracts the mean.
+    with_std : bool, default=True
+        Whether ``transform`` divides by the deviation. If not, the mean gets the whole cost.
+    budget : PrivacyBudget, default=None
+        The ledger that each fit charges before it draws noise.
+    random_state : int or RandomState, default=None
+        For tests only, and warns: seeded noise can be cancelled.
+
+    Attributes
+    ----------
+    mean_ : ndarray of shape (n_features,)
+        The private means, within the bounds.
+    var_ : ndarray of shape (n_features,) or None
+        The private variances, or None without ``with_std``.
+    scale_ : ndarray of shape (n_features,) or None
+        Their square roots.
+    bounds_ : tuple of two ndarrays of shape (n_features,)
+        The low and high bounds used.
+    n_features_in_ : int
+        The number of columns.
+    feature_names_in_ : ndarray of shape (n_features,)
+        The column names, if X had string names.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from sklearn_ml480 import DPScaler
+    >>> ages = np.tile([[30.0], [50.0]], (50_000, 1))
+    >>> scaler = DPScaler(epsilon=1.0, bounds=(0, 100)).fit(ages)
+    >>> scaler.mean_.round(), scaler.scale_.round()
+    (array([40.]), array([10.]))
+    """
+
+    _parameter_constraints = {
+        **BoundedSumsEstimator._parameter_constraints,
+        "with_mean": ["boolean"],
+        "with_std": ["boolean"],
+    }
+
+    def __init__(
+        self,
+        epsilon: float = 1.0,
+        *,
+        delta: float = 0.0,
+        bounds: Any = None,
+        missing: str = "error",
+        with_mean: bool = True,
+        with_std: bool = True,
+        budget: PrivacyBudget | None = None,
+        random_state: Seed = None,
+    ) -> None:
+        self.epsilon = epsilon
+        self.delta = delta
+        self.bounds = bounds
+        self.missing = missing
+        self.with_mean = with_mean
+        self.with_std = with_std
+        self.budget = budget
+        self.random_state = random_state
+
+    @atomic_fit
+    def fit(self, X: ArrayLike, y: Any = None) -> Self:
+        """Release the means and variances, at a cost of ``epsilon`` and ``delta``.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            One row for each person.
+        y : None
+            Ignored.
+
+        Returns
+        -------
+        self : DPScaler
+            The fitted estimator.
+        """
+        data = self._check_fit_input(X)
+        columns = np.arange(data.shape[1])
+        labels = column_labels(X, len(columns))
+        _, noise, rng = self._pay_and_bound(data, labels, columns, len(columns))
+        moments = private_moments(
+            exact_totals(data, columns, self.bounds_),
+            self.bounds_,
+            noise,
+            rng,
+            counts=None if self.missing == "skip" else np.array(float(len(data))),
+            with_variance=bool(self.with_std),
+        )
+        self.mean_ = np.clip(moments.mean[0], *self.bounds_)
+        self.var_ = moments.variance[0] if self.with_std else None
+        self.scale_ = None if self.var_ is None else np.sqrt(self.var_)
+        return self
+
+    def transform(self, X: ArrayLike) -> NDArray[Any]:
+        """Standardise rows. The rows that come out are not private.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The rows to standardise. They are not clipped.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_features)
+            The standardised rows.
+        """
+        data = self._check_query(X)
+        out = np.subtract(data, self.mean_ if self.with_mean else 0.0, out=np.empty_like(data))
+        return out if self.scale_ is None else np.divide(out, self.scale_, out=out)
+
+    def inverse_transform(self, X: ArrayLike) -> NDArray[Any]:
+        """Undo ``transform``.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Standardised rows.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_features)
+            The rows in their own units.
+        """
+        data = self._check_transformed(X)
+        out = np.multiply(
+            data, 1.0 if self.scale_ is None else self.scale_, out=np.empty_like(data)
+        )
+        return np.add(out, self.mean_, out=out) if self.with_mean else out
+
+    def score(self, X: ArrayLike, y: Any = None) -> float:
+        """Return the mean log-density under the fitted independent normals. It is not private.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The rows to score.
+        y : None
+            Ignored.
+
+        Returns
+        -------
+        float
+            The score. Without ``with_std`` the deviations are 1, and without ``with_mean`` as
+            well the means are 0.
+        """
+        data = self._check_query(X)
+        if self.scale_ is None:
+            return normal_score(data, self.mean_ if self.with_mean else 0.0, 1.0)
+        return normal_score(data, self.mean_, self.scale_)
+
+    def _baseline(self) -> ExactScaler:
+        return ExactScaler(with_mean=self.with_mean, with_std=self.with_std)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags

@@ -1,0 +1,121 @@
+"""Exact sums in fixed point, and the private moments that stand on them."""
+
+from fractions import Fraction
+from random import Random
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._base.blocks import row_blocks
+from .._kernels.jit import kernel
+from ._noise import GRID, Noise
+
+Floats = NDArray[np.float64]
+Indices = NDArray[np.intp]
+
+# A term is at most GRID / 2 = 2^39 in size, so this many of them fit in an int64.
+ROWS_PER_FLUSH = 2**23
+
+
+class Totals(NamedTuple):
+    """Python integers of shape (groups, columns). They are exact, so they are never kept."""
+
+    counts: NDArray[Any]
+    sums: NDArray[Any]
+    squares: NDArray[Any]
+
+
+class Moments(NamedTuple):
+    """Private statistics of shape (groups, columns), in the units of the data."""
+
+    counts: Floats
+    mean: Floats
+    mean_scale: Floats  # of the noise that the sum brings into the mean
+    count_scale: float
+    variance: Floats
+
+
+@kernel()
+def _add_block(
+    block: Floats, groups: Indices, columns: Indices, low: Floats, high: Floats, out: NDArray[Any]
+) -> None:
+    for row in range(block.shape[0]):
+        group = groups[row]
+        for j in range(len(columns)):
+            value = block[row, columns[j]]
+            if value == value:
+                # Rounding is monotone, so this lies in [0, 1] in floating point too.
+                unit = (min(max(value, low[j]), high[j]) - low[j]) / (high[j] - low[j])
+                out[0, group, j] += 1
+                out[1, group, j] += int(unit * GRID + 0.5) - GRID // 2
+                out[2, group, j] += int((2 * unit - 1) ** 2 * GRID + 0.5) - GRID // 2
+
+
+def exact_totals(
+    X: NDArray[Any],
+    columns: Indices,
+    bounds: tuple[Floats, Floats],
+    groups: Indices | None = None,
+    n_groups: int = 1,
+) -> Totals:
+    """Return, on the grid, each group's totals of 1, u - 1/2 and (2u - 1)^2 - 1/2.
+
+    Here u is a value's position within its bounds, from 0 to 1. NaN adds nothing. Each term is
+    rounded by itself and added as an integer, so no row affects what another contributes.
+    """
+    shape = (3, n_groups, len(columns))
+    totals = np.zeros(shape, dtype=object)
+    for start in range(0, len(X), ROWS_PER_FLUSH):
+        part = X[start : start + ROWS_PER_FLUSH]
+        partial = np.zeros(shape, dtype=np.int64)
+        for rows in row_blocks(*part.shape):
+            block = np.ascontiguousarray(part[rows], dtype=np.float64)
+            labels = np.zeros(len(block), np.intp) if groups is None else groups[start:][rows]
+            _add_block(block, labels, columns, *bounds, partial)
+        totals += partial.astype(object)
+    return Totals(totals[0] * GRID, totals[1], totals[2])
+
+
+def private_counts(codes: Indices, size: int, noise: Noise, rng: Random) -> Floats:
+    """Return a noisy histogram. A replaced row leaves one cell and enters another."""
+    return noise.release(np.bincount(codes, minlength=size).astype(object) * GRID, 2, rng)
+
+
+def private_moments(
+    totals: Totals,
+    bounds: tuple[Floats, Floats],
+    noise: Noise,
+    rng: Random,
+    *,
+    counts: Floats | None,
+    with_variance: bool,
+) -> Moments:
+    """Release means, and variances if asked, at the cost of ``noise`` for each column.
+
+    ``counts`` are the groups' sizes, either public or already private. With None they are
+    released too. A column's cost goes to its sums, squares and counts in the ratio 2 : 2 : 1.
+    Without ``with_variance``, the variance returned is the largest that the bounds allow.
+    """
+    parts = 2 + 2 * with_variance + (counts is None)
+    sum_noise, count_noise = noise.share(Fraction(2, parts)), noise.share(Fraction(1, parts))
+    count_scale = 0.0
+    if counts is None:
+        moves = min(len(totals.counts), 2)
+        counts = count_noise.release(totals.counts, moves, rng)
+        count_scale = count_noise.scale(moves)
+    counts = np.maximum(np.broadcast_to(counts, totals.sums.shape), 1.0)
+
+    offset = sum_noise.release(totals.sums, 1, rng) / counts
+    scale = sum_noise.scale(1) / counts
+    variance = np.full_like(offset, 0.25)
+    if with_variance:
+        second_moment = (sum_noise.release(totals.squares, 1, rng) / counts + 0.5) / 4
+        # A variance below its own noise is unknown, and taking it as zero would blow up scales.
+        floor = np.maximum(scale * np.hypot(0.25, 2 * offset), 1 / GRID)
+        variance = np.minimum(np.maximum(second_moment - offset**2, floor), 0.25)
+
+    low, high = bounds
+    width = high - low
+    mean = low + width * (offset + 0.5)
+    return Moments(counts, mean, width * scale, count_scale, width**2 * variance)
