@@ -1,0 +1,5 @@
+"""Mixture models."""
+
+from ._gmm import GMMEM
+
+__all__ = ["GMMEM"]

@@ -1,0 +1,95 @@
+"""Checks on the sizes, starting values and columns that a user asks for."""
+
+from numbers import Integral
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.utils import check_array
+
+from .._base.validation import refuse_oversized
+from ._covariance import CovarianceType
+from ._gaussians import FullGaussians, Gaussians
+from ._lanes import Floats, padded
+
+COVARIANCE_BYTES = 2**29
+
+
+def check_size(kind: CovarianceType, k: int, d: int, incomplete: bool) -> None:
+    """Refuse covariance matrices that would not fit in memory with their working copies."""
+    if kind.family is FullGaussians:
+        # Rows with missing cells are worked on for 16 components at a time.
+        n_matrices = padded(k, 16) if incomplete else k
+        refuse_oversized(
+            f"Covariance matrices of {d} columns for {k} components"
+            + (", with missing values," if incomplete else ""),
+            8 * n_matrices * d * d,
+            COVARIANCE_BYTES,
+            'Use covariance_type="diag", fewer components, or fewer columns (PCA).',
+        )
+
+
+class GivenStart(NamedTuple):
+    """The parts of a start that the user fixed."""
+
+    weights: Floats | None
+    means: Floats | None
+    covariances: Floats | None
+
+    def over(self, start: Gaussians) -> tuple[Floats, Floats, Floats]:
+        """Return these parts, with the others taken from ``start``."""
+        return (
+            start.weights if self.weights is None else self.weights,
+            start.means if self.means is None else self.means,
+            start.covariances if self.covariances is None else self.covariances,
+        )
+
+
+def check_start(
+    weights: Any, means: Any, precisions: Any, kind: CovarianceType, k: int, d: int
+) -> GivenStart:
+    """Return checked copies of ``weights_init``, ``means_init`` and ``precisions_init``."""
+    covariances = None
+    if weights is not None:
+        weights = _check_shape(weights, "weights_init", (k,))
+        if (weights < 0).any() or abs(weights.sum() - 1) > 1e-6:
+            raise ValueError(f"weights_init must be non-negative and sum to 1, got {weights}.")
+    if means is not None:
+        means = _check_shape(means, "means_init", (k, d))
+    if precisions is not None:
+        precisions = _check_shape(precisions, "precisions_init", kind.shape(k, d))
+        try:
+            covariances = kind.family.invert(kind.expand(precisions, k, d))
+        except np.linalg.LinAlgError:
+            raise ValueError("precisions_init must be symmetric and positive definite.") from None
+    return GivenStart(weights, means, covariances)
+
+
+def _check_shape(values: ArrayLike, name: str, shape: tuple[int, ...]) -> Floats:
+    if np.shape(values) != shape:
+        raise ValueError(f"{name} must have shape {shape}, got {np.shape(values)}.")
+    options = {"ensure_2d": False, "allow_nd": True, "copy": True, "order": "C"}
+    return check_array(values, dtype=np.float64, input_name=name, **options)
+
+
+def known_row(columns: Any, values: ArrayLike, d: int, names: list[str]) -> Floats:
+    """Return a row that holds the values in the given columns, and NaN in the others."""
+    positions = [_position(column, d, names) for column in np.array(columns, dtype=object).ravel()]
+    if len(set(positions)) < len(positions):
+        raise ValueError(f"columns names a column twice: {columns!r}.")
+    if not 0 < len(positions) < d:
+        raise ValueError(f"columns must name at least one of the {d} columns, and leave one free.")
+    row = np.full(d, np.nan)
+    row[positions] = _check_shape(np.atleast_1d(values), "values", (len(positions),))
+    return row
+
+
+def _position(column: Any, d: int, names: list[str]) -> int:
+    if isinstance(column, str) and column in names:
+        return names.index(column)
+    if isinstance(column, Integral) and not isinstance(column, bool) and -d <= int(column) < d:
+        return int(column) % d
+    raise ValueError(
+        f"columns holds {column!r}, which is neither a position among the {d} columns "
+        "nor a column name seen in fit."
+    )

@@ -1,0 +1,158 @@
+"""The four covariance types, and the floor that keeps covariances invertible."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ._gaussians import DiagonalGaussians, FullGaussians, Gaussians
+from ._lanes import Floats
+
+RELATIVE_FLOOR = 1e-6
+
+
+class Floor(NamedTuple):
+    """``added`` goes on each variance; then no direction may fall below ``diag(least)``."""
+
+    added: float
+    least: Floats  # (d,)
+    restarts: bool  # whether a component that shrinks to the floor has collapsed
+
+
+def make_floor(reg_covar: float | str, automatic: Floats) -> Floor:
+    """Return the automatic floor, or the user's with only a guard against singularity below it."""
+    if isinstance(reg_covar, str):
+        return Floor(0.0, automatic, restarts=False)
+    guard = np.minimum(RELATIVE_FLOOR * automatic, reg_covar / 2 or np.inf)
+    return Floor(reg_covar, guard, restarts=reg_covar == 0)
+
+
+def automatic_floor(sample: Floats, deviations: Floats) -> Floats:
+    """Return a millionth of each column's squared scale.
+
+    The scale is the smaller of the standard deviation and the range that the column would span
+    if it were everywhere as dense as where its distinct values are densest. The second does
+    not grow when tight clusters move apart.
+    """
+    scales = deviations.copy()
+    ordered = np.sort(sample.T, axis=1)
+    is_new = ~np.isnan(ordered)
+    is_new[:, 1:] &= ordered[:, 1:] > ordered[:, :-1]
+    for j in np.flatnonzero(is_new.sum(axis=1) > 2):
+        values = ordered[j, is_new[j]]
+        window = max(1, min(len(values) // 4, max(8, len(values) // 50)))
+        spans = values[window:] - values[:-window]
+        # Values that differ only by rounding are not a cluster.
+        spans = spans[spans > np.maximum(1e-15 * np.abs(values[window:]), 1e-20 * deviations[j])]
+        scales[j] = min(scales[j], spans.min(initial=np.inf) * len(values) / window)
+    varying = scales > 0
+    scales[~varying] = np.median(scales[varying]) if varying.any() else 1.0
+    return RELATIVE_FLOOR * scales**2
+
+
+class CovarianceType:
+    """How components share their covariances. This base shares nothing.
+
+    The mathematics holds one covariance for each component; ``compact`` and ``expand`` convert
+    to and from the shapes that users see.
+    """
+
+    family: type[Gaussians]
+
+    def estimate(self, weights: Floats, covariances: Floats, floor: Floor) -> Floats:
+        """Return the likeliest covariances of this type, given each component's own."""
+        if floor.added:
+            covariances = covariances + self.identity(len(floor.least)) * floor.added
+        return self.family.raise_to(covariances, floor.least)
+
+    def identity(self, d: int) -> Floats:
+        return self.family.from_variances(np.ones((1, d)))
+
+    def build(self, weights: Floats, means: Floats, covariances: Floats) -> Gaussians:
+        return self.family(weights, means, covariances, self.family.factorise(covariances))
+
+    def compact(self, array: Floats) -> Floats:
+        return array
+
+    def expand(self, array: Floats, k: int, d: int) -> Floats:
+        return array
+
+    def shape(self, k: int, d: int) -> tuple[int, ...]:
+        """Return the shape of the compact form."""
+        raise NotImplementedError
+
+    def n_parameters(self, k: int, d: int) -> int:
+        """Return the number of free parameters in the covariances."""
+        return int(np.prod(self.shape(k, d)))
+
+    def rows_needed(self, d: int) -> int:
+        """Return the rows that one component needs for a covariance of full rank."""
+        return 2
+
+
+class Full(CovarianceType):
+    family = FullGaussians
+
+    def shape(self, k: int, d: int) -> tuple[int, ...]:
+        return k, d, d
+
+    def n_parameters(self, k: int, d: int) -> int:
+        return k * d * (d + 1) // 2
+
+    def rows_needed(self, d: int) -> int:
+        return d + 1
+
+
+class Tied(CovarianceType):
+    family = FullGaussians
+
+    def estimate(self, weights: Floats, covariances: Floats, floor: Floor) -> Floats:
+        pooled = np.einsum("c,cij->ij", weights, covariances)[None]
+        return super().estimate(weights, pooled, floor).repeat(len(weights), axis=0)
+
+    def build(self, weights: Floats, means: Floats, covariances: Floats) -> Gaussians:
+        factors = self.family.factorise(covariances[:1]).repeat(len(weights), axis=0)
+        return self.family(weights, means, covariances, factors)
+
+    def compact(self, array: Floats) -> Floats:
+        return array[0].copy()
+
+    def expand(self, array: Floats, k: int, d: int) -> Floats:
+        return np.broadcast_to(array, (k, d, d))
+
+    def shape(self, k: int, d: int) -> tuple[int, ...]:
+        return d, d
+
+    def n_parameters(self, k: int, d: int) -> int:
+        return d * (d + 1) // 2
+
+
+class Diagonal(CovarianceType):
+    family = DiagonalGaussians
+
+    def shape(self, k: int, d: int) -> tuple[int, ...]:
+        return k, d
+
+
+class Spherical(CovarianceType):
+    family = DiagonalGaussians
+
+    def estimate(self, weights: Floats, covariances: Floats, floor: Floor) -> Floats:
+        variances = np.maximum(covariances.mean(axis=1) + floor.added, floor.least.min())
+        return self.expand(variances, *covariances.shape)
+
+    def compact(self, array: Floats) -> Floats:
+        return array[:, 0].copy()
+
+    def expand(self, array: Floats, k: int, d: int) -> Floats:
+        return array[:, None].repeat(d, axis=1)
+
+    def shape(self, k: int, d: int) -> tuple[int, ...]:
+        return (k,)
+
+
+COVARIANCE_TYPES: dict[str, CovarianceType] = {
+    "full": Full(),
+    "tied": Tied(),
+    "diag": Diagonal(),
+    "spherical": Spherical(),
+}

@@ -1,0 +1,162 @@
+"""Expectation-maximisation: statistics are summed over chunks, then turned into parameters."""
+
+import functools
+import math
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from ._covariance import CovarianceType, Floor
+from ._gaussians import Gaussians
+from ._lanes import Floats, aligned
+from ._rows import Chunk, Rows
+from ._statistics import Statistics, variances_of
+from ._tile_kernels import normalise
+
+# Log-responsibilities below which a fit, and a query, take the responsibility to be zero.
+NEGLIGIBLE = math.log(2**-53)
+UNDERFLOW = -708.0
+# A component with a smaller share of the weight has lost its rows.
+EMPTY = 1e-14
+# Squared shift of a mean, in variances, beyond which moments are taken again about the new mean.
+FAR_SHIFT = 1e4
+
+
+def posterior(mixture: Gaussians, chunk: Chunk, cutoff: float) -> tuple[Floats, Floats, float]:
+    """Return a chunk's weighted responsibilities, log-densities and log-likelihood."""
+    resp = mixture.log_joint(chunk)
+    log_density = aligned(*chunk.weight.shape)
+    log_likelihood = normalise(resp, chunk.weight, cutoff, log_density)
+    if not math.isfinite(log_likelihood):
+        raise ValueError(
+            "X has a row so far from every component that its log-density overflows float64. "
+            "Look for placeholder values, and mark missing cells with NaN."
+        )
+    return resp, log_density, log_likelihood
+
+
+def chunk_statistics(mixture: Gaussians, centres: Floats, chunk: Chunk) -> Statistics:
+    """Return the E-step of one chunk."""
+    resp, _, log_likelihood = posterior(mixture, chunk, NEGLIGIBLE)
+    return Statistics(centres, *mixture.moments(chunk, resp, centres), log_likelihood)
+
+
+def expectation(mixture: Gaussians, rows: Rows, centres: Floats) -> Statistics:
+    """Return the E-step of all rows, per unit of weight."""
+    work = functools.partial(chunk_statistics, mixture, centres)
+    return functools.reduce(operator.add, rows.map(work, len(centres), mixture.least_chunk))
+
+
+class Run(NamedTuple):
+    """The outcome of EM from one start."""
+
+    mixture: Gaussians
+    log_likelihoods: list[float]  # per unit of weight, before each iteration's M-step
+    converged: bool
+    n_restarts: int
+
+
+@dataclass(frozen=True)
+class EM:
+    """The algorithm, for one covariance type and floor."""
+
+    kind: CovarianceType
+    floor: Floor
+    tol: float
+    max_iter: int
+
+    def run(
+        self,
+        mixture: Gaussians,
+        rows: Rows,
+        previous: float = -math.inf,
+        report: Callable[[float], object] = lambda _: None,
+    ) -> Run:
+        """Iterate until the log-likelihood changes by less than ``tol``."""
+        history: list[float] = []
+        n_restarts = 0
+        for _ in range(self.max_iter):
+            statistics = expectation(mixture, rows, mixture.means)
+            shift, covariances = statistics.moments()
+            spread = np.maximum(variances_of(covariances) + self.floor.added, self.floor.least)
+            if (shift**2 > FAR_SHIFT * spread).any():
+                statistics = expectation(mixture, rows, mixture.means + shift)
+                shift, covariances = statistics.moments()
+            means = statistics.centres + shift
+            # A point mass would draw restarted components for ever, so patience runs out.
+            patient = n_restarts < len(means)
+            mixture, restarted = self._estimate(statistics.count, means, covariances, patient)
+            n_restarts += restarted
+            history.append(statistics.log_likelihood)
+            report(history[-1])
+            if abs(history[-1] - previous) < self.tol and not restarted:
+                return Run(mixture, history, True, n_restarts)
+            previous = -math.inf if restarted else history[-1]
+        return Run(mixture, history, False, n_restarts)
+
+    def maximise(self, statistics: Statistics) -> tuple[Gaussians, int]:
+        """Return the M-step, and the number of components that it restarted."""
+        shift, covariances = statistics.moments()
+        return self._estimate(statistics.count, statistics.centres + shift, covariances, False)
+
+    def step(self, mixture: Gaussians, rows: Rows, size: float) -> Run:
+        """Move the statistics that the mixture stands for towards a batch's, by ``size``."""
+        added = self.floor.added * self.kind.identity(rows.n_columns)
+        held = Statistics.from_moments(mixture.weights, mixture.means, mixture.covariances - added)
+        batch = expectation(mixture, rows, mixture.means)
+        mixture, n_restarts = self.maximise(held * (1 - size) + batch * size)
+        return Run(mixture, [batch.log_likelihood], False, n_restarts)
+
+    def merit(self, run: Run, total_weight: float) -> float:
+        """Return a run's log-likelihood, less what it owes to components of very few rows.
+
+        Such a component can be arbitrarily narrow, so it is counted as no narrower than the
+        narrowest of the others. Otherwise overfitting would win every comparison.
+        """
+        if not run.log_likelihoods:
+            return -math.inf
+        weights, peaks = run.mixture.weights, run.mixture.log_peaks
+        sound = weights * total_weight >= 2 * self.kind.rows_needed(len(self.floor.least))
+        excess = np.maximum(peaks - peaks[sound].max(), 0) @ weights if sound.any() else 0.0
+        return run.log_likelihoods[-1] - float(excess)
+
+    def _estimate(
+        self, count: Floats, means: Floats, covariances: Floats, patient: bool
+    ) -> tuple[Gaussians, int]:
+        weights = count / count.sum()
+        collapsed = weights < EMPTY
+        if self.floor.restarts and patient:
+            points = (variances_of(covariances) <= self.floor.least).all(axis=1)
+            if not (points | collapsed).all():
+                collapsed |= points
+        n_collapsed = np.count_nonzero(collapsed)
+        if n_collapsed:
+            _restart(collapsed, weights, means, covariances, self.floor.least)
+        covariances = self.kind.estimate(weights, covariances, self.floor)
+        return self.kind.build(weights, means, covariances), int(n_collapsed)
+
+
+def _restart(
+    collapsed: np.ndarray, weights: Floats, means: Floats, covariances: Floats, least: Floats
+) -> None:
+    """Give each collapsed component half of the most spread-out one, in place."""
+    weights[collapsed] = 0
+    weights /= weights.sum()
+    for target in np.flatnonzero(collapsed):
+        spread = np.maximum(variances_of(covariances), 0) / least
+        donor = np.argmax(weights * (1 + spread.sum(axis=1)))
+        column = spread[donor].argmax()
+        # The halves of a normal, cut across this column, lie sqrt(2 / pi) deviations out.
+        reach = math.sqrt(2 / math.pi / (max(spread[donor, column], 1) * least[column]))
+        if covariances.ndim == 3:
+            step = reach * covariances[donor, column]
+            covariances[donor] -= np.outer(step, step)
+        else:
+            step = reach * covariances[donor] * (np.arange(len(least)) == column)
+            covariances[donor] -= step**2
+        weights[target] = weights[donor] = weights[donor] / 2
+        covariances[target] = covariances[donor]
+        means[target], means[donor] = means[donor] + step, means[donor] - step

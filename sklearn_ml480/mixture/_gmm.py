@@ -1,0 +1,596 @@
+"""The Gaussian mixture estimator."""
+
+import math
+import warnings
+from numbers import Integral, Real
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, DensityMixin, TransformerMixin, clone
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import Tags, check_scalar
+from sklearn.utils.validation import check_is_fitted
+
+from .._base.estimator import Estimator, atomic_fit, public
+from .._base.progress import progress_bar
+from .._base.seeds import Seed, make_rng
+from .._base.sklearn_private import Interval, StrOptions
+from .._base.validation import check_fit_input, check_query
+from .._base.weights import canonical_rows, check_weights
+from .._kernels.threads import N_JOBS_CONSTRAINT, single_threaded_blas
+from . import _inference as inference
+from ._checks import GivenStart, check_size, check_start, known_row
+from ._covariance import COVARIANCE_TYPES, CovarianceType, make_floor
+from ._em import EM, Run
+from ._fitting import Fitter, n_parameters
+from ._gaussians import Gaussians
+from ._lanes import Floats
+from ._rows import Rows
+from ._starts import STARTS
+from ._survey import Survey
+
+
+@public
+class GMMEM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMixin, Estimator):
+    r"""Gaussian mixture fitted by expectation-maximisation, on data that may have missing values.
+
+    Each iteration computes the responsibilities, and from them the next parameters:
+
+    .. math::
+
+        r_{ik} \propto \pi_k \, N(x_i \mid \mu_k, \Sigma_k), \quad
+        \pi_k \propto \sum_i w_i r_{ik}, \quad
+        \mu_k = \frac{\sum_i w_i r_{ik} x_i}{\sum_i w_i r_{ik}}, \quad
+        \Sigma_k = \frac{\sum_i w_i r_{ik} (x_i - \mu_k)(x_i - \mu_k)^T}{\sum_i w_i r_{ik}}
+
+    where :math:`w` is ``sample_weight``. For a row with NaN, the density is that of its observed
+    cells, and its terms in the sums are their expectations given those cells.
+
+    Parameters
+    ----------
+    n_components : int or "auto", default=1
+        The number of components. "auto" counts upwards and keeps the count with the lowest BIC,
+        stopping after four that bring no gain.
+    covariance_type : {"full", "tied", "diag", "spherical"}, default="full"
+        A matrix for each component, one matrix for all, a diagonal for each, or one variance each.
+    tol : float, default=1e-3
+        EM stops when the mean log-likelihood changes by less than this.
+    reg_covar : float or "auto", default="auto"
+        "auto" keeps each covariance above ``covariance_floor_``, which follows the data's scale,
+        and leaves it untouched otherwise. A number is added to each variance, as in
+        ``GaussianMixture``.
+    max_iter : int, default=100
+        The most iterations over all rows, for each start.
+    n_init : int, default=1
+        The number of starts. The likeliest result is kept.
+    init_params : {"auto", "kmeans", "k-means++", "random", "random_from_data"}, default="auto"
+        How a sample of the rows is first divided. "auto" tries k-means in three metrics, one of
+        which makes long thin clusters round, and keeps the likeliest after a few EM iterations.
+    weights_init : array-like of shape (n_components,), default=None
+        Starting weights.
+    means_init : array-like of shape (n_components, n_features), default=None
+        Starting means. Parts of the start that are not given come from the rows nearest to each.
+    precisions_init : array-like, default=None
+        Starting inverse covariances, in the shape of ``covariances_``.
+    max_components : int, default=30
+        The largest count that ``n_components="auto"`` tries.
+    learning_decay : float in (0.5, 1], default=0.7
+        ``partial_fit`` steps by (the batch's weight / all weight seen) to this power. At 1 all
+        batches count equally; lower values forget early ones sooner.
+    random_state : int, RandomState instance or None, default=None
+        Seeds the starts.
+    warm_start : bool, default=False
+        Whether ``fit`` continues from the fitted parameters.
+    n_jobs : int, default=None
+        The number of threads; ``None`` follows OpenMP's setting. Results do not depend on it.
+    verbose : bool or int, default=False
+        Whether to show a progress bar.
+
+    Attributes
+    ----------
+    n_components_ : int
+        The number of components.
+    weights_ : ndarray of shape (n_components,)
+        The components' probabilities.
+    means_ : ndarray of shape (n_components, n_features)
+        The components' means.
+    covariances_ : ndarray
+        For k components and d columns, of shape (k, d, d) if full, (d, d) if tied, (k, d) if
+        diagonal and (k,) if spherical.
+    precisions_ : ndarray
+        The inverse covariances, in the same shape.
+    precisions_cholesky_ : ndarray
+        Upper-triangular factors U with ``U @ U.T`` the precision, in the same shape.
+    covariance_floor_ : ndarray of shape (n_features,)
+        The least variances that ``reg_covar="auto"`` allows.
+    converged_ : bool
+        Whether the last call met ``tol``.
+    n_iter_ : int
+        The iterations over all rows in the run that was kept.
+    lower_bound_ : float
+        The mean log-likelihood before the last update.
+    lower_bounds_ : list of float
+        The same, for each iteration.
+    n_restarts_ : int
+        How often a collapsed component was restarted in that run.
+    bic_path_ : ndarray of shape (n_counts,)
+        The criterion for 1, 2, ... components. Only after a search by ``n_components="auto"``.
+    n_samples_seen_ : float
+        The total weight of the rows fitted so far.
+    n_features_in_ : int
+        The number of columns seen in ``fit``.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        Their names, if they were all strings.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from sklearn_ml480 import GMMEM
+    >>> X = np.random.default_rng(0).normal(size=(400, 2))
+    >>> X[200:] += 10
+    >>> model = GMMEM("auto", random_state=0).fit(X)
+    >>> model.n_components_
+    2
+    >>> model.impute([[10.0, np.nan]]).round()
+    array([[10., 10.]])
+    """
+
+    _parameter_constraints = {
+        "n_components": [Interval(Integral, 1, None, closed="left"), StrOptions({"auto"})],
+        "covariance_type": [StrOptions(set(COVARIANCE_TYPES))],
+        "tol": [Interval(Real, 0, None, closed="left")],
+        "reg_covar": [Interval(Real, 0, None, closed="left"), StrOptions({"auto"})],
+        "max_iter": [Interval(Integral, 0, None, closed="left")],
+        "n_init": [Interval(Integral, 1, None, closed="left")],
+        "init_params": [StrOptions(set(STARTS))],
+        "weights_init": ["array-like", None],
+        "means_init": ["array-like", None],
+        "precisions_init": ["array-like", None],
+        "max_components": [Interval(Integral, 1, None, closed="left")],
+        "learning_decay": [Interval(Real, 0.5, 1, closed="right")],
+        "random_state": ["random_state"],
+        "warm_start": ["boolean"],
+        "n_jobs": N_JOBS_CONSTRAINT,
+        "verbose": ["verbose"],
+    }
+
+    def __init__(
+        self,
+        n_components: int | str = 1,
+        *,
+        covariance_type: str = "full",
+        tol: float = 1e-3,
+        reg_covar: float | str = "auto",
+        max_iter: int = 100,
+        n_init: int = 1,
+        init_params: str = "auto",
+        weights_init: ArrayLike | None = None,
+        means_init: ArrayLike | None = None,
+        precisions_init: ArrayLike | None = None,
+        max_components: int = 30,
+        learning_decay: float = 0.7,
+        random_state: Seed = None,
+        warm_start: bool = False,
+        n_jobs: int | None = None,
+        verbose: bool | int = False,
+    ) -> None:
+        self.n_components = n_components
+        self.covariance_type = covariance_type
+        self.tol = tol
+        self.reg_covar = reg_covar
+        self.max_iter = max_iter
+        self.n_init = n_init
+        self.init_params = init_params
+        self.weights_init = weights_init
+        self.means_init = means_init
+        self.precisions_init = precisions_init
+        self.max_components = max_components
+        self.learning_decay = learning_decay
+        self.random_state = random_state
+        self.warm_start = warm_start
+        self.n_jobs = n_jobs
+        self.verbose = verbose
+
+    @atomic_fit
+    def fit(self, X: ArrayLike, y: None = None, sample_weight: ArrayLike | None = None) -> Self:
+        """Fit the mixture.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The rows. NaN marks a missing cell.
+        y : None
+            Ignored.
+        sample_weight : array-like of shape (n_samples,), default=None
+            How many times each row counts.
+
+        Returns
+        -------
+        self : GMMEM
+            The fitted mixture.
+        """
+        self._fit(X, sample_weight, resume=self.warm_start and hasattr(self, "means_"))
+        if self.max_iter and not self.converged_:
+            warnings.warn(
+                f"EM did not converge in max_iter={self.max_iter} iterations. "
+                "Raise max_iter or tol.",
+                ConvergenceWarning,
+                stacklevel=4,
+            )
+        return self
+
+    @atomic_fit
+    def partial_fit(
+        self, X: ArrayLike, y: None = None, sample_weight: ArrayLike | None = None
+    ) -> Self:
+        """Take one step of stepwise EM on a batch. An unfitted model is fitted to the batch.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The batch. The first must show every cluster, so shuffle sorted data.
+        y : None
+            Ignored.
+        sample_weight : array-like of shape (n_samples,), default=None
+            How many times each row counts.
+
+        Returns
+        -------
+        self : GMMEM
+            The updated mixture.
+        """
+        if not hasattr(self, "means_"):
+            self._fit(X, sample_weight, resume=False)
+            return self
+        rows, _ = self._training_rows(X, sample_weight, resume=True)
+        self.n_samples_seen_ += rows.total_weight
+        size = (rows.total_weight / self.n_samples_seen_) ** self.learning_decay
+        with single_threaded_blas():
+            self._store(self._em().step(self._mixture(), rows, size))
+        return self
+
+    def fit_predict(
+        self, X: ArrayLike, y: None = None, sample_weight: ArrayLike | None = None
+    ) -> NDArray[np.intp]:
+        """Fit the mixture, and return each row's likeliest component.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The rows.
+        y : None
+            Ignored.
+        sample_weight : array-like of shape (n_samples,), default=None
+            How many times each row counts.
+
+        Returns
+        -------
+        labels : ndarray of shape (n_samples,)
+            The components.
+        """
+        return self.fit(X, sample_weight=sample_weight).predict(X)
+
+    def predict(self, X: ArrayLike) -> NDArray[np.intp]:
+        """Return each row's likeliest component.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The rows.
+
+        Returns
+        -------
+        labels : ndarray of shape (n_samples,)
+            The components.
+        """
+        return inference.labels(*self._query(X))
+
+    def predict_proba(self, X: ArrayLike) -> Floats:
+        """Return each component's probability given each row.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The rows.
+
+        Returns
+        -------
+        responsibilities : ndarray of shape (n_samples, n_components)
+            The probabilities.
+        """
+        return inference.responsibilities(*self._query(X))
+
+    def transform(self, X: ArrayLike) -> Floats:
+        """Return ``predict_proba(X)``, as features for the next step of a pipeline.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The rows.
+
+        Returns
+        -------
+        responsibilities : ndarray of shape (n_samples, n_components)
+            The probabilities.
+        """
+        return self.predict_proba(X)
+
+    def score_samples(self, X: ArrayLike) -> Floats:
+        """Return the log-density of each row's observed cells.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The rows.
+
+        Returns
+        -------
+        log_density : ndarray of shape (n_samples,)
+            The log-densities.
+        """
+        return inference.log_densities(*self._query(X))
+
+    def score(self, X: ArrayLike, y: None = None, sample_weight: ArrayLike | None = None) -> float:
+        """Return the mean log-density of the rows.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The rows.
+        y : None
+            Ignored.
+        sample_weight : array-like of shape (n_samples,), default=None
+            How many times each row counts.
+
+        Returns
+        -------
+        score : float
+            Higher is better.
+        """
+        log_likelihood, n = self._log_likelihood(X, sample_weight)
+        return log_likelihood / n
+
+    def bic(self, X: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """Return the Bayesian information criterion.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The rows.
+        sample_weight : array-like of shape (n_samples,), default=None
+            How many times each row counts.
+
+        Returns
+        -------
+        bic : float
+            Lower is better.
+        """
+        log_likelihood, n = self._log_likelihood(X, sample_weight)
+        return n_parameters(self._kind, *self.means_.shape) * math.log(n) - 2 * log_likelihood
+
+    def aic(self, X: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """Return the Akaike information criterion.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The rows.
+        sample_weight : array-like of shape (n_samples,), default=None
+            How many times each row counts.
+
+        Returns
+        -------
+        aic : float
+            Lower is better.
+        """
+        log_likelihood, _ = self._log_likelihood(X, sample_weight)
+        return 2 * n_parameters(self._kind, *self.means_.shape) - 2 * log_likelihood
+
+    def impute(self, X: ArrayLike) -> NDArray[Any]:
+        """Return a copy of X with each NaN replaced by its mean given the row's other cells.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The rows.
+
+        Returns
+        -------
+        X_imputed : ndarray of shape (n_samples, n_features)
+            The completed rows. Observed cells are unchanged.
+        """
+        return inference.imputed(*self._query(X))
+
+    def sample(
+        self, n_samples: int = 1, random_state: Seed = None
+    ) -> tuple[Floats, NDArray[np.intp]]:
+        """Draw independent rows from the mixture.
+
+        Parameters
+        ----------
+        n_samples : int, default=1
+            The number of rows.
+        random_state : int, RandomState instance or None, default=None
+            Seeds the draws. Without it, each call gives fresh ones.
+
+        Returns
+        -------
+        X : ndarray of shape (n_samples, n_features)
+            The rows.
+        y : ndarray of shape (n_samples,)
+            The component that each came from.
+        """
+        check_is_fitted(self)
+        check_scalar(n_samples, "n_samples", Integral, min_val=1)
+        return inference.draw(self._mixture(), n_samples, make_rng(random_state))
+
+    def condition(self, columns: Any, values: ArrayLike) -> Self:
+        """Return the distribution of the other columns, given the values of some.
+
+        Parameters
+        ----------
+        columns : int, str or sequence of them
+            The known columns, by position or by name.
+        values : float or array-like of shape (n_known,)
+            Their values.
+
+        Returns
+        -------
+        conditional : GMMEM
+            A fitted mixture over the other columns, in their original order.
+        """
+        check_is_fitted(self)
+        names = list(getattr(self, "feature_names_in_", []))
+        row = known_row(columns, values, self.n_features_in_, names)
+        mixture, free = self._mixture(), np.isnan(row)
+        weights = inference.responsibilities(mixture, Rows(row[None], np.arange(1), None, 1))[0]
+        model = clone(self).set_params(
+            n_components=len(weights),
+            covariance_type=self._covariance_type,
+            weights_init=None,
+            means_init=None,
+            precisions_init=None,
+        )
+        model._store(Run(self._kind.build(weights, *mixture.given(row)), [], self.converged_, 0))
+        model.covariance_floor_ = self.covariance_floor_[free]
+        model.n_samples_seen_ = self.n_samples_seen_
+        model.n_features_in_ = int(free.sum())
+        if names:
+            model.feature_names_in_ = self.feature_names_in_[free]
+        return model
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+    def _baseline(self) -> Any:
+        from ._baseline import GaussianMixtureBaseline  # spares other users sklearn.cluster
+
+        shared = GaussianMixtureBaseline().get_params()
+        return GaussianMixtureBaseline(**{name: getattr(self, name) for name in shared})
+
+    @property
+    def _kind(self) -> CovarianceType:
+        return COVARIANCE_TYPES[self._covariance_type]
+
+    @property
+    def _n_features_out(self) -> int:
+        return self.n_components_
+
+    def _em(self) -> EM:
+        floor = make_floor(self.reg_covar, self.covariance_floor_)
+        return EM(COVARIANCE_TYPES[self.covariance_type], floor, self.tol, self.max_iter)
+
+    def _training_rows(
+        self, X: Any, sample_weight: ArrayLike | None, resume: bool
+    ) -> tuple[Rows, float]:
+        """Return the distinct rows, and how many rows they count as."""
+        if resume and (
+            self.covariance_type != self._covariance_type
+            or self.n_components not in ("auto", self.n_components_)
+        ):
+            raise ValueError(
+                "n_components and covariance_type cannot change while a fit is continued. "
+                "Call fit with warm_start=False."
+            )
+        X = check_fit_input(self, X, reset=not resume, ensure_all_finite="allow-nan")
+        weight = None if sample_weight is None else check_weights(sample_weight, X)
+        rows = Rows(X, *canonical_rows(X, weight=weight), self.n_jobs)
+        if resume:
+            check_size(self._kind, *self.means_.shape, rows.incomplete)
+        return rows, len(X) if weight is None else max(np.count_nonzero(weight), weight.sum())
+
+    def _fit(self, X: ArrayLike, sample_weight: ArrayLike | None, resume: bool) -> None:
+        rows, n_samples = self._training_rows(X, sample_weight, resume)
+        given = None if resume else self._check_request(rows, n_samples)
+        bar = progress_bar(label="EM", verbose=self.verbose)
+
+        def report(log_likelihood: float) -> None:
+            bar.set_postfix_str(f"log-likelihood {log_likelihood:.4f}", refresh=False)
+            bar.update()
+
+        with bar, single_threaded_blas():
+            survey = Survey(rows)
+            self.covariance_floor_ = survey.floor
+            if given is None:
+                run = self._em().run(self._mixture(), rows, self.lower_bound_, report)
+            else:
+                rng = make_rng(self.random_state)
+                fitter = Fitter(
+                    self._em(), survey, self.init_params, given, self.n_init, rng, report
+                )
+                run = self._fit_afresh(fitter, len(rows))
+            self._store(run)
+        self.n_samples_seen_ = rows.total_weight
+
+    def _check_request(self, rows: Rows, n_samples: float) -> GivenStart:
+        kind, d = COVARIANCE_TYPES[self.covariance_type], rows.n_columns
+        given = self.weights_init, self.means_init, self.precisions_init
+        if isinstance(self.n_components, str):
+            if any(part is not None for part in given) or not self.max_iter:
+                raise ValueError(
+                    'n_components="auto" cannot be used with weights_init, means_init, '
+                    "precisions_init or max_iter=0."
+                )
+            if rows.total_weight < min(2, len(rows)):
+                raise ValueError(
+                    f"sample_weight sums to {rows.total_weight:g}, but BIC reads weights as "
+                    'counts of rows. Scale them to sum to the row count for n_components="auto".'
+                )
+            check_size(kind, min(self.max_components, len(rows)), d, rows.incomplete)
+            return GivenStart(None, None, None)
+        if n_samples < self.n_components:
+            raise ValueError(
+                f"n_components={self.n_components} needs at least as many rows, "
+                f"but n_samples={n_samples:g}."
+            )
+        check_size(kind, self.n_components, d, rows.incomplete)
+        return check_start(*given, kind, self.n_components, d)
+
+    def _fit_afresh(self, fitter: Fitter, n_distinct: int) -> Run:
+        if isinstance(self.n_components, str):
+            run, criteria = fitter.search(min(self.max_components, n_distinct))
+            self.bic_path_ = np.array(criteria)
+            if 1 < len(run.mixture.weights) == self.max_components:
+                message = f"BIC was still falling at max_components={self.max_components}."
+                warnings.warn(message + " Raise it.", ConvergenceWarning, stacklevel=6)
+            return run
+        if n_distinct < self.n_components:
+            message = f"X has only {n_distinct} distinct rows, so some components coincide."
+            warnings.warn(message, ConvergenceWarning, stacklevel=6)
+        return fitter.fit(self.n_components)
+
+    def _store(self, run: Run) -> None:
+        self._covariance_type = self.covariance_type
+        kind, mixture = self._kind, run.mixture
+        self.n_components_ = len(mixture.weights)
+        self.weights_ = mixture.weights
+        self.means_ = mixture.means
+        self.covariances_ = kind.compact(mixture.covariances)
+        self.precisions_cholesky_ = kind.compact(mixture.factors)
+        self.precisions_ = kind.compact(mixture.square(mixture.factors))
+        self.converged_ = run.converged
+        self.n_iter_ = len(run.log_likelihoods)
+        self.lower_bounds_ = run.log_likelihoods
+        self.lower_bound_ = run.log_likelihoods[-1] if run.log_likelihoods else -math.inf
+        self.n_restarts_ = run.n_restarts
+
+    def _mixture(self) -> Gaussians:
+        kind, (k, d) = self._kind, self.means_.shape
+        matrices = (kind.expand(a, k, d) for a in (self.covariances_, self.precisions_cholesky_))
+        return kind.family(self.weights_, np.array(self.means_, dtype=np.float64), *matrices)
+
+    def _query(self, X: ArrayLike) -> tuple[Gaussians, Rows]:
+        checked = check_query(self, X, ensure_all_finite="allow-nan")
+        rows = Rows(checked, np.arange(len(checked)), None, self.n_jobs)
+        check_size(self._kind, *self.means_.shape, rows.incomplete)
+        return self._mixture(), rows
+
+    def _log_likelihood(self, X: ArrayLike, sample_weight: ArrayLike | None) -> tuple[float, float]:
+        log_density = self.score_samples(X)
+        if sample_weight is None:
+            return float(log_density.sum()), len(log_density)
+        weight = check_weights(sample_weight, log_density)
+        return float((weight * log_density).sum()), float(weight.sum())

@@ -1,0 +1,181 @@
+"""Starting points for EM. Each begins as a partition of a sample of the rows."""
+
+import functools
+import operator
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from scipy.spatial.distance import cdist
+
+from ._covariance import COVARIANCE_TYPES
+from ._em import EM
+from ._gaussians import FullGaussians, Gaussians
+from ._kmeans import Points
+from ._lanes import Floats
+from ._rows import Chunk, Index, Rows
+from ._statistics import Statistics
+from ._survey import SAMPLE_ROWS, Survey
+
+SAMPLE_CELLS = 2**21
+# EM iterations on the sample after which the candidate starts are compared.
+TRIAL_ITERATIONS = 10
+# The local metric is learnt from this many rows and their neighbours, in up to so many columns.
+ANCHORS, NEIGHBOURS, CANDIDATES, METRIC_ROUNDS, METRIC_COLUMNS = 64, 8, 512, 4, 32
+
+
+class Sample(NamedTuple):
+    """Rows from which a start is made."""
+
+    centred: Floats  # (m, d), less the column means
+    weight: Floats
+    units: Floats  # each column's deviation
+
+
+class Partition(NamedTuple):
+    """Rows with no missing cell, each given to one component."""
+
+    centred: Floats
+    weight: Floats
+    labels: Index
+
+
+Partitions = Callable[[Sample, int, np.random.Generator], Iterator[Partition]]
+
+
+def _partition(sample: Sample, labels: Index, centres: Floats) -> Partition:
+    filled = np.where(np.isnan(sample.centred), centres[labels], sample.centred)
+    return Partition(filled, sample.weight, labels)
+
+
+def _kmeans(sample: Sample, k: int, rng: np.random.Generator) -> Iterator[Partition]:
+    points = Points(sample.centred, sample.weight)
+    centres = points.seeds(k, rng)
+    yield _partition(sample, points.cluster(centres), centres)
+
+
+def _nearest(sample: Sample, centres: Floats) -> Partition:
+    labels = Points(sample.centred, sample.weight).cluster(centres, max_iter=0)
+    return _partition(sample, labels, centres)
+
+
+def _seeds_only(sample: Sample, k: int, rng: np.random.Generator) -> Iterator[Partition]:
+    yield _nearest(sample, Points(sample.centred, sample.weight).seeds(k, rng))
+
+
+def _random_rows(sample: Sample, k: int, rng: np.random.Generator) -> Iterator[Partition]:
+    m = len(sample.weight)
+    picked = rng.choice(m, size=k, replace=m < k, p=sample.weight)
+    yield _nearest(sample, np.nan_to_num(sample.centred[picked]))
+
+
+def _random_labels(sample: Sample, k: int, rng: np.random.Generator) -> Iterator[Partition]:
+    labels = rng.permutation(len(sample.weight)) % k
+    yield Partition(np.nan_to_num(sample.centred), sample.weight, labels)
+
+
+def _kmeans_in_three_metrics(
+    sample: Sample, k: int, rng: np.random.Generator
+) -> Iterator[Partition]:
+    """Yield k-means in the user's units, on standardised columns, and in the local metric."""
+    yield from _kmeans(sample, k, rng)
+    if k == 1:
+        return
+    standard = sample.centred / sample.units
+    points = Points(standard, sample.weight)
+    centres = points.seeds(k, rng)
+    yield _partition(sample, points.cluster(centres), centres * sample.units)
+    complete = ~np.isnan(standard).any(axis=1)
+    d = standard.shape[1]
+    if d <= METRIC_COLUMNS and complete.sum() > 2 * max(NEIGHBOURS, d, k):
+        points = Points(_in_local_metric(standard[complete], rng), sample.weight[complete])
+        labels = points.cluster(points.seeds(k, rng))
+        yield Partition(sample.centred[complete], sample.weight[complete], labels)
+
+
+def _in_local_metric(points: Floats, rng: np.random.Generator) -> Floats:
+    """Return the points mapped so that differences between neighbours are white.
+
+    Neighbours mostly share a cluster, so their differences take the clusters' shape, and long
+    thin clusters become round. Neighbours are found again in each new metric.
+    """
+    chosen = points[rng.permutation(len(points))[:CANDIDATES]]
+    differences = chosen - chosen.mean(axis=0)
+    for round_ in range(METRIC_ROUNDS + 1):
+        scatter = differences.T @ differences
+        scatter.flat[:: len(scatter) + 1] += 1e-8 * scatter.trace() + 1e-100
+        whiten = FullGaussians.factorise(scatter[None])[0]
+        if round_ < METRIC_ROUNDS:
+            white = chosen @ whiten
+            distances = cdist(white[:ANCHORS], white, "sqeuclidean")
+            near = distances.argpartition(NEIGHBOURS, axis=1)[:, : NEIGHBOURS + 1]
+            differences = (chosen[near] - chosen[:ANCHORS, None]).reshape(-1, len(scatter))
+    return points @ whiten
+
+
+STARTS: dict[str, Partitions] = {
+    "auto": _kmeans_in_three_metrics,
+    "kmeans": _kmeans,
+    "k-means++": _seeds_only,
+    "random_from_data": _random_rows,
+    "random": _random_labels,
+}
+
+
+def find_start(
+    em: EM,
+    survey: Survey,
+    k: int,
+    method: str,
+    means: Floats | None,
+    rng: np.random.Generator,
+) -> Gaussians:
+    """Return a start by the named method, or from the rows nearest to the given means."""
+    d = survey.rows.n_columns
+    wanted = 8 * k * max(em.kind.rows_needed(d), 4)
+    rows = survey.sample(max(SAMPLE_ROWS, 32 * k, min(wanted, SAMPLE_CELLS // d)))
+    if rows is not survey.rows and len(rows) < 2 * k * em.kind.rows_needed(d):
+        # Covariances of so small a sample would be singular. The first pass finds correlations.
+        start = find_start(
+            replace(em, kind=COVARIANCE_TYPES["diag"]), survey, k, method, means, rng
+        )
+        covariances = em.kind.family.from_variances(start.covariances)
+        return em.kind.build(start.weights, start.means, covariances)
+
+    sample = Sample(rows.X[rows.index] - survey.means, rows.share, survey.units)
+    partitions = (
+        STARTS[method](sample, k, rng)
+        if means is None
+        else [_nearest(sample, means - survey.means)]
+    )
+    starts = {}
+    for partition in partitions:
+        # Equal partitions, however they are numbered, need only one trial.
+        _, first, labels = np.unique(partition.labels, return_index=True, return_inverse=True)
+        if (key := first[labels].tobytes()) not in starts:
+            starts[key] = _fit_partition(em, partition, k, survey.means, rows.n_jobs)
+    if len(starts) == 1:
+        return starts[key]
+    trial = replace(em, max_iter=min(TRIAL_ITERATIONS, em.max_iter))
+    runs = [trial.run(start, rows) for start in starts.values()]
+    return max(runs, key=lambda run: em.merit(run, survey.rows.total_weight)).mixture
+
+
+def _fit_partition(
+    em: EM, partition: Partition, k: int, origin: Floats, n_jobs: int | None
+) -> Gaussians:
+    X, weight, labels = partition
+    centres = np.zeros((k, X.shape[1]))
+    centres[labels] = X  # any member is close enough to take moments about
+    unit = em.kind.identity(X.shape[1]).repeat(k, axis=0)
+    neutral = em.kind.family(np.ones(k), centres, unit, unit)
+
+    def statistics(chunk: Chunk) -> Statistics:
+        owners = np.resize(labels[chunk.rows], chunk.weight.shape)[:, None]
+        resp = (owners == np.arange(k)[:, None]) * chunk.weight[:, None]
+        return Statistics(centres, *neutral.moments(chunk, resp, centres))
+
+    rows = Rows(X, np.arange(len(X)), weight, n_jobs)
+    total = functools.reduce(operator.add, rows.map(statistics, k, neutral.least_chunk))
+    return em.maximise(replace(total, centres=centres + origin))[0]

@@ -1,0 +1,59 @@
+"""The sufficient statistics of a Gaussian mixture, which add up over chunks, batches or workers."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ._lanes import Floats
+
+
+@dataclass(frozen=True)
+class Statistics:
+    """Sums over rows x with weighted responsibilities r, taken about one centre per component.
+
+    Centres near the means keep the covariances free of cancellation.
+    """
+
+    centres: Floats  # (k, d)
+    count: Floats  # (k,): r
+    first: Floats  # (k, d): r (x - centre)
+    second: Floats  # (k, d, d): r (x - centre)(x - centre)', or its diagonal (k, d)
+    log_likelihood: float = 0.0
+
+    @classmethod
+    def from_moments(cls, count: Floats, means: Floats, covariances: Floats) -> "Statistics":
+        """Return the statistics of rows that have these counts, means and covariances."""
+        return cls(means, count, np.zeros_like(means), (covariances.T * count).T)
+
+    def __add__(self, other: "Statistics") -> "Statistics":
+        if self.centres is not other.centres and not np.array_equal(self.centres, other.centres):
+            raise ValueError("Statistics add up only about the same centres.")
+        return Statistics(
+            self.centres,
+            self.count + other.count,
+            self.first + other.first,
+            self.second + other.second,
+            self.log_likelihood + other.log_likelihood,
+        )
+
+    def __mul__(self, factor: float) -> "Statistics":
+        return Statistics(
+            self.centres,
+            self.count * factor,
+            self.first * factor,
+            self.second * factor,
+            self.log_likelihood * factor,
+        )
+
+    def moments(self) -> tuple[Floats, Floats]:
+        """Return each mean's shift from its centre, and the covariances; zero where empty."""
+        count = np.maximum(self.count, 1e-300)[:, None]
+        shift = self.first / count
+        if self.second.ndim == 2:
+            return shift, self.second / count - shift**2
+        return shift, self.second / count[:, None] - shift[:, :, None] * shift[:, None, :]
+
+
+def variances_of(covariances: Floats) -> Floats:
+    """Return the (k, d) diagonals of covariances held as matrices or as diagonals."""
+    return covariances if covariances.ndim == 2 else covariances.diagonal(0, 1, 2)
