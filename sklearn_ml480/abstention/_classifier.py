@@ -74,7 +74,7 @@ class AbstainingClassifier(ClassifierMixin, MetaEstimatorMixin, Estimator):
         with a bias per class, the slope alone, or any rising map per class.
     cv : int, splitter or iterable of splits, default=5
         The folds for cross-fitting. An integer gives shuffled folds, stratified or by group.
-    validation_fraction : float, default=0.3
+    validation_fraction : float, default=0.4
         The share of rows, or of groups, held out for ``max_risk``. A frozen model holds out all.
     n_jobs : int, default=None
         The number of folds fitted at once, as in joblib.
@@ -144,7 +144,7 @@ class AbstainingClassifier(ClassifierMixin, MetaEstimatorMixin, Estimator):
         abstain_label: Any = None,
         calibration: str | None = None,
         cv: Any = 5,
-        validation_fraction: float = 0.3,
+        validation_fraction: float = 0.4,
         n_jobs: int | None = None,
         verbose: bool = False,
         random_state: Seed = None,

@@ -45,10 +45,9 @@ def _double_hinge(cost: float) -> list[Curve]:
     """Return ever sharper roundings of max(0, H - cost z, H - (1 - cost) z).
 
     H is the entropy of (cost, 1 - cost), so the two lines touch the logistic loss at Chow's
-    two log-odds, and the model spends its effort on getting just those two levels right.
+    two log-odds. The best f is zero where Chow's rule abstains, and at the outer kink elsewhere.
     """
-    entropy = -cost * math.log(cost) - (1 - cost) * math.log1p(-cost)
-    kinks = [(entropy / cost, cost), (0.0, 1 - 2 * cost)]
+    kinks = [(_outer_kink(cost), cost), (0.0, 1 - 2 * cost)]
 
     def rounded(width: float) -> Curve:
         def curve(z: Floats) -> tuple[Floats, Floats, Floats]:
@@ -69,6 +68,15 @@ def _log_odds(cost: float) -> float:
     return math.log((1 - cost) / cost)
 
 
+def _outer_kink(cost: float) -> float:
+    return (-cost * math.log(cost) - (1 - cost) * math.log1p(-cost)) / cost
+
+
+def _double_hinge_threshold(cost: float) -> float:
+    """Any point between the kinks is consistent: take the middle, narrowed as cost nears 0.5."""
+    return min(_outer_kink(cost) / 2, _log_odds(cost))
+
+
 LOSSES = {
     "logistic": Loss(lambda cost: [_logistic], _log_odds, expit),
     "exponential": Loss(
@@ -77,5 +85,5 @@ LOSSES = {
     "squared_hinge": Loss(
         lambda cost: [_squared_hinge], lambda cost: 1 - 2 * cost, lambda f: (1 + f.clip(-1, 1)) / 2
     ),
-    "double_hinge": Loss(_double_hinge, _log_odds, None),
+    "double_hinge": Loss(_double_hinge, _double_hinge_threshold, None),
 }

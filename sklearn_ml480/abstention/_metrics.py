@@ -23,6 +23,12 @@ from ._wrapped import class_scores, is_search
 ABSTAINERS = (AbstainingClassifier, SurrogateAbstainingClassifier)
 
 
+def _takes_weights(scorer: Any) -> Callable[..., float]:
+    """Answer the question that a weighted search with several scorers puts to each of them."""
+    scorer._accept_sample_weight = partial(bool, True)
+    return scorer
+
+
 def abstains(model: Any, X: Any) -> NDArray[np.bool_]:
     """Return a mask of the rows that a model declines to answer.
 
@@ -130,6 +136,7 @@ def class_risk(
     )
 
 
+@_takes_weights
 def coverage_scorer(
     estimator: Any, X: Any, y: ArrayLike | None = None, sample_weight: ArrayLike | None = None
 ) -> float:
@@ -155,6 +162,7 @@ def coverage_scorer(
     return float(np.average(answered, weights=check_weights(sample_weight, answered)))
 
 
+@_takes_weights
 def selective_accuracy_scorer(
     estimator: Any, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None
 ) -> float:
@@ -201,7 +209,7 @@ def make_class_risk_scorer(label: Any = None) -> Callable[..., float]:
     >>> make_class_risk_scorer(1)(model, [[0], [0], [5]], [0, 1, 1])
     -0.5
     """
-    return partial(_class_risk_score, label=label)
+    return _takes_weights(partial(_class_risk_score, label=label))
 
 
 def _class_risk_score(

@@ -44,24 +44,25 @@ class SurrogateAbstainingClassifier(ClassifierMixin, Estimator):
     """A binary linear classifier that abstains where its margin is small.
 
     It minimises ``C sum_i l(y_i f(x_i)) + |w|^2 / 2`` over ``f(x) = w.x + b`` by Newton's method,
-    and abstains where ``|f| < t``. The threshold solves ``l'(-t) / l'(t) = (1 - cost) / cost``,
+    and abstains where ``|f| < t``. A smooth loss has ``l'(-t) / l'(t) = (1 - cost) / cost``,
     so that the best f gives Chow's rule with no probabilities estimated on the way. With
     ``L = log((1 - cost) / cost)``, and H the entropy of ``(cost, 1 - cost)``:
 
-    =============== ============================================ ==============
+    =============== ============================================ ========================
     ``loss``        l(z)                                         t
-    =============== ============================================ ==============
+    =============== ============================================ ========================
     "logistic"      ``log(1 + exp(-z))``                         ``L``
     "exponential"   ``exp(-z)``                                  ``L / 2``
     "squared_hinge" ``max(0, 1 - z)^2``                          ``1 - 2 cost``
-    "double_hinge"  ``max(0, H - cost z, H - (1 - cost) z)``     ``L``
-    =============== ============================================ ==============
+    "double_hinge"  ``max(0, H - cost z, H - (1 - cost) z)``     ``min(L, H / (2 cost))``
+    =============== ============================================ ========================
 
     Parameters
     ----------
-    loss : {"double_hinge", "logistic", "exponential", "squared_hinge"}, default="double_hinge"
+    loss : {"logistic", "exponential", "squared_hinge", "double_hinge"}, default="logistic"
         The convex loss. The double hinge depends on ``cost`` and gives no probabilities; its
-        corners are rounded over a width of 0.001.
+        corners are rounded over a width of 0.001. Its best f is a step function, so give it
+        flexible features (splines, ``Nystroem``), or at a low cost it may answer nothing.
     cost : float, default=0.2
         The price of abstaining, where an error costs 1. At 0.5 the model never abstains. It is
         a fact about your problem and cannot be tuned.
@@ -115,7 +116,7 @@ class SurrogateAbstainingClassifier(ClassifierMixin, Estimator):
 
     def __init__(
         self,
-        loss: str = "double_hinge",
+        loss: str = "logistic",
         *,
         cost: float = 0.2,
         C: float = 1.0,

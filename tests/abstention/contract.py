@@ -5,7 +5,7 @@ CONFIGURATIONS = {
         {"calibration": "isotonic", "cv": 2},
     ],
     "SurrogateAbstainingClassifier": [
-        {"cost": 0.1, "C": 0.1},
+        {"loss": "double_hinge", "cost": 0.1, "C": 0.1},
         {"loss": "exponential", "cost": 0.3},
         {"loss": "squared_hinge"},
     ],
