@@ -41,6 +41,7 @@ _PARAMETERS = {
     "seuclidean": ("V",),
 }
 METRICS = {*VALID_METRICS["brute"], *_ALIASES, *_PARAMETERS}
+SPARSE_METRICS = (*_POWERS, *_ALIASES, "minkowski", "cosine", "precomputed")
 
 
 def resolve_metric(

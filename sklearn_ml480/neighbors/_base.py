@@ -1,0 +1,315 @@
+"""What KNN and KNNRegressor share: the fit, the search methods and leave-one-out."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import sparse
+from sklearn import get_config
+from sklearn.utils import Tags, check_scalar, gen_batches
+from sklearn.utils.validation import check_is_fitted, check_non_negative
+
+from .._base.blocks import BLOCK_CELLS, row_blocks
+from .._base.estimator import Estimator
+from .._base.progress import progress_bar
+from .._base.sklearn_private import Interval, StrOptions
+from .._base.validation import check_fit_input, check_query, refuse_oversized
+from .._base.weights import canonical_rows, check_weights
+from .._kernels.search import (
+    METRICS,
+    SPARSE_METRICS,
+    STORED_DTYPES,
+    build_index,
+    resolve_metric,
+)
+from .._kernels.threads import N_JOBS_CONSTRAINT
+from ._voters import Summary, Voters, rows_to_leave_out
+from ._votes import SAME_WEIGHT, Array, Neighbourhoods, share_places, weighting
+
+LARGEST_AUTO_K = 50
+LARGEST_RESULT = 16 * 2**30
+# Queries between two steps of the progress bar.
+STEP = 2048
+
+
+class NeighborsEstimator(Estimator):
+    """Keeps the training rows, and finds and weighs each query's neighbours among them."""
+
+    _parameter_constraints: dict[str, list[Any]] = {
+        "n_neighbors": [Interval(Integral, 1, None, closed="left"), StrOptions({"auto"})],
+        "weights": [StrOptions({"uniform", "distance"}), callable, None],
+        "algorithm": [StrOptions({"auto", "kd_tree", "ball_tree", "brute"})],
+        "leaf_size": [Interval(Integral, 1, None, closed="left")],
+        "p": [Interval(Real, 0, None, closed="right"), None],
+        "metric": [StrOptions(METRICS), callable],
+        "metric_params": [dict, None],
+        "n_jobs": N_JOBS_CONSTRAINT,
+        "verbose": ["verbose"],
+    }
+
+    _y: Array  # one column for each output
+
+    def __init__(
+        self,
+        n_neighbors: int | str = 5,
+        *,
+        weights: str | Callable[[Array], Array] | None = "uniform",
+        algorithm: str = "auto",
+        leaf_size: int = 30,
+        p: float = 2,
+        metric: str | Callable[..., float] = "minkowski",
+        metric_params: dict[str, Any] | None = None,
+        n_jobs: int | None = None,
+        verbose: bool = False,
+    ) -> None:
+        self.n_neighbors = n_neighbors
+        self.weights = weights
+        self.algorithm = algorithm
+        self.leaf_size = leaf_size
+        self.p = p
+        self.metric = metric
+        self.metric_params = metric_params
+        self.n_jobs = n_jobs
+        self.verbose = verbose
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = callable(self.metric) or self.metric in SPARSE_METRICS
+        tags.input_tags.pairwise = tags.input_tags.positive_only = self.metric == "precomputed"
+        tags.input_tags.allow_nan = self.metric == "nan_euclidean"
+        return tags
+
+    def kneighbors(
+        self, X: Any = None, n_neighbors: int | None = None, return_distance: bool = True
+    ) -> Any:
+        """Find the nearest training rows of each query, nearest first.
+
+        Rows at equal distances come in their training order. Rows of zero weight are never
+        returned; other weights play no part here.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_queries, n_features), default=None
+            The queries. ``None`` takes the training rows, and none is its own neighbour.
+        n_neighbors : int, default=None
+            How many to find. ``None`` means ``n_neighbors_``.
+        return_distance : bool, default=True
+            Whether to return the distances too.
+
+        Returns
+        -------
+        distances : ndarray of shape (n_queries, n_neighbors)
+            Returned only if ``return_distance``.
+        indices : ndarray of shape (n_queries, n_neighbors)
+            Positions in the training data.
+        """
+        check_is_fitted(self)
+        k = self._k() if n_neighbors is None else n_neighbors
+        k = int(check_scalar(k, "n_neighbors", Integral, min_val=1))
+        Q = self._training_rows() if X is None else self._check_query(X)
+        voters, n_queries, width = self._voters(), Q.shape[0], k + (X is None)
+        if width > voters.index.n_rows:
+            raise ValueError(
+                f"Expected n_neighbors <= {voters.index.n_rows - (X is None)}, the number of "
+                f"training rows to choose from, but n_neighbors = {k}."
+            )
+        way_out = "Ask for fewer neighbours, or pass the queries in batches."
+        refuse_oversized("The neighbours", 16 * n_queries * k, LARGEST_RESULT, way_out)
+        if X is not None:
+            distances, rows = voters.nearest(Q, k)
+            return (distances, rows) if return_distance else rows
+        distances, rows = np.empty((n_queries, k)), np.empty((n_queries, k), np.intp)
+        for block in row_blocks(n_queries, width):
+            own = np.arange(block.start, block.stop)
+            distances[block], rows[block] = voters.nearest_others(Q[block], k, own)
+        return (distances, rows) if return_distance else rows
+
+    def kneighbors_graph(
+        self, X: Any = None, n_neighbors: int | None = None, mode: str = "connectivity"
+    ) -> Any:
+        """Return the result of :meth:`kneighbors` as a sparse matrix.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_queries, n_features), default=None
+            The queries. ``None`` takes the training rows, and none is its own neighbour.
+        n_neighbors : int, default=None
+            How many to find. ``None`` means ``n_neighbors_``.
+        mode : {"connectivity", "distance"}, default="connectivity"
+            Whether an edge holds 1 or its length.
+
+        Returns
+        -------
+        graph : CSR matrix of shape (n_queries, n_samples_fit_)
+            An edge from each query to each of its neighbours.
+        """
+        if mode not in ("connectivity", "distance"):
+            raise ValueError(f"mode must be 'connectivity' or 'distance', not {mode!r}.")
+        distances, rows = self.kneighbors(X, n_neighbors)
+        edges = distances.ravel() if mode == "distance" else np.ones(rows.size)
+        starts = np.arange(0, rows.size + 1, rows.shape[1])
+        as_array = get_config()["sparse_interface"] == "sparray"
+        csr = sparse.csr_array if as_array else sparse.csr_matrix
+        return csr((edges, rows.ravel(), starts), shape=(len(rows), self.n_samples_fit_))
+
+    def _input_options(self) -> dict[str, Any]:
+        finite = "allow-nan" if self.effective_metric_ == "nan_euclidean" else True
+        return {"accept_sparse": "csr", "dtype": STORED_DTYPES, "ensure_all_finite": finite}
+
+    def _check_query(self, X: Any) -> Any:
+        check_is_fitted(self)
+        X = check_query(self, X, **self._input_options())
+        if self.effective_metric_ == "precomputed":
+            check_non_negative(X, "a precomputed matrix of distances")
+        return X
+
+    def _keep_rows(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None) -> Array:
+        """Check the data, store X and the weights, and return y as a dense array."""
+        self.effective_metric_, self.effective_metric_params_ = resolve_metric(
+            self.metric, self.p, self.metric_params
+        )
+        X, y = check_fit_input(self, X, y, multi_output=True, order="C", **self._input_options())
+        if self.effective_metric_ == "precomputed":
+            check_non_negative(X, "a precomputed matrix of distances")
+            if X.shape[0] != X.shape[1]:
+                raise ValueError(f"Precomputed distances must be square, not of shape {X.shape}.")
+        self.n_samples_fit_ = X.shape[0]
+        self._weight = check_weights(sample_weight, X).copy()
+        self._fit_X = (X.data, X.indices, X.indptr) if sparse.issparse(X) else X
+        return y.toarray() if sparse.issparse(y) else y
+
+    def _finish_fit(self) -> None:
+        """Build the index and settle k. The targets must be in place."""
+        if self.n_neighbors == "auto":
+            self._require_weight(2, "n_neighbors='auto'")
+            self.loo_scores_ = self._scores_by_k()
+            best = self.loo_scores_.max()
+            self.n_neighbors_ = int(np.argmax(self.loo_scores_ >= best - 1e-9 * abs(best))) + 1
+        else:
+            self.n_neighbors_ = self._k()
+            self._voters()
+
+    def _k(self) -> int:
+        """Return k. As in scikit-learn, ``set_params`` changes it with no new fit."""
+        if self.n_neighbors == "auto":
+            check_is_fitted(self, "loo_scores_")
+            return self.n_neighbors_
+        k = int(check_scalar(self.n_neighbors, "n_neighbors", Integral, min_val=1))
+        self._require_weight(k, f"n_neighbors={k}")
+        return k
+
+    def _require_weight(self, needed: int, what: str) -> None:
+        total = self._weight.sum()
+        if not needed * (1 - SAME_WEIGHT) <= total < np.inf:
+            raise ValueError(
+                f"{what} needs at least {needed} training rows, or a finite total sample_weight "
+                f"of that much, but n_samples={self.n_samples_fit_} and they weigh {total:g}. "
+                "Lower n_neighbors, or scale the weights: they count as copies of a row."
+            )
+
+    def _training_rows(self) -> Any:
+        if isinstance(self._fit_X, tuple):
+            return sparse.csr_array(self._fit_X, shape=(self.n_samples_fit_, self.n_features_in_))
+        return self._fit_X
+
+    def _voters(self) -> Voters:
+        def build() -> Voters:
+            kept = None if self._weight.all() else np.flatnonzero(self._weight)
+            X, metric = self._training_rows(), self.effective_metric_
+            index = build_index(
+                X if kept is None else X[kept],
+                metric,
+                self.effective_metric_params_,
+                algorithm=self.algorithm,
+                leaf_size=self.leaf_size,
+            )
+            return Voters(index, kept, self._weight, metric == "precomputed", self.n_jobs)
+
+        return replace(self._cached("voters", build), n_jobs=self.n_jobs)
+
+    def _summarise(
+        self, voters: Voters, Q: Any, k: int, summary: Summary, out: Array, own: Array | None
+    ) -> Array:
+        """Fill ``out`` from the rows ``Q[own]``, each left out of its own vote, or from all Q."""
+        step = STEP if self.verbose or own is not None else BLOCK_CELLS
+        step = min(step, max(1, 4 * BLOCK_CELLS // self._cells_per_query()))
+        label = type(self).__name__
+        with progress_bar(label=label, verbose=self.verbose, total=len(out), unit="row") as bar:
+            for block in gen_batches(len(out), step):
+                left_out = None if own is None else own[block]
+                part = Q[block if left_out is None else left_out]
+                voters.summarise(part, k, summary, out[block], left_out, self._y.shape[1])
+                bar.update(block.stop - block.start)
+        return out
+
+    def _predict(
+        self, X: Any, decide: Callable[[Neighbourhoods, Array], Array], size: int, dtype: type
+    ) -> Array:
+        """Return ``decide(neighbourhoods, votes)``, which is ``size`` values for each query."""
+        Q = self._training_rows() if X is None else self._check_query(X)
+        k, weigh, n_queries = self._k(), weighting(self.weights), Q.shape[0]
+        way_out = "Pass the queries in batches."
+        refuse_oversized("The result", 8 * n_queries * size, LARGEST_RESULT, way_out)
+        if X is None:
+            self._require_weight(k + 1, f"Leaving one row out with n_neighbors={k}")
+
+        def summary(near: Neighbourhoods, own: Array | None) -> Array:
+            return decide(near, weigh(near.distances, share_places(near, k)[0]))
+
+        out = np.empty((n_queries, size), dtype)
+        own = np.arange(n_queries) if X is None else None
+        return self._summarise(self._voters(), Q, k, summary, out, own)
+
+    def _leave_one_out(self, k: int, summary: Summary, size: int) -> tuple[Array, Array, Array]:
+        """Return the rows left out, what each counts for, and ``size`` values for each."""
+        X, voters = self._training_rows(), self._voters()
+        if voters.precomputed:  # equal rows of a sparse matrix need not be copies
+            rows = np.flatnonzero(self._weight)
+            weight = self._weight[rows]
+        else:
+            rows, weight = canonical_rows(X, self._y, self._weight)
+        # One row takes the weight of all its copies, so that one unit is left out of the whole.
+        merged = np.zeros(self.n_samples_fit_)
+        merged[rows] = weight
+        rows, weight = rows_to_leave_out(rows, weight)
+        out = np.empty((len(rows), size))
+        self._summarise(replace(voters, weight=merged), X, k, summary, out, rows)
+        return rows, weight, out
+
+    def _scores_by_k(self) -> Array:
+        """Return the leave-one-out score of k = 1, 2, ..., from one search for the largest."""
+        X, weigh = self._training_rows(), weighting(self.weights)
+        available = self._weight.sum()
+        if self.effective_metric_ == "precomputed" and sparse.issparse(X):
+            stored = sparse.csr_array((np.ones(X.nnz), X.indices, X.indptr), shape=X.shape)
+            available = (stored @ self._weight)[self._weight > 0].min()
+        largest = max(1, int(min(LARGEST_AUTO_K, available * (1 + SAME_WEIGHT / 2) - 1)))
+
+        def summary(near: Neighbourhoods, own: Array | None) -> Array:
+            votes = (weigh(near.distances, share_places(near, k + 1)[0]) for k in range(largest))
+            return np.column_stack([self._row_scores(near, v, self._y[own]) for v in votes])
+
+        rows, weight, scores = self._leave_one_out(largest, summary, largest)
+        return np.average(scores, axis=0, weights=weight * self._importance(rows))
+
+    def _row_scores(self, near: Neighbourhoods, votes: Array, truth: Array) -> Array:
+        """Return how good each query's prediction is. Higher is better."""
+        raise NotImplementedError
+
+    def _importance(self, rows: Array) -> Array:
+        """Return how much more than its weight each row counts in a leave-one-out score."""
+        return np.ones(len(rows))
+
+    def _cells_per_query(self) -> int:
+        """Return the number of values that a prediction needs, besides its neighbours."""
+        return self._y.shape[1]
+
+    def _shared_params(self) -> dict[str, Any]:
+        """Return the parameters that scikit-learn's estimator takes too."""
+        names = NeighborsEstimator._parameter_constraints.keys() - {"verbose"}
+        if self.n_neighbors == "auto":
+            names.remove("n_neighbors")
+        return {name: getattr(self, name) for name in names}

@@ -1,0 +1,278 @@
+"""Nearest-neighbour classification."""
+
+from collections.abc import Callable
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import ClassifierMixin, MultiOutputMixin
+from sklearn.neighbors import KNeighborsClassifier
+from sklearn.utils import Tags, column_or_1d, compute_class_weight
+from sklearn.utils.validation import check_is_fitted
+
+from .._base.estimator import atomic_fit, public
+from .._base.sklearn_private import StrOptions
+from .._base.validation import encode_labels
+from ._base import NeighborsEstimator
+from ._votes import Array, Neighbourhoods, class_shares, cover_hart_bracket, share_places
+
+
+@public
+class KNN(MultiOutputMixin, ClassifierMixin, NeighborsEstimator):
+    """Classification by a vote of the k nearest training rows, found exactly.
+
+    Rows fill the k places nearest first, each taking as many as its sample weight, and the rows
+    tied at the last distance share what is left. A row's vote is its share of the places, times
+    the weight of its distance, times the weight of its class. A tied vote goes to the class with
+    the nearest voter, and only then to the first in ``classes_``. Row order never matters.
+
+    Parameters
+    ----------
+    n_neighbors : int or "auto", default=5
+        The number of places in the vote. ``"auto"`` picks the smallest k from 1 to 50 with the
+        best leave-one-out accuracy, from one search.
+    weights : {"uniform", "distance"} or callable, default="uniform"
+        How distance scales a vote: not at all; by its inverse, where rows at distance 0 take the
+        whole vote; or by a function from an array of distances to weights of the same shape.
+    algorithm : {"auto", "kd_tree", "ball_tree", "brute"}, default="auto"
+        ``"auto"`` picks from the shape of the data. Either tree's name insists on the k-d tree,
+        for the metrics that have one. Every choice gives the same result.
+    leaf_size : int, default=30
+        The most rows in a leaf of the tree.
+    p : float, default=2
+        The power of the Minkowski metric.
+    metric : str or callable, default="minkowski"
+        Any metric of scikit-learn's neighbour search. ``"nan_euclidean"`` accepts missing
+        values. With ``"precomputed"``, X holds distances to the training rows, and in a sparse X
+        only the stored entries are neighbours.
+    metric_params : dict, default=None
+        The metric's own arguments, such as ``w``, ``V`` or ``VI``.
+    class_weight : dict, list of dict or "balanced", default=None
+        A positive factor on each class's votes, with one dict for each output if there are
+        several. ``"balanced"`` is inversely proportional to the class's total weight.
+    n_jobs : int, default=None
+        Threads for the search. ``None`` follows OpenMP, which by default means every core.
+    verbose : bool, default=False
+        Show a progress bar while choosing k and while predicting.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_classes,), or a list of them
+        The labels of the rows that have weight, for each output if there are several.
+    outputs_2d_ : bool
+        Whether y had several columns.
+    n_neighbors_ : int
+        The k given or chosen at the fit.
+    loo_scores_ : ndarray of shape (n_candidates,)
+        With ``n_neighbors="auto"``, the leave-one-out accuracy of k = 1, 2, and so on.
+    effective_metric_ : str or callable
+        The metric under its standard name, such as ``"euclidean"`` for Minkowski with p = 2.
+    effective_metric_params_ : dict
+        Its arguments.
+    n_samples_fit_ : int
+        The number of training rows.
+    n_features_in_ : int
+        The number of columns seen in the fit.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        Their names, if X had names that are all strings.
+
+    See Also
+    --------
+    KNNRegressor : The same vote, for numbers.
+
+    Examples
+    --------
+    >>> from sklearn_ml480 import KNN
+    >>> KNN(n_neighbors=2).fit([[1], [9]], ["z", "a"]).predict([[2]]).tolist()
+    ['z']
+    >>> KNN(n_neighbors=1).fit([[3], [7]], ["z", "a"]).predict_proba([[5]])
+    array([[0.5, 0.5]])
+    """
+
+    _parameter_constraints = {
+        **NeighborsEstimator._parameter_constraints,
+        "class_weight": [dict, list, StrOptions({"balanced"}), None],
+    }
+
+    def __init__(
+        self,
+        n_neighbors: int | str = 5,
+        *,
+        weights: str | Callable[[Array], Array] | None = "uniform",
+        algorithm: str = "auto",
+        leaf_size: int = 30,
+        p: float = 2,
+        metric: str | Callable[..., float] = "minkowski",
+        metric_params: dict[str, Any] | None = None,
+        class_weight: dict[Any, float] | list[dict[Any, float]] | str | None = None,
+        n_jobs: int | None = None,
+        verbose: bool = False,
+    ) -> None:
+        super().__init__(
+            n_neighbors,
+            weights=weights,
+            algorithm=algorithm,
+            leaf_size=leaf_size,
+            p=p,
+            metric=metric,
+            metric_params=metric_params,
+            n_jobs=n_jobs,
+            verbose=verbose,
+        )
+        self.class_weight = class_weight
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = True
+        return tags
+
+    @atomic_fit
+    def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Keep the training rows and index them.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            Training rows, or with ``metric="precomputed"`` the distances between them. The model
+            may refer to this array without copying it, so do not change it afterwards.
+        y : array-like of shape (n_samples,) or (n_samples, n_outputs)
+            Labels.
+        sample_weight : array-like of shape (n_samples,), default=None
+            How many of the k places each row can fill. The total must be at least k.
+
+        Returns
+        -------
+        self : object
+            The fitted model.
+        """
+        labels = self._keep_rows(X, y, sample_weight)
+        self.outputs_2d_ = labels.ndim == 2 and labels.shape[1] > 1
+        columns = labels.T if self.outputs_2d_ else [column_or_1d(labels, warn=True)]
+        kept = self._weight > 0
+        self._y = np.zeros((len(labels), len(columns)), np.intp)
+        classes, self._class_factors = [], []
+        for output, (column, wanted) in enumerate(zip(columns, self._wanted(), strict=True)):
+            found, self._y[kept, output] = encode_labels(column[kept])
+            classes.append(found)
+            self._class_factors.append(_factors(wanted, found, column[kept], self._weight[kept]))
+        self.classes_: Any = classes if self.outputs_2d_ else classes[0]
+        self._finish_fit()
+        return self
+
+    def predict(self, X: Any) -> Array:
+        """Return the class that wins each query's vote.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_queries, n_features), or None
+            The queries. ``None`` takes the training rows, each left out of its own vote.
+
+        Returns
+        -------
+        y : ndarray of shape (n_queries,) or (n_queries, n_outputs)
+            The labels.
+        """
+        check_is_fitted(self)
+        codes = self._predict(X, self._winners, self._y.shape[1], np.intp)
+        if not self.outputs_2d_:
+            return self.classes_[codes[:, 0]]
+        return np.column_stack([names[codes[:, i]] for i, names in enumerate(self.classes_)])
+
+    def predict_proba(self, X: Any) -> Array | list[Array]:
+        """Return each class's share of the vote. The first largest is what ``predict`` gives.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_queries, n_features), or None
+            The queries. ``None`` takes the training rows, each left out of its own vote.
+
+        Returns
+        -------
+        proba : ndarray of shape (n_queries, n_classes), or a list of them
+            In the order of ``classes_``, for each output if there are several.
+        """
+        check_is_fitted(self)
+
+        def decide(near: Neighbourhoods, votes: Array) -> Array:
+            return np.hstack(self._shares(near, votes))
+
+        proba = self._predict(X, decide, self._cells_per_query(), np.float64)
+        if not self.outputs_2d_:
+            return proba
+        return np.hsplit(proba, np.cumsum([len(names) for names in self.classes_])[:-1])
+
+    def bayes_error_bracket(self) -> tuple[float, float]:
+        """Estimate the range in which the lowest possible error rate lies.
+
+        With unlimited rows and c classes, the error E of one nearest neighbour and the Bayes
+        error B satisfy ``B <= E <= B (2 - B c / (c - 1))`` (Cover and Hart, 1967). This solves
+        that for B, with E from leave-one-out on the training rows. It is not a confidence
+        interval: too few rows raise both ends, and copies of rows lower them. ``n_neighbors``,
+        ``weights`` and ``class_weight`` play no part.
+
+        Returns
+        -------
+        low : float
+            The lower end.
+        high : float
+            The upper end: E, or the error of a uniform guess if that is lower.
+        """
+        check_is_fitted(self)
+        if self.outputs_2d_:
+            raise ValueError("The bracket is for one output. Fit a model on one column of y.")
+        self._require_weight(2, "Leaving one row out")
+
+        def errors(near: Neighbourhoods, own: Array | None) -> Array:
+            wrong = self._y[near.rows, 0] != self._y[own]
+            return (share_places(near, 1)[0] * wrong).sum(axis=1, keepdims=True)
+
+        _, weight, wrong = self._leave_one_out(1, errors, 1)
+        error = float(np.average(wrong[:, 0], weights=weight))
+        return cover_hart_bracket(error, len(self.classes_))
+
+    def _wanted(self) -> list[Any]:
+        """Return the ``class_weight`` of each output."""
+        wanted, n_outputs = self.class_weight, self._y.shape[1]
+        if wanted is None or isinstance(wanted, str):
+            return [wanted] * n_outputs
+        listed = wanted if isinstance(wanted, list) else [wanted]
+        if len(listed) != n_outputs or not all(isinstance(item, dict) for item in listed):
+            raise ValueError(f"class_weight needs one dict for each of y's {n_outputs} outputs.")
+        return listed
+
+    def _shares(self, near: Neighbourhoods, votes: Array) -> list[Array]:
+        shares = []
+        for codes, factors in zip(self._y.T, self._class_factors, strict=True):
+            labels = codes[near.rows]
+            scaled = votes * factors[labels]
+            shares.append(class_shares(near.distances, scaled, labels, len(factors)))
+        return shares
+
+    def _winners(self, near: Neighbourhoods, votes: Array) -> Array:
+        return np.column_stack([shares.argmax(axis=1) for shares in self._shares(near, votes)])
+
+    def _row_scores(self, near: Neighbourhoods, votes: Array, truth: Array) -> Array:
+        return (self._winners(near, votes) == truth).all(axis=1)
+
+    def _importance(self, rows: Array) -> Array:
+        outputs = zip(self._y[rows].T, self._class_factors, strict=True)
+        return np.prod([factors[codes] for codes, factors in outputs], axis=0)
+
+    def _cells_per_query(self) -> int:
+        return sum(len(factors) for factors in self._class_factors)
+
+    def _baseline(self) -> KNeighborsClassifier:
+        return KNeighborsClassifier(**self._shared_params())
+
+
+def _factors(class_weight: Any, classes: Array, labels: Array, weight: Array) -> Array:
+    """Return the factor on each class's votes."""
+    if class_weight is None:
+        return np.ones(len(classes))
+    factors = compute_class_weight(class_weight, classes=classes, y=labels, sample_weight=weight)
+    if not (np.isfinite(factors) & (factors > 0)).all():
+        raise ValueError(
+            "class_weight must be positive and finite. To remove a class, give its rows a "
+            "sample_weight of 0."
+        )
+    return factors

@@ -1,0 +1,131 @@
+"""Nearest-neighbour regression."""
+
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import MultiOutputMixin, RegressorMixin
+from sklearn.neighbors import KNeighborsRegressor
+from sklearn.utils import check_array
+from sklearn.utils.validation import check_is_fitted
+
+from .._base.estimator import atomic_fit, public
+from ._base import NeighborsEstimator
+from ._votes import Array, Neighbourhoods, weighted_mean
+
+
+@public
+class KNNRegressor(MultiOutputMixin, RegressorMixin, NeighborsEstimator):
+    """Regression by the mean target of the k nearest training rows, found exactly.
+
+    The prediction is ``sum(v * y) / sum(v)``, where a row's vote ``v`` is its share of the k
+    places times the weight of its distance. Rows fill the places nearest first, each taking as
+    many as its sample weight, and the rows tied at the last distance share what is left.
+
+    Parameters
+    ----------
+    n_neighbors : int or "auto", default=5
+        The number of places in the vote. ``"auto"`` picks the smallest k from 1 to 50 with the
+        best leave-one-out squared error, from one search.
+    weights : {"uniform", "distance"} or callable, default="uniform"
+        How distance scales a vote: not at all; by its inverse, where rows at distance 0 take the
+        whole vote; or by a function from an array of distances to weights of the same shape.
+    algorithm : {"auto", "kd_tree", "ball_tree", "brute"}, default="auto"
+        ``"auto"`` picks from the shape of the data. Either tree's name insists on the k-d tree,
+        for the metrics that have one. Every choice gives the same result.
+    leaf_size : int, default=30
+        The most rows in a leaf of the tree.
+    p : float, default=2
+        The power of the Minkowski metric.
+    metric : str or callable, default="minkowski"
+        Any metric of scikit-learn's neighbour search. ``"nan_euclidean"`` accepts missing
+        values. With ``"precomputed"``, X holds distances to the training rows, and in a sparse X
+        only the stored entries are neighbours.
+    metric_params : dict, default=None
+        The metric's own arguments, such as ``w``, ``V`` or ``VI``.
+    n_jobs : int, default=None
+        Threads for the search. ``None`` follows OpenMP, which by default means every core.
+    verbose : bool, default=False
+        Show a progress bar while choosing k and while predicting.
+
+    Attributes
+    ----------
+    n_neighbors_ : int
+        The k given or chosen at the fit.
+    loo_scores_ : ndarray of shape (n_candidates,)
+        With ``n_neighbors="auto"``, minus the leave-one-out mean squared error of k = 1, 2, ...
+    effective_metric_ : str or callable
+        The metric under its standard name, such as ``"euclidean"`` for Minkowski with p = 2.
+    effective_metric_params_ : dict
+        Its arguments.
+    n_samples_fit_ : int
+        The number of training rows.
+    n_features_in_ : int
+        The number of columns seen in the fit.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        Their names, if X had names that are all strings.
+
+    See Also
+    --------
+    KNN : The same vote, for classes.
+
+    Examples
+    --------
+    >>> from sklearn_ml480 import KNNRegressor
+    >>> model = KNNRegressor(n_neighbors=1).fit([[3], [7]], [10.0, 20.0])
+    >>> model.predict([[4], [5]])
+    array([10., 15.])
+    """
+
+    @atomic_fit
+    def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Keep the training rows and index them.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            Training rows, or with ``metric="precomputed"`` the distances between them. The model
+            may refer to this array without copying it, so do not change it afterwards.
+        y : array-like of shape (n_samples,) or (n_samples, n_outputs)
+            Targets.
+        sample_weight : array-like of shape (n_samples,), default=None
+            How many of the k places each row can fill. The total must be at least k.
+
+        Returns
+        -------
+        self : object
+            The fitted model.
+        """
+        targets = self._keep_rows(X, y, sample_weight)
+        self._flat = targets.ndim == 1
+        columns = targets.reshape(len(targets), -1)
+        self._y = check_array(columns, dtype=np.float64, copy=True, input_name="y")
+        self._finish_fit()
+        return self
+
+    def predict(self, X: Any) -> Array:
+        """Return the mean target of each query's neighbours.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_queries, n_features), or None
+            The queries. ``None`` takes the training rows, each left out of its own vote.
+
+        Returns
+        -------
+        y : ndarray of shape (n_queries,) or (n_queries, n_outputs)
+            The predictions.
+        """
+        check_is_fitted(self)
+        means = self._predict(X, self._means, self._y.shape[1], np.float64)
+        return means[:, 0] if self._flat else means
+
+    def _means(self, near: Neighbourhoods, votes: Array) -> Array:
+        return weighted_mean(votes, self._y[near.rows])
+
+    def _row_scores(self, near: Neighbourhoods, votes: Array, truth: Array) -> Array:
+        errors = weighted_mean(votes, self._y[near.rows] - truth[:, None])
+        return -np.square(errors).mean(axis=1)
+
+    def _baseline(self) -> KNeighborsRegressor:
+        return KNeighborsRegressor(**self._shared_params())
