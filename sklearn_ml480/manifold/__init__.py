@@ -1,0 +1,5 @@
+"""Manifold learning."""
+
+from ._lle import LLE
+
+__all__ = ["LLE"]

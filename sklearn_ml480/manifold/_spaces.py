@@ -1,0 +1,109 @@
+"""The training rows as LLE sees them: through coordinates, or through distances alone."""
+
+from functools import cached_property
+from typing import Any, Protocol, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
+
+from .._base.blocks import row_blocks
+from .._kernels.search import build_index
+
+Floats = NDArray[np.float64]
+Indices = NDArray[np.intp]
+
+
+class Space(Protocol):
+    """Distinct points. ``queries`` are rows of coordinates, or of distances to the points."""
+
+    def __len__(self) -> int: ...
+
+    @property
+    def own_queries(self) -> NDArray[Any]:
+        """The points themselves, as queries."""
+
+    def subset(self, rows: Indices) -> Self: ...
+
+    def nearest(self, queries: NDArray[Any], k: int) -> tuple[Floats, Indices]:
+        """Return the distances to each query's k nearest points, and those points."""
+
+    def nearest_among(self, rows: Indices, candidates: Indices) -> tuple[Floats, Indices]:
+        """Return the distance from each of some points to its nearest candidate, and that one."""
+
+    def local_gram(self, queries: NDArray[Any], neighbors: Indices) -> Floats:
+        """Return the (n, k, k) inner products of the offsets from queries to their neighbours."""
+
+
+class Coordinates:
+    def __init__(self, points: NDArray[Any], n_jobs: int | None) -> None:
+        self.own_queries = points
+        self.n_jobs = n_jobs
+
+    def __len__(self) -> int:
+        return len(self.own_queries)
+
+    @cached_property
+    def _index(self) -> Any:
+        return build_index(self.own_queries)
+
+    def subset(self, rows: Indices) -> "Coordinates":
+        return Coordinates(self.own_queries[rows], self.n_jobs)
+
+    def nearest(self, queries: NDArray[Any], k: int) -> tuple[Floats, Indices]:
+        return self._index.query(queries, k, n_jobs=self.n_jobs)
+
+    def nearest_among(self, rows: Indices, candidates: Indices) -> tuple[Floats, Indices]:
+        distance, found = self.subset(candidates).nearest(self.own_queries[rows], 1)
+        return distance[:, 0], candidates[found[:, 0]]
+
+    def local_gram(self, queries: NDArray[Any], neighbors: Indices) -> Floats:
+        offsets = np.subtract(self.own_queries[neighbors], queries[:, None], dtype=np.float64)
+        return offsets @ offsets.transpose(0, 2, 1).copy()
+
+
+class Distances:
+    def __init__(self, matrix: NDArray[Any]) -> None:
+        self.own_queries = matrix
+
+    def __len__(self) -> int:
+        return len(self.own_queries)
+
+    def subset(self, rows: Indices) -> "Distances":
+        return Distances(self.own_queries[np.ix_(rows, rows)])
+
+    def nearest(self, queries: NDArray[Any], k: int) -> tuple[Floats, Indices]:
+        found = np.empty((len(queries), k), dtype=np.intp)
+        for rows in row_blocks(*queries.shape):
+            found[rows] = np.argsort(queries[rows], axis=1, kind="stable")[:, :k]
+        return np.take_along_axis(queries, found, axis=1).astype(np.float64), found
+
+    def nearest_among(self, rows: Indices, candidates: Indices) -> tuple[Floats, Indices]:
+        between = self.own_queries[np.ix_(rows, candidates)]
+        return between.min(axis=1), candidates[between.argmin(axis=1)]
+
+    def local_gram(self, queries: NDArray[Any], neighbors: Indices) -> Floats:
+        to_query = np.take_along_axis(queries, neighbors, axis=1).astype(np.float64) ** 2
+        between = self.own_queries[neighbors[:, :, None], neighbors[:, None]].astype(np.float64)
+        gram = (to_query[:, :, None] + to_query[:, None] - between**2) / 2
+        # Distances that are not Euclidean give negative eigenvalues: take the nearest true Gram.
+        values, vectors = np.linalg.eigh(gram)
+        return (vectors * np.maximum(values, 0)[:, None]) @ vectors.transpose(0, 2, 1)
+
+
+def distinct_by_distance(matrix: NDArray[Any]) -> tuple[Indices, Indices]:
+    """Check a distance matrix. Return its distinct points, and which of them each row is."""
+    if matrix.shape[0] != matrix.shape[1]:
+        raise ValueError(f"Precomputed distances must be square in fit, not {matrix.shape}.")
+    if matrix.diagonal().any():
+        raise ValueError(
+            "Precomputed distances must be zero on the diagonal. Is this a matrix of similarities?"
+        )
+    tolerance = 1e-5 * matrix.max()
+    for rows in row_blocks(*matrix.shape):
+        if np.abs(matrix[rows] - matrix[:, rows].T).max() > tolerance:
+            raise ValueError("Precomputed distances must be symmetric.")
+    _, group = connected_components(sparse.csr_array(matrix == 0), directed=False)
+    _, first, which = np.unique(group, return_index=True, return_inverse=True)
+    return first, which

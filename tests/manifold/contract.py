@@ -1,0 +1,7 @@
+CONFIGURATIONS = {
+    "LLE": [
+        {"n_neighbors": 7},
+        {"n_neighbors": 6, "method": "modified", "eigen_solver": "arpack"},
+        {"metric": "precomputed"},
+    ]
+}
