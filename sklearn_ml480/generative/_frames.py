@@ -1,0 +1,201 @@
+"""Take arrays and frames apart into plain columns, and build the same kind of table again.
+
+A *layout* is a plain dictionary that records the library, the column names and the dtypes, so
+that it can be saved with a model. Dates, times and durations travel as whole numbers of ticks.
+"""
+
+from collections.abc import Iterator
+from numbers import Integral, Real
+from typing import Any, NamedTuple
+
+import narwhals.stable.v2 as nw
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.utils import check_array
+
+Layout = dict[str, Any]
+
+
+class Cells(NamedTuple):
+    """One column: float64 or int64 numbers, or an object array of labels."""
+
+    values: NDArray[Any]
+    missing: NDArray[np.bool_]
+
+
+def read_table(X: Any, fitted: Layout | None = None) -> tuple[list[Cells], Layout]:
+    """Return X's columns and layout. Times are counted in the ticks of a ``fitted`` layout."""
+    if nw.dependencies.is_pandas_dataframe(X):
+        library, names, columns = "pandas", X.columns.tolist(), _read_pandas(X)
+    elif nw.dependencies.is_into_dataframe(X):
+        frame = nw.from_native(X, eager_only=True)
+        library, names, columns = frame.implementation.value, frame.columns, _read_arrow(frame)
+    else:
+        X = _as_array(X)
+        library, names = "numpy", list(range(X.shape[1]))
+        columns = ((_read_array(x, j), {"name": X.dtype.str}) for j, x in enumerate(X.T))
+    if 0 in X.shape:
+        raise ValueError(f"X has shape {X.shape}, and needs at least one row and one column.")
+    cells, dtypes = map(list, zip(*columns, strict=True))
+    for j, known in enumerate(fitted["dtypes"][: len(cells)] if fitted else []):
+        if "ticks" in known and "ticks" in dtypes[j]:
+            ticks = cells[j].values.astype(f"m8[{dtypes[j]['ticks']}]")
+            cells[j] = Cells(ticks.astype(f"m8[{known['ticks']}]").view(np.int64), cells[j].missing)
+    return cells, {"library": library, "names": names, "dtypes": dtypes}
+
+
+def write_table(columns: list[Cells], layout: Layout) -> Any:
+    """Return the array or frame that ``read_table`` would take apart into these columns."""
+    names, dtypes = layout["names"], layout["dtypes"]
+    if layout["library"] == "numpy":
+        table = np.empty((len(columns[0].values), len(columns)), dtype=dtypes[0]["name"])
+        for j, cells in enumerate(columns):
+            table[:, j] = _with_gaps(cells, np.nan) if cells.missing.any() else cells.values
+        return table
+    if layout["library"] == "pandas":
+        import pandas as pd
+
+        return pd.concat(map(_write_pandas, columns, dtypes), axis=1).set_axis(names, axis=1)
+    series = {
+        name: _write_arrow(cells, dtype, layout["library"])
+        for name, cells, dtype in zip(names, columns, dtypes, strict=True)
+    }
+    return nw.from_dict(series, backend=layout["library"]).to_native()
+
+
+def _as_array(X: Any) -> NDArray[Any]:
+    array = check_array(X, dtype=None, ensure_all_finite=False, input_name="X")
+    if isinstance(X, list | tuple) and array.dtype.kind == "U":
+        return np.array(X, dtype=object)  # NumPy has turned the numbers into text
+    return array
+
+
+def _with_gaps(cells: Cells, gap: Any) -> NDArray[np.object_]:
+    return np.where(cells.missing, gap, cells.values.astype(object))
+
+
+def _unsupported(name: Any, what: Any) -> TypeError:
+    return TypeError(
+        f"Column {name!r} holds {what}, but each argument must be a string, a number or a "
+        "boolean, or sit in a column of a date, time or categorical dtype. Convert or drop it."
+    )
+
+
+def _read_array(x: NDArray[Any], name: Any, missing: NDArray[np.bool_] | None = None) -> Cells:
+    """Read a vector, in which ``missing`` marks gaps besides NaN and None."""
+    missing = np.zeros(len(x), dtype=bool) if missing is None else missing
+    if x.dtype.kind == "f":
+        if np.isinf(x).any():
+            raise ValueError(f"Column {name!r} contains infinity. Replace it with NaN or a number.")
+        return Cells(x.astype(np.float64, copy=False), missing | np.isnan(x))
+    if x.dtype.kind in "iu":
+        if x.max() >= 2**62 or x.min() <= -(2**62):
+            raise ValueError(f"Column {name!r} has integers beyond 2**62. Cast it to float.")
+        return Cells(x.astype(np.int64, copy=False), missing)
+    if x.dtype.kind in "bU":
+        return Cells(x.astype(object), missing)
+    if x.dtype.kind != "O":
+        raise _unsupported(name, f"values of dtype {x.dtype}")
+    missing = missing | [v is None or (isinstance(v, Real) and v != v) for v in x]
+    types = set(map(type, x[~missing]))
+    for kind in types:
+        if not issubclass(kind, str | Real | np.bool_):
+            raise _unsupported(name, f"a {kind.__name__}")
+    if not types or any(issubclass(kind, str | bool | np.bool_) for kind in types):
+        return Cells(x, missing)
+    whole = all(issubclass(kind, Integral) for kind in types)
+    return _read_array(np.where(missing, 0, x).astype(np.int64 if whole else float), name, missing)
+
+
+def _read_pandas(frame: Any) -> Iterator[tuple[Cells, dict[str, Any]]]:
+    for name, series in frame.items():
+        dtype: dict[str, Any] = {"name": str(series.dtype)}
+        missing = series.isna().to_numpy()
+        kind = series.dtype.kind
+        if dtype["name"] == "category":
+            labels, details = _read_pandas_categories(series.cat.categories, name)
+            dtype |= {"labels": labels, "ordered": bool(series.cat.ordered), **details}
+            cells = Cells(np.array([*labels, None], dtype=object)[series.cat.codes], missing)
+        elif kind in "mM":
+            zone = getattr(series.dt, "tz", None)
+            times = (series if zone is None else series.dt.tz_convert(None)).to_numpy()
+            if times.dtype.kind != kind:
+                raise _unsupported(name, f"values of dtype {series.dtype}")
+            dtype |= {"ticks": np.datetime_data(times.dtype)[0], "kind": kind}
+            dtype["zone"] = None if zone is None else str(zone)
+            cells = Cells(np.where(missing, 0, times.view(np.int64)), missing)
+        else:
+            filled = series.fillna(0) if kind in "iuf" else series
+            cells = _read_array(filled.to_numpy(), name, missing)
+        yield cells, dtype
+
+
+def _read_pandas_categories(categories: Any, name: Any) -> tuple[list[Any], dict[str, Any]]:
+    if categories.dtype.name.startswith("interval"):  # what pandas.cut makes
+        ends = [_plain(end, name) for end in (categories.left, categories.right)]
+        return list(map(str, categories)), {"intervals": [*ends, categories.closed]}
+    return _plain(categories, name), {"label_dtype": str(categories.dtype)}
+
+
+def _plain(index: Any, name: Any) -> list[Any]:
+    values = [v.item() if isinstance(v, np.generic) else v for v in index]
+    for value in values:
+        if not isinstance(value, str | Real):
+            raise _unsupported(name, f"a {type(value).__name__} as a category")
+    return values
+
+
+def _write_pandas(cells: Cells, dtype: dict[str, Any]) -> Any:
+    import pandas as pd
+
+    if "labels" in dtype:
+        codes = pd.Index(dtype["labels"], dtype=object).get_indexer(_with_gaps(cells, None))
+        if "intervals" in dtype:
+            categories = pd.IntervalIndex.from_arrays(*dtype["intervals"])
+        else:
+            categories = pd.Index(dtype["labels"], dtype=dtype["label_dtype"])
+        return pd.Series(pd.Categorical.from_codes(codes, categories, dtype["ordered"]))
+    if "ticks" in dtype:
+        ticks = np.where(cells.missing, 0, cells.values).astype(np.int64)
+        series = pd.Series(ticks.view(f"{dtype['kind']}8[{dtype['ticks']}]")).mask(cells.missing)
+        if dtype["zone"] is not None:
+            series = series.dt.tz_localize("UTC").dt.tz_convert(dtype["zone"])
+        return series.astype(dtype["name"])
+    values = _with_gaps(cells, np.nan) if cells.missing.any() else cells.values
+    return pd.Series(values, dtype=values.dtype).astype(dtype["name"])
+
+
+def _read_arrow(frame: Any) -> Iterator[tuple[Cells, dict[str, Any]]]:
+    """Read the columns of a polars frame or an Arrow table."""
+    for series in frame.iter_columns():
+        kind = series.dtype
+        dtype: dict[str, Any] = {"name": type(kind).__name__, "options": {}}
+        missing = series.is_null().to_numpy()
+        if kind in (nw.Date, nw.Datetime, nw.Duration):
+            dtype["ticks"] = getattr(kind, "time_unit", "D")
+            dtype["options"] = {
+                key: getattr(kind, key) for key in ("time_unit", "time_zone") if hasattr(kind, key)
+            }
+            ticks = series.cast(nw.Int32 if kind == nw.Date else nw.Int64).fill_null(0)
+            cells = Cells(ticks.to_numpy().astype(np.int64), missing)
+        elif kind.is_integer() or kind.is_float():
+            cells = _read_array(series.fill_null(0).to_numpy(), series.name, missing)
+        elif kind in (nw.String, nw.Boolean, nw.Categorical, nw.Enum):
+            if kind == nw.Enum:
+                dtype["options"] = {"categories": list(kind.categories)}
+            cells = Cells(np.array(series.to_list(), dtype=object), missing)
+        else:
+            raise _unsupported(series.name, f"values of dtype {kind}")
+        yield cells, dtype
+
+
+def _write_arrow(cells: Cells, dtype: dict[str, Any], library: Any) -> Any:
+    kind = getattr(nw, dtype["name"])(**dtype["options"])
+    storage = kind
+    if "ticks" in dtype:
+        storage = nw.Int32() if kind == nw.Date else nw.Int64()
+    elif kind in (nw.Categorical, nw.Enum):
+        storage = nw.String()
+    values = _with_gaps(cells, None).tolist()
+    series = nw.new_series("", values, storage, backend=library)
+    return series if storage is kind else series.cast(kind)

@@ -1,0 +1,100 @@
+"""The two players of an adversarial game on a table."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from .._torch import dense_stack
+from ._encoding import Encoding
+from ._start import Mixture
+
+EXTRA_NOISE = 8
+# Logits must move by several units to change a choice, where scores move by fractions of one.
+LOGIT_GAIN = 4.0
+# Up to this many numbers, copying a covariance factor for each row beats a loop over components.
+GATHER_LIMIT = 48
+
+
+class MixtureNoise(nn.Module):
+    """Rough rows, drawn from each class's mixture."""
+
+    edges: Tensor
+    means: Tensor
+    factors: Tensor
+    logits: Tensor
+
+    def __init__(self, n_components: int, n_scores: int, n_indicators: int) -> None:
+        super().__init__()
+        # The components of class c divide the interval from c to c + 1 by their weights.
+        self.register_buffer("edges", torch.zeros(n_components, dtype=torch.float64))
+        self.register_buffer("means", torch.zeros(n_components, n_scores))
+        self.register_buffer("factors", torch.zeros(n_components, n_scores, n_scores))
+        self.register_buffer("logits", torch.zeros(n_components, n_indicators))
+
+    def adopt(self, mixtures: Sequence[Mixture]) -> None:
+        totals = [mixture.counts.double().cumsum(0) for mixture in mixtures]
+        self.edges.copy_(torch.cat([c + total / total[-1] for c, total in enumerate(totals)]))
+        for name in ("means", "factors", "logits"):
+            getattr(self, name).copy_(torch.cat([getattr(mixture, name) for mixture in mixtures]))
+
+    def forward(self, labels: Tensor, generator: torch.Generator) -> tuple[Tensor, Tensor]:
+        """Return scores, and logits with Gumbel noise, whose largest is a multinomial draw."""
+        place = labels.double() + torch.rand(len(labels), generator=generator, device=labels.device)
+        component = torch.searchsorted(self.edges, place, right=True)
+        scores, logits = self.means[component], self.logits[component]
+        normal = torch.empty_like(scores).normal_(generator=generator)
+        if scores.shape[1] <= GATHER_LIMIT:
+            scores += (self.factors[component] * normal[:, None]).sum(dim=2)
+        else:
+            for k in component.unique().tolist():
+                scores[component == k] += normal[component == k] @ self.factors[k].T
+        uniform = torch.empty_like(logits).uniform_(1e-9, 1 - 1e-7, generator=generator)
+        return scores, logits - uniform.log_().neg_().log_()
+
+
+class Generator(nn.Module):
+    """Draws a rough row from the mixture and adds a network's correction, which starts at zero."""
+
+    def __init__(
+        self,
+        encoding: Encoding,
+        n_components: int,
+        n_classes: int,
+        hidden: Sequence[int],
+        generator: torch.Generator,
+    ) -> None:
+        super().__init__()
+        self.encoding, self.n_classes = encoding, n_classes
+        self.noise = MixtureNoise(n_components, encoding.n_scores, encoding.n_indicators)
+        width = encoding.n_scores + encoding.n_indicators
+        sizes = [width + EXTRA_NOISE + n_classes - 1, *hidden, width]
+        self.network = dense_stack(sizes, "leaky_relu", generator, last_gain=0.0)
+
+    def context(self, labels: Tensor) -> Tensor:
+        """Return the indicators of every class but the first: nothing if there is one class."""
+        others = torch.arange(1, self.n_classes, device=labels.device)
+        return (labels[:, None] == others).to(self.noise.means)
+
+    def forward(self, labels: Tensor, generator: torch.Generator) -> tuple[Tensor, Tensor]:
+        """Return the scores and noisy logits of one new row for each label."""
+        encoding = self.encoding
+        scores, logits = self.noise(labels, generator)
+        extra = scores.new_empty(len(labels), EXTRA_NOISE).normal_(generator=generator)
+        rough = encoding(scores, encoding.pick(logits))
+        change = self.network(torch.hstack([rough, extra, self.context(labels)]))
+        move, sway = change.split([encoding.n_scores, encoding.n_indicators], dim=1)
+        return torch.addmm(scores, move, encoding.colour), logits.add(sway, alpha=LOGIT_GAIN)
+
+
+class Critic(nn.Module):
+    """A real-valued function of an encoded row and its class."""
+
+    def __init__(
+        self, width: int, n_classes: int, hidden: Sequence[int], generator: torch.Generator
+    ) -> None:
+        super().__init__()
+        self.network = dense_stack([width + n_classes - 1, *hidden, 1], "leaky_relu", generator)
+
+    def forward(self, rows: Tensor, context: Tensor) -> Tensor:
+        return self.network(torch.hstack([rows, context]) if context.shape[1] else rows)[:, 0]

@@ -1,0 +1,124 @@
+"""The mixture that shapes a generator's noise before any adversarial step.
+
+A network fed by one Gaussian must tear it to make separate clusters, and learns that slowly.
+Here each component is a Gaussian over the normal scores times one multinomial for each choice,
+fitted by EM. With one component this is the Gaussian copula.
+"""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from .._base.blocks import row_blocks
+
+EM_STEPS = 60
+IMPUTATION_STEPS = 20
+MAX_COMPONENTS = 100
+# The most multiply-adds that one E step may take when the number of components is ours to pick.
+WORK_LIMIT = 4e9
+VARIANCE_FLOOR = 1e-4
+
+
+class Mixture(NamedTuple):
+    """``counts`` (k,), ``means`` (k, d), Cholesky ``factors`` (k, d, d) and ``logits`` (k, c)."""
+
+    counts: Tensor
+    means: Tensor
+    factors: Tensor
+    logits: Tensor
+
+
+def fit_start(
+    scores: Tensor,
+    missing: Tensor,
+    indicators: Tensor,
+    labels: Tensor,
+    n_components: int | None,
+    generator: torch.Generator,
+) -> list[Mixture]:
+    """Return one mixture for each class. ``None`` picks the sizes, a number is for each class."""
+    members = [labels == label for label in range(int(labels.max()) + 1)]
+    # A class of few rows borrows the shape that the classes have on average.
+    centred = torch.vstack([scores[own] - scores[own].mean(dim=0) for own in members]).double()
+    spread = (centred.T @ centred + torch.eye(scores.shape[1])) / (len(scores) + 1)
+    mixtures = []
+    for own in members:
+        size = n_components or _suggest_components(int(own.sum()), scores, indicators)
+        mixtures.append(_fit(scores[own], missing[own], indicators[own], size, spread, generator))
+    return mixtures
+
+
+def _suggest_components(n_members: int, scores: Tensor, indicators: Tensor) -> int:
+    """Return as many components as a class's rows can support and a few seconds can fit."""
+    (n_rows, d), c = scores.shape, indicators.shape[1]
+    supported = n_members / (20 + 5 * d + c / 2)
+    affordable = WORK_LIMIT / (n_rows * (d * d + c))
+    return max(1, int(min(supported, affordable, MAX_COMPONENTS)))
+
+
+def _fit(
+    scores: Tensor,
+    missing: Tensor,
+    indicators: Tensor,
+    n_components: int,
+    spread: Tensor,
+    generator: torch.Generator,
+) -> Mixture:
+    """Fit by EM from the cells around random rows, redrawing the missing scores at each step."""
+    rows = torch.hstack([scores, indicators])
+    centres = rows[torch.randperm(len(rows), generator=generator)[:n_components]]
+    belonging = torch.eye(len(centres))[torch.cdist(rows, centres).argmin(dim=1)]
+    mixture = _maximise(scores, indicators, belonging, spread)
+    gappy = bool(missing.any())
+    for _ in range(EM_STEPS if len(centres) > 1 else IMPUTATION_STEPS * gappy):
+        belonging = _expect(scores, indicators, mixture)
+        if gappy:
+            _redraw_missing(scores, missing, belonging.argmax(dim=1), mixture, generator)
+        mixture = _maximise(scores, indicators, belonging, spread)
+    return mixture
+
+
+def _redraw_missing(
+    scores: Tensor, missing: Tensor, component: Tensor, mixture: Mixture, generator: torch.Generator
+) -> None:
+    """Take one Gibbs sweep, in place: each missing score given the rest of its row."""
+    precisions = torch.cholesky_inverse(mixture.factors)
+    for j in missing.any(dim=0).nonzero()[:, 0].tolist():
+        rows = missing[:, j].nonzero()[:, 0]
+        precision = precisions[component[rows], j]
+        pull = (precision * (scores[rows] - mixture.means[component[rows]])).sum(dim=1)
+        noise = torch.randn(len(rows), generator=generator)
+        scores[rows, j] += noise * precision[:, j].rsqrt() - pull / precision[:, j]
+
+
+def _expect(scores: Tensor, indicators: Tensor, mixture: Mixture) -> Tensor:
+    k, d = mixture.means.shape
+    whiten = torch.linalg.solve_triangular(mixture.factors, torch.eye(d), upper=False)
+    shift = -(whiten @ mixture.means[:, :, None]).reshape(k * d)
+    constant = mixture.counts.log() - mixture.factors.diagonal(dim1=1, dim2=2).log().sum(dim=1)
+    joint = torch.addmm(constant, indicators, mixture.logits.T)
+    for block in row_blocks(len(scores), k * d):
+        white = torch.addmm(shift[:, None], whiten.reshape(k * d, d), scores[block].T)
+        joint[block] -= white.square_().view(k, d, white.shape[1]).sum(dim=1).T / 2
+    # The floor keeps denormal numbers, which are slow, out of the products that follow.
+    return (joint - joint.amax(dim=1, keepdim=True)).clamp_(min=-30).softmax(dim=1)
+
+
+def _maximise(scores: Tensor, indicators: Tensor, belonging: Tensor, spread: Tensor) -> Mixture:
+    """Pull each covariance towards the pooled one, so that none shrinks onto a few rows."""
+    k, d = belonging.shape[1], scores.shape[1]
+    counts = belonging.sum(dim=0, dtype=torch.float64) + 1e-6
+    means = (belonging.T @ scores) / counts[:, None]
+    squares = torch.zeros(k, d, d, dtype=torch.float64)
+    for block in row_blocks(len(scores), k * d):
+        weighted = belonging[block].T.contiguous()[:, None] * scores[block].T.contiguous()
+        squares += weighted @ scores[block]
+    scatter = squares - counts[:, None, None] * means[:, :, None] * means[:, None, :]
+    pooled = (scatter.sum(dim=0) + 2 * spread) / (counts.sum() + 2)
+    prior_rows = 1 + d / 4
+    covariances = (scatter + prior_rows * pooled) / (counts + prior_rows)[:, None, None]
+    factors = torch.linalg.cholesky(covariances + VARIANCE_FLOOR * torch.eye(d))
+    shares = (belonging.T @ indicators + 0.2 * indicators.mean(dim=0)) / (counts[:, None] + 0.2)
+    logits = shares.clamp(min=1e-7).log()
+    return Mixture(*(part.float() for part in (counts, means, factors, logits)))
