@@ -31,19 +31,20 @@ def automatic_floor(sample: Floats, deviations: Floats) -> Floats:
 
     The scale is the smaller of the standard deviation and the range that the column would span
     if it were everywhere as dense as where its distinct values are densest. The second does
-    not grow when tight clusters move apart.
+    not grow when tight clusters move apart. It is never less than the least gap between values,
+    which a rare indicator's deviation would be.
     """
     scales = deviations.copy()
     ordered = np.sort(sample.T, axis=1)
-    is_new = ~np.isnan(ordered)
-    is_new[:, 1:] &= ordered[:, 1:] > ordered[:, :-1]
-    for j in np.flatnonzero(is_new.sum(axis=1) > 2):
+    # Values that differ only by rounding are one value.
+    rounding = np.maximum(2**-51 * np.abs(ordered[:, 1:]), 1e-20 * deviations[:, None])
+    is_new = np.ones(ordered.shape, dtype=bool)
+    is_new[:, 1:] = np.diff(ordered) > rounding
+    for j in np.flatnonzero(is_new.sum(axis=1) > 1):
         values = ordered[j, is_new[j]]
         window = max(1, min(len(values) // 4, max(8, len(values) // 50)))
-        spans = values[window:] - values[:-window]
-        # Values that differ only by rounding are not a cluster.
-        spans = spans[spans > np.maximum(1e-15 * np.abs(values[window:]), 1e-20 * deviations[j])]
-        scales[j] = min(scales[j], spans.min(initial=np.inf) * len(values) / window)
+        densest = (values[window:] - values[:-window]).min() * len(values) / window
+        scales[j] = max(min(scales[j], densest), (values[1:] - values[:-1]).min())
     varying = scales > 0
     scales[~varying] = np.median(scales[varying]) if varying.any() else 1.0
     return RELATIVE_FLOOR * scales**2
@@ -57,12 +58,14 @@ class CovarianceType:
     """
 
     family: type[Gaussians]
+    # Whether a component can be longer in one direction than in another.
+    stretches = True
 
-    def estimate(self, weights: Floats, covariances: Floats, floor: Floor) -> Floats:
-        """Return the likeliest covariances of this type, given each component's own."""
+    def estimate(self, weights: Floats, covariances: Floats, floor: Floor) -> tuple[Floats, Floats]:
+        """Return the likeliest covariances of this type given each component's own, and factors."""
         if floor.added:
             covariances = covariances + self.identity(len(floor.least)) * floor.added
-        return self.family.raise_to(covariances, floor.least)
+        return self.family.floored(covariances, floor.least)
 
     def identity(self, d: int) -> Floats:
         return self.family.from_variances(np.ones((1, d)))
@@ -105,13 +108,10 @@ class Full(CovarianceType):
 class Tied(CovarianceType):
     family = FullGaussians
 
-    def estimate(self, weights: Floats, covariances: Floats, floor: Floor) -> Floats:
-        pooled = np.einsum("c,cij->ij", weights, covariances)[None]
-        return super().estimate(weights, pooled, floor).repeat(len(weights), axis=0)
-
-    def build(self, weights: Floats, means: Floats, covariances: Floats) -> Gaussians:
-        factors = self.family.factorise(covariances[:1]).repeat(len(weights), axis=0)
-        return self.family(weights, means, covariances, factors)
+    def estimate(self, weights: Floats, covariances: Floats, floor: Floor) -> tuple[Floats, Floats]:
+        pooled = np.add.reduce(weights[:, None, None] * covariances, keepdims=True)
+        covariance, factor = super().estimate(weights, pooled, floor)
+        return covariance.repeat(len(weights), axis=0), factor.repeat(len(weights), axis=0)
 
     def compact(self, array: Floats) -> Floats:
         return array[0].copy()
@@ -135,10 +135,11 @@ class Diagonal(CovarianceType):
 
 class Spherical(CovarianceType):
     family = DiagonalGaussians
+    stretches = False
 
-    def estimate(self, weights: Floats, covariances: Floats, floor: Floor) -> Floats:
-        variances = np.maximum(covariances.mean(axis=1) + floor.added, floor.least.min())
-        return self.expand(variances, *covariances.shape)
+    def estimate(self, weights: Floats, covariances: Floats, floor: Floor) -> tuple[Floats, Floats]:
+        variances = self.expand(covariances.mean(axis=1) + floor.added, *covariances.shape)
+        return self.family.floored(variances, floor.least.min())
 
     def compact(self, array: Floats) -> Floats:
         return array[:, 0].copy()

@@ -11,7 +11,7 @@ import numpy as np
 
 from ._covariance import CovarianceType, Floor
 from ._gaussians import Gaussians
-from ._lanes import Floats, aligned
+from ._lanes import Floats
 from ._rows import Chunk, Rows
 from ._statistics import Statistics, variances_of
 from ._tile_kernels import normalise
@@ -28,7 +28,7 @@ FAR_SHIFT = 1e4
 def posterior(mixture: Gaussians, chunk: Chunk, cutoff: float) -> tuple[Floats, Floats, float]:
     """Return a chunk's weighted responsibilities, log-densities and log-likelihood."""
     resp = mixture.log_joint(chunk)
-    log_density = aligned(*chunk.weight.shape)
+    log_density = np.empty(chunk.weight.shape)
     log_likelihood = normalise(resp, chunk.weight, cutoff, log_density)
     if not math.isfinite(log_likelihood):
         raise ValueError(
@@ -74,18 +74,21 @@ class EM:
         rows: Rows,
         previous: float = -math.inf,
         report: Callable[[float], object] = lambda _: None,
+        rival: float = -math.inf,
     ) -> Run:
-        """Iterate until the log-likelihood changes by less than ``tol``."""
+        """Iterate until the log-likelihood changes by less than ``tol``.
+
+        Give up sooner if the iterations left, at half the present gain, would not reach ``rival``.
+        """
         history: list[float] = []
         n_restarts = 0
-        for _ in range(self.max_iter):
+        least = self.floor.least + self.floor.added
+        for left in reversed(range(self.max_iter)):
             statistics = expectation(mixture, rows, mixture.means)
-            shift, covariances = statistics.moments()
-            spread = np.maximum(variances_of(covariances) + self.floor.added, self.floor.least)
-            if (shift**2 > FAR_SHIFT * spread).any():
-                statistics = expectation(mixture, rows, mixture.means + shift)
-                shift, covariances = statistics.moments()
-            means = statistics.centres + shift
+            means, covariances, reach = statistics.moments(least)
+            if reach > FAR_SHIFT:
+                statistics = expectation(mixture, rows, means)
+                means, covariances, _ = statistics.moments(least)
             # A point mass would draw restarted components for ever, so patience runs out.
             patient = n_restarts < len(means)
             mixture, restarted = self._estimate(statistics.count, means, covariances, patient)
@@ -94,13 +97,15 @@ class EM:
             report(history[-1])
             if abs(history[-1] - previous) < self.tol and not restarted:
                 return Run(mixture, history, True, n_restarts)
+            if history[-1] + abs(history[-1] - previous) * (left + 1) / 2 < rival:
+                break
             previous = -math.inf if restarted else history[-1]
         return Run(mixture, history, False, n_restarts)
 
     def maximise(self, statistics: Statistics) -> tuple[Gaussians, int]:
         """Return the M-step, and the number of components that it restarted."""
-        shift, covariances = statistics.moments()
-        return self._estimate(statistics.count, statistics.centres + shift, covariances, False)
+        means, covariances, _ = statistics.moments(self.floor.least)
+        return self._estimate(statistics.count, means, covariances, patient=False)
 
     def step(self, mixture: Gaussians, rows: Rows, size: float) -> Run:
         """Move the statistics that the mixture stands for towards a batch's, by ``size``."""
@@ -135,8 +140,8 @@ class EM:
         n_collapsed = np.count_nonzero(collapsed)
         if n_collapsed:
             _restart(collapsed, weights, means, covariances, self.floor.least)
-        covariances = self.kind.estimate(weights, covariances, self.floor)
-        return self.kind.build(weights, means, covariances), int(n_collapsed)
+        matrices = self.kind.estimate(weights, covariances, self.floor)
+        return self.kind.family(weights, means, *matrices), int(n_collapsed)
 
 
 def _restart(

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from scipy.linalg import lapack
 
 from . import _pattern_kernels as patterns
+from . import _step_kernels as steps
 from . import _tile_kernels as kernels
 from ._lanes import WIDTH, Floats, aligned, padded
 from ._pattern_kernels import LOG_2_PI
@@ -20,6 +21,8 @@ Moments = tuple[Floats, Floats, Floats]
 
 # Up to this many columns, visiting every row costs less than picking out a component's own.
 NARROW = 6
+# Up to this many columns, calling LAPACK for each component costs more than the factorising.
+SMALL = 32
 # No direction keeps less than this share of a component's own variance: rounding would swamp it.
 RESOLUTION = 1e-10
 
@@ -34,12 +37,11 @@ class Gaussians(ABC):
         self.means = np.ascontiguousarray(means)
         self.covariances = covariances
         self.factors = factors
-        self.log_weights = np.log(weights, out=np.full(len(weights), -np.inf), where=weights > 0)
-
-    @cached_property
-    def log_peaks(self) -> Floats:
-        """Each component's log-density at its own mean."""
-        return (np.log(variances_of(self.factors)) - LOG_2_PI / 2).sum(axis=1)
+        with np.errstate(divide="ignore"):
+            self.log_weights = np.log(weights)
+        self.log_factors = np.log(variances_of(factors), order="C")
+        # Each component's log-density at its own mean.
+        self.log_peaks = np.add.reduce(self.log_factors, axis=1) - means.shape[1] * LOG_2_PI / 2
 
     @property
     def least_chunk(self) -> int:
@@ -68,8 +70,8 @@ class Gaussians(ABC):
 
     @staticmethod
     @abstractmethod
-    def raise_to(covariances: Floats, least: Floats) -> Floats:
-        """Return the likeliest covariances that are at least ``diag(least)`` in each direction."""
+    def floored(covariances: Floats, least: Floats) -> tuple[Floats, Floats]:
+        """Return the likeliest covariances of at least ``diag(least)``, and their factors."""
 
     @staticmethod
     @abstractmethod
@@ -97,13 +99,20 @@ class DiagonalGaussians(Gaussians):
 
     @cached_property
     def _scales(self) -> tuple[Floats, Floats]:
-        factors = np.array(self.factors, order="C")
-        return factors, LOG_2_PI - 2 * np.log(factors)
+        return np.array(self.factors, order="C"), LOG_2_PI - 2 * self.log_factors
 
     def log_joint(self, chunk: Chunk) -> Floats:
         joint = aligned(len(chunk.tiles), len(self.means), WIDTH)
         kernels.diagonal_log_joint(chunk.tiles, self.means, *self._scales, self.log_weights, joint)
         return joint
+
+    def squared_distances(self, chunk: Chunk) -> Floats:
+        """Return each row's squared distance from the first component, in its deviations."""
+        joint, zeros = aligned(len(chunk.tiles), 1, WIDTH), np.zeros_like(self.means)
+        kernels.diagonal_log_joint(
+            chunk.tiles, self.means[:1], self._scales[0], zeros, zeros[0], joint
+        )
+        return -2 * chunk.by_row(joint)[:, 0]
 
     def moments(self, chunk: Chunk, resp: Floats, centres: Floats) -> Moments:
         offsets = self.means - centres
@@ -122,12 +131,13 @@ class DiagonalGaussians(Gaussians):
         return noise / self.factors[component]
 
     @staticmethod
-    def raise_to(covariances: Floats, least: Floats) -> Floats:
-        return np.maximum(covariances, least)
+    def floored(covariances: Floats, least: Floats) -> tuple[Floats, Floats]:
+        covariances = np.maximum(covariances, least)
+        return covariances, covariances**-0.5
 
     @staticmethod
     def factorise(covariances: Floats) -> Floats:
-        return 1 / np.sqrt(covariances)
+        return covariances**-0.5
 
     @staticmethod
     def invert(matrices: Floats) -> Floats:
@@ -220,33 +230,20 @@ class FullGaussians(Gaussians):
         return noise @ lapack.dtrtri(self.factors[component])[0]
 
     @staticmethod
-    def raise_to(covariances: Floats, least: Floats) -> Floats:
-        # In units of the floor, this raises each eigenvalue to one.
-        variances = variances_of(covariances)
-        least = np.maximum(least, RESOLUTION * variances)
-        raised, excess = covariances.copy(), covariances.copy()
-        # A constant column is an eigenvector already, and mostly the only low one.
-        constant = np.abs(variances) < RESOLUTION * least
-        _diagonals(raised)[:] = np.where(constant, least, variances)
-        _diagonals(excess)[:] = np.where(constant, least, variances - least)
-        for c in range(len(raised)):
-            if lapack.dpotrf(excess[c].T, clean=False, overwrite_a=True)[1]:
-                unit = np.sqrt(least[c])
-                values, vectors = np.linalg.eigh(raised[c] / unit / unit[:, None])
-                low = values < 1
-                lift = unit[:, None] * vectors[:, low] * np.sqrt(1 - values[low])
-                raised[c] += lift @ lift.T
-        return raised
+    def floored(covariances: Floats, least: Floats) -> tuple[Floats, Floats]:
+        least = np.maximum(least, RESOLUTION * variances_of(covariances))
+        covariances, factors = covariances.copy(), np.empty(covariances.shape)
+        done = np.zeros(len(covariances), dtype=bool)
+        if least.shape[1] <= SMALL:
+            steps.factorise_above(covariances, least, factors, done)
+        for c in (~done).nonzero()[0]:
+            covariances[c] = _raise_to(covariances[c], least[c])
+            factors[c] = _factorise(covariances[c])
+        return covariances, factors
 
     @staticmethod
     def factorise(covariances: Floats) -> Floats:
-        factors = np.empty(covariances.shape)
-        for c, covariance in enumerate(covariances):
-            root, failed = lapack.dpotrf(covariance.T)
-            if failed:
-                raise np.linalg.LinAlgError("A covariance matrix is not positive definite.")
-            factors[c] = lapack.dtrtri(root, overwrite_c=True)[0]
-        return factors
+        return np.array([_factorise(covariance) for covariance in covariances])
 
     @staticmethod
     def invert(matrices: Floats) -> Floats:
@@ -271,16 +268,33 @@ def _wide_moments(chunk: Chunk, resp: Floats, centres: Floats) -> Moments:
     wide_centres = np.zeros((k, width))
     wide_centres[:, :d] = centres
     # The spare cache line keeps rows of a power-of-two length from sharing cache sets.
-    scratch = aligned(3, kernels.GROUP_ROWS, width + 8 * (width >= 32))
+    scratch = aligned(2, kernels.GROUP_ROWS, width + 8 * (width >= 32))
     scratch[0, :, d:] = 0
     count, first, second = np.zeros(k), np.zeros((k, width)), np.zeros((k, width, width))
-    kernels.wide_moments(chunk.tiles, resp, wide_centres, scratch, count, first, second)
-    return count, first[:, :d], second
+    shares = np.empty(kernels.GROUP_ROWS)
+    kernels.wide_moments(chunk.tiles, resp, wide_centres, scratch, shares, count, first, second)
+    return count, first[:, :d].copy(), second
 
 
-def _diagonals(matrices: Floats) -> Floats:
-    """Return a writable view of the diagonals of contiguous matrices."""
-    return matrices.reshape(len(matrices), -1)[:, :: matrices.shape[1] + 1]
+def _raise_to(covariance: Floats, least: Floats) -> Floats:
+    """Raise each eigenvalue to one, in units of the floor."""
+    # A constant column is an eigenvector already, and mostly the only low one.
+    constant = np.abs(covariance.diagonal()) < RESOLUTION * least
+    excess = covariance - np.diag(np.where(constant, -least, least))
+    covariance = covariance + np.diag(constant * least)
+    if not lapack.dpotrf(excess.T, clean=False, overwrite_a=True)[1]:
+        return covariance
+    unit = np.sqrt(least)[:, None]
+    values, vectors = np.linalg.eigh(covariance / unit / unit.T)
+    lift = unit * vectors[:, values < 1] * np.sqrt(1 - values[values < 1])
+    return covariance + lift @ lift.T
+
+
+def _factorise(covariance: Floats) -> Floats:
+    root, failed = lapack.dpotrf(covariance.T)
+    if failed:
+        raise np.linalg.LinAlgError("A covariance matrix is not positive definite.")
+    return lapack.dtrtri(root, overwrite_c=True)[0]
 
 
 def _components_to_lanes(array: NDArray[Any]) -> Floats:

@@ -505,7 +505,7 @@ class GMMEM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMixin, Est
     def _fit(self, X: ArrayLike, sample_weight: ArrayLike | None, resume: bool) -> None:
         rows, n_samples = self._training_rows(X, sample_weight, resume)
         given = None if resume else self._check_request(rows, n_samples)
-        bar = progress_bar(label="EM", verbose=self.verbose)
+        bar = progress_bar(label=type(self).__name__, verbose=self.verbose)
 
         def report(log_likelihood: float) -> None:
             bar.set_postfix_str(f"log-likelihood {log_likelihood:.4f}", refresh=False)

@@ -1,16 +1,24 @@
 """Weighted k-means on a sample of rows, with distances taken over the observed cells."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
 from .._kernels.jit import kernel
 from ._lanes import WIDTH, Floats, fill_nan, lane_sum, load, splat, store, where_less
-from ._rows import Index, tile_weights, to_tiles
+from ._rows import Index, tile_values, to_tiles
 
 MAX_ITER = 50
 # Lloyd's iterations stop at a relative gain below this; EM does the rest.
 TOLERANCE = 1e-3
+
+
+class Clustering(NamedTuple):
+    centres: Floats
+    labels: Index
+    costs: Floats  # each cluster's weighted sum of squared distances
+    uses: Floats  # how much the total would rise without each centre
 
 
 class Points:
@@ -19,7 +27,7 @@ class Points:
     def __init__(self, points: Floats, weight: Floats) -> None:
         self.points = points
         self.tiles = to_tiles(points, np.arange(len(points)))
-        self.weight = tile_weights(weight)
+        self.weight = tile_values(weight)
 
     def seeds(self, k: int, rng: np.random.Generator) -> Floats:
         """Return centres by greedy k-means++."""
@@ -28,11 +36,40 @@ class Points:
         _seed(self.tiles, self.weight, uniforms, np.empty((4, *self.weight.shape)), centres)
         return centres
 
-    def cluster(self, centres: Floats, max_iter: int = MAX_ITER) -> Index:
-        """Run Lloyd's iterations from the centres, which move in place; return the labels."""
-        labels = np.empty(self.weight.shape)
-        _lloyd(self.tiles, self.weight, max_iter, np.empty((2, *centres.shape)), centres, labels)
-        return labels.ravel()[: len(self.points)].astype(np.intp)
+    def nearest(self, centres: Floats) -> Index:
+        """Return each point's nearest centre."""
+        return self._lloyd(centres, max_iter=0).labels
+
+    def cluster(self, k: int, rng: np.random.Generator) -> Clustering:
+        """Return k-means from a k-means++ start.
+
+        Lloyd's iterations cannot move a centre from a crowded cluster to one that two share. So
+        while it lowers the cost, the least useful centre is moved into the costliest cluster.
+        """
+        best = self._lloyd(self.seeds(k, rng), MAX_ITER)
+        for _ in range(k - 2):
+            crowded = best.costs.argmax()
+            spare = next(c for c in best.uses.argsort() if c != crowded)
+            if not best.uses[spare] < best.costs[crowded]:
+                break
+            members = np.flatnonzero(best.labels == crowded)
+            pair = self.points[rng.choice(members, 2, replace=len(members) < 2)]
+            step = np.nan_to_num(pair[0] - pair[1]) / 4
+            centres = best.centres.copy()
+            centres[spare], centres[crowded] = centres[crowded] + step, centres[crowded] - step
+            trial = self._lloyd(centres, MAX_ITER)
+            if trial.costs.sum() >= best.costs.sum() * (1 - TOLERANCE):
+                break
+            best = trial
+        return best
+
+    def _lloyd(self, centres: Floats, max_iter: int) -> Clustering:
+        nearest, sums = np.empty((3, *self.weight.shape)), np.empty((2, *centres.shape))
+        _lloyd(self.tiles, self.weight, max_iter, sums, centres, nearest)
+        owners, costs, fallbacks = nearest.reshape(3, -1)
+        labels, k = owners.astype(np.intp), len(centres)
+        costs, uses = np.bincount(labels, costs, k), np.bincount(labels, fallbacks, k)
+        return Clustering(centres, labels[: len(self.points)], costs, uses)
 
 
 @kernel()
@@ -78,22 +115,27 @@ def _seed(tiles: Floats, weight: Floats, uniforms: Floats, work: Floats, centres
 
 @kernel()
 def _lloyd(
-    tiles: Floats, weight: Floats, max_iter: int, sums: Floats, centres: Floats, labels: Floats
+    tiles: Floats, weight: Floats, max_iter: int, sums: Floats, centres: Floats, out: Floats
 ) -> None:
+    """Move the centres; write each point's label, cost, and further cost at its second choice."""
     n_tiles, d, _ = tiles.shape
     previous = np.inf
     for iteration in range(max_iter + 1):
         cost = splat(0.0)
         for t in range(n_tiles):
-            nearest, label = splat(np.inf), splat(0.0)
+            nearest, second, label = splat(np.inf), splat(1e300), splat(0.0)
             for c in range(len(centres)):
                 distance = splat(0.0)
                 for i in range(d):
                     x = load(tiles, (t, i)) - centres[c, i]
                     distance += fill_nan(x * x, 0.0)
                 label = where_less(distance, nearest, c * 1.0, label)
+                loser = where_less(distance, nearest, nearest, distance)
+                second = where_less(loser, second, loser, second)
                 nearest = where_less(distance, nearest, distance, nearest)
-            store(labels, (t,), label)
+            store(out, (0, t), label)
+            store(out, (1, t), nearest * load(weight, (t,)))
+            store(out, (2, t), (second - nearest) * load(weight, (t,)))
             cost += nearest * load(weight, (t,))
         if iteration == max_iter or lane_sum(cost) >= previous * (1 - TOLERANCE):
             break
@@ -103,7 +145,7 @@ def _lloyd(
                 sums[0, c, i] = sums[1, c, i] = 0.0
         for t in range(n_tiles):
             for lane in range(WIDTH):
-                owner, mass = np.uintp(labels[t, lane]), weight[t, lane]
+                owner, mass = np.uintp(out[0, t, lane]), weight[t, lane]
                 for i in range(d):
                     if tiles[t, i, lane] == tiles[t, i, lane]:
                         sums[0, owner, i] += mass

@@ -19,6 +19,8 @@ from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 from numpy.typing import NDArray
 
+from .._kernels.jit import kernel
+
 Floats = NDArray[np.float64]
 
 _features: Any = vars(config)["CPU_FEATURES"]
@@ -37,12 +39,16 @@ def padded(size: int, multiple: int = WIDTH) -> int:
     return -(-size // multiple) * multiple
 
 
+@kernel()
+def _items_to_cache_line(buffer: Floats) -> int:
+    # Compiled, since reading an array's address is slow in Python.
+    return (8 - np.intp(buffer.ctypes.data) // 8 % 8) % 8
+
+
 def aligned(*shape: int) -> Floats:
     """Return an uninitialised array that starts on a cache line, where loads are fastest."""
-    size = math.prod(shape)
-    buffer = np.empty(size + 8)
-    start = -buffer.ctypes.data // 8 % 8
-    return buffer[start : start + size].reshape(shape)
+    buffer = np.empty(math.prod(shape) + 8)
+    return np.ndarray(shape, np.float64, buffer, 8 * _items_to_cache_line(buffer))
 
 
 class Lanes(types.Type):
@@ -136,6 +142,22 @@ def store(_: Any, array: Any, index: Any, value: Any) -> Any:
 
 
 @intrinsic
+def prefetch(_: Any, array: Any, index: Any) -> Any:
+    """Start bringing ``array[index]`` into the cache."""
+
+    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        address = builder.bitcast(
+            _address(context, builder, signature, arguments), cgutils.voidptr_t
+        )
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        for_reading, second_level, data = map(cgutils.int32_t, (0, 2, 1))
+        builder.call(function, [address, for_reading, second_level, data])
+
+    return types.void(array, index), lower
+
+
+@intrinsic
 def splat(_: Any, value: Any) -> Any:
     """Return a scalar in every lane."""
     return _lanes(types.float64), _lowering(lambda builder, x: x)
@@ -161,18 +183,31 @@ def fill_nan(_: Any, x: Any, fill: Any) -> Any:
     return _lanes(x, fill), _lowering(emit)
 
 
-@intrinsic
-def lane_sum(_: Any, x: Any) -> Any:
-    """Return the sum of the lanes."""
-
+def _fold(combine: Callable[..., Any]) -> Callable[..., Any]:
     def emit(builder: Any, x: Any) -> Any:
         while half := x.type.count // 2:
             low = builder.shuffle_vector(x, x, _positions(range(half)))
             high = builder.shuffle_vector(x, x, _positions(range(half, 2 * half)))
-            x = builder.fadd(low, high)
+            x = combine(builder, low, high)
         return builder.extract_element(x, ir.IntType(32)(0))
 
-    return types.float64(x), _lowering(emit)
+    return _lowering(emit)
+
+
+@intrinsic
+def lane_sum(_: Any, x: Any) -> Any:
+    """Return the sum of the lanes."""
+    return types.float64(x), _fold(lambda builder, a, b: builder.fadd(a, b))
+
+
+@intrinsic
+def lane_min(_: Any, x: Any) -> Any:
+    """Return the least of the lanes."""
+
+    def lesser(builder: Any, a: Any, b: Any) -> Any:
+        return builder.select(builder.fcmp_ordered("<", a, b), a, b)
+
+    return types.float64(x), _fold(lesser)
 
 
 @intrinsic

@@ -44,10 +44,10 @@ def to_tiles(X: NDArray[Any], index: Index) -> Floats:
     return tiles
 
 
-def tile_weights(weight: Floats) -> Floats:
-    """Return weights as (n_tiles, WIDTH), filled up with zeros."""
-    tiled = np.zeros(padded(len(weight)))
-    tiled[: len(weight)] = weight
+def tile_values(values: NDArray[Any]) -> Floats:
+    """Return one value for each row as (n_tiles, WIDTH), filled up with zeros."""
+    tiled = np.zeros(padded(len(values)))
+    tiled[: len(values)] = values
     return tiled.reshape(-1, WIDTH)
 
 
@@ -85,13 +85,15 @@ class Rows:
         spans = []
         for begin, end, incomplete in self._parts:
             spans += [(at, min(at + size, end), incomplete) for at in range(begin, end, size)]
+        if len(spans) == 1:
+            return iter([work(self._chunk(*spans[0]))])
         return map_chunks(lambda i, _: work(self._chunk(*spans[i])), len(spans), 1, self.n_jobs)
 
     def _chunk(self, start: int, stop: int, incomplete: bool) -> Chunk:
         if (start, stop) in self._kept:
             return self._kept[start, stop]
         index = self.index[start:stop]
-        weight = tile_weights(self.share[start:stop])
+        weight = tile_values(self.share[start:stop])
         chunk = Chunk(index, to_tiles(self.X, index), weight, incomplete)
         if len(self) * self.n_columns <= KEPT_CELLS:
             self._kept[start, stop] = chunk

@@ -14,13 +14,13 @@ from ._em import EM
 from ._gaussians import FullGaussians, Gaussians
 from ._kmeans import Points
 from ._lanes import Floats
-from ._rows import Chunk, Index, Rows
+from ._rows import Chunk, Index, Rows, tile_values
 from ._statistics import Statistics
 from ._survey import SAMPLE_ROWS, Survey
 
 SAMPLE_CELLS = 2**21
 # EM iterations on the sample after which the candidate starts are compared.
-TRIAL_ITERATIONS = 10
+TRIAL_ITERATIONS = 15
 # The local metric is learnt from this many rows and their neighbours, in up to so many columns.
 ANCHORS, NEIGHBOURS, CANDIDATES, METRIC_ROUNDS, METRIC_COLUMNS = 64, 8, 512, 4, 32
 
@@ -50,13 +50,12 @@ def _partition(sample: Sample, labels: Index, centres: Floats) -> Partition:
 
 
 def _kmeans(sample: Sample, k: int, rng: np.random.Generator) -> Iterator[Partition]:
-    points = Points(sample.centred, sample.weight)
-    centres = points.seeds(k, rng)
-    yield _partition(sample, points.cluster(centres), centres)
+    clustering = Points(sample.centred, sample.weight).cluster(k, rng)
+    yield _partition(sample, clustering.labels, clustering.centres)
 
 
 def _nearest(sample: Sample, centres: Floats) -> Partition:
-    labels = Points(sample.centred, sample.weight).cluster(centres, max_iter=0)
+    labels = Points(sample.centred, sample.weight).nearest(centres)
     return _partition(sample, labels, centres)
 
 
@@ -80,17 +79,14 @@ def _kmeans_in_three_metrics(
 ) -> Iterator[Partition]:
     """Yield k-means in the user's units, on standardised columns, and in the local metric."""
     yield from _kmeans(sample, k, rng)
-    if k == 1:
-        return
     standard = sample.centred / sample.units
-    points = Points(standard, sample.weight)
-    centres = points.seeds(k, rng)
-    yield _partition(sample, points.cluster(centres), centres * sample.units)
+    clustering = Points(standard, sample.weight).cluster(k, rng)
+    yield _partition(sample, clustering.labels, clustering.centres * sample.units)
     complete = ~np.isnan(standard).any(axis=1)
     d = standard.shape[1]
     if d <= METRIC_COLUMNS and complete.sum() > 2 * max(NEIGHBOURS, d, k):
         points = Points(_in_local_metric(standard[complete], rng), sample.weight[complete])
-        labels = points.cluster(points.seeds(k, rng))
+        labels = points.cluster(k, rng).labels
         yield Partition(sample.centred[complete], sample.weight[complete], labels)
 
 
@@ -101,6 +97,7 @@ def _in_local_metric(points: Floats, rng: np.random.Generator) -> Floats:
     thin clusters become round. Neighbours are found again in each new metric.
     """
     chosen = points[rng.permutation(len(points))[:CANDIDATES]]
+    n_anchors = min(ANCHORS, max(len(chosen) // 6, 2 * NEIGHBOURS))
     differences = chosen - chosen.mean(axis=0)
     for round_ in range(METRIC_ROUNDS + 1):
         scatter = differences.T @ differences
@@ -108,9 +105,9 @@ def _in_local_metric(points: Floats, rng: np.random.Generator) -> Floats:
         whiten = FullGaussians.factorise(scatter[None])[0]
         if round_ < METRIC_ROUNDS:
             white = chosen @ whiten
-            distances = cdist(white[:ANCHORS], white, "sqeuclidean")
+            distances = cdist(white[:n_anchors], white, "sqeuclidean")
             near = distances.argpartition(NEIGHBOURS, axis=1)[:, : NEIGHBOURS + 1]
-            differences = (chosen[near] - chosen[:ANCHORS, None]).reshape(-1, len(scatter))
+            differences = (chosen[near] - chosen[:n_anchors, None]).reshape(-1, len(scatter))
     return points @ whiten
 
 
@@ -143,23 +140,32 @@ def find_start(
         covariances = em.kind.family.from_variances(start.covariances)
         return em.kind.build(start.weights, start.means, covariances)
 
+    if method == "auto" and (k == 1 or not em.kind.stretches):
+        method = "kmeans"
     sample = Sample(rows.X[rows.index] - survey.means, rows.share, survey.units)
     partitions = (
         STARTS[method](sample, k, rng)
         if means is None
         else [_nearest(sample, means - survey.means)]
     )
-    starts = {}
-    for partition in partitions:
-        # Equal partitions, however they are numbered, need only one trial.
-        _, first, labels = np.unique(partition.labels, return_index=True, return_inverse=True)
-        if (key := first[labels].tobytes()) not in starts:
-            starts[key] = _fit_partition(em, partition, k, survey.means, rows.n_jobs)
-    if len(starts) == 1:
-        return starts[key]
+    # Equal partitions, however they are numbered, need only one trial.
+    distinct = {_fingerprint(partition.labels): partition for partition in partitions}
+    starts = (_fit_partition(em, p, k, survey.means, rows.n_jobs) for p in distinct.values())
+    if len(distinct) == 1 or not em.max_iter:
+        return next(starts)
     trial = replace(em, max_iter=min(TRIAL_ITERATIONS, em.max_iter))
-    runs = [trial.run(start, rows) for start in starts.values()]
-    return max(runs, key=lambda run: em.merit(run, survey.rows.total_weight)).mixture
+    rival = -np.inf
+    for start in starts:
+        run = trial.run(start, rows, rival=rival)
+        if (merit := em.merit(run, survey.rows.total_weight)) > rival:
+            best, rival = run.mixture, merit
+    return best
+
+
+def _fingerprint(labels: Index) -> bytes:
+    last_member = np.zeros(labels.max() + 1, dtype=np.intp)
+    last_member[labels] = np.arange(len(labels))
+    return last_member[labels].tobytes()
 
 
 def _fit_partition(
@@ -172,7 +178,7 @@ def _fit_partition(
     neutral = em.kind.family(np.ones(k), centres, unit, unit)
 
     def statistics(chunk: Chunk) -> Statistics:
-        owners = np.resize(labels[chunk.rows], chunk.weight.shape)[:, None]
+        owners = tile_values(labels[chunk.rows])[:, None]
         resp = (owners == np.arange(k)[:, None]) * chunk.weight[:, None]
         return Statistics(centres, *neutral.moments(chunk, resp, centres))
 

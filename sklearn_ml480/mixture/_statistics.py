@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ._lanes import Floats
+from ._step_kernels import central_moments
 
 
 @dataclass(frozen=True)
@@ -45,13 +46,16 @@ class Statistics:
             self.log_likelihood * factor,
         )
 
-    def moments(self) -> tuple[Floats, Floats]:
-        """Return each mean's shift from its centre, and the covariances; zero where empty."""
-        count = np.maximum(self.count, 1e-300)[:, None]
-        shift = self.first / count
-        if self.second.ndim == 2:
-            return shift, self.second / count - shift**2
-        return shift, self.second / count[:, None] - shift[:, :, None] * shift[:, None, :]
+    def moments(self, least: Floats) -> tuple[Floats, Floats, float]:
+        """Return the means and covariances, and how far the means lie from the centres.
+
+        That is the largest squared shift over its variance, or over ``least`` if that is more.
+        The covariances lose this factor in accuracy. An empty component's are zero.
+        """
+        second = self.second.reshape(*self.centres.shape, -1)
+        shift, covariances = np.empty(self.centres.shape), np.empty(second.shape)
+        reach = central_moments(self.count, self.first, second, least, shift, covariances)
+        return self.centres + shift, covariances.reshape(self.second.shape), reach
 
 
 def variances_of(covariances: Floats) -> Floats:

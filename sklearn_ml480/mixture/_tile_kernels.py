@@ -16,11 +16,13 @@ from ._lanes import (
     Floats,
     exp_above,
     fill_nan,
+    lane_min,
     lane_sum,
     load,
     log,
     lowest_bit,
     positive_lanes,
+    prefetch,
     splat,
     store,
     where_less,
@@ -36,10 +38,42 @@ PANEL = 4
 @kernel()
 def gather(X: NDArray[Any], index: NDArray[np.intp], tiles: Floats) -> None:
     """Copy ``X[index]`` into tiles. The index fills whole tiles."""
-    for t in range(tiles.shape[0]):
-        for j in range(tiles.shape[1]):
-            for lane in range(WIDTH):
-                tiles[t, j, lane] = X[np.uintp(index[t * WIDTH + lane]), j]
+    n_tiles, d, _ = tiles.shape
+    step = max(1, 64 // max(1, abs(X.strides[1])))  # columns to a cache line
+    for t in range(n_tiles):
+        for lane in range(WIDTH):
+            row = t * WIDTH + lane
+            ahead = index[min(row + 2 * WIDTH, len(index) - 1)]
+            j = 0
+            while j < d:
+                prefetch(X, (ahead, j))
+                j += step
+            prefetch(X, (ahead, d - 1))
+            source = np.uintp(index[row])
+            for i in range(d):
+                tiles[t, i, lane] = X[source, i]
+
+
+@kernel()
+def column_summary(tiles: Floats, weight: Floats, out: Floats) -> None:
+    """Write each column's least and greatest value, then its observed cells' weight, mean (less
+    the least value) and sum of squared deviations."""
+    for i in range(tiles.shape[1]):
+        lows, highs, mass = splat(np.inf), splat(-np.inf), splat(0.0)
+        for t in range(len(tiles)):
+            x = load(tiles, (t, i))
+            lows, highs = where_less(x, lows, x, lows), where_less(highs, x, x, highs)
+            mass += where_less(x, np.inf, load(weight, (t,)), 0.0)
+        low = lane_min(lows)
+        linear = square = splat(0.0)
+        for t in range(len(tiles)):
+            linear += load(weight, (t,)) * fill_nan(load(tiles, (t, i)) - low, 0.0)
+        mean = lane_sum(linear) / max(lane_sum(mass), 1e-300)
+        for t in range(len(tiles)):
+            x = fill_nan(load(tiles, (t, i)) - low - mean, 0.0)
+            square += load(weight, (t,)) * x * x
+        out[0, i], out[1, i] = low, -lane_min(0.0 - highs)
+        out[2, i], out[3, i], out[4, i] = lane_sum(mass), mean, lane_sum(square)
 
 
 @kernel()
@@ -175,6 +209,7 @@ def wide_moments(
     resp: Floats,
     centres: Floats,
     scratch: Floats,
+    shares: Floats,
     count: Floats,
     first: Floats,
     second: Floats,
@@ -184,7 +219,7 @@ def wide_moments(
     Here the lanes run along a row, so the arrays' columns are padded with zeros to whole lanes.
     """
     n_tiles, d, _ = tiles.shape
-    raw, centred, weighted = 0, 1, 2  # the three blocks of rows in scratch
+    raw, centred = 0, 1  # the two blocks of rows in scratch
     for start in range(0, n_tiles, GROUP):
         stop = min(start + GROUP, n_tiles)
         for t in range(start, stop):
@@ -193,37 +228,36 @@ def wide_moments(
                     scratch[raw, np.uintp((t - start) * WIDTH + lane), i] = tiles[t, i, lane]
         for c in range(len(centres)):
             n = 0
-            mass = 0.0
+            mass = splat(0.0)
             for t in range(start, stop):
+                mass += load(resp, (t, c))
                 members = positive_lanes(load(resp, (t, c)))
                 while members:
                     lane = lowest_bit(members)
                     members &= members - 1
-                    r = resp[t, c, lane]
-                    mass += r
+                    shares[np.uintp(n)] = resp[t, c, np.uintp(lane)]
                     row = (t - start) * WIDTH + lane
                     for j in range(0, d, WIDTH):
                         x = load(scratch, (raw, row, j)) - load(centres, (c, j))
                         store(scratch, (centred, n, j), x)
-                        store(scratch, (weighted, n, j), r * x)
                     n += 1
             if not n:
                 continue
-            count[c] += mass
+            count[c] += lane_sum(mass)
             for j in range(0, d, WIDTH):
                 linear = load(first, (c, j))
                 for row in range(n):
-                    linear += load(scratch, (weighted, row, j))
+                    linear += shares[row] * load(scratch, (centred, row, j))
                 store(first, (c, j), linear)
                 for p in range(j // PANEL, (d + PANEL - 1) // PANEL):  # the lower triangle
                     i = PANEL * p
                     s0 = s1 = s2 = s3 = splat(0.0)
                     for row in range(n):
-                        x = load(scratch, (centred, row, j))
-                        s0 += x * scratch[weighted, row, np.uintp(i)]
-                        s1 += x * scratch[weighted, row, np.uintp(i + 1)]
-                        s2 += x * scratch[weighted, row, np.uintp(i + 2)]
-                        s3 += x * scratch[weighted, row, np.uintp(i + 3)]
+                        x = shares[row] * load(scratch, (centred, row, j))
+                        s0 += x * scratch[centred, row, np.uintp(i)]
+                        s1 += x * scratch[centred, row, np.uintp(i + 1)]
+                        s2 += x * scratch[centred, row, np.uintp(i + 2)]
+                        s3 += x * scratch[centred, row, np.uintp(i + 3)]
                     store(second, (c, i, j), load(second, (c, i, j)) + s0)
                     store(second, (c, i + 1, j), load(second, (c, i + 1, j)) + s1)
                     store(second, (c, i + 2, j), load(second, (c, i + 2, j)) + s2)
