@@ -1,0 +1,307 @@
+"""What MLPClassifier and MLPRegressor share."""
+
+import warnings
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike, NDArray
+from scipy import sparse
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
+from torch import nn
+
+from .._base.estimator import Estimator
+from .._base.seeds import draw_seed, make_rng
+from .._base.validation import check_fit_input, check_query, refuse_oversized
+from .._base.weights import WeightedRows, canonical_rows, check_weights
+from .._torch import Outcome, Recipe, check_device, hold_out, make_generator, map_blocks
+from . import _options as options
+from ._export import sequential
+from ._network import Layers, Noise, Perceptron, initial_layers
+from ._objectives import OBJECTIVES, Objective
+from ._scaling import Scaling, fit_scaling
+from ._training import (
+    Penalties,
+    Table,
+    Validation,
+    blew_up,
+    cells_per_row,
+    fit_perceptron,
+    scaled_input,
+)
+
+# Weights, gradients and two moments, in float32.
+BYTES_PER_WEIGHT = 16
+MAX_NETWORK_BYTES = 4 * 2**30
+
+
+class BaseMLP(Estimator):
+    """A perceptron whose subclass says what the targets mean."""
+
+    _parameter_constraints: dict[str, list[Any]] = options.CONSTRAINTS
+
+    def _learn_target(
+        self, y: NDArray[Any], weight: NDArray[np.float64], classes: Any, fresh: bool
+    ) -> None:
+        """Set ``n_outputs_``, ``out_activation_`` and whatever ``_encode`` needs."""
+        raise NotImplementedError
+
+    def _encode(self, y: NDArray[Any], weight: NDArray[np.float64]) -> NDArray[Any]:
+        """Return y as the objective takes it: class codes, or one column per output."""
+        raise NotImplementedError
+
+    def _metric(
+        self, target: NDArray[Any], predicted: NDArray[Any], weight: NDArray[np.float64]
+    ) -> float:
+        """Return what ``score`` measures, from encoded targets and the network's outputs."""
+        raise NotImplementedError
+
+    def _weigh_classes(self, tables: list[Table], one_pass: bool) -> None:
+        """Change the weights of the training rows and of any validation rows."""
+
+    def _smoothing(self) -> float:
+        return 0.0
+
+    def _fit(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None,
+        *,
+        validation_set: tuple[Any, Any, Any] = (None, None, None),
+        classes: ArrayLike | None = None,
+        one_pass: bool = False,
+    ) -> None:
+        device = check_device(self.device)
+        hidden = options.hidden_sizes(self.hidden_layer_sizes)
+        unit_rates = options.dropout_rates(self.dropout, len(hidden))
+        if one_pass and self.early_stopping:
+            raise ValueError("partial_fit makes one pass, so it needs early_stopping=False.")
+        fresh = not (hasattr(self, "coefs_") and (one_pass or self.warm_start))
+        data, labels, weight = self._check_rows(X, y, sample_weight, reset=fresh)
+        self._learn_target(labels, weight, classes, fresh)
+        self._start_or_continue(hidden, fresh)
+
+        table, held = self._make_tables(data, labels, weight, validation_set, fresh)
+        self._weigh_classes([table] if held is None else [table, held], one_pass)
+        objective = OBJECTIVES[self.out_activation_](table.mean_target(self.n_outputs_), device)
+        rng = np.random.default_rng([self._seed, self.n_iter_, 1])
+        if fresh:
+            sizes = [self.n_features_in_, *hidden, self.n_outputs_]
+            layers = initial_layers(sizes, objective.null_scores(), self.batch_norm, rng)
+            self.coefs_, self.intercepts_, self._norms = layers
+        network = self._network(torch.float32).to(device)
+
+        batch_size = min(options.resolve(self.batch_size, options.BATCH_SIZE), len(table.rows))
+        batches = table.batches(batch_size, make_generator(rng, device))
+        recipe = options.make_recipe(self, len(batches), one_pass=one_pass)
+        input_sd = options.resolve(self.input_noise, 0.05)
+        penalties = Penalties(
+            self.alpha / batch_size, self.l1_alpha / batch_size, self._smoothing()
+        )
+        start = self._first_loss(table, objective, network, penalties) if fresh else np.inf
+        validation = None if held is None else Validation(held, self._metric)
+        outcome, memory = fit_perceptron(
+            network,
+            objective,
+            batches,
+            recipe,
+            noise=Noise(input_sd, unit_rates, self.weight_dropout, rng, device),
+            penalties=penalties,
+            validation=validation,
+            memory=self._solver_memory.get(self.solver),
+        )
+        if blew_up(outcome.losses, start):
+            raise ValueError(
+                f"{recipe.label} diverged: the loss rose from {start:.3g} to "
+                f"{max(outcome.losses):.3g} and did not recover. "
+                f"Lower learning_rate_init (it is {recipe.learning_rate:g})."
+            )
+        self.coefs_, self.intercepts_, self._norms = network.layers()
+        # The memory is twice the size of the weights, so only a model meant to go on keeps it.
+        self._solver_memory = {self.solver: memory} if one_pass or self.warm_start else {}
+        self.t_ += len(outcome.losses) * len(table.rows)
+        self._record(outcome, validation)
+        if not one_pass:
+            self._warn_if_unfinished(outcome, recipe)
+
+    def _check_rows(
+        self, X: Any, y: Any, sample_weight: Any, *, reset: bool
+    ) -> tuple[Any, NDArray[Any], NDArray[np.float64]]:
+        X, y = check_fit_input(
+            self, X, y, accept_sparse="csr", dtype="numeric", multi_output=True, reset=reset
+        )
+        return X, y.toarray() if sparse.issparse(y) else y, check_weights(sample_weight, X)
+
+    def _start_or_continue(self, hidden: list[int], fresh: bool) -> None:
+        n_weights = sum(a * b for a, b in pairwise([self.n_features_in_, *hidden, self.n_outputs_]))
+        refuse_oversized(
+            f"Training {n_weights:,} weights",
+            n_weights * BYTES_PER_WEIGHT,
+            MAX_NETWORK_BYTES,
+            "Use smaller hidden_layer_sizes, or fewer columns.",
+        )
+        structure = {
+            "hidden_layer_sizes": hidden,
+            "activation": self.activation,
+            "batch_norm": bool(self.batch_norm),
+            "scale_inputs": bool(self.scale_inputs),
+        }
+        if fresh:
+            self._structure = structure
+            self._seed = draw_seed(make_rng(self.random_state))
+            self._solver_memory = {}
+            self.n_layers_ = len(hidden) + 2
+            self.n_iter_ = self.t_ = 0
+            self.loss_curve_: list[float] = []
+        for name, value in self._structure.items():
+            if structure[name] != value:
+                raise ValueError(
+                    f"Training cannot continue with {name}={structure[name]!r}: the network was "
+                    f"fitted with {value!r}. Call fit with warm_start=False to start again."
+                )
+
+    def _make_tables(
+        self,
+        X: Any,
+        y: NDArray[Any],
+        weight: NDArray[np.float64],
+        validation_set: tuple[Any, Any, Any],
+        fresh: bool,
+    ) -> tuple[Table, Table | None]:
+        """Fit the scaling, and return the rows to train on and any to validate on."""
+        target = self._encode(y, weight)
+        rows = canonical_rows(X, target, weight)
+        held: tuple[Any, NDArray[Any], WeightedRows] | None = None
+        if any(part is not None for part in validation_set):
+            if validation_set[0] is None or validation_set[1] is None:
+                raise ValueError("A validation set needs both X_val and y_val.")
+            X_val, y_val, weight_val = self._check_rows(*validation_set, reset=False)
+            target_val = self._encode(y_val, weight_val)
+            held = X_val, target_val, canonical_rows(X_val, target_val, weight_val)
+        elif self.early_stopping:
+            rows, held_rows = hold_out(
+                rows,
+                self.validation_fraction,
+                # Not the training generator, so that a warm start holds out the same rows.
+                make_rng(self._seed),
+                strata=self._strata(target),
+            )
+            if not len(held_rows.rows):
+                raise ValueError(
+                    f"early_stopping cannot spare a row of these {len(rows.rows)} sample(s): each "
+                    "class needs one to train on. Pass X_val and y_val, or early_stopping=False."
+                )
+            held = X, target, held_rows
+        scaling = None
+        if self.scale_inputs:
+            scaling = fit_scaling(X, rows.rows, None if fresh else self._scaling())
+        self.input_scaling_ = None if scaling is None else scaling._asdict()
+        return Table(X, target, rows, scaling), None if held is None else Table(*held, scaling)
+
+    def _strata(self, target: NDArray[Any]) -> NDArray[Any] | None:
+        return None
+
+    @staticmethod
+    def _first_loss(
+        table: Table, objective: Objective, network: Perceptron, penalties: Penalties
+    ) -> float:
+        with torch.no_grad():
+            penalty = penalties.add_to(torch.zeros(()), list(network.coefs)).item()
+        return table.null_loss(objective) + penalty
+
+    def _record(self, outcome: Outcome, validation: Validation | None) -> None:
+        self.loss_curve_ = self.loss_curve_ + outcome.losses
+        self.n_iter_ = len(self.loss_curve_)
+        self.loss_, self.best_loss_ = self.loss_curve_[-1], min(self.loss_curve_)
+        self.validation_loss_curve_ = self.validation_scores_ = None
+        self.best_validation_score_ = None
+        if validation is not None and outcome.best_epoch is not None:
+            self.validation_loss_curve_ = [-score for score in outcome.scores]
+            self.validation_scores_ = validation.metrics
+            self.best_validation_score_ = validation.metrics[outcome.best_epoch]
+
+    def _warn_if_unfinished(self, outcome: Outcome, recipe: Recipe) -> None:
+        losses = outcome.losses
+        if recipe.schedule in options.PLANNED_SCHEDULES:
+            # The rate ends near zero, so only a run that is far too short is still gaining.
+            gain = min(losses[:-1], default=np.inf) - losses[-1]
+            unfinished = self.max_iter != "auto" and gain > max(self.tol, 0.02 * losses[0])
+        else:
+            unfinished = True
+        if unfinished and not outcome.stopped_early:
+            warnings.warn(
+                f"{recipe.label} was still improving after {len(losses)} epoch(s). Raise max_iter.",
+                ConvergenceWarning,
+                stacklevel=5,
+            )
+
+    def _scaling(self) -> Scaling | None:
+        return None if self.input_scaling_ is None else Scaling(**self.input_scaling_)
+
+    def _layers(self) -> Layers:
+        return Layers(self.coefs_, self.intercepts_, self._norms)
+
+    def _network(self, dtype: torch.dtype) -> Perceptron:
+        # Not cached: coefs_ and intercepts_ are the model, and a user may assign to them.
+        return Perceptron(self._layers(), self._structure["activation"], dtype)
+
+    def _forward(self, X: ArrayLike, *, hidden: bool = False) -> NDArray[np.float64]:
+        """Return the last layer's scores, or the last hidden layer."""
+        data = check_query(self, X, accept_sparse="csr", dtype="numeric")
+        network, scaling = self._network(torch.float64).eval(), self._scaling()
+        return map_blocks(
+            (lambda x: network.hidden(x).to_dense()) if hidden else network,
+            data,
+            width=max(cells_per_row(data), *map(len, self.intercepts_)),
+            prepare=lambda block: scaled_input(block, scaling, torch.float64),
+        )
+
+    def hidden_features(self, X: ArrayLike) -> NDArray[np.float64]:
+        """Return the activations of the last hidden layer, as features for another model.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
+            The rows.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, hidden_layer_sizes[-1])
+            The activations. With no hidden layer, the scaled inputs.
+        """
+        return self._forward(X, hidden=True)
+
+    def to_torch(self) -> nn.Sequential:
+        """Return a copy of the network as a differentiable float64 module in evaluation mode.
+
+        Returns
+        -------
+        torch.nn.Sequential
+            It takes dense rows in their own units. A regressor's gives one column of predictions
+            per target. A classifier's gives probabilities, as one column for two classes, and
+            ``module[:-1]`` gives the logits.
+        """
+        check_is_fitted(self)
+        module = sequential(self._scaling(), self._layers(), self._structure["activation"])
+        return module.extend(self._output_layers()).eval()
+
+    def _output_layers(self) -> list[nn.Module]:
+        return [OBJECTIVES[self.out_activation_].link()]
+
+    def _shared_with_baseline(self) -> dict[str, Any]:
+        """Return the counterpart's parameters that the user has set here."""
+        shared = {"random_state": self.random_state}
+        if not np.array_equal(self.hidden_layer_sizes, type(self)().hidden_layer_sizes):
+            shared["hidden_layer_sizes"] = self.hidden_layer_sizes
+        if self.activation in ("identity", "logistic", "tanh"):
+            shared["activation"] = self.activation
+        return shared
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags

@@ -1,0 +1,112 @@
+"""Output layers: each is a link from scores to predictions, with its loss per row."""
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+from torch.nn import functional
+
+
+class Objective:
+    """A loss on the scores of the last layer.
+
+    ``prior`` is the weighted mean of the targets, one value per output. ``smoothing`` is the
+    share of each class label that gives way to it: unlike smoothing towards equal shares, that
+    leaves the base rates as they are.
+    """
+
+    def __init__(self, prior: NDArray[np.float64], device: torch.device) -> None:
+        self.prior = prior
+        self.prior_tensor = torch.tensor(prior, dtype=torch.float32, device=device)
+
+    @staticmethod
+    def link() -> nn.Module:
+        """Return the map from scores to predictions."""
+        raise NotImplementedError
+
+    def losses(self, scores: Tensor, target: Tensor, smoothing: float = 0.0) -> Tensor:
+        """Return the loss of each row."""
+        raise NotImplementedError
+
+    def null_scores(self) -> NDArray[np.float64]:
+        """Return the best constant scores, from which training starts."""
+        raise NotImplementedError
+
+
+class Softmax(Objective):
+    """Cross-entropy over three or more classes, given as codes."""
+
+    @staticmethod
+    def link() -> nn.Module:
+        return nn.Softmax(dim=-1)
+
+    def losses(self, scores: Tensor, target: Tensor, smoothing: float = 0.0) -> Tensor:
+        log_p = scores.log_softmax(dim=1)
+        losses = functional.nll_loss(log_p, target, reduction="none")
+        if smoothing:
+            return torch.addmv(
+                losses, log_p, self.prior_tensor, beta=1 - smoothing, alpha=-smoothing
+            )
+        return losses
+
+    def null_scores(self) -> NDArray[np.float64]:
+        return np.log(self.prior + 1e-4)
+
+
+class Logistic(Objective):
+    """Cross-entropy of one or several yes-or-no labels, summed over them."""
+
+    @staticmethod
+    def link() -> nn.Module:
+        return nn.Sigmoid()
+
+    def losses(self, scores: Tensor, target: Tensor, smoothing: float = 0.0) -> Tensor:
+        target = target.lerp(self.prior_tensor, smoothing) if smoothing else target
+        return functional.binary_cross_entropy_with_logits(scores, target, reduction="none").sum(1)
+
+    def null_scores(self) -> NDArray[np.float64]:
+        return np.log((self.prior + 1e-4) / (1 - self.prior + 1e-4))
+
+
+class Squared(Objective):
+    """Half the squared error, averaged over the outputs."""
+
+    @staticmethod
+    def link() -> nn.Module:
+        return nn.Identity()
+
+    def losses(self, scores: Tensor, target: Tensor, smoothing: float = 0.0) -> Tensor:
+        return functional.mse_loss(scores, target, reduction="none").mean(1) / 2
+
+    def null_scores(self) -> NDArray[np.float64]:
+        return np.zeros_like(self.prior)
+
+
+class Exp(nn.Module):
+    """The exponential function."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x.exp()
+
+
+class Poisson(Objective):
+    """Half the Poisson deviance under a log link, averaged over the outputs."""
+
+    @staticmethod
+    def link() -> nn.Module:
+        return Exp()
+
+    def losses(self, scores: Tensor, target: Tensor, smoothing: float = 0.0) -> Tensor:
+        return (scores.exp() - target * (scores + 1) + torch.xlogy(target, target)).mean(1)
+
+    def null_scores(self) -> NDArray[np.float64]:
+        return np.zeros_like(self.prior)
+
+
+# By scikit-learn's names for the output activation.
+OBJECTIVES: dict[str, type[Objective]] = {
+    "softmax": Softmax,
+    "logistic": Logistic,
+    "identity": Squared,
+    "exp": Poisson,
+}
