@@ -109,10 +109,10 @@ class ErrorRejectDisplay:
         import matplotlib.pyplot as plt
         from matplotlib.ticker import PercentFormatter
 
-        self.ax_ = plt.subplots()[1] if ax is None else ax
+        self.ax_: Any = plt.subplots()[1] if ax is None else ax
         self.figure_ = self.ax_.figure
         options = {"label": self.name, **line_options}
-        (self.line_,) = self.ax_.plot(self.reject_rate, self.error_rate, **options)
+        self.line_: Any = self.ax_.plot(self.reject_rate, self.error_rate, **options)[0]
         self.marker_ = None
         if self.operating_point is not None:
             color = self.line_.get_color()

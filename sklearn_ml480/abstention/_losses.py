@@ -38,7 +38,7 @@ def _exponential(z: Floats) -> tuple[Floats, Floats, Floats]:
 
 def _squared_hinge(z: Floats) -> tuple[Floats, Floats, Floats]:
     gap = np.maximum(1 - z, 0)
-    return gap**2, -2 * gap, 2.0 * (gap > 0)
+    return gap**2, -2 * gap, np.where(gap > 0, 2.0, 0.0)
 
 
 def _double_hinge(cost: float) -> list[Curve]:

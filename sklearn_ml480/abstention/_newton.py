@@ -24,7 +24,7 @@ def newton_steps(
 
     def evaluate(theta: Floats, margins: Floats) -> tuple[float, Floats, Floats]:
         value, slope, curvature = curve(margins)
-        return weight @ value + penalty @ theta**2 / 2, weight * slope, weight * curvature
+        return float(weight @ value + penalty @ theta**2 / 2), weight * slope, weight * curvature
 
     margins = design @ theta
     objective, slope, curvature = evaluate(theta, margins)

@@ -68,7 +68,7 @@ def plan_tests(
         )
 
     limits, same = np.unique(limits, return_inverse=True)
-    return limits, np.bincount(same, parts)
+    return limits, np.bincount(same, parts).astype(np.float64)
 
 
 def certified_limit(
