@@ -1,0 +1,315 @@
+"""Find the best decision stump, and evaluate sums of stumps.
+
+A booster bins its columns once (``stumps_bins``), says what each row carries
+(``stumps_sums.RowStatistics``), and asks a ``StumpSearch`` for one split a round. What makes a
+split good is a criterion: a cost for one side, worked out from that side's sums. A new kind of
+booster needs only a new case in ``_cost``.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from .._base.blocks import BLOCK_CELLS
+from .jit import REASSOCIATE, kernel
+from .stumps_bins import BinnedColumns, share_out
+from .stumps_sums import Floats, Indices, RowStatistics
+from .threads import run_chunks
+
+# Criteria. With L outputs, channel l is output l's weight against, and L + l its weight for.
+ERROR = 0  # min(for, against): the error of the better vote
+EXPONENTIAL = 1  # 2 sqrt(for * against): the exponential loss of the best real vote
+
+# Costs this close, for statistics that sum to one, are tied. The first column and the lowest cut
+# then win, and not the one that rounding favours.
+TIE = 1e-11
+# Sums are rebuilt once their rounding error may have grown by this factor.
+MAX_DRIFT = 1e3
+
+
+class Split(NamedTuple):
+    """A row goes right if its value exceeds ``threshold``, or is NaN and ``missing_right``."""
+
+    feature: int
+    threshold: float
+    missing_right: bool
+    gain: float  # the fall in cost against not splitting
+    side: NDArray[np.uint8]  # for each training row, 0 on the left and 1 on the right
+    sums: Floats  # of shape (2, n_channels), added up afresh from the rows
+
+
+class StumpSearch:
+    """Keep the statistics summed by bin, and find the split of least cost.
+
+    The bins choose a column and a cut. The rows in the two bins that meet at the cut are then
+    sorted, so that the threshold can fall between any two of them.
+    """
+
+    def __init__(
+        self,
+        columns: BinnedColumns,
+        statistics: RowStatistics,
+        criterion: int,
+        smoothing: float,
+        n_jobs: int | None,
+    ) -> None:
+        self.columns, self.statistics = columns, statistics
+        self._criterion, self._smoothing, self._n_jobs = criterion, smoothing, n_jobs
+        self._sums = columns.empty_sums(statistics.n_channels)
+        self.refresh()
+
+    def refresh(self) -> None:
+        """Sum the statistics again, after any change to them."""
+        n_rows = self.columns.n_rows
+        self._total = self.statistics.sum_by(np.zeros(n_rows, dtype=np.uint8), 1)[0]
+        self._drift = self._total.copy()
+        self._sums.fill(0)
+        unit = np.ones(self.statistics.n_channels)
+        self.columns.add(self._sums, self.statistics, np.arange(n_rows), unit, self._total)
+
+    def follow_scaling(self, split: Split, factors: Floats) -> None:
+        """Catch up after the statistics on each side were multiplied by ``factors[side]``.
+
+        All sums are scaled as the larger side was, so only the smaller side's rows are visited.
+        """
+        small = int(2 * np.count_nonzero(split.side) < len(split.side))
+        if not _rescale(factors, small, split.sums, self._total, self._drift):
+            self.refresh()
+            return
+        common = factors[1 - small]
+        _scale_channels(self._sums, common)
+        rows = (split.side == small).nonzero()[0]
+        excess = 1 - common / factors[small]
+        self.columns.add(self._sums, self.statistics, rows, excess, self._total)
+
+    def best_split(self) -> Split:
+        """Return the best split. If every column is constant, all rows go left."""
+        columns = self.columns
+        column, cut, missing_right = self._scan(self._sums, columns.offsets, columns.has_missing)
+        first, missing = columns.slots(column)
+        codes = columns.codes(column)
+        side = codes > cut
+        if first + cut + 1 >= missing:
+            threshold = np.inf
+        else:
+            threshold, missing_right = self._place_threshold(
+                column, cut, missing_right, codes, side
+            )
+        if columns.has_missing[column]:
+            side[codes == missing - first] = missing_right
+        else:
+            missing_right = 2 * np.count_nonzero(side) > len(side)
+        sums = self.statistics.sum_by(side.view(np.uint8), 2)
+        gain = _gain(sums, self._criterion, self._smoothing)
+        feature = int(columns.features[column])
+        return Split(
+            feature, float(threshold), bool(missing_right), gain, side.view(np.uint8), sums
+        )
+
+    def _scan(
+        self, sums: Floats, offsets: Indices, has_missing: NDArray[np.bool_]
+    ) -> tuple[int, int, bool]:
+        """Return the best column, its last code on the left, and where missing values go."""
+        n_columns = len(has_missing)
+        costs, choices = np.empty(n_columns), np.empty(n_columns, dtype=np.intp)
+
+        def scan(start: int, stop: int) -> None:
+            _scan_columns(
+                sums,
+                offsets[start : stop + 1],
+                has_missing[start:stop],
+                self._total,
+                self._criterion,
+                self._smoothing,
+                costs[start:stop],
+                choices[start:stop],
+            )
+
+        share_out(scan, n_columns, 4 * sums.size // n_columns, self._n_jobs)
+        column = _first_least(costs)
+        cut, missing_right = divmod(int(choices[column]), 2)
+        return column, cut, bool(missing_right)
+
+    def _place_threshold(
+        self,
+        column: int,
+        cut: int,
+        missing_right: bool,
+        codes: NDArray[np.uint8],
+        side: NDArray[np.bool_],
+    ) -> tuple[float, bool]:
+        """Search the two bins that meet at ``cut`` value by value, and correct ``side``."""
+        columns, sums = self.columns, self._sums
+        low, high = columns.low, columns.high
+        first, missing = columns.slots(column)
+        slot = first + cut
+        # A bin of one value, however many rows it holds, has nothing inside to search.
+        start = slot + int(low[slot] == high[slot])
+        stop = slot + 1 + int(low[slot + 1] < high[slot + 1])
+        if start == stop:
+            return _between(high[slot], low[slot + 1]), missing_right
+        rows = ((codes >= start - first) & (codes < stop - first)).nonzero()[0]
+        values = columns.values(column, rows)
+        distinct, rank = np.unique(values, return_inverse=True)
+        # One column of finer bins: all below as one, each distinct value, all above as one.
+        below, above = int(start > first), int(stop < missing)
+        fine = self.statistics.sum_by(rank + below, below + len(distinct) + above + 1, rows)
+        fine[:below] = sums[first:start].sum(axis=0)
+        fine[-1 - above : -1] = sums[stop:missing].sum(axis=0)
+        fine[-1] = sums[missing]
+        marks = np.concatenate([high[start - below : start], distinct, low[stop : stop + above]])
+        _, cut, missing_right = self._scan(
+            fine, np.array([0, len(fine)]), columns.has_missing[column : column + 1]
+        )
+        if cut + 1 == len(marks):  # tied with setting the missing values apart
+            side[:] = False
+            return np.inf, missing_right
+        threshold = _between(marks[cut], marks[cut + 1])
+        side[rows] = values > threshold
+        return threshold, missing_right
+
+
+def _between(low: float, high: float) -> float:
+    """Return the midpoint, or ``low`` where rounding leaves nothing strictly below ``high``."""
+    middle = low / 2 + high / 2
+    return middle if low <= middle < high else low
+
+
+@kernel(inline="always")
+def _cost(against: float, in_favour: float, criterion: int, smoothing: float) -> float:
+    if criterion == ERROR:
+        return min(against, in_favour)
+    return 2 * np.sqrt((against + smoothing) * (in_favour + smoothing))
+
+
+@kernel()
+def _gain(sums: Floats, criterion: int, smoothing: float) -> float:
+    n_outputs = sums.shape[1] // 2
+    gain = 0.0
+    for k in range(n_outputs):
+        against, in_favour = sums[:, k], sums[:, n_outputs + k]
+        gain += _cost(against[0] + against[1], in_favour[0] + in_favour[1], criterion, 0.0)
+        for side in range(2):
+            gain -= _cost(against[side], in_favour[side], criterion, 0.0)
+    return max(gain, 0.0)
+
+
+@kernel(fastmath=REASSOCIATE)
+def _scan_columns(
+    sums: Floats,
+    offsets: Indices,
+    has_missing: NDArray[np.bool_],
+    total: Floats,
+    criterion: int,
+    smoothing: float,
+    costs: Floats,
+    choices: Indices,
+) -> None:
+    """Write each column's least cost, and its choice as ``2 * cut + missing_right``."""
+    n_outputs = len(total) // 2
+    left = np.empty(len(total))
+    left_for, total_for = left[n_outputs:], total[n_outputs:]
+    for j in range(len(costs)):
+        first, missing = offsets[j], offsets[j + 1] - 1
+        best, choice = np.inf, 0
+        for missing_right in range(1 + has_missing[j]):
+            for c in range(len(left)):
+                left[c] = sums[missing, c] if has_missing[j] and not missing_right else 0.0
+            # With missing values on the right, a cut after the last bin sets them apart.
+            for slot in range(first, missing - 1 + missing_right):
+                for c in range(len(left)):
+                    left[c] += sums[slot, c]
+                cost = 0.0
+                for k in range(n_outputs):
+                    against, in_favour = left[k], left_for[k]
+                    cost += _cost(against, in_favour, criterion, smoothing)
+                    cost += _cost(
+                        total[k] - against, total_for[k] - in_favour, criterion, smoothing
+                    )
+                if cost < best - TIE:
+                    best, choice = cost, 2 * (slot - first) + missing_right
+        costs[j], choices[j] = best, choice
+
+
+@kernel()
+def _first_least(costs: Floats) -> int:
+    best = 0
+    for j in range(1, len(costs)):
+        if costs[j] < costs[best] - TIE:
+            best = j
+    return best
+
+
+@kernel()
+def _rescale(factors: Floats, small: int, sides: Floats, total: Floats, drift: Floats) -> bool:
+    """Update the totals and their rounding error. Return whether the sums can still be trusted."""
+    trusted = True
+    for c in range(len(total)):
+        common = factors[1 - small, c]
+        drift[c] = (drift[c] + total[c]) * common
+        total[c] = sides[0, c] * factors[0, c] + sides[1, c] * factors[1, c]
+        trusted &= drift[c] < MAX_DRIFT and common < MAX_DRIFT**2 * factors[small, c]
+    return trusted
+
+
+@kernel()
+def _scale_channels(sums: Floats, factors: Floats) -> None:
+    for slot in range(len(sums)):
+        for c in range(len(factors)):
+            sums[slot, c] *= factors[c]
+
+
+class Stumps(NamedTuple):
+    """A list of stumps, as arrays. ``outputs`` has shape (n_stumps, 2, n_outputs)."""
+
+    feature: Indices
+    threshold: Floats
+    missing_right: NDArray[np.bool_]
+    outputs: Floats
+
+    def add_to(self, totals: Floats, X: Any, n_jobs: int | None) -> None:
+        """Add every stump's output, in order, to the total of each row of an array or CSR."""
+        used, position = np.unique(self.feature, return_inverse=True)
+
+        def add_block(start: int, stop: int) -> None:
+            block = X[start:stop][:, used].T
+            block = block.toarray() if sparse.issparse(block) else block
+            _add_outputs(
+                np.ascontiguousarray(block, dtype=np.float64),
+                position,
+                self.threshold,
+                self.missing_right,
+                self.outputs,
+                totals[start:stop],
+            )
+
+        run_chunks(add_block, X.shape[0], max(1, BLOCK_CELLS // 4 // len(used)), n_jobs)
+
+
+@kernel(inline="always")
+def _goes_right(value: float, threshold: float, missing_right: bool) -> bool:
+    return (value > threshold) | (np.isnan(value) & missing_right)
+
+
+@kernel()
+def _add_outputs(
+    columns: Floats,
+    feature: Indices,
+    threshold: Floats,
+    missing_right: NDArray[np.bool_],
+    outputs: Floats,
+    totals: Floats,
+) -> None:
+    for t in range(len(feature)):
+        values, limit, nan_right = columns[feature[t]], threshold[t], missing_right[t]
+        if totals.shape[1] == 1:  # a loop over rows alone, which vectorises
+            total, left, right = totals.reshape(-1), outputs[t, 0, 0], outputs[t, 1, 0]
+            for i in range(len(values)):
+                total[i] += right if _goes_right(values[i], limit, nan_right) else left
+        else:
+            for i in range(len(values)):
+                side = np.uintp(_goes_right(values[i], limit, nan_right))
+                for k in range(totals.shape[1]):
+                    totals[i, k] += outputs[t, side, k]

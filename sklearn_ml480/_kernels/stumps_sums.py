@@ -1,0 +1,139 @@
+"""Add up what each row carries, by bin or by group: the inner loops of the stump search.
+
+Indices are unsigned wherever it matters, which spares numba's test for negative ones.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba import uintp
+from numpy.typing import NDArray
+
+from .jit import kernel
+
+Floats = NDArray[np.float64]
+Indices = NDArray[np.intp]
+
+# Codes are stored this many columns at a time, so that a tile's sums stay in the fastest cache.
+TILE = 8
+
+
+class RowStatistics(NamedTuple):
+    """A vector of ``n_channels`` numbers for each row, stored without its zeros.
+
+    Row i holds ``leading[i]`` in its first channels, plus ``value[i]`` in ``channel[i]``.
+    ``leading`` may have no columns.
+    """
+
+    leading: Floats
+    value: Floats
+    channel: NDArray[np.uint32]
+    n_channels: int
+
+    def sum_by(self, group: NDArray[Any], n_groups: int, rows: Indices | None = None) -> Floats:
+        """Return the sums over each group. ``group`` runs along ``rows``, by default all."""
+        leading, value, channel, _ = self
+        if rows is not None:
+            leading, value, channel = leading[rows], value[rows], channel[rows]
+        sums = np.zeros((n_groups, self.n_channels))
+        _add_groups(group, leading, value, channel, sums)
+        return sums
+
+
+@kernel()
+def _add_groups(
+    group: NDArray[Any], leading: Floats, value: Floats, channel: NDArray[Any], sums: Floats
+) -> None:
+    for i in range(len(value)):
+        sums[uintp(group[i]), channel[i]] += value[i]
+    if leading.shape[1]:
+        for i in range(len(value)):
+            target = uintp(group[i])
+            for k in range(leading.shape[1]):
+                sums[target, k] += leading[i, k]
+
+
+@kernel()
+def add_tile_values(
+    tiles: NDArray[np.uint8],
+    first_slot: NDArray[np.uintp],
+    rows: Indices,
+    value: Floats,
+    channel: NDArray[np.uint32],
+    scale: Floats,
+    sums: Floats,
+) -> None:
+    """Add each row's one value to its bin in every column of the tiles, padding included."""
+    flat = sums.reshape(-1)
+    stride = uintp(sums.shape[1])
+    for t in range(len(tiles)):
+        codes = tiles[t].reshape(-1)
+        s = first_slot[t]
+        # A tuple stays in registers, where an array would be read again after every store.
+        starts = (s[0], s[1], s[2], s[3], s[4], s[5], s[6], s[7])
+        for r in range(len(rows)):
+            i = uintp(rows[r])
+            c = uintp(channel[i])
+            amount = value[i] * scale[c]
+            for j in range(TILE):
+                flat[(starts[j] + codes[i * uintp(TILE) + uintp(j)]) * stride + c] += amount
+
+
+@kernel()
+def add_tile_leading(
+    tiles: NDArray[np.uint8],
+    first_slot: NDArray[np.uintp],
+    n_columns: int,
+    rows: Indices,
+    leading: Floats,
+    scale: Floats,
+    sums: Floats,
+) -> None:
+    """Add each row's leading channels to its bin in the first ``n_columns`` of the tiles."""
+    amount = np.empty(leading.shape[1])
+    for t in range(len(tiles)):
+        width = min(TILE, n_columns - t * TILE)
+        for r in range(len(rows)):
+            i = uintp(rows[r])
+            for k in range(len(amount)):
+                amount[k] = leading[i, k] * scale[k]
+            for j in range(width):
+                slot = first_slot[t, j] + tiles[t, i, j]
+                for k in range(len(amount)):
+                    sums[slot, k] += amount[k]
+
+
+@kernel()
+def add_stored_entries(
+    indptr: Indices,
+    slots: NDArray[np.uint32],
+    rows: Indices,
+    leading: Floats,
+    value: Floats,
+    channel: NDArray[np.uint32],
+    scale: Floats,
+    sums: Floats,
+) -> None:
+    """Add each row to the bins of its stored entries, given in compressed-row form."""
+    for i in rows:
+        c = channel[i]
+        amount = value[i] * scale[c]
+        for entry in range(indptr[i], indptr[i + 1]):
+            slot = slots[entry]
+            sums[slot, c] += amount
+            for k in range(leading.shape[1]):
+                sums[slot, k] += leading[i, k] * scale[k]
+
+
+@kernel()
+def fill_zero_bins(offsets: Indices, zero_slot: Indices, total: Floats, sums: Floats) -> None:
+    """Give the bin that holds zero whatever each column lacks of the total."""
+    rest = np.empty(len(total))
+    for j in range(len(zero_slot)):
+        for c in range(len(total)):
+            rest[c] = total[c]
+        for slot in range(offsets[j], offsets[j + 1]):
+            for c in range(len(total)):
+                rest[c] -= sums[slot, c]
+        for c in range(len(total)):
+            sums[zero_slot[j], c] += rest[c]

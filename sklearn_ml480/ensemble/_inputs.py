@@ -1,0 +1,83 @@
+"""From the user's X, y and weights to the sample that a booster learns from."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from .._base.validation import FLOATS, encode_labels
+from .._base.weights import canonical_rows, check_weights
+from .._kernels.stumps_sums import Floats
+from ._sample import Sample
+
+# Keeps running counts of copies exact in float64.
+MOST_COPIES = 2.0**52
+# Stumps convert one column at a time, so integers such as pixels need no copy as floats.
+KEPT_TYPES = [*FLOATS, np.int64, np.int32, np.int16, np.int8, np.uint16, np.uint8, np.bool_]
+
+
+def input_options(estimator: Any) -> dict[str, Any]:
+    """Return the options for checking X. A user's estimator judges the values for itself."""
+    if estimator is None:
+        return {"accept_sparse": "csr", "ensure_all_finite": "allow-nan", "dtype": KEPT_TYPES}
+    return {"accept_sparse": "csr", "ensure_all_finite": False, "dtype": None}
+
+
+def keep_frame(X: Any, checked: Any, estimator: Any) -> Any:
+    """Return what the weak learner gets: a user's estimator may need a frame's names and types."""
+    return X if estimator is not None and hasattr(X, "columns") else checked
+
+
+def weighted_sample(
+    X: Any,
+    y: NDArray[Any],
+    sample_weight: ArrayLike | None,
+    class_weight: dict[Any, float] | str | None,
+) -> tuple[NDArray[Any], Sample]:
+    """Return the classes that have any weight, and the distinct rows in a canonical order."""
+    all_classes, labels = encode_labels(y)
+    weight = check_weights(sample_weight, X)
+    factors = _class_factors(class_weight, all_classes, np.bincount(labels, weight))
+    weight = np.where(factors[labels] > 0, weight, 0.0)
+    present = np.bincount(labels, weight) > 0
+    if present.sum() < 2:
+        raise ValueError(
+            "Boosting needs rows of positive weight in at least two classes, and got "
+            f"{present.sum()} class: {all_classes[present].tolist()}."
+        )
+    if X.dtype.kind in "biuf":
+        rows, weight = canonical_rows(X, labels, weight)
+    else:  # text has no order to sort by
+        rows = np.flatnonzero(weight)
+        weight = weight[rows]
+    copies = np.clip(np.floor(weight), 1, MOST_COPIES // len(rows))
+    labels = labels[rows]
+    weight *= factors[labels]
+    total = weight.sum()
+    if not 0 < total < np.inf:
+        raise ValueError(f"The weights add up to {total}. Rescale sample_weight or class_weight.")
+    # Weights are counts, but shares that sum to one must not pass for a single observation.
+    if not len(rows) <= total <= MOST_COPIES:
+        weight = weight / total * np.clip(total, len(rows), MOST_COPIES)
+    np.maximum(weight, 1e-250, out=weight)
+    position = np.cumsum(present) - 1
+    return all_classes[present], Sample(rows, position[labels], weight, copies, int(present.sum()))
+
+
+def _class_factors(
+    class_weight: dict[Any, float] | str | None, classes: NDArray[Any], totals: NDArray[Any]
+) -> Floats:
+    if class_weight is None:
+        return np.ones(len(classes))
+    if isinstance(class_weight, str):
+        mean = totals.sum() / np.count_nonzero(totals)
+        return np.divide(mean, totals, out=np.zeros(len(classes)), where=totals > 0)
+    labels = classes.tolist()
+    unknown = [label for label in class_weight if label not in labels]
+    # A fold may lack a class, so a stray key is taken for a slip only if a class has no entry.
+    if unknown and any(label not in class_weight for label in labels):
+        raise ValueError(f"class_weight names {unknown}, but the classes in y are {labels}.")
+    factors = np.array([class_weight.get(label, 1.0) for label in labels], dtype=np.float64)
+    if not (np.isfinite(factors) & (factors >= 0)).all():
+        raise ValueError(f"class_weight must be finite and not negative, got {class_weight}.")
+    return factors

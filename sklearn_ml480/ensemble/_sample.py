@@ -1,0 +1,64 @@
+"""The weighted rows that a booster learns from, and ways to set some of them aside."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._kernels.stumps_sums import Floats, Indices
+
+
+class Sample(NamedTuple):
+    """Distinct rows of X, with a class, a weight and a number of copies for each.
+
+    The copies are what was observed, and are what hold-out sets divide: a row seen a thousand
+    times belongs on both sides of a split, as it would had it not been merged.
+    """
+
+    rows: Indices
+    labels: Indices
+    weight: Floats
+    copies: Floats
+    n_classes: int
+
+    def by_class(self, amount: Floats) -> Any:
+        """Return the sum of ``amount`` over the rows of each class."""
+        return np.bincount(self.labels, amount, self.n_classes)
+
+    def with_copies(self, copies: Floats) -> "Sample":
+        """Return the sample that holds only so many copies of each row."""
+        kept = np.flatnonzero(copies)
+        weight = self.weight[kept] * (copies[kept] / self.copies[kept])
+        return Sample(self.rows[kept], self.labels[kept], weight, copies[kept], self.n_classes)
+
+
+def every_nth(sample: Sample, period: float | Floats, phase: int, seed: int) -> Floats:
+    """Shuffle each class, line up the copies, and count each row's among every ``period``-th.
+
+    The period may differ by class. With one seed, phases 0 to ``period - 1`` partition the copies.
+    """
+    order = np.random.default_rng(seed).permutation(len(sample.rows))
+    order = order[np.argsort(sample.labels[order], kind="stable")]
+    step = np.broadcast_to(period, sample.n_classes)[sample.labels[order]]
+    copies = sample.copies[order]
+    end = np.cumsum(copies) + phase
+    taken = np.empty(len(order))
+    taken[order] = np.minimum(np.floor(end / step) - np.floor((end - copies) / step), copies)
+    return taken
+
+
+def hold_out(sample: Sample, period: float, phase: int, seed: int) -> tuple[Sample, Sample]:
+    """Return the rest, and one copy in every ``period``. No class is held out whole."""
+    held = every_nth(sample, period, phase, seed)
+    held[(sample.by_class(sample.copies - held) == 0)[sample.labels]] = 0
+    return sample.with_copies(sample.copies - held), sample.with_copies(held)
+
+
+def thin(sample: Sample, n_per_class: int, seed: int) -> Sample:
+    """Return about ``n_per_class`` rows of each class at most, weighted to stand for them all."""
+    crowded = np.bincount(sample.labels, minlength=sample.n_classes) > n_per_class
+    if not crowded.any():
+        return sample
+    period = np.where(crowded, sample.by_class(sample.copies) / n_per_class, 1.0)
+    few = sample.with_copies(every_nth(sample, period, 0, seed))
+    stands_for = period[few.labels]
+    return few._replace(weight=few.weight * stands_for, copies=few.copies * stands_for)

@@ -1,0 +1,158 @@
+"""The stump search against a search of every threshold."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+
+from sklearn_ml480._kernels import stumps, stumps_bins
+from sklearn_ml480._kernels.stumps_bins import MAX_BINS, bin_columns
+from sklearn_ml480._kernels.stumps_sums import RowStatistics
+
+SMOOTHING = 1e-4
+CRITERIA = [stumps.ERROR, stumps.EXPONENTIAL]
+
+
+def messy_table(rng, n_rows, n_columns):
+    """Ties, zeros, both signs, and NaN in about half of the columns."""
+    X = rng.normal(size=(n_rows, n_columns)).round(rng.integers(0, 4))
+    X[rng.random(X.shape) < rng.random(n_columns)] = 0
+    X[rng.random(X.shape) < rng.uniform(-0.4, 0.4, n_columns)] = np.nan
+    return X
+
+
+def random_statistics(rng, n_rows, n_outputs):
+    leading = rng.random((n_rows, n_outputs if n_outputs > 1 else 0)) / n_rows / n_outputs
+    channel = rng.integers(2 * n_outputs, size=n_rows).astype(np.uint32)
+    return RowStatistics(leading, rng.random(n_rows) / n_rows, channel, 2 * n_outputs)
+
+
+def spelled_out(statistics):
+    full = np.zeros((len(statistics.value), statistics.n_channels))
+    full[:, : statistics.leading.shape[1]] = statistics.leading
+    full[np.arange(len(full)), statistics.channel] += statistics.value
+    return full
+
+
+def goes_right(x, threshold, missing_right):
+    return np.where(np.isnan(x), missing_right, x > threshold)
+
+
+def cost_of(right, full, criterion):
+    against, in_favour = np.split(np.array([full[~right].sum(0), full[right].sum(0)]), 2, axis=1)
+    if criterion == stumps.ERROR:
+        return np.minimum(against, in_favour).sum()
+    return 2 * np.sqrt((against + SMOOTHING) * (in_favour + SMOOTHING)).sum()
+
+
+def least_cost(X, full, criterion):
+    splits = [
+        goes_right(x, threshold, missing_right)
+        for x in X.T
+        for threshold in [*np.unique(x[~np.isnan(x)]), np.inf]
+        for missing_right in (False, True)
+    ]
+    proper = [right for right in splits if right.any() and not right.all()] or splits
+    return min(cost_of(right, full, criterion) for right in proper)
+
+
+def search_of(X, statistics, criterion, n_jobs=1):
+    columns = bin_columns(X, np.arange(X.shape[0]), n_jobs)
+    return stumps.StumpSearch(columns, statistics, criterion, SMOOTHING, n_jobs)
+
+
+@pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("criterion", CRITERIA)
+@given(seed=st.integers(0, 10**6), n_outputs=st.sampled_from([1, 3]), width=st.integers(1, 11))
+def test_finds_the_best_split_while_weights_change(container, criterion, seed, n_outputs, width):
+    rng = np.random.default_rng(seed)
+    X = messy_table(rng, 30, width)
+    statistics = random_statistics(rng, 30, n_outputs)
+    search = search_of(container(X), statistics, criterion)
+    for _ in range(3):
+        split, full = search.best_split(), spelled_out(statistics)
+        right = goes_right(X[:, split.feature], split.threshold, split.missing_right)
+        assert_array_equal(split.side, right)
+        assert_allclose(split.sums, [full[~right].sum(0), full[right].sum(0)])
+        assert cost_of(right, full, criterion) == pytest.approx(
+            least_cost(X, full, criterion), abs=1e-9
+        )
+        factors = np.exp(rng.normal(size=(2, 2 * n_outputs)) * rng.choice([0.3, 5]))
+        factors /= (factors * split.sums).sum()
+        statistics.value[:] *= factors[split.side, statistics.channel]
+        statistics.leading[:] *= factors[split.side, : statistics.leading.shape[1]]
+        search.follow_scaling(split, factors)
+
+
+@pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
+@given(seed=st.integers(0, 10**6), n_above=st.integers(1, 2999), with_nan=st.booleans())
+def test_threshold_can_fall_inside_a_bin(container, seed, n_above, with_nan):
+    rng = np.random.default_rng(seed)
+    x = np.sort(rng.standard_cauchy(3000))
+    y = np.arange(3000) >= 3000 - n_above
+    if with_nan:
+        x, y = np.append(x, [np.nan] * 40), np.append(y, [seed % 2 == 0] * 40)
+    weight = 0.5 / np.bincount(y)[y.astype(int)]
+    statistics = RowStatistics(np.empty((len(x), 0)), weight, y.astype(np.uint32), 2)
+    split = search_of(container(x[:, None]), statistics, stumps.EXPONENTIAL).best_split()
+    assert_array_equal(split.side, y)
+    assert_array_equal(goes_right(x, split.threshold, split.missing_right), y)
+
+
+@given(seed=st.integers(0, 10**6), n_rows=st.sampled_from([1, 254, 256, 3000]))
+def test_bins_hold_their_rows_and_ignore_the_container(seed, n_rows):
+    rng = np.random.default_rng(seed)
+    X = messy_table(rng, n_rows, 3)
+    rows = rng.permutation(n_rows)
+    dense, packed = bin_columns(X, rows, 1), bin_columns(sparse.csr_array(X), rows, 1)
+    for column, j in enumerate(packed.features):
+        x, codes, (first, missing) = X[rows, j], dense.codes(j), dense.slots(j)
+        slots, seen = first + codes.astype(int), ~np.isnan(x)
+        assert_array_equal(packed.codes(column), codes)
+        assert_array_equal(slots == missing, ~seen)
+        assert ((dense.low[slots] <= x) & (x <= dense.high[slots]))[seen].all()
+        n_distinct = len(np.unique(x[seen]))
+        assert missing - first == n_distinct or 100 < missing - first <= MAX_BINS < n_distinct
+
+
+def test_a_frequent_value_gets_its_own_bin_and_leaves_room_for_the_rest():
+    x = np.random.default_rng(0).normal(size=20_000)
+    x[2000:] = 0.3
+    columns = bin_columns(x[:, None], np.arange(len(x)), 1)
+    codes = columns.codes(0)
+    assert (codes == codes[-1]).sum() == 18_000
+    assert len(np.unique(codes)) > 200
+
+
+def test_threads_change_nothing(monkeypatch):
+    monkeypatch.setattr(stumps_bins, "WORK_PER_CHUNK", 100)
+    rng = np.random.default_rng(0)
+    X, statistics = messy_table(rng, 600, 27), random_statistics(rng, 600, 3)
+    one, three = (search_of(X, statistics, stumps.EXPONENTIAL, n).best_split() for n in (1, 3))
+    assert one[:4] == three[:4]
+    full = spelled_out(statistics)
+    assert cost_of(one.side == 1, full, stumps.EXPONENTIAL) == pytest.approx(
+        least_cost(X, full, stumps.EXPONENTIAL), abs=1e-4
+    )
+
+
+@pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("n_outputs", [1, 4])
+def test_evaluates_a_sum_of_stumps(container, n_outputs):
+    rng = np.random.default_rng(0)
+    X = messy_table(rng, 50, 6)
+    model = stumps.Stumps(
+        rng.integers(6, size=9),
+        rng.normal(size=9).round(),
+        rng.random(9) < 0.5,
+        rng.normal(size=(9, 2, n_outputs)),
+    )
+    totals = np.zeros((50, n_outputs))
+    model.add_to(totals, container(X), 1)
+    expected = sum(
+        outputs[goes_right(X[:, j], threshold, missing_right).astype(int)]
+        for j, threshold, missing_right, outputs in zip(*model, strict=True)
+    )
+    assert_allclose(totals, expected)
