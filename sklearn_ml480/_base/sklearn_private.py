@@ -1,6 +1,8 @@
 """The one place that imports scikit-learn's private names."""
 
+from sklearn.base import BaseEstimator, clone
 from sklearn.base import _fit_context as fit_context
+from sklearn.model_selection._search import BaseSearchCV
 from sklearn.utils._openmp_helpers import _openmp_effective_n_threads as openmp_threads
 from sklearn.utils._param_validation import (
     HasMethods,
@@ -15,6 +17,7 @@ from sklearn.utils.validation import _check_sample_weight as check_sample_weight
 from sklearn.utils.validation import _num_samples as num_samples
 
 __all__ = [
+    "BaseSearchCV",
     "HasMethods",
     "Interval",
     "Options",
@@ -22,8 +25,16 @@ __all__ = [
     "StrOptions",
     "check_method_params",
     "check_sample_weight",
+    "copy_requests_and_output",
     "fit_context",
     "num_samples",
     "openmp_threads",
     "validate_params",
 ]
+
+
+def copy_requests_and_output(source: BaseEstimator, target: BaseEstimator) -> None:
+    """Give the target what ``set_fit_request``, ``set_output`` and their like set on the source."""
+    settings = vars(clone(source))
+    for name in settings.keys() & {"_metadata_request", "_sklearn_output_config"}:
+        setattr(target, name, settings[name])

@@ -1,0 +1,179 @@
+"""The ``compare`` function."""
+
+from collections.abc import Mapping
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+from sklearn.base import is_classifier
+from sklearn.metrics import check_scoring
+from sklearn.model_selection import check_cv
+from sklearn.neighbors import KernelDensity
+from sklearn.utils import indexable
+from sklearn.utils.parallel import Parallel, delayed
+
+from .._base.progress import progress_bar
+from .._base.sklearn_private import HasMethods, Interval, validate_params
+from .._base.validation import refuse_lazy
+from ._baselines import describe, final_step, swap_for_baselines
+from ._comparison import Comparison
+from ._timing import run_fold
+
+_MODELS = [HasMethods(["fit"]), dict, list]
+
+
+@validate_params(
+    {
+        "estimator": _MODELS,
+        "baselines": [*_MODELS, None],
+        "cv": ["cv_object"],
+        "scoring": [str, callable, None],
+        "n_jobs": [Integral, None],
+        "params": [dict, None],
+        "confidence": [Interval(Real, 0, 1, closed="neither")],
+        "verbose": ["verbose"],
+    },
+    prefer_skip_nested_validation=False,
+)
+def compare(
+    estimator: Any,
+    X: Any,
+    y: Any = None,
+    *,
+    baselines: Any = None,
+    cv: Any = 5,
+    scoring: Any = None,
+    n_jobs: int | None = None,
+    groups: Any = None,
+    params: dict[str, Any] | None = None,
+    confidence: float = 0.95,
+    verbose: bool = False,
+) -> Comparison:
+    """Cross-validate models beside scikit-learn's, on the same folds and with the same score.
+
+    Each model is fitted once for each fold and no more. A fit that fails raises.
+
+    Parameters
+    ----------
+    estimator : estimator, list or dict
+        An estimator, pipeline or search, or several; a dict gives them names.
+    X : array-like of shape (n_samples, n_features)
+        The rows, passed to the models as they are.
+    y : array-like, default=None
+        The target.
+    baselines : estimator, list, dict or None, default=None
+        What every model is measured against. ``None`` gives each model a twin in which our
+        estimators are swapped for their counterparts, inside pipelines and searches too.
+    cv : int, splitter or iterable, default=5
+        As in :func:`~sklearn.model_selection.cross_validate`. An integer does not shuffle.
+    scoring : str, callable or None, default=None
+        One score, where higher is better. ``None`` is each model's own ``score``.
+    n_jobs : int or None, default=None
+        Folds fitted at once, with joblib's meaning. Times are steadiest with one.
+    groups : array-like of shape (n_samples,), default=None
+        Passed to the splitter.
+    params : dict or None, default=None
+        Passed to every fit, as in :func:`~sklearn.model_selection.cross_validate`.
+    confidence : float, default=0.95
+        Level of the interval around each difference.
+    verbose : bool, default=False
+        Show a progress bar.
+
+    Returns
+    -------
+    Comparison
+        Prints as a table, and has ``to_frame`` and ``plot``.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from sklearn_ml480 import KNN, compare
+    >>> result = compare(KNN(n_neighbors=3), *load_iris(return_X_y=True))
+    >>> result.pairs
+    [('KNN', 'KNeighborsClassifier')]
+    """
+    models = _named(estimator)
+    if not models:
+        raise ValueError("compare needs at least one estimator.")
+    first = next(iter(models.values()))
+    refuse_lazy(first, X, y)
+    entrants, pairs = _pair_up(models, baselines)
+    if scoring is None and baselines is not None:
+        _refuse_unlike_scores(entrants, pairs)
+    scorers = {name: _scorer(model, scoring) for name, model in entrants.items()}
+    X, y, groups = indexable(X, y, groups)
+    folds = list(check_cv(cv, y, classifier=is_classifier(first)).split(X, y, groups))
+    if not folds:
+        raise ValueError("cv gave no folds. A generator of splits can be used only once.")
+
+    # Models take turns within a fold, so that a busy spell on the machine slows them alike.
+    results = Parallel(n_jobs=n_jobs, return_as="generator")(
+        delayed(run_fold)(model, X, y, fold, scorers[name], params)
+        for fold in folds
+        for name, model in entrants.items()
+    )
+    total = len(folds) * len(entrants)
+    with progress_bar(results, label=next(iter(models)), total=total, verbose=verbose) as bar:
+        table = np.reshape(list(bar), (len(folds), len(entrants), 3))
+    scores, fit_times, score_times = (dict(zip(entrants, each, strict=True)) for each in table.T)
+    for name, values in scores.items():
+        if not np.isfinite(values).all():
+            raise ValueError(f"{name} has a score that is not finite: {values}.")
+    ratio = float(np.mean([len(test) / len(train) for train, test in folds]))
+    return Comparison(scores, fit_times, score_times, pairs, ratio, confidence)
+
+
+def _named(models: Any) -> dict[str, Any]:
+    if isinstance(models, Mapping):
+        return {str(name): model for name, model in models.items()}
+    named: dict[str, Any] = {}
+    for model in models if isinstance(models, list) else [models]:
+        _enter(named, describe(model), model)
+    return named
+
+
+def _enter(entrants: dict[str, Any], name: str, model: Any) -> str:
+    """Add a model under a name that is still free, unless it is there already."""
+    free, number = name, 1
+    while entrants.setdefault(free, model) is not model:
+        number += 1
+        free = f"{name} #{number}"
+    return free
+
+
+def _pair_up(
+    models: dict[str, Any], baselines: Any
+) -> tuple[dict[str, Any], list[tuple[str, str]]]:
+    entrants, pairs = dict(models), []
+    for name, model in models.items():
+        if baselines is None:
+            twin = swap_for_baselines(model)
+            rivals = {} if twin is model else {describe(twin): twin}
+        else:
+            rivals = _named(baselines)
+        pairs += [(name, _enter(entrants, key, rival)) for key, rival in rivals.items()]
+    if baselines is None and not pairs:
+        raise ValueError(
+            f"{', '.join(models)} holds no sklearn_ml480 estimator that has a counterpart. "
+            "Pass baselines=, or baselines=[] for none."
+        )
+    return entrants, pairs
+
+
+def _refuse_unlike_scores(entrants: dict[str, Any], pairs: list[tuple[str, str]]) -> None:
+    for pair in pairs:
+        if len({hasattr(final_step(entrants[name]), "score_samples") for name in pair}) > 1:
+            raise ValueError(
+                f"The scores of {' and '.join(pair)} cannot be compared: only one is a "
+                "log-density. Pass scoring=, or leave baselines=None for a twin scored alike."
+            )
+
+
+def _scorer(model: Any, scoring: Any) -> Any:
+    if scoring is None and isinstance(final_step(model), KernelDensity):
+        return _mean_log_density  # its own score is a sum
+    return check_scoring(model, scoring)
+
+
+def _mean_log_density(model: Any, X: Any, y: Any = None) -> float:
+    return float(model.score_samples(X).mean())

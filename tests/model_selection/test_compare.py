@@ -1,0 +1,212 @@
+import pickle
+
+import numba
+import numpy as np
+import pytest
+import sklearn
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import stats
+from sklearn.compose import make_column_transformer
+from sklearn.datasets import load_wine
+from sklearn.dummy import DummyClassifier
+from sklearn.frozen import FrozenEstimator
+from sklearn.linear_model import LogisticRegression
+from sklearn.manifold import LocallyLinearEmbedding
+from sklearn.mixture import GaussianMixture
+from sklearn.model_selection import (
+    GridSearchCV,
+    GroupKFold,
+    KFold,
+    ParameterGrid,
+    RandomizedSearchCV,
+    ShuffleSplit,
+    cross_val_score,
+)
+from sklearn.neighbors import KernelDensity, KNeighborsClassifier
+from sklearn.pipeline import Pipeline, make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+from sklearn_ml480 import (
+    GMMEM,
+    KNN,
+    LLE,
+    AbstainingClassifier,
+    AdaBoostHedge,
+    Comparison,
+    DPMean,
+    MLPClassifier,
+    PrivacyBudget,
+    WGANSampler,
+    compare,
+)
+from sklearn_ml480.model_selection import _timing
+from sklearn_ml480.model_selection._baselines import swap_for_baselines
+from tests.discovery import ESTIMATORS, build, make_data
+
+X, y = load_wine(return_X_y=True)
+SHUFFLED = KFold(3, shuffle=True, random_state=0)
+
+
+@pytest.mark.parametrize("n_jobs", [None, 2])
+def test_scores_equal_those_of_pipelines_built_by_hand(n_jobs):
+    ours = make_pipeline(StandardScaler(), KNN(n_neighbors=7))
+    theirs = make_pipeline(StandardScaler(), KNeighborsClassifier(7))
+    result = compare(ours, X, y, scoring="neg_log_loss", n_jobs=n_jobs)
+    assert result.pairs == [("StandardScaler + KNN", "StandardScaler + KNeighborsClassifier")]
+    for model, scores in zip([ours, theirs], result.scores.values(), strict=True):
+        assert_array_equal(scores, cross_val_score(model, X, y, scoring="neg_log_loss"))
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("name", ESTIMATORS)
+def test_every_counterpart_runs_and_is_not_ours(name):
+    model = build(name)
+    if not hasattr(model, "_baseline"):
+        with pytest.raises(ValueError, match="Pass baselines="):
+            compare(model, *make_data(model))
+        return
+    result = compare(model, *make_data(model), cv=ShuffleSplit(1, test_size=0.3, random_state=0))
+    assert list(result.scores) == list(result.pairs[0])
+    assert "nan" not in str(result)
+
+
+def test_folds_are_shared_even_if_the_splitter_is_random():
+    folds = KFold(4, shuffle=True)
+    result = compare(KNeighborsClassifier(), X, y, baselines=KNeighborsClassifier(), cv=folds)
+    assert_array_equal(*result.scores.values())
+
+
+def test_a_search_carries_shared_parameters_and_drops_the_rest():
+    pipeline = Pipeline([("scale", StandardScaler()), ("model", KNN())])
+    grid = {
+        "scale__with_std": [True, False],
+        "model__n_neighbors": [1, 9],
+        "model__verbose": [0, 1],
+    }
+    twin = swap_for_baselines(GridSearchCV(pipeline, grid)).fit(X, y)
+    del grid["model__verbose"]
+    by_hand = GridSearchCV(pipeline.set_params(model=KNeighborsClassifier()), grid).fit(X, y)
+    assert sorted(twin.cv_results_["mean_test_score"]) == sorted(
+        by_hand.cv_results_["mean_test_score"]
+    )
+
+
+def test_a_search_over_whole_steps_and_distributions():
+    pipeline = Pipeline([("model", DummyClassifier())])
+    steps = [{"model": [KNN()], "model__n_neighbors": [2, 3]}, {"model": [AdaBoostHedge()]}]
+    twin = swap_for_baselines(GridSearchCV(pipeline, steps))
+    models = [each["model"] for each in ParameterGrid(twin.param_grid)]
+    assert [getattr(model, "n_neighbors", None) for model in models] == [2, 3, None]
+    assert all(type(model).__module__.startswith("sklearn.") for model in models)
+
+    search = RandomizedSearchCV(KNN(), {"n_neighbors": stats.randint(6, 99)}, random_state=1)
+    drawn = [
+        set(each.fit(X, y).cv_results_["param_n_neighbors"])
+        for each in (search, swap_for_baselines(search))
+    ]
+    assert drawn[0] == drawn[1]
+
+
+def test_a_search_over_wrapped_classifiers():
+    grid = {"estimator": [KNN(n_neighbors=3), DummyClassifier()]}
+    twin = swap_for_baselines(GridSearchCV(AbstainingClassifier(), grid)).fit(X, y)
+    assert twin.best_score_ == pytest.approx(cross_val_score(KNeighborsClassifier(3), X, y).mean())
+
+
+def test_swaps_at_any_depth_but_not_what_is_frozen():
+    frozen = FrozenEstimator(GMMEM().fit(X[:, :2]))
+    columns = make_column_transformer((LLE(n_neighbors=9), [2, 3, 4]), (frozen, [0, 1]))
+    twin = swap_for_baselines(make_pipeline(columns, LogisticRegression()))
+    (_, embedding, _), (_, kept, _) = twin[0].transformers
+    assert isinstance(embedding, LocallyLinearEmbedding)
+    assert embedding.n_neighbors == 9
+    assert kept is frozen
+    assert isinstance(columns.transformers[0][1], LLE)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_weights_and_groups_reach_both_models():
+    weight, groups = np.where(y == 0, 0.0, 1.0), np.arange(len(X)) % 3
+    with sklearn.config_context(enable_metadata_routing=True):
+        model = MLPClassifier(max_iter=5).set_fit_request(sample_weight=True)
+        model.set_score_request(sample_weight=False)
+        result = compare(
+            model, X, y, cv=GroupKFold(3), groups=groups, params={"sample_weight": weight}
+        )
+    assert all(scores.max() <= 0.7 for scores in result.scores.values())
+
+
+def test_kernel_density_is_scored_by_its_mean():
+    result = compare(GMMEM(), X[:, :2], baselines=KernelDensity(), cv=SHUFFLED)
+    sums = cross_val_score(KernelDensity(), X[:, :2], cv=SHUFFLED)
+    assert_allclose(result.scores["KernelDensity"], sums / [60, 59, 59])
+
+
+def test_the_budget_pays_for_one_fit_a_fold(tmp_path):
+    budget = PrivacyBudget(3, path=tmp_path / "ledger.db")
+    compare(DPMean(bounds=(0, 2000), budget=budget), X, cv=3)
+    assert budget.spent == 3
+
+
+def test_compilation_is_not_timed(monkeypatch):
+    clock = [0.0]
+    monkeypatch.setattr("time.time", lambda: clock[0])
+
+    def work(compiling, running):
+        with numba.core.compiler_lock.global_compiler_lock:
+            clock[0] += compiling
+        clock[0] += running
+
+    class Slow(DummyClassifier):
+        def fit(self, X, y):
+            work(100, 3)
+
+        def score(self, X, y):
+            work(50, 2)
+            return 1
+
+    assert _timing.run_fold(Slow(), X, y, ([0], [1]), None, None) == (1, 3, 2)
+
+
+@pytest.mark.parametrize(
+    ("model", "options", "message"),
+    [
+        (KNN(n_neighbors=-1), {}, "n_neighbors"),
+        (KNeighborsClassifier(), {}, "Pass baselines="),
+        (WGANSampler(), {"baselines": GaussianMixture()}, "only one is a log-density"),
+        ({}, {}, "at least one"),
+        (KNN(), {"scoring": lambda *_: np.nan}, "not finite"),
+        (KNN(), {"scoring": ["accuracy", "f1"]}, "scoring"),
+        (KNN(), {"cv": iter([])}, "no folds"),
+    ],
+)
+def test_failures_raise(model, options, message):
+    with pytest.raises(ValueError, match=message):
+        compare(model, X, y, **options)
+
+
+NAME = "<script>$x^$ {0}"
+
+
+@pytest.fixture
+def result():
+    scores = {NAME: np.array([0.9, 0.8, 0.85, 0.95]), "b": np.array([0.8, 0.8, 0.7, 0.9])}
+    times = {NAME: np.ones(4), "b": np.array([3, 3, 3, 50.0])}
+    return Comparison(scores, times, times, [(NAME, "b")], 1 / 3, 0.9)
+
+
+def test_the_interval_is_the_paired_t_interval_widened_for_overlap(result):
+    plain = stats.ttest_rel(*result.scores.values()).confidence_interval(0.9)
+    row = pickle.loads(pickle.dumps(result)).to_frame().loc[NAME]
+    assert row.difference == pytest.approx(0.075)
+    assert row.ci_high - row.ci_low == pytest.approx((plain.high - plain.low) * np.sqrt(1 + 4 / 3))
+    assert row.speed_up == 3
+
+
+def test_names_stay_text(result):
+    assert NAME in str(result)
+    assert "<script>" not in result._repr_html_()
+    assert "&lt;script&gt;" in result._repr_html_()
+    figure = result.plot()
+    figure.canvas.draw()
+    assert [label.get_text() for label in figure.axes[0].get_yticklabels()] == [NAME, "b"]
