@@ -1,0 +1,35 @@
+"""Sphinx configuration."""
+
+import sklearn_ml480
+
+project = "sklearn_ml480"
+release = sklearn_ml480.__version__
+copyright = "2026, the sklearn_ml480 developers"
+
+extensions = [
+    "myst_parser",
+    "numpydoc",
+    "sphinx.ext.autodoc",
+    "sphinx.ext.autosummary",
+    "sphinx_gallery.gen_gallery",
+]
+exclude_patterns = ["benchmarks/results"]
+templates_path = ["_templates"]
+myst_enable_extensions = ["amsmath", "colon_fence", "dollarmath"]
+myst_heading_anchors = 3
+default_role = "literal"
+
+autodoc_typehints = "none"
+numpydoc_show_class_members = False
+
+sphinx_gallery_conf = {
+    "examples_dirs": "../examples",
+    "gallery_dirs": "auto_examples",
+    "ignore_pattern": r"(^|[/\\])(?!plot_)[^/\\]*\.py$",
+    "download_all_examples": False,
+    "within_subsection_order": "FileNameSortKey",
+}
+
+html_theme = "pydata_sphinx_theme"
+html_title = project
+html_sidebars = {"benchmarks/index": [], "limits": [], "contributing": [], "auto_examples/index": []}
