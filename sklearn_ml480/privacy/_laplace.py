@@ -19,7 +19,7 @@ from ._samplers import discrete_laplace
 @validate_params(
     {
         "value": [Real, "array-like"],
-        "sensitivity": [Interval(Real, 0, 1e140, closed="right")],
+        "sensitivity": [Interval(Real, 0, 1e38, closed="right")],
         **RELEASE_CONSTRAINTS,
     },
     prefer_skip_nested_validation=True,

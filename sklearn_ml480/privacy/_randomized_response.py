@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from functools import partial
 from random import Random
 from typing import Any, Self
 
@@ -139,8 +140,8 @@ class RandomizedResponse(Estimator):
         ]
         if nw.dependencies.is_into_dataframe(X):
             frame = nw.from_native(X, eager_only=True)
-            named = dict(zip(frame.columns, reports, strict=True))
-            return nw.from_dict(named, backend=frame.implementation).to_native()
+            new_series = partial(nw.new_series, backend=frame.implementation)
+            return frame.with_columns(list(map(new_series, frame.columns, reports))).to_native()
         mixed = len({report.dtype.kind for report in reports}) > 1
         return np.stack(reports, axis=1, dtype=object if mixed else None).reshape(answers.shape)
 

@@ -25,10 +25,10 @@ RADIUS_SHIFT = 51
 FIRST_RADIUS, LAST_RADIUS = (np.array([2.0**-64, 2.0**64]).view(np.int64) >> RADIUS_SHIFT).tolist()
 RADII = (np.arange(FIRST_RADIUS, LAST_RADIUS + 1) << RADIUS_SHIFT).view(np.float64)
 
-# In units of the noise's scale: the rows that may lie beyond the radius, and the rows that must
-# differ from the centre for the search not to be stopped by noise alone.
-ROWS_BEYOND = 8
-ROWS_NEEDED = 22
+# In units of 1 / epsilon: the rows that may lie beyond the radius, and the rows that must differ
+# from the centre for the search not to be stopped by noise alone.
+ROWS_BEYOND = 16
+ROWS_NEEDED = 58
 PADDING = 1.5
 FALLBACK_RADIUS = 1.0
 
@@ -100,12 +100,13 @@ def private_median(values: NDArray[Any], weights: list[int], bits: int, rng: Ran
 
 
 def count_beyond(X: NDArray[Any], columns: Indices, centres: Floats) -> NDArray[np.int64]:
-    """Return, for each column and each of RADII, how many values lie at least that far out."""
+    """Return, for each column and each of RADII, how many values lie further out."""
     size = len(RADII) + 1
     histogram = np.zeros(len(columns) * size, dtype=np.int64)
     for rows in row_blocks(*X.shape):
         distances = np.fmax(np.abs(X[rows][:, columns] - centres), 0.0)  # NaN becomes 0
-        cells = np.clip((distances.view(np.int64) >> RADIUS_SHIFT) - FIRST_RADIUS + 1, 0, size - 1)
+        last_exceeded = (distances.view(np.int64) - 1) >> RADIUS_SHIFT
+        cells = np.clip(last_exceeded - FIRST_RADIUS + 1, 0, size - 1)
         cells += np.arange(len(columns)) * size
         np.add.at(histogram, cells.ravel(order="K"), 1)
     return len(X) - np.cumsum(histogram.reshape(-1, size), axis=1)[:, :-1]
@@ -116,10 +117,10 @@ def private_radius(beyond: list[int], epsilon: Fraction, rng: Random) -> float:
 
     NaN means that too few rows differ from the centre, or that no radius is large enough.
     """
-    scale = 2 / epsilon
-    threshold_noise = discrete_laplace(scale, rng)
+    # The threshold gets two thirds of epsilon: if its noise sinks it, the radius doubles unchecked.
+    threshold_noise = discrete_laplace(Fraction(3, 2) / epsilon, rng)
+    scale, first, later = 3 / epsilon, ROWS_NEEDED // epsilon, ROWS_BEYOND // epsilon
     for step, count in enumerate(beyond):
-        threshold = (ROWS_BEYOND if step else ROWS_NEEDED) * scale
-        if count + discrete_laplace(scale, rng) - threshold_noise <= threshold:
+        if count + discrete_laplace(scale, rng) - threshold_noise <= (later if step else first):
             return RADII[step] if step else math.nan
     return math.nan

@@ -1,0 +1,181 @@
+"""Error, speed, memory and an audit of the private estimators."""
+
+import warnings
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+from sklearn.naive_bayes import GaussianNB
+
+from sklearn_ml480 import DPMean, DPNaiveBayes
+from tests.privacy.audit import AUDITS, TIGHT, epsilon_lower_bound
+
+from .harness import Row, Settings, benchmark, peak_memory, time_in_turn
+
+COLUMNS: dict[str, Callable[[np.random.Generator, tuple[int, int]], Any]] = {
+    "uniform on (0, 1)": lambda rng, shape: rng.random(shape),
+    "uniform on (17, 90)": lambda rng, shape: rng.uniform(17, 90, shape),
+    "standard normal": lambda rng, shape: rng.normal(size=shape),
+    "normal, 1.7e9 +- 1": lambda rng, shape: rng.normal(1.7e9, 1, shape),
+    "log-normal": lambda rng, shape: rng.lognormal(size=shape),
+    "0 or 1": lambda rng, shape: rng.integers(2, size=shape),
+}
+ADULT_BOUNDS = {
+    "age": (17, 90),
+    "fnlwgt": (0, 1_500_000),
+    "education_num": (1, 16),
+    "capital_gain": (0, 100_000),
+    "capital_loss": (0, 5000),
+    "hours_per_week": (1, 99),
+}
+
+
+def rms_error(model: DPMean, X: Any, n_means: int, unit: Any = 1.0) -> float:
+    exact = X.mean(axis=0)
+    errors = [(model.fit(X).mean_ - exact) / unit for _ in range(max(1, n_means // X.shape[1]))]
+    return float(np.sqrt(np.mean(np.square(errors))))
+
+
+@benchmark("DPMean: error against theory")
+def privacy_error(settings: Settings) -> list[Row]:
+    """Root-mean-square distance from the exact mean, at 10,000 rows and epsilon 1, as a multiple
+    of the Laplace mechanism's sqrt(2) x width x columns / (rows x epsilon). The given bounds are
+    the tightest that clip nothing. Each figure is over 2,000 released means with bounds and 300
+    without, with noise from the operating system.
+    """
+    rng, rows = np.random.default_rng(0), []
+    given, found = (60, 10) if settings.quick else (2000, 300)
+    for name, draw in COLUMNS.items():
+        for n_columns in (1, 10):
+            X = draw(rng, (10_000, n_columns))
+            theory = np.sqrt(2) * np.ptp(X, axis=0) * n_columns / len(X)
+            bounded = DPMean(bounds=(X.min(axis=0), X.max(axis=0)))
+            rows.append(
+                {
+                    "Data": name,
+                    "Columns": n_columns,
+                    "With bounds": rms_error(bounded, X, given, theory),
+                    "Target, with": "0.9 to 1.1",
+                    "bounds=None": rms_error(DPMean(), X, found, theory),
+                    "Target, None": "10 or less",
+                }
+            )
+    return rows
+
+
+@benchmark("DPMean: Laplace and Gaussian noise")
+def privacy_gaussian(settings: Settings) -> list[Row]:
+    """Root-mean-square error of 2,000 means of 1,000 rows in (0, 1), at epsilon 1."""
+    n_means = 50 if settings.quick else 2000
+    rows = []
+    for n_columns in (1, 10, 100, 1000):
+        X = np.random.default_rng(0).random((1000, n_columns))
+        errors = {
+            f"delta={delta}": rms_error(DPMean(delta=delta, bounds=(0, 1)), X, n_means)
+            for delta in (0, 1e-6)
+        }
+        rows.append({"Columns": n_columns, **errors})
+    return rows
+
+
+@benchmark("DPMean: time and memory")
+def privacy_speed(settings: Settings) -> list[Row]:
+    """A fit on 10 normal columns beside `np.clip(X, low, high).mean(0)`; best of three. Memory is
+    the peak above the input.
+    """
+
+    def clipped_mean(X: Any) -> Any:
+        return np.clip(X, -3, 3).mean(axis=0)
+
+    rows = []
+    n = 50_000 if settings.quick else 1_000_000
+    for n_rows, dtype in ((n, np.float64), (n, np.float32), (10 * n, np.float32)):
+        X = np.random.default_rng(0).standard_normal((n_rows, 10), dtype=dtype)
+        jobs = {
+            "NumPy": partial(clipped_mean, X),
+            "ours": partial(DPMean(bounds=(-3, 3)).fit, X),
+            "found": partial(DPMean().fit, X),
+        }
+        seconds = {name: timing.seconds for name, timing in time_in_turn(jobs).items()}
+        rows.append(
+            {
+                "Rows": f"{n_rows:,} {dtype.__name__}",
+                "NumPy (s)": seconds["NumPy"],
+                "Ours (s)": seconds["ours"],
+                "Ours / NumPy": seconds["ours"] / seconds["NumPy"],
+                "Target": "5 or less; flat memory",
+                "bounds=None (s)": seconds["found"],
+                "NumPy (MiB)": peak_memory(jobs["NumPy"]),
+                "Ours (MiB)": peak_memory(jobs["ours"]),
+                "bounds=None (MiB)": peak_memory(jobs["found"]),
+            }
+        )
+    return rows
+
+
+@benchmark("Privacy: an empirical audit")
+def privacy_audit(settings: Settings) -> list[Row]:
+    """Each mechanism claims epsilon 1 and runs 3,000 times on each of two neighbouring data sets,
+    with noise from the operating system. A quarter of the runs pick the most telling event; the
+    rest give a lower bound on the true epsilon, at 99.9% confidence. Where the neighbours reach
+    the whole loss, the audit is repeated with half the noise. An audit can find a fault but
+    cannot prove that there is none.
+    """
+    n_trials = 100 if settings.quick else 3000
+    return [
+        {
+            "Mechanism": name,
+            "Lower bound": epsilon_lower_bound(audit, 1.0, n_trials),
+            "Target": "1 or less",
+            "With half the noise": epsilon_lower_bound(audit, 2.0, n_trials)
+            if name in TIGHT
+            else None,
+            "Target, weakened": "above 1" if name in TIGHT else None,
+        }
+        for name, audit in AUDITS.items()
+    ]
+
+
+@benchmark("DPNaiveBayes: adult, by epsilon")
+def privacy_adult(settings: Settings) -> list[Row]:
+    """Test accuracy (%) on the standard split: the mean and standard deviation of 20 fits. The
+    categories of the eight text columns and round bounds for the six numeric ones count as
+    public, and missing cells are skipped. The last rows have no privacy.
+    """
+    train, test, y_train, y_test = settings.split("adult")
+    numeric = list(ADULT_BOUNDS)
+    n_categories = {}
+    for column in train.columns.difference(numeric):
+        codes = {value: code for code, value in enumerate(sorted(train[column].dropna().unique()))}
+        train, test = (part.assign(**{column: part[column].map(codes)}) for part in (train, test))
+        n_categories[column] = len(codes)
+    everything = {"n_categories": n_categories, "missing": "skip"}
+    variants: dict[str, tuple[list[str], dict[str, Any]]] = {
+        "Numeric columns": (numeric, {"bounds": ADULT_BOUNDS}),
+        "All columns": (list(train), {"bounds": ADULT_BOUNDS, **everything}),
+        "All, bounds=None": (list(train), everything),
+    }
+
+    def accuracy(epsilon: float, columns: list[str], options: dict[str, Any]) -> str:
+        model = DPNaiveBayes(epsilon, classes=["<=50K", ">50K"], **options)
+        with warnings.catch_warnings(action="ignore", category=UserWarning):
+            scores = [
+                100 * model.fit(train[columns], y_train).score(test[columns], y_test)
+                for _ in range(2 if settings.quick else 20)
+            ]
+        return f"{np.mean(scores):.1f} +- {np.std(scores):.1f}"
+
+    rows: list[Row] = [
+        {"Epsilon": f"{epsilon:g}"} | {k: accuracy(epsilon, *v) for k, v in variants.items()}
+        for epsilon in (0.01, 0.1, 1, 10)
+    ]
+    exact = GaussianNB().fit(train[numeric], y_train).score(test[numeric], y_test)
+    noiseless = accuracy(1e12, *variants["All columns"])
+    majority = y_test.value_counts(normalize=True).max()
+    return [
+        *rows,
+        {"Epsilon": "No noise", "All columns": noiseless},
+        {"Epsilon": "GaussianNB", "Numeric columns": 100 * exact},
+        {"Epsilon": "Commonest class", "Numeric columns": 100 * majority},
+    ]

@@ -1,0 +1,241 @@
+import pickle
+import warnings
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from scipy import sparse, stats
+from sklearn.exceptions import NotFittedError
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.validation import check_is_fitted
+
+from sklearn_ml480 import DPMean, DPScaler, PrivacyBudget
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*was given a random_state")
+
+NOISELESS = 1e15
+
+
+def rms(values):
+    return np.sqrt(np.mean(np.square(values)))
+
+
+def test_the_error_is_laplace_with_the_scale_of_theory():
+    X = np.random.default_rng(0).uniform(2, 7, size=(50, 2000))
+    model = DPMean(400, bounds=(2, 7), random_state=0).fit(X)
+    scale = 5 * 2000 / (50 * 400)
+    errors = model.mean_ - X.mean(axis=0)
+    np.testing.assert_allclose(model.noise_scale_, scale)
+    assert rms(errors) == pytest.approx(np.sqrt(2) * scale, rel=0.1)
+    assert stats.kstest(errors, stats.laplace(scale=scale).cdf).pvalue > 1e-3
+
+
+def test_gaussian_noise_is_normal_and_smaller_for_many_columns():
+    X = np.full((10, 1000), 0.5)
+    gaussian, laplace = (DPMean(delta=d, bounds=(0, 1), random_state=0).fit(X) for d in (1e-6, 0))
+    assert gaussian.mechanism_ == "gaussian"
+    assert stats.kstest((gaussian.mean_ - 0.5) / gaussian.noise_scale_, "norm").pvalue > 1e-3
+    assert rms(gaussian.mean_ - 0.5) < rms(laplace.mean_ - 0.5) / 5
+
+
+@pytest.mark.parametrize(("delta", "missing"), [(0, "error"), (1e-6, "error"), (0, "skip")])
+def test_intervals_cover_the_exact_mean(delta, missing):
+    rng = np.random.default_rng(0)
+    X = rng.beta(5, 1, size=(200, 1500))
+    if missing == "skip":
+        X[rng.random(X.shape) < 0.3] = np.nan
+    model = DPMean(300, delta=delta, bounds=(0, 1), missing=missing, random_state=0).fit(X)
+    low, high = model.confidence_interval(0.8)
+    exact = np.nanmean(X, axis=0)
+    coverage = np.mean((low <= exact) & (exact <= high))
+    # With noisy counts the interval is a bound, which covers more than it must.
+    assert 0.8 < coverage < 1 if missing == "skip" else coverage == pytest.approx(0.8, abs=0.03)
+    with pytest.raises(ValueError, match="level"):
+        model.confidence_interval(95)
+
+
+KINDS = {
+    "uniform": lambda rng, shape: rng.uniform(17, 90, shape),
+    "negative": lambda rng, shape: rng.normal(-50, 1, shape),
+    "timestamps": lambda rng, shape: rng.normal(1.7e9, 1, shape),
+    "tiny": lambda rng, shape: rng.normal(0, 1e-9, shape),
+    "skewed": lambda rng, shape: rng.lognormal(size=shape),
+    "binary": lambda rng, shape: rng.integers(2, size=shape),
+}
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.filterwarnings("error:.*too few rows")
+def test_found_bounds_cost_less_than_ten_times_the_error(kind):
+    X = KINDS[kind](np.random.default_rng(0), (10_000, 10))
+    theory = np.sqrt(2) * np.ptp(X, axis=0) * 10 / 10_000
+    errors = [DPMean(random_state=seed).fit(X).mean_ - X.mean(axis=0) for seed in range(3)]
+    assert rms(errors / theory) < 10
+
+
+@pytest.mark.parametrize("value", [73.25, 0.0, -1e12])
+def test_a_few_equal_rows_with_no_bounds_give_noise(value):
+    with pytest.warns(UserWarning, match="too few rows"):
+        models = [DPMean(0.01, random_state=seed).fit([[value]] * 5) for seed in range(30)]
+    assert {tuple(np.ravel(model.bounds_)) for model in models} == {(-1, 1)}
+    assert np.std([model.mean_ for model in models]) > 30
+
+
+@pytest.mark.parametrize("value", [73.25, 1e-30, 1e300])
+def test_a_column_with_no_visible_spread_warns_by_name(value):
+    X = pd.DataFrame({"varied": np.linspace(0, 1, 5000), "flat": value})
+    with pytest.warns(UserWarning, match=r"1 of 2 columns.*'flat'"):
+        model = DPMean(random_state=0).fit(X)
+    assert model.mean_ == pytest.approx([0.5, min(value, 2.0**128)], rel=1e-9, abs=0.02)
+
+
+def test_found_bounds_do_not_follow_an_outlier():
+    X = np.random.default_rng(0).normal(size=(5000, 1))
+    X[0] = 1e9
+    assert max(DPMean(random_state=seed).fit(X).bounds_[1][0] for seed in range(10)) < 20
+
+
+def test_a_lone_value_among_missing_ones_stays_hidden():
+    def releases(value):
+        X = np.full((1000, 300), np.nan)
+        X[0] = value
+        return DPMean(300, bounds=(0, 1), missing="skip", random_state=0).fit(X).mean_
+
+    for value in (0.1, 0.9):
+        assert np.median(np.abs(releases(value) - value)) > 0.1
+
+
+@pytest.mark.parametrize("dtype", [int, np.uint8, bool, np.float16, "Int64", "boolean"])
+def test_integer_columns_have_fractional_means(dtype):
+    X = pd.DataFrame({"a": [0, 1, 1, 1] * 2500}).astype(dtype)
+    model = DPMean(bounds=(0, 1), random_state=0).fit(X)
+    assert model.mean_ == pytest.approx([0.75], abs=0.002)
+    assert model.transform(X)[0] == pytest.approx([-0.75], abs=0.002)
+
+
+def test_an_offset_costs_no_accuracy():
+    X = 1.7e9 + np.arange(5.0)[:, None]
+    model = DPScaler(NOISELESS, bounds=(1.7e9 - 1, 1.7e9 + 9)).fit(X)
+    assert (model.mean_ - 1.7e9, model.var_) == (pytest.approx(2), pytest.approx(2))
+
+
+def test_no_attribute_holds_an_exact_statistic():
+    X = np.random.default_rng(0).normal(3, 1, size=(5000, 1))
+    X[::7] = np.nan
+    exact = [f(X) for f in (np.nanmean, np.nanmin, np.nanmax, np.nansum, np.nanvar)]
+    for model in (DPMean(missing="skip"), DPScaler(missing="skip")):
+        saved = pickle.dumps(model.set_params(random_state=0).fit(X))
+        assert not any(np.float64(v).tobytes() in saved for v in [*exact, np.sum(X == X)])
+
+
+def test_a_seed_warns_and_no_seed_is_fresh_whatever_the_global_seed():
+    with pytest.warns(UserWarning, match="random_state"):
+        DPMean(bounds=(0, 1), random_state=0).fit([[0.5]])
+    means = set()
+    with warnings.catch_warnings(action="error"):
+        for _ in range(3):
+            np.random.seed(0)  # noqa: NPY002
+            means.add(DPMean(bounds=(0, 1)).fit([[0.5]]).mean_[0])
+    assert len(means) == 3
+
+
+PEOPLE = {"age": [10.0, 50.0], "hours": [40.0, 200.0]}
+
+
+@pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame])
+@pytest.mark.parametrize(
+    "bounds",
+    [
+        {"hours": (20, 99), "age": (17, 90)},
+        {1: [20, 99], 0: [17, 90]},
+        ([17, 20], [90, 99]),
+        (np.array([17, 20]), np.array([90, 99])),
+        (pd.Series({"age": 17, "hours": 20}), pd.Series({"age": 90, "hours": 99})),
+        (17, [90, 99]),
+        [17, 99],
+    ],
+)
+def test_every_form_of_bounds_clips(frame, bounds):
+    model = DPMean(NOISELESS, bounds=bounds).fit(frame(PEOPLE))
+    assert model.mean_ == pytest.approx([33.5, 69.5])
+    again = DPMean(NOISELESS, bounds=model.bounds_).fit(frame(PEOPLE))
+    assert again.mean_ == pytest.approx(model.mean_)
+
+
+def test_integer_column_labels_are_labels_and_not_positions():
+    X = pd.DataFrame({1: [5.0], 0: [5.0]})
+    assert DPMean(NOISELESS, bounds={0: (0, 1), 1: (0, 9)}).fit(X).mean_ == pytest.approx([5, 1])
+
+
+@pytest.mark.parametrize("estimator", [DPMean, DPScaler])
+@pytest.mark.parametrize(
+    ("parameters", "message"),
+    [
+        ({"bounds": [(17, 90), (20, 99)]}, "ambiguous"),
+        ({"bounds": ((17, 90), (20, 99))}, "ambiguous"),
+        ({"bounds": np.array([[17, 90], [20, 99]])}, "ambiguous"),
+        ({"bounds": (5, 5)}, "low < high"),
+        ({"bounds": (0, [9, -1])}, "'hours'"),
+        ({"bounds": (0, np.inf)}, "finite"),
+        ({"bounds": (-1e308, 1e308)}, "apart"),
+        ({"bounds": (None, 1)}, "finite"),
+        ({"bounds": (0, [1, 2, 3])}, "2 columns"),
+        ({"bounds": (0, 1, 2)}, "bounds must be"),
+        ({"bounds": ("a", "b")}, "bounds must be"),
+        ({"bounds": {"age": (0, 1)}}, "no entry.*hours"),
+        ({"bounds": {"age": (0, 1), "huors": (0, 1)}}, "huors"),
+        ({"bounds": {"age": 5, "hours": (0, 1)}}, "'age' must be"),
+        ({"bounds": (0, pd.Series({"hours": 99, "age": 90}))}, "in that order"),
+        ({"epsilon": 0}, "epsilon"),
+        ({"epsilon": np.inf}, "epsilon"),
+        ({"epsilon": np.nan}, "epsilon"),
+        ({"delta": 1}, "delta"),
+    ],
+)
+def test_bad_parameters_are_refused_before_anything_is_spent(estimator, parameters, message):
+    model = estimator(budget=PrivacyBudget(5, 0.5), **parameters)
+    with pytest.raises(ValueError, match=message):
+        model.fit(pd.DataFrame(PEOPLE))
+    assert model.budget.spent == 0
+    with pytest.raises(NotFittedError):
+        check_is_fitted(model)
+
+
+@pytest.mark.parametrize("X", [[[np.nan]], [[np.inf]], [["a"]], sparse.eye_array(2)], ids=str)
+def test_bad_data_is_refused_before_anything_is_spent(X):
+    model = DPMean(bounds=(0, 1), budget=PrivacyBudget(5))
+    with pytest.raises((ValueError, TypeError), match=r"NaN|infinity|string|Sparse"):
+        model.fit(X)
+    assert model.budget.spent == 0
+
+
+@pytest.mark.parametrize(
+    "model",
+    [DPMean()] + [DPScaler(with_mean=m, with_std=s) for m in (True, False) for s in (True, False)],
+    ids=repr,
+)
+def test_without_noise_the_transformers_are_standard_scalers(model):
+    rng = np.random.default_rng(0)
+    X = rng.normal([3, -40], [1, 9], size=(300, 2))
+    X[rng.random(X.shape) < 0.2] = np.nan
+    model.set_params(epsilon=NOISELESS, bounds=(-100, 50), missing="skip").fit(X)
+    options = {"with_mean": getattr(model, "with_mean", True)}
+    exact = StandardScaler(**options, with_std=getattr(model, "with_std", False))
+    np.testing.assert_allclose(model.transform(X), exact.fit_transform(X), atol=1e-6)
+    np.testing.assert_allclose(model.inverse_transform(model.transform(X)), X)
+    assert model.score(X) == pytest.approx(model._baseline().fit(X).score(X))
+
+
+def test_scores_have_their_closed_forms():
+    X = np.random.default_rng(0).normal(size=(50, 3))
+    mean, scaler = (kind(9, bounds=(-3, 3)).fit(X) for kind in (DPMean, DPScaler))
+    assert mean.score(X) == pytest.approx(-np.mean((X - mean.mean_) ** 2))
+    density = stats.norm.logpdf(X, scaler.mean_, scaler.scale_)
+    assert scaler.score(X) == pytest.approx(density.sum(axis=1).mean())
+
+
+def test_noise_cannot_make_a_scale_vanish_or_exceed_the_bounds():
+    model = DPScaler(50, bounds=(0, 10), random_state=0).fit(np.full((1000, 200), 4.0))
+    assert model.scale_.min() > 0.3
+    assert model.scale_.max() <= 5

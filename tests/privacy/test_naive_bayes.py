@@ -1,0 +1,98 @@
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.datasets import load_wine, make_blobs
+from sklearn.naive_bayes import CategoricalNB, GaussianNB
+from sklearn.pipeline import make_pipeline
+
+from sklearn_ml480 import DPNaiveBayes, DPScaler, PrivacyBudget
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*was given a random_state")
+
+NOISELESS = 1e15
+
+
+@pytest.mark.parametrize("priors", [None, [0.5, 0.1, 0.4]])
+def test_without_noise_it_is_gaussian_naive_bayes(priors):
+    X, y = load_wine(return_X_y=True)
+    bounds = (X.min(axis=0), X.max(axis=0))
+    ours = DPNaiveBayes(NOISELESS, bounds=bounds, classes=[2, 0, 1], priors=priors).fit(X, y)
+    exact = GaussianNB(priors=priors, var_smoothing=0).fit(X, y)
+    for name in ("classes_", "class_count_", "class_prior_", "theta_", "var_"):
+        np.testing.assert_allclose(getattr(ours, name), getattr(exact, name), rtol=1e-6)
+    for name in ("predict_joint_log_proba", "predict_proba", "predict"):
+        np.testing.assert_allclose(getattr(ours, name)(X), getattr(exact, name)(X), atol=1e-5)
+
+
+def test_mixed_columns_multiply_gaussian_and_categorical_likelihoods():
+    rng = np.random.default_rng(0)
+    y = rng.integers(2, size=500)
+    X = pd.DataFrame({"job": rng.binomial(3, 0.3 + 0.3 * y), "age": rng.normal(40 + 9 * y, 5)})
+    options = {"classes": [0, 1], "n_categories": {"job": 4}}
+    ours = DPNaiveBayes(NOISELESS, bounds={"age": (0, 99)}, **options).fit(X, y)
+    job = CategoricalNB().fit(X[["job"]], y)
+    age = GaussianNB(var_smoothing=0).fit(X[["age"]], y)
+    joint = job.predict_joint_log_proba(X[["job"]]) + age.predict_joint_log_proba(X[["age"]])
+    expected = joint - job.class_log_prior_
+    np.testing.assert_allclose(ours.predict_joint_log_proba(X), expected, atol=1e-6)
+    with pytest.raises(ValueError, match="codes 0 to 3"):
+        ours.predict(X.assign(job=-1))
+
+
+def test_a_missing_value_is_left_out():
+    rng = np.random.default_rng(0)
+    y = rng.integers(2, size=400)
+    X = np.c_[rng.normal(y), rng.normal(2 * y), rng.integers(2, size=400)]
+    X[::3, 1:] = np.nan
+    options = {"bounds": (-9, 9), "classes": [0, 1], "missing": "skip"}
+    model = DPNaiveBayes(NOISELESS, n_categories={2: 2}, **options).fit(X, y)
+    assert model.theta_[1, 1] == pytest.approx(np.nanmean(X[y == 1, 1]))
+    first_only = GaussianNB(var_smoothing=0).fit(X[:, :1], y).predict_proba(X[::3, :1])
+    np.testing.assert_allclose(model.predict_proba(X[::3]), first_only, atol=1e-6)
+
+
+@pytest.mark.parametrize("options", [{"bounds": (-4, 4)}, {"delta": 1e-6}], ids=str)
+def test_a_private_pipeline_nears_the_exact_one_on_enough_rows(options):
+    X, y = make_blobs(20_000, n_features=4, cluster_std=5, random_state=0)
+    model = make_pipeline(
+        DPScaler(0.2, random_state=0),
+        DPNaiveBayes(0.8, classes=[0, 1, 2], random_state=1, **options),
+    )
+    assert model.fit(X, y).score(X, y) > GaussianNB().fit(X, y).score(X, y) - 0.02
+
+
+def test_undeclared_classes_warn():
+    with pytest.warns(UserWarning, match="read its classes from y"):
+        DPNaiveBayes(bounds=(0, 1)).fit([[0], [1]], ["a", "b"])
+
+
+def test_a_declared_class_with_no_rows_is_not_given_away():
+    model = DPNaiveBayes(0.1, bounds=(0, 1), classes=["common", "rare"])
+    X, y = [[0.5]] * 200, ["common"] * 200
+    counts = [model.set_params(random_state=s).fit(X, y).class_count_[1] for s in range(20)]
+    assert max(counts) > 10
+    assert np.isfinite(model.predict_log_proba([[1e300], [0.5]])).all()
+
+
+@pytest.mark.parametrize(
+    ("parameters", "message"),
+    [
+        ({"classes": [0, 2]}, "not in classes"),
+        ({"classes": ["0", "1"]}, "not in classes"),
+        ({"classes": [0, 1, 1]}, "distinct"),
+        ({"priors": [0.5, 0.6]}, "priors"),
+        ({"priors": [1.0]}, "priors"),
+        ({"n_categories": {0: 2}}, "codes 0 to 1"),
+        ({"n_categories": {1: 9}}, "codes 0 to 8"),
+        ({"n_categories": {0: 2.5}}, "positive integers"),
+        ({"n_categories": {"job": 3}}, "does not have"),
+        ({"n_categories": {0: 10**9}}, "over the limit"),
+        ({"bounds": [(0, 1), (0, 2)]}, "ambiguous"),
+    ],
+)
+def test_bad_parameters_are_refused_before_anything_is_spent(parameters, message):
+    budget = PrivacyBudget(5)
+    model = DPNaiveBayes(**{"classes": [0, 1], "bounds": (0, 2), **parameters}, budget=budget)
+    with pytest.raises(ValueError, match=message):
+        model.fit([[0, 0.5], [2, 1]], [0, 1])
+    assert budget.spent == 0

@@ -1,0 +1,170 @@
+"""Each sensitivity that the proofs use, and the accounting that adds them up."""
+
+import math
+import tracemalloc
+from collections import Counter
+from fractions import Fraction
+from itertools import pairwise
+from random import Random
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
+
+from sklearn_ml480 import DPMean, DPNaiveBayes, DPScaler
+from sklearn_ml480.privacy import _noise, _range_search, _sums
+from sklearn_ml480.privacy._noise import GRID, largest_rho
+from sklearn_ml480.privacy._range_search import RADII, count_beyond, depth_weights, private_median
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+
+CELLS = st.one_of(st.floats(-3, 3), st.floats(allow_infinity=False), st.just(math.nan))
+ROWS = st.tuples(CELLS, st.integers(0, 2))
+FIRST = np.array([0])
+
+
+def totals(values, low, high, groups=None, n_groups=1):
+    X, bounds = np.array(values, dtype=float)[:, None], (np.array([low]), np.array([high]))
+    return _sums.exact_totals(X, FIRST, bounds, groups, n_groups)
+
+
+@given(st.lists(ROWS, max_size=20), ROWS, ROWS, st.floats(-2, 2), st.floats(1e-6, 1e6))
+def test_one_row_moves_the_totals_by_at_most_their_sensitivity(rows, old, new, low, width):
+    def summarise(last):
+        values, groups = zip(*rows, last, strict=True)
+        return totals(values, low, low + width, np.array(groups), 3)
+
+    for before, after, moves in zip(summarise(old), summarise(new), (2, 1, 1), strict=True):
+        assert abs(before - after).sum() <= moves * GRID
+        assert ((before - after) ** 2).sum() <= moves * GRID**2
+
+
+@pytest.mark.parametrize("low", [2.0**52, -(2.0**53), 2.0**40, 0.0])
+def test_rounding_cannot_magnify_one_row(low):
+    values = np.repeat([low, low + 1], 512)
+    for row in (0, 511, 512, 1023):
+        changed = values.copy()
+        changed[row] = low + 1 if values[row] == low else low
+        moved = totals(changed, low, low + 1).sums - totals(values, low, low + 1).sums
+        assert abs(moved.item()) == GRID
+
+
+def test_totals_are_exact_across_blocks_and_flushes(monkeypatch):
+    assert _sums.ROWS_PER_FLUSH * (GRID // 2) < 2**63
+    monkeypatch.setattr(_sums, "ROWS_PER_FLUSH", 100)
+    monkeypatch.setattr("sklearn_ml480._base.blocks.BLOCK_CELLS", 7)
+    values, groups = np.random.default_rng(0).integers([[17], [3]], size=(2, 1001))
+    result = totals(values, 0.0, 16.0, groups, 3)
+    for group in range(3):
+        own = values[groups == group].tolist()
+        assert result.counts[group, 0] == len(own) * GRID
+        assert result.sums[group, 0] == sum(v - 8 for v in own) * GRID // 16
+        assert result.squares[group, 0] == sum((v - 8) ** 2 - 32 for v in own) * GRID // 64
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.uint8])
+@pytest.mark.parametrize("bounds", [(0, 9), None])
+def test_memory_does_not_grow_with_the_rows(dtype, bounds, monkeypatch):
+    monkeypatch.setattr("sklearn_ml480._base.blocks.BLOCK_CELLS", 2**14)
+    X = np.ones((400_000, 4), dtype=dtype)
+    DPMean(bounds=bounds).fit(X[:5])
+    tracemalloc.start()
+    DPMean(bounds=bounds).fit(X)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < X.size * 8 / 10
+
+
+@pytest.mark.parametrize("delta", [0.0, 1e-6])
+@pytest.mark.parametrize("bounds", [(0, 3), None])
+@pytest.mark.parametrize("missing", ["error", "skip"])
+@pytest.mark.parametrize(
+    "model",
+    [DPMean(), DPScaler(), DPScaler(with_std=False), DPNaiveBayes(n_categories={1: 3})],
+    ids=repr,
+)
+def test_the_steps_of_a_fit_cost_what_it_charges(model, missing, bounds, delta, monkeypatch):
+    costs = []
+
+    def watch(owner, name, cost):
+        real = getattr(owner, name)
+
+        def watched(*args):
+            costs.append(cost(*args))
+            return real(*args)
+
+        monkeypatch.setattr(owner, name, watched)
+
+    def pure(epsilon):
+        return epsilon**2 / 2 if delta else epsilon
+
+    def of_totals(noise, totals, moves, rng):  # a matrix holds one release for each column
+        return noise.cost * (totals.shape[1] if totals.ndim == 2 else 1)
+
+    medians = []
+
+    def of_median(values, weights, bits, rng):
+        medians.append(2 * (Fraction(weights[1], weights[0]) - 1))
+        return 0
+
+    def of_radius(counts, epsilon, rng):  # paid for with its column's median, as one pure step
+        return pure(medians.pop() + epsilon)
+
+    watch(_noise.Noise, "release", of_totals)
+    watch(_range_search, "private_median", of_median)
+    watch(_range_search, "private_radius", of_radius)
+    rng = np.random.default_rng(0)
+    model.set_params(epsilon=3.0, delta=delta, bounds=bounds, missing=missing)
+    model.fit(rng.integers(3, size=(2000, 3)), rng.integers(2, size=2000))
+
+    allowed = largest_rho(3.0, delta) if delta else 3
+    assert 0.999 * allowed < sum(costs) <= allowed
+    assert not medians
+
+
+@given(st.integers(1, 300), st.fractions(Fraction(1, 1000), 50))
+def test_depth_weights_grow_no_faster_than_the_exponential(n_rows, epsilon):
+    weights = depth_weights(n_rows, epsilon)
+    assert len(weights) == n_rows + 1
+    assert all(1 <= Fraction(b, a) <= 1 + epsilon / 2 for a, b in pairwise(weights))
+
+
+def test_the_median_follows_the_exponential_mechanism():
+    # Twelve leading bits leave the powers of two, few enough to enumerate.
+    powers = 2.0 ** np.arange(-1022, 129)
+    candidates = np.concatenate([-powers, [0], powers])
+    values = np.array([-4, np.nan, 2, 2, 2, 2.0**60, 2.0**100])
+    known = np.nan_to_num(values)[:, None]
+    depth = np.minimum((known <= candidates).sum(axis=0), (known >= candidates).sum(axis=0))
+    weights, rng = depth_weights(len(values), Fraction(8)), Random(0)
+    draws = [private_median(values, weights, 12, rng) for _ in range(3000)]
+
+    depth_of = dict(zip(candidates, depth, strict=True))
+    tally = Counter(depth_of[draw] for draw in draws)
+    mass = np.bincount(depth, 5.0 ** np.minimum(depth, 4))
+    levels = np.flatnonzero(mass)
+    expected = 3000 * mass[levels] / mass.sum()
+    assert stats.chisquare([tally[level] for level in levels], expected).pvalue > 1e-3
+
+
+@given(st.lists(CELLS, min_size=1, max_size=20), st.floats(-1e6, 1e6))
+def test_rows_beyond_each_radius_match_a_direct_count(values, centre):
+    X = np.array(values)[:, None]
+    expected = (np.abs(X - centre) > RADII).sum(axis=0)
+    np.testing.assert_array_equal(count_beyond(X, FIRST, np.array([centre]))[0], expected)
+
+
+def test_the_radius_follows_the_sparse_vector_technique():
+    beyond, rng = [60, 18, 16, 15], Random(0)
+    draws = [_range_search.private_radius(beyond, Fraction(1), rng) for _ in range(4000)]
+    noise, shift = stats.dlaplace(1 / 3), np.arange(-60, 61)
+    reach, expected = stats.dlaplace(2 / 3).pmf(shift), []
+    for count, threshold in zip(beyond, [58, 16, 16, 16], strict=True):
+        stop = noise.cdf(threshold - count + shift)
+        expected.append(4000 * reach @ stop)
+        reach = reach * (1 - stop)
+    observed = [draws.count(radius) for radius in RADII[1:4]]
+    cells = [[*counts, 4000 - sum(counts)] for counts in (observed, expected[1:])]
+    assert stats.chisquare(*cells).pvalue > 1e-3
