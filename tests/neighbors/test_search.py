@@ -158,9 +158,13 @@ def test_bytes_are_searched_in_place():
     assert_nearest(index.query(X[:50], 4), cdist(X[:50], X))
 
 
-def test_the_method_follows_the_shape():
-    assert isinstance(build_index(np.zeros((50_000, 3))), TreeIndex)
-    assert isinstance(build_index(np.zeros((50_000, 20))), TiledIndex)
+def test_the_method_follows_the_dimension():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(60_000, 20))
+    assert isinstance(build_index(X[:, :3]), TreeIndex)
+    assert isinstance(build_index(X[:, :10]), TiledIndex)
+    assert isinstance(build_index(X[:, :2] @ rng.normal(size=(2, 10))), TreeIndex)
+    assert isinstance(build_index(X), TiledIndex)
 
 
 @pytest.mark.parametrize("n_columns", [3, 20])

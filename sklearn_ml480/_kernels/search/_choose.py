@@ -1,4 +1,4 @@
-"""Pick a search method from the metric and the shape of the data."""
+"""Pick a search method from the metric and the data."""
 
 from collections.abc import Callable
 from functools import partial
@@ -17,6 +17,11 @@ from ._tiles import TiledIndex
 from ._tree import TreeIndex
 
 Metric = str | Callable[..., float]
+
+FEW_COLUMNS, MOST_TREE_COLUMNS, TRIAL_ROWS = 4, 16, 2**15
+# How many rows the other methods get through while the full tree does the work that one row seen
+# in the trial stands for.
+TILED_ROWS_PER_SEEN, SCANNED_ROWS_PER_SEEN = 250, 8
 
 _POWERS = {"manhattan": 1.0, "euclidean": 2.0, "chebyshev": np.inf}
 _ALIASES = {
@@ -109,14 +114,22 @@ def build_index(
 
 
 def _minkowski_index(X: Any, p: float, algorithm: str, leaf_size: int) -> Index:
-    use_tree = _tree_pays(*X.shape, p) if algorithm == "auto" else algorithm != "brute"
+    use_tree = _tree_pays(X, p) if algorithm == "auto" else algorithm != "brute"
     if use_tree:
         return TreeIndex(X, p, leaf_size)
     return TiledIndex(X) if p == 2 else ScanIndex(X, p)
 
 
-def _tree_pays(n_rows: int, n_columns: int, p: float) -> bool:
-    """A tree prunes once the rows outnumber the corners of a box, by more if tiles compete."""
-    if p == 2:
-        return n_columns <= 4 or np.log2(n_rows) >= 1.5 * n_columns + 6
-    return n_columns <= 15
+def _tree_pays(X: Any, p: float) -> bool:
+    """Decide by the shape, and where that is not enough, by a trial on a sample of the rows.
+
+    A tree prunes well in few dimensions, and the data may have fewer than it has columns.
+    """
+    n_rows, n_columns = X.shape
+    if n_columns <= FEW_COLUMNS or n_columns > MOST_TREE_COLUMNS:
+        return n_columns <= FEW_COLUMNS
+    if n_rows < TRIAL_ROWS:
+        return p != 2
+    probes = X[np.linspace(0, n_rows // 16 - 1, 32).astype(int) * 16 + 8]
+    seen = TreeIndex(X[::16], p).rows_seen(probes, 10)
+    return seen * (TILED_ROWS_PER_SEEN if p == 2 else SCANNED_ROWS_PER_SEEN) < n_rows

@@ -16,6 +16,7 @@ from ..._base.blocks import row_blocks
 from ..threads import run_chunks, single_threaded_blas
 from ._distances import summing_kernel
 from ._heap import Array, inner_kernel
+from ._index import read_only
 
 ROUNDING = 2.0**-24
 # Products of rows longer than this, squared, might overflow. Such rows pass every screen.
@@ -97,14 +98,17 @@ class CentredScreen:
 
 
 class ProjectedScreen:
-    """The rows' leading principal components. A projection never lengthens a difference."""
+    """The rows' leading principal components, and the length of what they leave out.
+
+    Two rows are no nearer than they would be if the parts left out pointed the same way.
+    """
 
     def __init__(self, centred: CentredScreen, axes: Array, n_jobs: int | None) -> None:
         self.centred, self.axes = centred, axes
-        self.scale, self.width = centred.scale, axes.shape[1]
-        # A projected row is off by at most e = sqrt(m) (d + 3) u of the row's length, which
-        # moves a squared distance by 4 e of the two squared lengths. The rest is as above.
-        self.slack = 5 * (np.sqrt(self.width) + 1) * (centred.width + 4) * ROUNDING
+        self.scale, self.width = centred.scale, axes.shape[1] + 1
+        # On m axes a projection is off by at most e = sqrt(m) (d + 3) u of the row's length.
+        # That costs 2 e in a product or a squared length, and the other roundings under 4 d u.
+        self.slack = 3 * (self.width**0.5 + 3) * (centred.width + 4) * ROUNDING
         n_rows = len(centred.X)
         self.projected = np.empty((n_rows, self.width), np.float32)
         self.floors = np.empty(n_rows, np.float32)
@@ -118,13 +122,13 @@ class ProjectedScreen:
 
     def _project(self, rows: Array, floors: Array) -> tuple[Array, Array]:
         projected = rows @ self.axes
-        lengths = np.einsum("ij,ij->i", projected, projected)
-        return projected, lengths - self.slack * np.abs(floors) / self.centred.keep
+        lengths = floors.clip(0) * ((1 + self.slack) / self.centred.keep)
+        left_out = np.sqrt((lengths - np.einsum("ij,ij->i", projected, projected)).clip(0))
+        return np.column_stack([projected, left_out]), floors * (1 - self.slack)
 
     def queries(self, Q: Array) -> tuple[Array, Array]:
         with single_threaded_blas():
-            projected, floors = self._project(*self.centred.queries(Q))
-        return projected, floors.astype(np.float32)
+            return self._project(*self.centred.queries(Q))
 
     def rows(self, start: int, stop: int, out: Array, floors: Array) -> None:
         out[: stop - start] = self.projected[start:stop]
@@ -137,7 +141,7 @@ def principal_axes(centred: CentredScreen) -> Array | None:
     The choice decides speed alone: the search is exact on any orthonormal axes.
     """
     n_rows, n_columns = centred.X.shape
-    n_axes = min(n_columns // AXES_RATIO, MOST_AXES)
+    n_axes = min(n_columns // AXES_RATIO // 16 * 16, MOST_AXES)
     step = max(1, n_rows // SAMPLE_ROWS)
     picked = np.arange(0, n_rows, step)
     sample = np.empty((len(picked), n_columns), np.float32)
@@ -145,7 +149,7 @@ def principal_axes(centred: CentredScreen) -> Array | None:
         block = centred.X[picked[rows]].astype(np.float64)
         if len(centred.factors):
             block *= centred.factors[picked[rows], None]
-        sample[rows] = centred.queries(block)[0]
+        sample[rows] = centred.queries(read_only(block))[0]
     sample /= max(np.abs(sample).max(), 1)
     sample -= sample.mean(axis=0)
     fitted, held_out = sample[PROBES:], sample[:PROBES]

@@ -6,7 +6,7 @@ import numpy as np
 
 from ..._base.blocks import row_blocks
 from ..threads import run_chunks
-from ._distances import SAFETY, TINY, minkowski, squared_euclidean
+from ._distances import SAFETY, TINY, minkowski
 from ._heap import Array, inner_kernel, offer, sort_heaps
 from ._index import Index, dense_queries, read_only
 
@@ -123,49 +123,78 @@ def _box_gap(boxes: Array, node: int, Q: Array, query: int, p: float, nearest: A
     total = 0.0
     for column in range(Q.shape[1]):
         value = Q[query, column]
-        nearest[0, column] = min(max(value, boxes[node, column, 0]), boxes[node, column, 1])
-        total += (nearest[0, column] - value) ** 2
+        closest = min(max(value, boxes[node, column, 0]), boxes[node, column, 1])
+        nearest[0, column] = closest
+        total += (closest - value) ** 2
     return total if p == 2 else minkowski(nearest, np.intp(0), Q, query, p)
 
 
 @inner_kernel
+def _shortlist(
+    points: Array, start: int, stop: int, Q: Array, query: int, reach: float, rows: Array
+) -> int:
+    """List the rows whose squared distance is within reach, with no branch on the data."""
+    n_listed = 0
+    last = stop - 1
+    for row in range(start, stop, 4):
+        a, b = np.uintp(row), np.uintp(min(row + 1, last))
+        c, d = np.uintp(min(row + 2, last)), np.uintp(min(row + 3, last))
+        to_a = to_b = to_c = to_d = 0.0
+        for column in range(Q.shape[1]):
+            value = Q[np.uintp(query), column]
+            to_a += (points[a, column] - value) ** 2
+            to_b += (points[b, column] - value) ** 2
+            to_c += (points[c, column] - value) ** 2
+            to_d += (points[d, column] - value) ** 2
+        for i, total in enumerate((to_a, to_b, to_c, to_d)):
+            rows[np.uintp(n_listed)] = row + i
+            n_listed += (total <= reach) & (row + i < stop)
+    return n_listed
+
+
+@inner_kernel
 def _descend(
-    tree: tuple[Array, Array, Array, Array],
-    scratch: tuple[Array, Array, Array],
+    tree: tuple[Array, Array, Array, Array, Array],
+    scratch: tuple[Array, Array, Array, Array],
     p: float,
     Q: Array,
     best: Array,
     found: Array,
-) -> None:
-    """Visit the nearer child first, and no box that is beyond the k-th distance so far."""
-    points, order, nodes, boxes = tree
-    waiting, gaps, nearest = scratch
+) -> int:
+    """Visit the query's side first, and no box beyond the k-th distance. Count the rows seen."""
+    points, order, nodes, splits, boxes = tree
+    waiting, gaps, nearest, listed = scratch
+    n_seen = 0
     for query in range(len(Q)):
         reach = np.inf
         waiting[0], gaps[0], n_waiting = 0, 0.0, 1
         while n_waiting:
             n_waiting -= 1
             node = waiting[n_waiting]
-            if gaps[n_waiting] > reach:
+            if gaps[n_waiting] > reach or _box_gap(boxes, node, Q, query, p, nearest) > reach:
                 continue
-            child = nodes[node, CHILD]
-            if child:
-                left = _box_gap(boxes, child, Q, query, p, nearest)
-                right = _box_gap(boxes, child + 1, Q, query, p, nearest)
-                waiting[n_waiting], gaps[n_waiting] = child + (left <= right), max(left, right)
+            top = node
+            while nodes[node, CHILD]:
+                gap = Q[query, nodes[node, COLUMN]] - splits[node]
+                waiting[n_waiting] = nodes[node, CHILD] + (gap < 0)
+                gaps[n_waiting] = gap * gap if p == 2 else abs(gap)
                 n_waiting += 1
-                waiting[n_waiting], gaps[n_waiting] = child + (left > right), min(left, right)
-                n_waiting += 1
+                node = nodes[node, CHILD] + (gap >= 0)
+            if node != top and _box_gap(boxes, node, Q, query, p, nearest) > reach:
                 continue
             start, stop = nodes[node, START], nodes[node, STOP]
             if nodes[node, COLUMN] < 0:  # copies of one row, of which only the first k can win
                 stop = min(stop, start + best.shape[1])
-            for row in range(start, stop):
-                if p == 2 and squared_euclidean(points, row, Q, query) > reach:
-                    continue
-                if offer(best, found, query, minkowski(points, row, Q, query, p), order[row]):
-                    worst = best[query, 0] * SAFETY
-                    reach = worst * worst + TINY if p == 2 else worst
+            n_seen += stop - start
+            n_listed = stop - start
+            if p == 2:
+                n_listed = _shortlist(points, start, stop, Q, query, reach, listed)
+            for i in range(n_listed):
+                row = listed[i] if p == 2 else start + i
+                offer(best, found, query, minkowski(points, row, Q, query, p), order[row])
+            worst = best[query, 0] * SAFETY
+            reach = worst * worst + TINY if p == 2 else worst
+    return n_seen
 
 
 class TreeIndex(Index):
@@ -176,20 +205,21 @@ class TreeIndex(Index):
     def __init__(self, X: Any, p: float = 2.0, leaf_size: int = 30) -> None:
         self.p, self.points = p, read_only(X).copy()
         self.n_rows, n_columns = self.points.shape
+        self.leaf_size = min(int(leaf_size), self.n_rows)
         self.order = np.arange(self.n_rows)
-        self.nodes, self.splits = self._build(leaf_size)
+        self.nodes, self.splits = self._build()
         for start, stop in self.nodes[self.nodes[:, COLUMN] < 0][:, [START, STOP]]:
             self.order[start:stop].sort()
         self.boxes = np.empty((len(self.nodes), n_columns, 2), self.points.dtype)
         _fit_boxes(self.points, self.nodes, self.boxes)
         self.stack_size = self.nodes[:, DEPTH].max() + 2
 
-    def _build(self, leaf_size: int) -> tuple[Array, Array]:
-        nodes = np.zeros((4 * self.n_rows // leaf_size + 3, 5), np.intp)
+    def _build(self) -> tuple[Array, Array]:
+        nodes = np.zeros((4 * self.n_rows // self.leaf_size + 3, 5), np.intp)
         nodes[0, STOP] = self.n_rows
         splits, strays = np.zeros(len(nodes)), np.empty_like(self.order)
         while True:
-            n_nodes = _grow(self.points, self.order, int(leaf_size), nodes, splits, strays)
+            n_nodes = _grow(self.points, self.order, self.leaf_size, nodes, splits, strays)
             if n_nodes + 2 <= len(nodes):
                 return nodes[:n_nodes], splits[:n_nodes]
             nodes = np.concatenate([nodes, np.zeros_like(nodes)])
@@ -213,7 +243,16 @@ class TreeIndex(Index):
         run_chunks(work, len(best), self.chunk_size, n_jobs)
 
     def _fill_heaps(self, Q: Any, best: Array, found: Array) -> None:
+        self._visit(Q, best, found)
+
+    def rows_seen(self, Q: Array, k: int) -> float:
+        """Return how many rows a search looks at, for the average query."""
+        best, found = np.full((len(Q), k), np.inf), np.full((len(Q), k), self.n_rows, np.intp)
+        return self._visit(Q, best, found) / len(Q)
+
+    def _visit(self, Q: Any, best: Array, found: Array) -> int:
         n_columns, size = self.points.shape[1], self.stack_size
-        tree = self.points, self.order, self.nodes, self.boxes
-        scratch = np.empty(size, np.intp), np.empty(size), np.empty((1, n_columns))
-        _descend(tree, scratch, self.p, dense_queries(Q, n_columns), best, found)
+        tree = self.points, self.order, self.nodes, self.splits, self.boxes
+        listed = np.empty(max(self.leaf_size, best.shape[1]) + 1, np.intp)
+        scratch = np.empty(size, np.intp), np.empty(size), np.empty((1, n_columns)), listed
+        return _descend(tree, scratch, self.p, dense_queries(Q, n_columns), best, found)
