@@ -299,11 +299,16 @@ class AbstainingClassifier(ClassifierMixin, MetaEstimatorMixin, Estimator):
                 tags.classifier_tags.multi_class = wrapped.classifier_tags.multi_class
         return tags
 
+    @property
+    def _score_kind(self) -> str:
+        """What ``score`` is, where it cannot stand beside a plain classifier's accuracy."""
+        if self.max_risk is not None:
+            return "a coverage"
+        return "" if self.cost_matrix is None else "priced by a cost matrix"
+
     def _baseline(self) -> Any:
         model = clone(self._model())
-        if self.max_risk is None and self.cost_matrix is None:
-            return model
-        return AlwaysAnswers(model, self.cost_matrix)
+        return AlwaysAnswers(model, self.cost_matrix) if self._score_kind else model
 
     def _model(self, X: Any = None) -> Any:
         if self.estimator is None:

@@ -148,7 +148,8 @@ def _pair_up(
     for name, model in models.items():
         if baselines is None:
             twin = swap_for_baselines(model)
-            rivals = {} if twin is model else {describe(twin): twin}
+            suffix = " [scikit-learn]" if describe(twin) == describe(model) else ""
+            rivals = {} if twin is model else {describe(twin) + suffix: twin}
         else:
             rivals = _named(baselines)
         pairs += [(name, _enter(entrants, key, rival)) for key, rival in rivals.items()]
@@ -162,11 +163,16 @@ def _pair_up(
 
 def _refuse_unlike_scores(entrants: dict[str, Any], pairs: list[tuple[str, str]]) -> None:
     for pair in pairs:
-        if len({hasattr(final_step(entrants[name]), "score_samples") for name in pair}) > 1:
+        kinds = {_score_kind(final_step(entrants[name])) for name in pair}
+        if len(kinds) > 1:
             raise ValueError(
-                f"The scores of {' and '.join(pair)} cannot be compared: only one is a "
-                "log-density. Pass scoring=, or leave baselines=None for a twin scored alike."
+                f"The scores of {' and '.join(pair)} cannot be compared: only one is "
+                f"{max(kinds)}. Pass scoring=, or leave baselines=None for a twin scored alike."
             )
+
+
+def _score_kind(model: Any) -> str:
+    return "a log-density" if hasattr(model, "score_samples") else getattr(model, "_score_kind", "")
 
 
 def _scorer(model: Any, scoring: Any) -> Any:

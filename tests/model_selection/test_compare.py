@@ -174,6 +174,7 @@ def test_compilation_is_not_timed(monkeypatch):
         (KNN(n_neighbors=-1), {}, "n_neighbors"),
         (KNeighborsClassifier(), {}, "Pass baselines="),
         (WGANSampler(), {"baselines": GaussianMixture()}, "only one is a log-density"),
+        (AbstainingClassifier(max_risk=0.1), {"baselines": KNN()}, "only one is a coverage"),
         ({}, {}, "at least one"),
         (KNN(), {"scoring": lambda *_: np.nan}, "not finite"),
         (KNN(), {"scoring": ["accuracy", "f1"]}, "scoring"),
