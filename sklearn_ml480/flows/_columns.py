@@ -58,7 +58,9 @@ def find_cells(column: Floats, weight: Floats) -> Cells:
     mass = np.bincount(codes, weight)
     share = mass / mass.sum()
     repeated = (n_rows > 1) | (mass >= 2) | (share > min(0.5, 5 * np.median(share)))
-    on_grid = repeated.mean() >= 0.5 or (values == np.round(values)).all()
+    # Every large enough float is whole, which says nothing about a grid.
+    whole = (values == np.round(values)).all() and np.ptp(values) < 2**32
+    on_grid = whole or repeated.mean() >= 0.5
     step = float(np.quantile(np.diff(values), 0.5, method="lower")) if on_grid else 0.0
     heavy = np.flatnonzero(repeated & (share >= MIN_POINT_MASS))
     heavy = heavy[np.argsort(-share[heavy], kind="stable")[:N_POINT_MASSES]]

@@ -1,5 +1,6 @@
 """Turn the y of a conditional density into the features that the flow sees."""
 
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -13,15 +14,21 @@ MAX_LABELS = 1000
 
 
 def as_table(y: Any) -> NDArray[Any]:
-    """Return y with one row per sample: float64 if it holds numbers, else its own labels."""
-    table = check_array(y, dtype=None, ensure_2d=False, input_name="y")
-    table = table.reshape(len(table), -1)
+    """Return y with one row per sample, as numbers or as text."""
+    # NumPy would turn a NaN in a list of strings into the label "nan".
+    table = np.asarray(y, dtype=object if isinstance(y, list | tuple) else None)
     if table.dtype.kind == "O":
-        if any(value is None for value in table.flat):
-            raise ValueError("Input y contains None.")
-        if not any(isinstance(value, str) for value in table.flat):
-            table = check_array(np.array(table.tolist()), input_name="y")
-    return table
+        values = table.ravel().tolist()
+        is_text = {isinstance(value, str) for value in values}
+        if len(is_text) > 1 or not all(
+            isinstance(value, str | Real | np.bool_) for value in values
+        ):
+            raise ValueError("y must be all text or all numbers, with no missing values.")
+        table = np.array(values).reshape(table.shape)
+    if table.dtype.kind not in "biufU":
+        raise ValueError(f"y must hold text or real numbers, not {table.dtype}.")
+    table = check_array(np.atleast_1d(table), dtype=None, ensure_2d=False, input_name="y")
+    return table.reshape(len(table), -1)
 
 
 def holds_labels(y: NDArray[Any], conditional: bool | str) -> bool:

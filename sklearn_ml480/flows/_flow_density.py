@@ -2,7 +2,7 @@
 
 import warnings
 from numbers import Integral, Real
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -29,7 +29,8 @@ from ._options import read_bounds, read_order
 MAX_BYTES = 2**30
 # A weight, its gradient, two moments, an average and the best value so far, in float32.
 BYTES_PER_WEIGHT = 24
-TUNE = dict(wd=0.01, b2=0.99, clip=5.0, warm=0.1, avg=0.99)
+
+Number = TypeVar("Number", int, float)
 
 
 @public
@@ -42,7 +43,7 @@ class FlowDensity(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMixi
 
     Parameters
     ----------
-    flow : {"spline", "maf", "realnvp", "naf", "sos", "mixture"}, default="spline"
+    flow : {"spline", "maf", "realnvp", "naf", "sos", "mixture"}, default="mixture"
         The map of each column, given the columns before it: a rational-quadratic spline; an
         affine map; an affine map given half of the columns; a monotone network; the integral of
         a sum of squared polynomials; or the one whose conditional is a Gaussian mixture.
@@ -51,8 +52,9 @@ class FlowDensity(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMixi
     n_components : int or "auto", default="auto"
         The spline's bins, the monotone network's units, each polynomial's free terms or the
         mixture's components. Affine flows have none.
-    hidden_layer_sizes : sequence of int, default=(128, 128)
-        The hidden layers of the network that computes each map's parameters.
+    hidden_layer_sizes : sequence of int or "auto", default="auto"
+        The hidden layers of the network that computes each map's parameters. "auto" is
+        (128, 128, 128) for the mixture, which has one layer, and (64, 64) for the others.
     conditional : bool or {"labels", "numbers"}, default=False
         Fit p(x | y). ``True`` reads y as labels if it is text, boolean or at most 20 distinct
         whole numbers, and otherwise as one or more columns of numbers.
@@ -65,14 +67,15 @@ class FlowDensity(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMixi
     warp : bool, default=True
         First draw in each column's tails and skew with a fitted ``asinh``. Without it columns are
         only standardised, and the tails of the density are normal.
-    dropout : float, default=0.0
-        The share of the last hidden units that is dropped at each training step.
+    dropout : float or "auto", default="auto"
+        The share of the last hidden units that is dropped at each training step. "auto" is 0.15
+        up to 2,000 rows and falls to none at 20,000.
     max_iter : int or "auto", default="auto"
-        The number of epochs over which the step size rises and falls. "auto" is 40, and fewer
-        beyond 20,000 rows.
+        The number of epochs over which the step size rises and falls. "auto" is 80 on a small
+        table, 30 from about 7,000 rows, and fewer beyond 20,000.
     batch_size : int or "auto", default="auto"
         The rows in one step. "auto" grows from 64 to 1,024 with the data.
-    learning_rate_init : float, default=0.01
+    learning_rate_init : float, default=0.02
         The peak step size of AdamW.
     early_stopping : bool, default=True
         Hold rows out, stop when their likelihood stalls, and keep the best weights.
@@ -121,12 +124,16 @@ class FlowDensity(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMixi
         "flow": [StrOptions(set(KINDS))],
         "n_layers": [Interval(Integral, 1, None, closed="left"), StrOptions({"auto"})],
         "n_components": [Interval(Integral, 1, None, closed="left"), StrOptions({"auto"})],
-        "hidden_layer_sizes": ["array-like", Interval(Integral, 1, None, closed="left")],
+        "hidden_layer_sizes": [
+            "array-like",
+            Interval(Integral, 1, None, closed="left"),
+            StrOptions({"auto"}),
+        ],
         "conditional": ["boolean", StrOptions({"labels", "numbers"})],
         "order": [None, StrOptions({"columns"}), "array-like"],
         "bounds": [None, "array-like", dict],
         "warp": ["boolean"],
-        "dropout": [Interval(Real, 0, 1, closed="left")],
+        "dropout": [Interval(Real, 0, 1, closed="left"), StrOptions({"auto"})],
         "max_iter": [Interval(Integral, 1, None, closed="left"), StrOptions({"auto"})],
         "batch_size": [Interval(Integral, 1, None, closed="left"), StrOptions({"auto"})],
         "learning_rate_init": [Interval(Real, 0, None, closed="neither")],
@@ -141,19 +148,19 @@ class FlowDensity(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMixi
 
     def __init__(
         self,
-        flow: str = "spline",
+        flow: str = "mixture",
         *,
         n_layers: int | str = "auto",
         n_components: int | str = "auto",
-        hidden_layer_sizes: Any = (128, 128),
+        hidden_layer_sizes: Any = "auto",
         conditional: bool | str = False,
         order: Any = None,
         bounds: Any = None,
         warp: bool = True,
-        dropout: float = 0.0,
+        dropout: float | str = "auto",
         max_iter: int | str = "auto",
         batch_size: int | str = "auto",
-        learning_rate_init: float = 0.01,
+        learning_rate_init: float = 0.02,
         early_stopping: bool = True,
         validation_fraction: float = 0.1,
         n_iter_no_change: int = 10,
@@ -241,7 +248,8 @@ class FlowDensity(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMixi
 
     def _layout(self, n_columns: int, n_context: int) -> dict[str, Any]:
         kind = KINDS[self.flow]
-        hidden = np.atleast_1d(self.hidden_layer_sizes).tolist()
+        sizes = self.hidden_layer_sizes
+        hidden = np.atleast_1d(kind.hidden if isinstance(sizes, str) else sizes).tolist()
         if not all(isinstance(width, int) and width > 0 for width in hidden):
             raise ValueError(f"hidden_layer_sizes must be positive integers; got {hidden}.")
         layout: dict[str, Any] = {
@@ -271,20 +279,21 @@ class FlowDensity(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMixi
         recipe = Recipe(
             epochs=_or_auto(self.max_iter, _training.auto_epochs(n_rows)),
             learning_rate=self.learning_rate_init,
-            weight_decay=TUNE["wd"],
-            betas=(0.9, TUNE["b2"]),
-            clip_norm=TUNE["clip"],
+            weight_decay=0.01,
+            betas=(0.9, 0.99),
+            clip_norm=5.0,
             schedule="one_cycle",
-            warmup=TUNE["warm"],
-            average_decay=TUNE["avg"],
+            warmup=0.1,
+            average_decay=0.99,
             patience=None if held is None else self.n_iter_no_change,
             tol=self.tol,
             verbose=self.verbose,
             label=type(self).__name__,
         )
         batch_size = _or_auto(self.batch_size, _training.auto_batch_size(n_rows))
+        dropout = _or_auto(self.dropout, _training.auto_dropout(n_rows))
         outcome = _training.fit_flow(
-            flow, inputs, rows, held, recipe, batch_size, self.dropout, rng, generator
+            flow, inputs, rows, held, recipe, batch_size, dropout, rng, generator
         )
         self.n_iter_ = len(outcome.losses)
         self.loss_curve_ = outcome.losses
@@ -488,7 +497,7 @@ class FlowDensity(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMixi
                 "target y is None."
             )
         refuse_lazy(self, y)
-        table = as_table([y] if np.isscalar(y) else y)
+        table = as_table(y)
         if len(table) == 1 and method != "fit":
             return np.broadcast_to(table, (n_rows, table.shape[1]))
         check_consistent_length(range(n_rows), table)
@@ -517,5 +526,5 @@ class FlowDensity(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMixi
         return tags
 
 
-def _or_auto(value: Any, auto: int) -> int:
-    return auto if value == "auto" else int(value)
+def _or_auto(value: Any, auto: Number) -> Number:
+    return auto if value == "auto" else type(auto)(value)

@@ -29,9 +29,11 @@ from ._maps import (
 # Conditioners saturate here, so that a far outlier cannot drive them to extremes.
 INPUT_LIMIT = 8.0
 # Steep first units let a conditioner resolve fine structure within a short run.
-FIRST_GAIN = 3.0
+FIRST_GAIN = 2.0
 # The marginal splines have few parameters and far to go, so their steps are this much longer.
 MARGINAL_GAIN = 3.0
+# A column is tight if its deviation given all the others is below this.
+TIGHT_SLACK = 0.3
 # The least of these keeps the density of collinear columns finite.
 RIDGES = torch.logspace(-6, 0, 25, dtype=torch.float64)
 
@@ -42,6 +44,7 @@ class Kind(NamedTuple):
     make_map: Callable[[int], IncreasingMap]
     n_components: int
     n_layers: int
+    hidden: tuple[int, ...] = (64, 64)
     coupling: bool = False
     marginal: bool = True
 
@@ -52,7 +55,12 @@ KINDS = {
     "realnvp": Kind(lambda _: Affine(), n_components=1, n_layers=6, coupling=True, marginal=False),
     "naf": Kind(lambda n: Located(SigmoidNetwork(n)), n_components=8, n_layers=2),
     "sos": Kind(lambda n: Located(SumOfSquares(n)), n_components=4, n_layers=3),
-    "mixture": Kind(lambda n: Located(GaussianMixtureMap(n)), n_components=10, n_layers=1),
+    "mixture": Kind(
+        lambda n: Located(GaussianMixtureMap(n)),
+        n_components=10,
+        n_layers=1,
+        hidden=(128, 128, 128),
+    ),
 }
 
 
@@ -110,7 +118,7 @@ class TriangularLayer(nn.Module):
         """Draw the hidden weights. The output stays at zero, so the layer starts as no change."""
         for depth, layer in enumerate(self.hidden):
             cast(MaskedLinear, layer).initialise(generator, 1.0 if depth else FIRST_GAIN)
-        if dropout:
+        if dropout and self.hidden:
             self.dropout = Dropout(dropout, generator)
 
     def theta(self, x: Tensor, context: Tensor, columns: Tensor | None = None) -> Tensor:
@@ -139,16 +147,19 @@ class TriangularLayer(nn.Module):
 class MarginalLayer(nn.Module):
     """A fine spline for each column by itself, which takes up its bumps, edges and caps."""
 
+    gain: Tensor
+
     def __init__(self, n_columns: int, n_bins: int) -> None:
         super().__init__()
         self.family = Spline(n_bins)
         self.theta = nn.Parameter(torch.zeros(self.family.n_parameters, n_columns, 1))
+        self.register_buffer("gain", torch.ones(n_columns, 1))
 
     def forward(self, x: Tensor, context: Tensor) -> tuple[Tensor, Tensor]:
-        return self.family.forward(x, MARGINAL_GAIN * self.theta)
+        return self.family.forward(x, self.gain * self.theta)
 
     def inverse(self, z: Tensor, context: Tensor) -> Tensor:
-        return self.family.inverse(z, MARGINAL_GAIN * self.theta)
+        return self.family.inverse(z, self.gain * self.theta)
 
 
 class Whitening(nn.Module):
@@ -170,8 +181,6 @@ class Whitening(nn.Module):
         mean = joint.mean(1, keepdim=True)
         root = torch.linalg.cholesky(_shrunk_covariance(joint - mean))
         whiten = torch.linalg.solve_triangular(root, torch.eye(len(root)).to(root), upper=False)
-        loose = root.diagonal() > TIGHT
-        whiten = torch.where(loose[:, None], torch.eye(len(root)).to(root), whiten)
         self.slope.copy_(whiten[n_context:, :n_context])
         self.matrix.copy_(whiten[n_context:, n_context:])
         self.shift.copy_(-whiten[n_context:] @ mean)
@@ -183,9 +192,6 @@ class Whitening(nn.Module):
     def inverse(self, z: Tensor, context: Tensor) -> Tensor:
         centred = z - self.shift - self.slope @ context
         return torch.linalg.solve_triangular(self.matrix, centred, upper=False)
-
-
-TIGHT = 1e9
 
 
 def _shrunk_covariance(centred: Tensor) -> Tensor:
@@ -247,6 +253,10 @@ class Flow(nn.Module):
     ) -> None:
         """Start as the normal that best fits these rows."""
         self.whitening.fit(x.T, context.T)
+        if self.marginal is not None:
+            # Whitening magnifies a bend in a column that the others nearly determine.
+            slack = self.whitening.matrix.norm(dim=0).reciprocal()
+            self.marginal.gain[:, 0] = MARGINAL_GAIN * (slack / TIGHT_SLACK).clamp(max=1)
         for layer in self.layers:
             cast(TriangularLayer, layer).initialise(generator, dropout)
 

@@ -29,8 +29,14 @@ def auto_batch_size(n_rows: int) -> int:
 
 
 def auto_epochs(n_rows: int) -> int:
-    """Return 40 epochs up to 20,000 rows, and beyond that work that grows as the root."""
-    return int(np.clip(40 * math.sqrt(20_000 / n_rows), 4, 40))
+    """Return about 800 steps' worth, within 30 to 80; past 20,000 rows, work grows as the root."""
+    if n_rows > 20_000:
+        return max(4, int(30 * math.sqrt(20_000 / n_rows)))
+    return int(np.clip(800 * auto_batch_size(n_rows) / n_rows, 30, 80))
+
+
+def auto_dropout(n_rows: int) -> float:
+    return 0.15 * min(1, 2000 / n_rows) if n_rows < 20_000 else 0.0
 
 
 def marginal_bins(n_rows: int) -> int:

@@ -1,0 +1,115 @@
+"""FlowDensity beside zuko's flows and a Gaussian mixture."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.mixture import GaussianMixture
+from sklearn.model_selection import train_test_split
+from sklearn.preprocessing import StandardScaler
+
+from sklearn_ml480 import FlowDensity
+
+from .harness import Row, Settings, benchmark, time_in_turn
+
+Table = NDArray[np.float64]
+Score = Callable[[Table], float]
+
+TABLES = {"magic": "magic", "California": "california_housing", "power plant": "power_plant"}
+JITTER = 0.02
+
+
+def standardised(settings: Settings, name: str) -> tuple[Table, Table]:
+    if name == "magic":
+        parts = settings.split(name)[:2]
+    else:
+        parts = train_test_split(settings.table(name), test_size=0.25, random_state=0)
+    train, test = (part.to_numpy(float)[: 300 if settings.quick else None] for part in parts)
+    scaler = StandardScaler().fit(train)
+    return scaler.transform(train), scaler.transform(test)
+
+
+def fit_ours(train: Table, **options: Any) -> Score:
+    return FlowDensity(random_state=0, **options).fit(train).score
+
+
+def fit_mixture(train: Table) -> Score:
+    return GaussianMixture(30, random_state=0).fit(train).score
+
+
+def fit_zuko(name: str, train: Table, epochs: int = 30) -> Score:
+    import torch
+    import zuko
+
+    torch.manual_seed(0)
+    flow = getattr(zuko.flows, name)(train.shape[1], transforms=3, hidden_features=(64, 64))
+    optimizer = torch.optim.Adam(flow.parameters(), lr=3e-3)
+    rows = torch.tensor(train, dtype=torch.float32)
+    for _ in range(epochs):
+        for batch in rows[torch.randperm(len(rows))].split(256):
+            optimizer.zero_grad()
+            (-flow().log_prob(batch).mean()).backward()
+            optimizer.step()
+
+    @torch.no_grad()
+    def score(test: Table) -> float:
+        return flow().log_prob(torch.tensor(test, dtype=torch.float32)).mean().item()
+
+    return score
+
+
+@benchmark("FlowDensity: test log-likelihood and fit time at default settings")
+def flow_likelihood(settings: Settings) -> list[Row]:
+    """Mean log-density of the test rows, in nats, with columns standardised on the training rows.
+
+    The split is 75/25. California and power plant include their target column. zuko's flows have
+    3 layers of 64 x 64 and run 30 epochs of Adam at 0.003 in batches of 256. The mixture is
+    scikit-learn's, with 30 full-covariance components. Each fit is timed once, after a warm-up.
+
+    These tables repeat values (California caps two columns), and a model can gain without limit
+    by placing a spike on one. So the lead is measured again on test rows moved by uniform
+    noise 0.02 deviations wide, which no spike survives.
+    """
+    rows = []
+    for title, name in TABLES.items():
+        train, test = standardised(settings, name)
+        jittered = test + JITTER * np.random.default_rng(0).uniform(-0.5, 0.5, test.shape)
+        fit_ours(train[:100])
+        fit_zuko("NSF", train[:100], epochs=1)
+        jobs = {
+            "Ours": partial(fit_ours, train),
+            "zuko spline": partial(fit_zuko, "NSF", train),
+            "zuko MAF": partial(fit_zuko, "MAF", train),
+            "30 Gaussians": partial(fit_mixture, train),
+        }
+        timed = time_in_turn(jobs, repeats=1)
+        scores = {model: timing.result(test) for model, timing in timed.items()}
+        ours, *peers = scores.values()
+        ours_jittered, *peers_jittered = (timing.result(jittered) for timing in timed.values())
+        rows.append(
+            {
+                "Table": title,
+                **{model: f"{score:.2f}" for model, score in scores.items()},
+                "Lead": f"{ours - max(peers):.2f}",
+                "Lead, jittered": f"{ours_jittered - max(peers_jittered):.2f}",
+                "Ours (s)": timed["Ours"].seconds,
+                "zuko spline (s)": timed["zuko spline"].seconds,
+                "Target": "lead 0.1, in no more time",
+            }
+        )
+    return rows
+
+
+@benchmark("FlowDensity: the six flows")
+def flow_kinds(settings: Settings) -> list[Row]:
+    """Each value of `flow` at its defaults, on the power plant table split as above."""
+    train, test = standardised(settings, "power_plant")
+    flows = ["mixture", "spline", "naf", "sos", "maf", "realnvp"]
+    fit_ours(train[:100])
+    timed = time_in_turn({flow: partial(fit_ours, train, flow=flow) for flow in flows}, repeats=1)
+    return [
+        {"Flow": flow, "Test log-likelihood": f"{score(test):.2f}", "Fit (s)": seconds}
+        for flow, (seconds, score) in timed.items()
+    ]

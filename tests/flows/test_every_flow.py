@@ -1,0 +1,101 @@
+"""What makes each flow a density, checked through the estimator and in the user's units."""
+
+import functools
+
+import numpy as np
+import pytest
+import torch
+from scipy import stats
+
+from sklearn_ml480 import FlowDensity
+from sklearn_ml480.flows._network import KINDS
+
+pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+
+SETTINGS = {
+    "free": {},
+    "bounded, ordered, conditional": dict(
+        bounds={0: (None, 1e6 + 40), 1: (0, 1e-3)}, order=[1, 0], conditional=True
+    ),
+}
+
+
+@functools.cache
+def fitted(flow, setting):
+    rng = np.random.default_rng(0)
+    y, u = rng.normal(size=(2, 400))
+    bend = 1 / (1 + np.exp(1 - 0.5 * u**2 - 0.5 * rng.normal(size=400) + 0.3 * y))
+    X = np.column_stack([1e6 + 5 * u, 1e-3 * bend])
+    options = dict(n_layers=2, n_components=4, hidden_layer_sizes=(16, 16), max_iter=6)
+    model = FlowDensity(flow, early_stopping=False, random_state=0, **options, **SETTINGS[setting])
+    return model.fit(X, y), X, y
+
+
+@pytest.mark.parametrize("setting", SETTINGS)
+@pytest.mark.parametrize("flow", KINDS)
+def test_inverse_log_determinant_and_total_mass(flow, setting):
+    model, X, y = fitted(flow, setting)
+    assert model.loss_curve_[-1] < model.loss_curve_[0] - 0.02  # the map is no longer trivial
+
+    Z = model.transform(X, y)
+    np.testing.assert_allclose((model.inverse_transform(Z, y) - X) / X.std(0), 0, atol=1e-8)
+
+    network = model._fitted().flow
+    x = torch.tensor(Z[:20], requires_grad=True)
+    context = torch.tensor(y[:20, None])[:, : int(model.conditional)]
+    z = network.to_normal(x, context)
+    rows = [torch.autograd.grad(column.sum(), x, retain_graph=True)[0] for column in z.T]
+    log_determinant = torch.stack(rows, dim=1).det().log().numpy()
+    expected = stats.norm.logpdf(z.detach()).sum(1) + log_determinant
+    np.testing.assert_allclose(network(x, context).detach(), expected, atol=1e-8)
+
+    # The midpoint rule, on a grid that is finer where the draws are.
+    draws = model.sample(1000, random_state=0, y=0.5 if model.conditional else None)
+    edges = [
+        np.sort(
+            [*np.quantile(c, np.linspace(0, 1, 120)), *c.mean() + c.std() * np.linspace(-8, 8, 140)]
+        )
+        for c in draws.T
+    ]
+    if model.bounds:
+        edges[1] = np.sort([0, 1e-3, *edges[1]])
+    grid = np.stack(np.meshgrid(*[(e[1:] + e[:-1]) / 2 for e in edges], indexing="ij"), -1)
+    mass = (
+        np.exp(model.score_samples(grid.reshape(-1, 2), 0.5))
+        * np.outer(*map(np.diff, edges)).ravel()
+    )
+    assert mass.sum() == pytest.approx(1, abs=0.005)
+    np.testing.assert_allclose(
+        (mass / mass.sum() @ grid.reshape(-1, 2) - draws.mean(0)) / draws.std(0), 0, atol=0.12
+    )
+
+
+@pytest.mark.parametrize("flow", KINDS)
+def test_cdf_is_triangular_and_its_slopes_multiply_to_the_density(flow):
+    model, X, y = fitted(flow, "bounded, ordered, conditional")
+    X, y = X[:20], y[:20]
+    levels, steps = model.cdf(X, y), np.diag([1e-3, 1e-9])
+    np.testing.assert_allclose((model.quantile(levels, y) - X) / X.std(0), 0, atol=1e-7)
+    np.testing.assert_array_equal(model.cdf(X + steps[0], y)[:, 1], levels[:, 1])
+    slopes = [
+        (model.cdf(X + s, y) - model.cdf(X - s, y))[:, j] / (2 * s[j]) for j, s in enumerate(steps)
+    ]
+    np.testing.assert_allclose(np.log(slopes).sum(0), model.score_samples(X, y), atol=1e-3)
+
+
+@pytest.mark.parametrize("flow", KINDS)
+def test_far_outliers_get_low_scores_and_no_nan(flow):
+    model, X, _ = fitted(flow, "free")
+    far = X.mean(0) + np.array([[1e3, 0], [0, -1e6], [1e30, 1e30], [-1e300, 1e300]])
+    assert (model.score_samples(far) < model.score_samples(X).min()).all()
+    assert np.isfinite(model.transform(far)).all()
+    assert np.isfinite(model.inverse_transform([[40.0, -40.0], [-1e3, 1e3]])).all()
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("flow", KINDS)
+def test_a_fit_on_cuda_is_as_good_as_one_on_the_cpu(flow):
+    model, X, y = fitted(flow, "bounded, ordered, conditional")
+    on_gpu = FlowDensity(**{**model.get_params(), "device": "cuda"}).fit(X, y)
+    assert on_gpu.score(X, y) == pytest.approx(model.score(X, y), abs=0.15)
+    assert all(isinstance(array, np.ndarray) for array in on_gpu._state["weights"].values())

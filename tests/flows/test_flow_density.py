@@ -1,0 +1,305 @@
+import pickle
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from scipy import stats
+from sklearn.base import clone
+from sklearn.exceptions import ConvergenceWarning, NotFittedError
+from sklearn.model_selection import GridSearchCV
+from sklearn.neighbors import KernelDensity
+from sklearn.pipeline import make_pipeline
+
+from sklearn_ml480 import FlowDensity
+from sklearn_ml480.flows._network import Flow
+
+pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+def quick(**options):
+    return FlowDensity(**{"hidden_layer_sizes": (16,), "max_iter": 3, "random_state": 0, **options})
+
+
+def longer(**options):
+    return quick(**{"hidden_layer_sizes": (32, 32), "max_iter": 25, **options})
+
+
+def test_defaults_come_close_to_a_known_curved_density(rng):
+    u, noise = rng.normal(size=(2, 4000))
+    X = np.column_stack([u, u**2 + 0.3 * noise])
+    truth = stats.norm.logpdf(u) + stats.norm.logpdf(noise) - np.log(0.3)
+    model = FlowDensity(random_state=0).fit(X[:1000])
+    assert -0.02 < truth[1000:].mean() - model.score(X[1000:]) < 0.12
+    assert model.score(X) == pytest.approx(model.score_samples(X).mean())
+
+
+def test_one_linear_affine_layer_is_the_gaussian_autoregressive_model(rng):
+    X = rng.normal(size=(2000, 3)) @ rng.normal(size=(3, 3))
+    model = quick(flow="maf", n_layers=1, hidden_layer_sizes=(), warp=False, early_stopping=False)
+    normal = stats.multivariate_normal(X.mean(0), np.cov(X.T))
+    assert model.fit(X).score(X) == pytest.approx(normal.logpdf(X).mean(), abs=0.01)
+    assert np.abs(model.score_samples(X) - normal.logpdf(X)).mean() < 0.1
+
+
+@pytest.mark.parametrize("law", [stats.cauchy(), stats.t(2), stats.lognorm(2), stats.norm(50)])
+def test_one_column_with_heavy_tails_or_far_from_zero(law, rng):
+    train, test = law.rvs((2, 1500, 1), random_state=rng)
+    model = quick(max_iter=8).fit(train)
+    assert law.logpdf(test).mean() - model.score(test) < 0.08
+    assert stats.kstest(model.sample(5000, random_state=0)[:, 0], law.cdf).statistic < 0.07
+
+
+@pytest.mark.parametrize(
+    ("offset", "unit"), [(50, 1), (1.7e9, 1), (0, 1e-5), (0, 1e-90), (0, 1e60)]
+)
+def test_offsets_and_units_change_only_the_jacobian(offset, unit, rng):
+    X = rng.normal(size=(200, 2)) + 10 * rng.integers(2, size=(200, 1))
+    moved = X * [unit, 1] + [offset, 0]
+    plain, model = quick().fit(X), quick().fit(moved)
+    np.testing.assert_allclose(
+        model.score_samples(moved) + np.log(unit), plain.score_samples(X), atol=0.02
+    )
+    draws = (model.sample(50, random_state=0) - [offset, 0]) / [unit, 1]
+    np.testing.assert_allclose(draws, plain.sample(50, random_state=0), atol=0.05)
+
+
+def test_collinear_and_constant_columns_give_a_finite_fit(rng):
+    z = 1e6 * rng.normal(size=200)
+    X = np.column_stack([z, 3 * z, np.full(200, 1e17)])
+    model = quick().fit(X)
+    draws = model.sample(200, random_state=0)
+    assert np.isfinite(model.score_samples(X)).all()
+    assert np.corrcoef(draws[:, :2].T)[0, 1] > 0.9999
+    np.testing.assert_allclose(draws[:, 2], 1e17)
+
+
+def test_few_rows_and_many_columns_do_as_well_as_the_true_normal_allows(rng):
+    train, test = rng.normal(size=(2, 40, 60))
+    model = FlowDensity(random_state=0).fit(train)
+    assert model.score(test) > stats.norm.logpdf(test).sum(1).mean() - 0.2 * 60
+    assert np.isfinite(quick().fit(train[:2]).score(test))
+
+
+@pytest.mark.parametrize("step", [1, 0.25])
+def test_on_a_grid_the_density_times_the_step_is_the_probability(step, rng):
+    shares = np.array([0.5, 0.1, 0.3, 0.1])
+    X = step * rng.choice(4, p=shares, size=(2000, 1))
+    density = np.exp(longer().fit(X).score_samples(step * np.arange(4)[:, None]))
+    np.testing.assert_allclose(density * step, shares, atol=0.06)
+
+
+def test_holding_rows_out_cuts_no_holes_in_a_grid(rng):
+    values = np.arange(150.0)[:, None]
+    model = quick(max_iter=10).fit(values, sample_weight=np.full(150, 20))
+    assert np.ptp(model.score_samples(values[10:-10])) < 0.6
+
+
+@pytest.mark.parametrize("share", [0.05, 0.6])
+def test_no_spike_forms_on_a_repeated_value(share, rng):
+    X = np.where(rng.random((1500, 1)) < share, 0.5, rng.normal(size=(1500, 1)))
+    at, beside = longer().fit(X).score_samples([[0.5], [0.502]])
+    assert at < np.log(5)
+    assert at - beside < 0.05
+
+
+def test_bounds_hold_draws_and_values_on_them_score_finitely(rng):
+    X = np.column_stack([rng.normal(size=400).clip(0), rng.uniform(0, 0.12, 400).clip(max=0.1)])
+    frame = pd.DataFrame(X.astype(np.float32), columns=["rain", "share"])
+    model = quick(bounds={"rain": (0, None), "share": (0, 0.1)}).fit(frame)
+    draws = model.sample(2000, random_state=0)
+    assert draws.min() >= 0
+    assert draws[:, 1].max() <= 0.1
+    assert (np.abs(model.score_samples(frame)) < 10).all()
+    assert (np.abs(model.transform(frame)) < 5).all()
+    outside = pd.DataFrame({"rain": [-1e-9, 1], "share": [0.05, 0.2]})
+    assert (model.score_samples(outside) == -np.inf).all()
+    assert model.score(pd.concat([frame[:1], outside]), sample_weight=[1, 0, 0]) > -10
+    np.testing.assert_array_equal(model.cdf(outside).diagonal(), [0, 1])
+    with pytest.raises(ValueError, match="outside the bounds"):
+        model.transform(outside)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (dict(bounds=[(-9, 9), (-8, 8)]), "ambiguous"),
+        (dict(bounds=(0, None)), "outside its bounds"),
+        (dict(bounds=(9, -9)), "low < high"),
+        (dict(bounds=(np.nan, 9)), "low < high"),
+        (dict(bounds=([-9] * 3, 9)), "3 entries"),
+        (dict(bounds=(1, 2, 3)), "must be"),
+        (dict(bounds={"age": (0, 1)}), "'age'"),
+        (dict(order=[0, 0]), "each of the 2 columns once"),
+        (dict(hidden_layer_sizes=(8, 0)), "positive integers"),
+        (dict(hidden_layer_sizes=(10**5, 10**5)), "over the limit"),
+        (dict(device="tpu"), "device"),
+        (dict(conditional=True), "fit requires y"),
+        (dict(learning_rate_init=1e4), "diverged"),
+        (dict(learning_rate_init=1e4, flow="spline"), "diverged"),
+        (dict(learning_rate_init=1e30, flow="maf", early_stopping=False), "diverged"),
+    ],
+)
+def test_a_bad_fit_names_its_cause_and_leaves_no_model(options, message, rng):
+    X, model = rng.normal(size=(200, 2)), quick(**options)
+    with pytest.raises(ValueError, match=message):
+        model.fit(X)
+    with pytest.raises(NotFittedError):
+        model.sample()
+
+
+def test_nan_is_refused_everywhere(rng):
+    X = rng.normal(size=(50, 2))
+    model = quick().fit(X)
+    X[7, 1] = np.nan
+    for name in ["fit", "score", "transform", "inverse_transform", "cdf", "quantile"]:
+        with pytest.raises(ValueError, match="NaN"):
+            getattr(model, name)(X)
+
+
+def test_ctrl_c_stops_a_fit_and_keeps_the_earlier_model(rng, monkeypatch):
+    X = rng.normal(size=(100, 2))
+    model = quick().fit(X)
+    before, forward = model.score(X), Flow.forward
+
+    def interrupt(self, *inputs):
+        if self.training:
+            raise KeyboardInterrupt
+        return forward(self, *inputs)
+
+    monkeypatch.setattr(Flow, "forward", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        model.fit(X + 5)
+    assert model.score(X) == before
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [np.array([1, 2]), np.array([1.0, 2.0]), np.array([False, True]), np.array(["n", "y"])],
+)
+def test_labels_of_any_type_condition_alike(labels, rng):
+    group = rng.integers(2, size=300)
+    X = rng.normal(size=(300, 1)) + 8 * group[:, None]
+    model = quick(conditional=True).fit(X, labels[group])
+    np.testing.assert_array_equal(model.classes_, labels)
+    assert model.sample(300, random_state=0, y=labels[1]).mean() == pytest.approx(8, abs=0.4)
+    reference = quick(conditional=True).fit(X, group).score(X, group)
+    for y in [
+        labels[group].tolist(),
+        pd.Series(labels[group]).convert_dtypes(),
+        pl.Series(labels[group]),
+        pd.Categorical(labels[group]),
+        labels[group].astype(object),
+    ]:
+        assert model.score(X, y) == reference
+        assert quick(conditional=True, max_iter=1).fit(X, y).classes_.tolist() == labels.tolist()
+    with pytest.raises(ValueError, match="never saw"):
+        model.sample(y=7)
+
+
+def test_a_density_given_numbers_finds_their_mean_and_spread(rng):
+    y = rng.uniform(-1, 1, size=(3000, 2))
+    law = stats.norm(2 * np.abs(y[:, :1]), 0.4 + 0.25 * y[:, 1:])
+    X = law.rvs(random_state=rng)
+    y += 1.7e9
+    model = longer(conditional=True).fit(X[:1500], y[:1500])
+    assert (law.logpdf(X)[:, 0] - model.score_samples(X, y))[1500:].mean() < 0.1
+    assert stats.kstest(model.cdf(X, y)[1500:, 0], "uniform").statistic < 0.06
+    for name in ["score", "score_samples", "transform", "inverse_transform", "cdf", "quantile"]:
+        with pytest.raises(ValueError, match="requires y"):
+            getattr(model, name)([[0.5]])
+    with pytest.raises(ValueError, match="sample requires y"):
+        model.sample()
+    with pytest.raises(ValueError, match="the fit saw 2"):
+        model.score(X, y[:, 0])
+    with pytest.raises(ValueError, match="inconsistent"):
+        model.sample(5, y=y[:3])
+
+
+def test_whole_numbers_can_be_read_as_a_quantity(rng):
+    y = 2 * rng.integers(5, size=300)
+    model = quick(conditional="numbers").fit(y[:, None] + rng.normal(size=(300, 1)), y)
+    assert model.quantile([[0.5]], 3)[0, 0] == pytest.approx(3, abs=0.4)
+
+
+@pytest.mark.parametrize("missing", [None, np.nan, pd.NA])
+@pytest.mark.parametrize("values", [["a", "b"], [0.5, 1.5]])
+def test_a_missing_condition_is_refused(values, missing, rng):
+    for y in [[*values, missing], pd.Series([*values, missing]).convert_dtypes()]:
+        with pytest.raises(ValueError, match=r"missing|NaN"):
+            quick(conditional=True).fit(rng.normal(size=(3, 1)), y)
+
+
+def test_a_search_tunes_a_conditional_pipeline(rng):
+    y = rng.normal(size=120)
+    X = y[:, None] + 0.1 * rng.normal(size=(120, 2))
+    grid = {"flowdensity__conditional": [False, True]}
+    search = GridSearchCV(make_pipeline(quick()), grid, cv=2, error_score="raise").fit(X, y)
+    assert search.best_params_ == {"flowdensity__conditional": True}
+
+
+def test_cdf_asks_for_an_order_and_follows_column_names(rng):
+    frame = pd.DataFrame(rng.normal(size=(80, 3)), columns=["a", "b", "c"])
+    with pytest.raises(ValueError, match="order='columns'"):
+        quick(flow="maf").fit(frame).cdf(frame)
+    model = quick(flow="maf", order=["c", "a", "b"]).fit(frame)
+    changed = model.cdf(frame.assign(a=0.0)) != model.cdf(frame)
+    np.testing.assert_array_equal(changed.any(axis=0), [True, True, False])
+    with pytest.raises(ValueError, match="between 0 and 1"):
+        model.quantile([[0.5, 0.5, 95]])
+    assert np.isfinite(model.quantile([[0, 1, 0.5]])).all()
+
+
+def test_weights_are_frequencies(rng):
+    X, counts = rng.normal(size=(60, 2)).round(1), rng.integers(4, size=60)
+    X[counts == 0] = -99
+    weighted = quick(bounds=(-9, 9)).fit(X, sample_weight=counts)
+    repeated = quick(bounds=(-9, 9)).fit(rng.permutation(X.repeat(counts, axis=0)))
+    np.testing.assert_array_equal(weighted.score_samples(X), repeated.score_samples(X))
+
+
+def test_fractional_weights_tilt_the_density(rng):
+    X = rng.normal(size=(1500, 1))
+    weight = np.exp(0.5 * X[:, 0])
+    model = quick().fit(X, sample_weight=weight / weight.sum())
+    assert model.quantile([[0.5]])[0, 0] == pytest.approx(0.5, abs=0.12)
+
+
+def test_draws_are_fresh_unless_seeded_and_state_does_not_leak(rng):
+    X = rng.normal(size=(60, 2))
+    model = quick().fit(X)
+    draws = model.sample(5, random_state=1)
+    assert not np.array_equal(model.sample(5), model.sample(5))
+    with pytest.raises(NotFittedError):
+        clone(model).sample()
+    with pytest.raises(ValueError, match="not conditional"):
+        model.sample(y=1)
+    np.testing.assert_array_equal(quick().fit(X**3).fit(X).sample(5, random_state=1), draws)
+    model.set_params(flow="maf", conditional=True, hidden_layer_sizes=(3,))
+    np.testing.assert_array_equal(
+        pickle.loads(pickle.dumps(model)).sample(5, random_state=1), draws
+    )
+
+
+def test_early_stopping_and_the_warning_for_a_run_cut_short(rng):
+    X = rng.normal(size=(100, 8))
+    model = FlowDensity(n_iter_no_change=3, random_state=0).fit(X)
+    assert model.n_iter_ == len(model.validation_scores_) == np.argmax(model.validation_scores_) + 4
+    with pytest.warns(ConvergenceWarning, match="max_iter=2"):
+        quick(max_iter=2).fit(rng.integers(2, size=(600, 1)) * 9 + rng.normal(size=(600, 1)))
+
+
+def test_the_baseline_scores_in_the_same_units(rng):
+    X, y = rng.normal(size=(200, 1)) * 1000, rng.normal(size=200)
+    kernel = KernelDensity(bandwidth=X.std() * 200**-0.2).fit(X)
+    assert quick()._baseline().fit(X).score(X) == pytest.approx(kernel.score(X) / 200)
+    grid = np.linspace(-6000, 6000, 301)[:, None]
+    for given, value in [(y, 0.3), (y > 0, True)]:
+        baseline = quick(conditional=True)._baseline().fit(X, given)
+        mass = np.exp(baseline.score_samples(grid, np.full(301, value))).sum() * 40
+        assert mass == pytest.approx(1, abs=1e-3)
