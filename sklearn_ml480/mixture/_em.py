@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ._covariance import CovarianceType, Floor
 from ._gaussians import Gaussians
@@ -124,8 +125,9 @@ class EM:
         if not run.log_likelihoods:
             return -math.inf
         weights, peaks = run.mixture.weights, run.mixture.log_peaks
-        sound = weights * total_weight >= 2 * self.kind.rows_needed(len(self.floor.least))
-        excess = np.maximum(peaks - peaks[sound].max(), 0) @ weights if sound.any() else 0.0
+        enough = 2 * self.kind.rows_needed(len(self.floor.least)) / total_weight
+        sound = weights >= min(enough, weights.max())
+        excess = np.maximum(peaks - peaks[sound].max(), 0) @ weights
         return run.log_likelihoods[-1] - float(excess)
 
     def _estimate(
@@ -145,7 +147,7 @@ class EM:
 
 
 def _restart(
-    collapsed: np.ndarray, weights: Floats, means: Floats, covariances: Floats, least: Floats
+    collapsed: NDArray[np.bool_], weights: Floats, means: Floats, covariances: Floats, least: Floats
 ) -> None:
     """Give each collapsed component half of the most spread-out one, in place."""
     weights[collapsed] = 0

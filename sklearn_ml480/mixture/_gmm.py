@@ -7,32 +7,34 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from sklearn.base import ClassNamePrefixFeaturesOutMixin, DensityMixin, TransformerMixin, clone
+from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils import Tags, check_scalar
 from sklearn.utils.validation import check_is_fitted
 
-from .._base.estimator import Estimator, atomic_fit, public
+from .._base.estimator import atomic_fit, public
 from .._base.progress import progress_bar
 from .._base.seeds import Seed, make_rng
 from .._base.sklearn_private import Interval, StrOptions
-from .._base.validation import check_fit_input, check_query
+from .._base.validation import check_fit_input
 from .._base.weights import canonical_rows, check_weights
 from .._kernels.threads import N_JOBS_CONSTRAINT, single_threaded_blas
 from . import _inference as inference
 from ._checks import GivenStart, check_size, check_start, known_row
-from ._covariance import COVARIANCE_TYPES, CovarianceType, make_floor
+from ._covariance import COVARIANCE_TYPES, make_floor
 from ._em import EM, Run
-from ._fitting import Fitter, n_parameters
-from ._gaussians import Gaussians
-from ._lanes import Floats
+from ._fitted import FittedMixture
+from ._fitting import Fitter
 from ._rows import Rows
 from ._starts import STARTS
 from ._survey import Survey
 
 
+def _warn(message: str) -> None:
+    warnings.warn(message, ConvergenceWarning, stacklevel=2)
+
+
 @public
-class GMMEM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMixin, Estimator):
+class GMMEM(FittedMixture):
     r"""Gaussian mixture fitted by expectation-maximisation, on data that may have missing values.
 
     Each iteration computes the responsibilities, and from them the next parameters:
@@ -212,12 +214,7 @@ class GMMEM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMixin, Est
         """
         self._fit(X, sample_weight, resume=self.warm_start and hasattr(self, "means_"))
         if self.max_iter and not self.converged_:
-            warnings.warn(
-                f"EM did not converge in max_iter={self.max_iter} iterations. "
-                "Raise max_iter or tol.",
-                ConvergenceWarning,
-                stacklevel=4,
-            )
+            _warn(f"EM did not converge in max_iter={self.max_iter} steps. Raise max_iter or tol.")
         return self
 
     @atomic_fit
@@ -271,160 +268,6 @@ class GMMEM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMixin, Est
         """
         return self.fit(X, sample_weight=sample_weight).predict(X)
 
-    def predict(self, X: ArrayLike) -> NDArray[np.intp]:
-        """Return each row's likeliest component.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_samples, n_features)
-            The rows.
-
-        Returns
-        -------
-        labels : ndarray of shape (n_samples,)
-            The components.
-        """
-        return inference.labels(*self._query(X))
-
-    def predict_proba(self, X: ArrayLike) -> Floats:
-        """Return each component's probability given each row.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_samples, n_features)
-            The rows.
-
-        Returns
-        -------
-        responsibilities : ndarray of shape (n_samples, n_components)
-            The probabilities.
-        """
-        return inference.responsibilities(*self._query(X))
-
-    def transform(self, X: ArrayLike) -> Floats:
-        """Return ``predict_proba(X)``, as features for the next step of a pipeline.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_samples, n_features)
-            The rows.
-
-        Returns
-        -------
-        responsibilities : ndarray of shape (n_samples, n_components)
-            The probabilities.
-        """
-        return self.predict_proba(X)
-
-    def score_samples(self, X: ArrayLike) -> Floats:
-        """Return the log-density of each row's observed cells.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_samples, n_features)
-            The rows.
-
-        Returns
-        -------
-        log_density : ndarray of shape (n_samples,)
-            The log-densities.
-        """
-        return inference.log_densities(*self._query(X))
-
-    def score(self, X: ArrayLike, y: None = None, sample_weight: ArrayLike | None = None) -> float:
-        """Return the mean log-density of the rows.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_samples, n_features)
-            The rows.
-        y : None
-            Ignored.
-        sample_weight : array-like of shape (n_samples,), default=None
-            How many times each row counts.
-
-        Returns
-        -------
-        score : float
-            Higher is better.
-        """
-        log_likelihood, n = self._log_likelihood(X, sample_weight)
-        return log_likelihood / n
-
-    def bic(self, X: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
-        """Return the Bayesian information criterion.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_samples, n_features)
-            The rows.
-        sample_weight : array-like of shape (n_samples,), default=None
-            How many times each row counts.
-
-        Returns
-        -------
-        bic : float
-            Lower is better.
-        """
-        log_likelihood, n = self._log_likelihood(X, sample_weight)
-        return n_parameters(self._kind, *self.means_.shape) * math.log(n) - 2 * log_likelihood
-
-    def aic(self, X: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
-        """Return the Akaike information criterion.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_samples, n_features)
-            The rows.
-        sample_weight : array-like of shape (n_samples,), default=None
-            How many times each row counts.
-
-        Returns
-        -------
-        aic : float
-            Lower is better.
-        """
-        log_likelihood, _ = self._log_likelihood(X, sample_weight)
-        return 2 * n_parameters(self._kind, *self.means_.shape) - 2 * log_likelihood
-
-    def impute(self, X: ArrayLike) -> NDArray[Any]:
-        """Return a copy of X with each NaN replaced by its mean given the row's other cells.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_samples, n_features)
-            The rows.
-
-        Returns
-        -------
-        X_imputed : ndarray of shape (n_samples, n_features)
-            The completed rows. Observed cells are unchanged.
-        """
-        return inference.imputed(*self._query(X))
-
-    def sample(
-        self, n_samples: int = 1, random_state: Seed = None
-    ) -> tuple[Floats, NDArray[np.intp]]:
-        """Draw independent rows from the mixture.
-
-        Parameters
-        ----------
-        n_samples : int, default=1
-            The number of rows.
-        random_state : int, RandomState instance or None, default=None
-            Seeds the draws. Without it, each call gives fresh ones.
-
-        Returns
-        -------
-        X : ndarray of shape (n_samples, n_features)
-            The rows.
-        y : ndarray of shape (n_samples,)
-            The component that each came from.
-        """
-        check_is_fitted(self)
-        check_scalar(n_samples, "n_samples", Integral, min_val=1)
-        return inference.draw(self._mixture(), n_samples, make_rng(random_state))
-
     def condition(self, columns: Any, values: ArrayLike) -> Self:
         """Return the distribution of the other columns, given the values of some.
 
@@ -460,24 +303,11 @@ class GMMEM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMixin, Est
             model.feature_names_in_ = self.feature_names_in_[free]
         return model
 
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = True
-        return tags
-
     def _baseline(self) -> Any:
         from ._baseline import GaussianMixtureBaseline  # spares other users sklearn.cluster
 
         shared = GaussianMixtureBaseline().get_params()
         return GaussianMixtureBaseline(**{name: getattr(self, name) for name in shared})
-
-    @property
-    def _kind(self) -> CovarianceType:
-        return COVARIANCE_TYPES[self._covariance_type]
-
-    @property
-    def _n_features_out(self) -> int:
-        return self.n_components_
 
     def _em(self) -> EM:
         floor = make_floor(self.reg_covar, self.covariance_floor_)
@@ -499,8 +329,8 @@ class GMMEM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMixin, Est
         weight = None if sample_weight is None else check_weights(sample_weight, X)
         rows = Rows(X, *canonical_rows(X, weight=weight), self.n_jobs)
         if resume:
-            check_size(self._kind, *self.means_.shape, rows.incomplete)
-        return rows, len(X) if weight is None else max(np.count_nonzero(weight), weight.sum())
+            check_size(self._kind, self.n_components_, rows.n_columns, rows.incomplete)
+        return rows, len(X) if weight is None else max(int((weight > 0).sum()), rows.total_weight)
 
     def _fit(self, X: ArrayLike, sample_weight: ArrayLike | None, resume: bool) -> None:
         rows, n_samples = self._training_rows(X, sample_weight, resume)
@@ -521,7 +351,7 @@ class GMMEM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMixin, Est
                 fitter = Fitter(
                     self._em(), survey, self.init_params, given, self.n_init, rng, report
                 )
-                run = self._fit_afresh(fitter, len(rows))
+                run = self._fit_afresh(fitter, rows)
             self._store(run)
         self.n_samples_seen_ = rows.total_weight
 
@@ -539,7 +369,7 @@ class GMMEM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMixin, Est
                     f"sample_weight sums to {rows.total_weight:g}, but BIC reads weights as "
                     'counts of rows. Scale them to sum to the row count for n_components="auto".'
                 )
-            check_size(kind, min(self.max_components, len(rows)), d, rows.incomplete)
+            check_size(kind, self._most_components(rows), d, rows.incomplete)
             return GivenStart(None, None, None)
         if n_samples < self.n_components:
             raise ValueError(
@@ -549,18 +379,27 @@ class GMMEM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMixin, Est
         check_size(kind, self.n_components, d, rows.incomplete)
         return check_start(*given, kind, self.n_components, d)
 
-    def _fit_afresh(self, fitter: Fitter, n_distinct: int) -> Run:
-        if isinstance(self.n_components, str):
-            run, criteria = fitter.search(min(self.max_components, n_distinct))
-            self.bic_path_ = np.array(criteria)
-            if 1 < len(run.mixture.weights) == self.max_components:
-                message = f"BIC was still falling at max_components={self.max_components}."
-                warnings.warn(message + " Raise it.", ConvergenceWarning, stacklevel=6)
-            return run
-        if n_distinct < self.n_components:
-            message = f"X has only {n_distinct} distinct rows, so some components coincide."
-            warnings.warn(message, ConvergenceWarning, stacklevel=6)
-        return fitter.fit(self.n_components)
+    def _fit_afresh(self, fitter: Fitter, rows: Rows) -> Run:
+        if not isinstance(self.n_components, str):
+            if len(rows) < self.n_components:
+                _warn(f"X has only {len(rows)} distinct rows, so some components coincide.")
+            return fitter.fit(self.n_components)
+        most = self._most_components(rows)
+        run, criteria = fitter.search(most)
+        self.bic_path_ = np.array(criteria)
+        if len(run.mixture.weights) == most < len(rows):
+            _warn(
+                f"BIC was lowest at max_components={most}. Raise it."
+                if most == self.max_components
+                else f"X has too few rows to try more than {most} components of this "
+                "covariance_type. Use a simpler one, or fewer columns."
+            )
+        return run
+
+    def _most_components(self, rows: Rows) -> int:
+        """Return the largest count to try. Singular covariances would make BIC meaningless."""
+        needed = COVARIANCE_TYPES[self.covariance_type].rows_needed(rows.n_columns)
+        return max(1, min(self.max_components, len(rows), int(rows.total_weight / needed)))
 
     def _store(self, run: Run) -> None:
         self._covariance_type = self.covariance_type
@@ -576,21 +415,3 @@ class GMMEM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMixin, Est
         self.lower_bounds_ = run.log_likelihoods
         self.lower_bound_ = run.log_likelihoods[-1] if run.log_likelihoods else -math.inf
         self.n_restarts_ = run.n_restarts
-
-    def _mixture(self) -> Gaussians:
-        kind, (k, d) = self._kind, self.means_.shape
-        matrices = (kind.expand(a, k, d) for a in (self.covariances_, self.precisions_cholesky_))
-        return kind.family(self.weights_, np.array(self.means_, dtype=np.float64), *matrices)
-
-    def _query(self, X: ArrayLike) -> tuple[Gaussians, Rows]:
-        checked = check_query(self, X, ensure_all_finite="allow-nan")
-        rows = Rows(checked, np.arange(len(checked)), None, self.n_jobs)
-        check_size(self._kind, *self.means_.shape, rows.incomplete)
-        return self._mixture(), rows
-
-    def _log_likelihood(self, X: ArrayLike, sample_weight: ArrayLike | None) -> tuple[float, float]:
-        log_density = self.score_samples(X)
-        if sample_weight is None:
-            return float(log_density.sum()), len(log_density)
-        weight = check_weights(sample_weight, log_density)
-        return float((weight * log_density).sum()), float(weight.sum())

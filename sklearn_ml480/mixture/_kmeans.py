@@ -66,9 +66,11 @@ class Points:
     def _lloyd(self, centres: Floats, max_iter: int) -> Clustering:
         nearest, sums = np.empty((3, *self.weight.shape)), np.empty((2, *centres.shape))
         _lloyd(self.tiles, self.weight, max_iter, sums, centres, nearest)
-        owners, costs, fallbacks = nearest.reshape(3, -1)
-        labels, k = owners.astype(np.intp), len(centres)
-        costs, uses = np.bincount(labels, costs, k), np.bincount(labels, fallbacks, k)
+        labels = nearest[0].ravel().astype(np.intp)
+        costs, uses = (
+            np.bincount(labels, values.ravel(), len(centres)).astype(float)
+            for values in nearest[1:]
+        )
         return Clustering(centres, labels[: len(self.points)], costs, uses)
 
 

@@ -14,14 +14,17 @@ from typing import Any
 
 import numpy as np
 from llvmlite import binding, ir
-from numba import config, types
+from numba import config, extending, types
 from numba.core import cgutils
-from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numba.extending import lower_builtin, models, register_model, type_callable
 from numpy.typing import NDArray
 
 from .._kernels.jit import kernel
 
 Floats = NDArray[np.float64]
+
+# Untyped, since kernels call an intrinsic without its first argument.
+intrinsic: Any = extending.intrinsic
 
 _features: Any = vars(config)["CPU_FEATURES"]
 if _features is None:
@@ -40,7 +43,7 @@ def padded(size: int, multiple: int = WIDTH) -> int:
 
 
 @kernel()
-def _items_to_cache_line(buffer: Floats) -> int:
+def _items_to_cache_line(buffer: Floats) -> np.intp:
     # Compiled, since reading an array's address is slow in Python.
     return (8 - np.intp(buffer.ctypes.data) // 8 % 8) % 8
 

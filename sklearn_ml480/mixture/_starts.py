@@ -143,11 +143,12 @@ def find_start(
     if method == "auto" and (k == 1 or not em.kind.stretches):
         method = "kmeans"
     sample = Sample(rows.X[rows.index] - survey.means, rows.share, survey.units)
-    partitions = (
-        STARTS[method](sample, k, rng)
-        if means is None
-        else [_nearest(sample, means - survey.means)]
-    )
+    if means is None:
+        # Where the sample is a small part of the rows, more trials cost little beside the fit.
+        rounds = 2 if method == "auto" and len(survey.rows) >= 2 * len(rows) else 1
+        partitions = [p for _ in range(rounds) for p in STARTS[method](sample, k, rng)]
+    else:
+        partitions = [_nearest(sample, means - survey.means)]
     # Equal partitions, however they are numbered, need only one trial.
     distinct = {_fingerprint(partition.labels): partition for partition in partitions}
     starts = (_fit_partition(em, p, k, survey.means, rows.n_jobs) for p in distinct.values())

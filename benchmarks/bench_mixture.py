@@ -1,0 +1,218 @@
+"""GMMEM beside scikit-learn and pomegranate."""
+
+import warnings
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+from scipy.stats import gmean
+from sklearn.datasets import load_iris, load_wine, make_blobs
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.mixture import GaussianMixture
+from sklearn.model_selection import GridSearchCV, KFold
+from sklearn.preprocessing import StandardScaler
+
+from sklearn_ml480 import GMMEM
+
+from .harness import Row, Settings, benchmark, machine_gflops, peak_memory, time_in_turn
+
+SHAPES = [(200_000, 16, 16), (1_000_000, 2, 8), (50_000, 64, 10)]
+
+
+def shapes(settings: Settings) -> list[tuple[int, int, int]]:
+    return [(n // 50 if settings.quick else n, d, k) for n, d, k in SHAPES]
+
+
+def blobs(n: int, d: int, k: int) -> np.ndarray:
+    return make_blobs(n, d, centers=k, cluster_std=4.0, random_state=0)[0]
+
+
+def label(n: int, d: int, k: int) -> str:
+    return f"{n:,} x {d} x {k}"
+
+
+def with_mean(rows: list[Row], target: str) -> list[Row]:
+    """Return the rows, and under them the geometric mean of their speed-ups."""
+    mean = dict.fromkeys(rows[0], "")
+    mean[next(iter(mean))] = "Geometric mean"
+    mean["Speed-up"] = float(gmean([row["Speed-up"] for row in rows]))
+    return [*rows, mean | {"Target": target}]
+
+
+def iteration_seconds(
+    estimator: type, X: np.ndarray, start: GMMEM, iterations: int, repeats: int
+) -> float:
+    """Return the time that one more iteration adds to a fit from the given start."""
+
+    def fit(max_iter: int) -> Any:
+        return estimator(
+            start.n_components_,
+            weights_init=start.weights_,
+            means_init=start.means_,
+            precisions_init=start.precisions_,
+            tol=0,
+            max_iter=max_iter,
+        ).fit(X)
+
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        jobs = {"short": partial(fit, 1), "long": partial(fit, 1 + iterations)}
+        timed = time_in_turn(jobs, repeats)
+    return (timed["long"].seconds - timed["short"].seconds) / iterations
+
+
+def pomegranate_iteration(X: np.ndarray, start: GMMEM) -> Callable[[], None]:
+    import torch
+    from pomegranate.distributions import Normal
+    from pomegranate.gmm import GeneralMixtureModel
+
+    def tensor(array: np.ndarray) -> Any:
+        return torch.tensor(array, dtype=torch.float32)
+
+    pairs = zip(start.means_, start.covariances_, strict=True)
+    components = [Normal(tensor(mean), tensor(covariance)) for mean, covariance in pairs]
+    model, data = GeneralMixtureModel(components, priors=tensor(start.weights_)), tensor(X)
+
+    def iterate() -> None:
+        model.summarize(data)
+        model.from_summaries()
+
+    return iterate
+
+
+@benchmark("GMMEM: one iteration")
+def gmm_iteration(settings: Settings) -> list[Row]:
+    """Full covariances on `make_blobs` data with a standard deviation of 4, all from one start.
+
+    For GMMEM and scikit-learn, in float64, the figure is the extra time of a longer fit divided
+    by its extra iterations (20 and 3). pomegranate, in its native float32, is timed on one
+    `summarize` and `from_summaries`.
+
+    The last columns give the distance from the machine's arithmetic limit, the float64 rate of a
+    large matrix product. For d columns, GMMEM needs d(d + 1) operations for each row and
+    component in the E-step, and as many in the M-step where the responsibility exceeds 2^-53.
+    Exponentials and reading the rows are not counted, and with two columns they are most of the
+    work.
+    """
+    rows = []
+    for n, d, k in shapes(settings):
+        X = blobs(n, d, k)
+        start = GMMEM(k, init_params="kmeans", max_iter=0, random_state=0).fit(X)
+        ours = iteration_seconds(GMMEM, X, start, 20, repeats=3)
+        theirs = iteration_seconds(GaussianMixture, X, start, 3, repeats=2)
+        pomegranate = time_in_turn({"": pomegranate_iteration(X, start)}, 2)[""].seconds
+        visited = np.mean(start.predict_proba(X[:10_000]) > 2**-53)
+        gflops = float(n * k * d * (d + 1) * (1 + visited) / ours / 1e9)
+        rows.append(
+            {
+                "Rows x columns x components": label(n, d, k),
+                "Ours (s)": ours,
+                "scikit-learn (s)": theirs,
+                "pomegranate (s)": pomegranate,
+                "Speed-up": theirs / ours,
+                "Target": "5x",
+                "Ours (GFLOP/s)": gflops,
+                "Share of the limit": f"{gflops / machine_gflops(np.float64):.0%}",
+            }
+        )
+    return with_mean(rows, "10x")
+
+
+def default_fits(name: str, X: np.ndarray, k: int, seeds: range) -> Row:
+    GMMEM(k).fit(X[:5000])
+    runs = [
+        time_in_turn(
+            {
+                "ours": partial(GMMEM(k, random_state=seed).fit, X),
+                "theirs": partial(GaussianMixture(k, random_state=seed).fit, X),
+            },
+            repeats=1,
+        )
+        for seed in seeds
+    ]
+    seconds = {who: float(np.mean([run[who].seconds for run in runs])) for who in runs[0]}
+    score = {who: np.mean([run[who].result.score(X) for run in runs]) for who in runs[0]}
+    return {
+        "Data": name,
+        "Ours (s)": seconds["ours"],
+        "scikit-learn (s)": seconds["theirs"],
+        "Speed-up": seconds["theirs"] / seconds["ours"],
+        "Our log-likelihood": f"{score['ours']:.3f}",
+        "scikit-learn's": f"{score['theirs']:.3f}",
+        "Target": "",
+    }
+
+
+@benchmark("GMMEM: a whole default fit")
+def gmm_fit(settings: Settings) -> list[Row]:
+    """`fit` with only `n_components` set, the start included, on the blobs above.
+
+    The time and the mean log-likelihood of the training rows are averaged over two seeds.
+    """
+    rows = [default_fits(label(*s), blobs(*s), s[2], range(2)) for s in shapes(settings)]
+    return with_mean(rows, "4x, at no lower likelihood")
+
+
+@benchmark("GMMEM: a whole default fit on real tables")
+def gmm_fit_tables(settings: Settings) -> list[Row]:
+    """The same with 10 components on standardised tables, averaged over three seeds.
+
+    The two stop at different local maxima, so either can be ahead on one table.
+    """
+    rows = []
+    for name in ["magic", "california_housing", "power_plant", "pendigits", "satimage"]:
+        table = settings.table(name).drop(columns=["split", "target"], errors="ignore")
+        X = StandardScaler().fit_transform(table[:: 10 if settings.quick else 1])
+        rows.append(default_fits(name, X, 10, range(3)))
+    return with_mean(rows, "4x, at no lower likelihood")
+
+
+@benchmark("GMMEM: a grid search on small data")
+def gmm_grid_search(settings: Settings) -> list[Row]:
+    """`GridSearchCV` over 1 to 5 components and the four covariance types, on 5 shuffled folds."""
+    grid = {
+        "n_components": [2] if settings.quick else [1, 2, 3, 4, 5],
+        "covariance_type": ["full", "tied", "diag", "spherical"],
+    }
+    folds = KFold(5, shuffle=True, random_state=0)
+    rows = []
+    for name, X in {"iris": load_iris().data, "wine": load_wine().data}.items():
+        models = {"ours": GMMEM(random_state=0), "theirs": GaussianMixture(random_state=0)}
+        timed = time_in_turn(
+            {who: partial(GridSearchCV(m, grid, cv=folds).fit, X) for who, m in models.items()}
+        )
+        rows.append(
+            {
+                "Data": name,
+                "Ours (s)": timed["ours"].seconds,
+                "scikit-learn (s)": timed["theirs"].seconds,
+                "Speed-up": timed["theirs"].seconds / timed["ours"].seconds,
+                "Our best score": timed["ours"].result.best_score_,
+                "scikit-learn's": timed["theirs"].result.best_score_,
+                "Target": "1x",
+            }
+        )
+    return rows
+
+
+@benchmark("GMMEM: time and memory at ten times the rows")
+def gmm_scaling(settings: Settings) -> list[Row]:
+    """A default fit of 16 components on blobs of 16 columns.
+
+    Memory is the rise of the resident set at its peak, beyond X. scikit-learn takes no missing
+    values; in the rows that have them, a tenth of the cells are hidden at random.
+    """
+    rows = []
+    for missing in (0.0, 0.1):
+        for n in (5_000, 10_000) if settings.quick else (50_000, 500_000):
+            X = blobs(n, 16, 16)
+            X[np.random.default_rng(0).random(X.shape) < missing] = np.nan
+            GMMEM(16).fit(X[:5000])
+            row: Row = {"Rows": f"{n:,}", "Missing": f"{missing:.0%}", "X (MiB)": X.nbytes / 2**20}
+            for who, estimator in {"Ours": GMMEM, "scikit-learn": GaussianMixture}.items():
+                row[f"{who} (s)"] = row[f"{who} (MiB)"] = ""
+                if estimator is GMMEM or not missing:
+                    job = partial(peak_memory, partial(estimator(16, random_state=0).fit, X))
+                    row[f"{who} (s)"], row[f"{who} (MiB)"] = time_in_turn({who: job}, 1)[who]
+            rows.append(row | {"Target": "" if missing else "linear; no more memory"})
+    return rows

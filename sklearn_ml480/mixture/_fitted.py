@@ -1,0 +1,228 @@
+"""The methods of a Gaussian mixture that do not depend on how it was fitted."""
+
+import math
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, DensityMixin, TransformerMixin
+from sklearn.utils import Tags, check_scalar
+from sklearn.utils.validation import check_is_fitted
+
+from .._base.estimator import Estimator
+from .._base.seeds import Seed, make_rng
+from .._base.validation import check_query
+from .._base.weights import check_weights
+from . import _inference as inference
+from ._checks import check_size
+from ._covariance import COVARIANCE_TYPES, CovarianceType
+from ._fitting import n_parameters
+from ._gaussians import Gaussians
+from ._lanes import Floats
+from ._rows import Rows
+
+
+class FittedMixture(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMixin, Estimator):
+    """Queries and draws, from the attributes that a subclass's ``fit`` sets."""
+
+    n_jobs: int | None
+    n_components_: int
+    n_features_in_: int
+    weights_: Floats
+    means_: Floats
+    covariances_: Floats
+    precisions_cholesky_: Floats
+    _covariance_type: str
+
+    def predict(self, X: ArrayLike) -> NDArray[np.intp]:
+        """Return each row's likeliest component.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The rows.
+
+        Returns
+        -------
+        labels : ndarray of shape (n_samples,)
+            The components.
+        """
+        return inference.labels(*self._query(X))
+
+    def predict_proba(self, X: ArrayLike) -> Floats:
+        """Return each component's probability given each row.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The rows.
+
+        Returns
+        -------
+        responsibilities : ndarray of shape (n_samples, n_components)
+            The probabilities.
+        """
+        return inference.responsibilities(*self._query(X))
+
+    def transform(self, X: ArrayLike) -> Floats:
+        """Return ``predict_proba(X)``, as features for the next step of a pipeline.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The rows.
+
+        Returns
+        -------
+        responsibilities : ndarray of shape (n_samples, n_components)
+            The probabilities.
+        """
+        return self.predict_proba(X)
+
+    def score_samples(self, X: ArrayLike) -> Floats:
+        """Return the log-density of each row's observed cells.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The rows.
+
+        Returns
+        -------
+        log_density : ndarray of shape (n_samples,)
+            The log-densities.
+        """
+        return inference.log_densities(*self._query(X))
+
+    def score(self, X: ArrayLike, y: None = None, sample_weight: ArrayLike | None = None) -> float:
+        """Return the mean log-density of the rows.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The rows.
+        y : None
+            Ignored.
+        sample_weight : array-like of shape (n_samples,), default=None
+            How many times each row counts.
+
+        Returns
+        -------
+        score : float
+            Higher is better.
+        """
+        log_likelihood, n = self._log_likelihood(X, sample_weight)
+        return log_likelihood / n
+
+    def bic(self, X: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """Return the Bayesian information criterion.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The rows.
+        sample_weight : array-like of shape (n_samples,), default=None
+            How many times each row counts.
+
+        Returns
+        -------
+        bic : float
+            Lower is better.
+        """
+        log_likelihood, n = self._log_likelihood(X, sample_weight)
+        return n_parameters(self._kind, *self.means_.shape) * math.log(n) - 2 * log_likelihood
+
+    def aic(self, X: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """Return the Akaike information criterion.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The rows.
+        sample_weight : array-like of shape (n_samples,), default=None
+            How many times each row counts.
+
+        Returns
+        -------
+        aic : float
+            Lower is better.
+        """
+        log_likelihood, _ = self._log_likelihood(X, sample_weight)
+        return 2 * n_parameters(self._kind, *self.means_.shape) - 2 * log_likelihood
+
+    def impute(self, X: ArrayLike) -> NDArray[Any]:
+        """Return a copy of X with each NaN replaced by its mean given the row's other cells.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The rows.
+
+        Returns
+        -------
+        X_imputed : ndarray of shape (n_samples, n_features)
+            The completed rows. Observed cells are unchanged.
+        """
+        return inference.imputed(*self._query(X))
+
+    def sample(
+        self, n_samples: int = 1, random_state: Seed = None
+    ) -> tuple[Floats, NDArray[np.intp]]:
+        """Draw independent rows from the mixture.
+
+        Parameters
+        ----------
+        n_samples : int, default=1
+            The number of rows.
+        random_state : int, RandomState instance or None, default=None
+            Seeds the draws. Without it, each call gives fresh ones.
+
+        Returns
+        -------
+        X : ndarray of shape (n_samples, n_features)
+            The rows.
+        y : ndarray of shape (n_samples,)
+            The component that each came from.
+        """
+        check_is_fitted(self)
+        check_scalar(n_samples, "n_samples", Integral, min_val=1)
+        return inference.draw(self._mixture(), n_samples, make_rng(random_state))
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+    @property
+    def _kind(self) -> CovarianceType:
+        return COVARIANCE_TYPES[self._covariance_type]
+
+    @property
+    def _n_features_out(self) -> int:
+        return self.n_components_
+
+    def _mixture(self) -> Gaussians:
+        kind, k, d = self._kind, self.n_components_, self.n_features_in_
+        parts = self.weights_, self.means_, self.covariances_, self.precisions_cholesky_
+        weights, means, *matrices = (np.array(part, dtype=np.float64) for part in parts)
+        # Users do assign to these attributes, and the kernels do not check bounds.
+        if [np.shape(part) for part in parts] != [(k,), (k, d), *[kind.shape(k, d)] * 2]:
+            raise ValueError(
+                "weights_, means_, covariances_ and precisions_cholesky_ must keep the shapes "
+                "that fit gave them."
+            )
+        return kind.family(weights, means, *(kind.expand(array, k, d) for array in matrices))
+
+    def _query(self, X: ArrayLike) -> tuple[Gaussians, Rows]:
+        checked = check_query(self, X, ensure_all_finite="allow-nan")
+        rows = Rows(checked, np.arange(len(checked)), None, self.n_jobs)
+        check_size(self._kind, self.n_components_, rows.n_columns, rows.incomplete)
+        return self._mixture(), rows
+
+    def _log_likelihood(self, X: ArrayLike, sample_weight: ArrayLike | None) -> tuple[float, float]:
+        log_density = self.score_samples(X)
+        if sample_weight is None:
+            return float(log_density.sum()), len(log_density)
+        weight = check_weights(sample_weight, log_density)
+        return float((weight * log_density).sum()), float(weight.sum())

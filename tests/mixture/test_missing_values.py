@@ -1,0 +1,137 @@
+"""Missing cells and conditioning, against the textbook formulas applied row by row."""
+
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.special import logsumexp, softmax
+from scipy.stats import multivariate_normal
+from sklearn.datasets import load_iris, make_blobs
+from sklearn.metrics import adjusted_rand_score
+
+from sklearn_ml480 import GMMEM
+
+pytestmark = pytest.mark.filterwarnings("ignore:EM did not converge")
+each_type = pytest.mark.parametrize("kind", ["full", "tied", "diag", "spherical"])
+
+
+def matrices(model):
+    (k, d), covariances = model.means_.shape, model.covariances_
+    if model.covariance_type in ("full", "tied"):
+        return np.broadcast_to(covariances, (k, d, d))
+    return covariances.reshape(k, -1, 1) * np.eye(d)
+
+
+def naive_e_step(model, X):
+    """Return log joint densities, completed rows and their covariances, by row and component."""
+    (n, d), k = X.shape, model.n_components_
+    joint, rows, spreads = np.zeros((n, k)), np.zeros((n, k, d)), np.zeros((n, k, d, d))
+    for c, (mean, S) in enumerate(zip(model.means_, matrices(model), strict=True)):
+        for i, x in enumerate(X):
+            o = ~np.isnan(x)
+            gain = np.linalg.solve(S[o][:, o], S[o]).T
+            rows[i, c], spreads[i, c] = mean + gain @ (x - mean)[o], S - gain @ S[o]
+            if o.any():
+                joint[i, c] = multivariate_normal.logpdf(x[o], mean[o], S[o][:, o])
+    return joint + np.log(model.weights_), rows, spreads
+
+
+@each_type
+@pytest.mark.parametrize(("d", "k"), [(1, 2), (3, 18), (9, 2)])
+def test_one_iteration_and_all_queries_are_exact(kind, d, k):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(90, d)) @ rng.normal(size=(d, d))
+    model = GMMEM(k, covariance_type=kind, reg_covar=0.1, random_state=0).fit(X)
+    X[rng.random(X.shape) < 0.3] = np.nan
+    X[0] = np.nan
+    joint, rows, spreads = naive_e_step(model, X)
+    resp = softmax(joint, axis=1)
+    assert_allclose(model.score_samples(X), logsumexp(joint, axis=1), atol=1e-10)
+    assert_allclose(model.predict_proba(X), resp, atol=1e-10)
+    assert_allclose(model.impute(X), np.einsum("ic,icj->ij", resp, rows), atol=1e-10)
+    assert_array_equal(model.impute(X)[~np.isnan(X)], X[~np.isnan(X)])
+
+    count = resp.sum(axis=0)
+    means = np.einsum("ic,icj->cj", resp / count, rows)
+    outer = (rows - means)[..., None] * (rows - means)[..., None, :] + spreads
+    full = np.einsum("ic,icjl->cjl", resp / count, outer) + 0.1 * np.eye(d)
+    expected = {
+        "full": full,
+        "tied": np.average(full, axis=0, weights=count),
+        "diag": full.diagonal(0, 1, 2),
+        "spherical": full.diagonal(0, 1, 2).mean(axis=1),
+    }
+    model.set_params(warm_start=True, max_iter=1).fit(X)
+    assert_allclose(model.weights_, count / 90)
+    assert_allclose(model.means_, means, atol=1e-10)
+    assert_allclose(model.covariances_, expected[kind], atol=1e-10)
+
+
+def test_reaches_the_closed_form_for_one_incomplete_column():
+    x, y = np.random.default_rng(0).multivariate_normal([0, 0], [[1, 0.8], [0.8, 1]], 500).T
+    seen = x < 0.5
+    slope, intercept = np.polyfit(x[seen], y[seen], 1)
+    model = GMMEM(tol=1e-14, max_iter=1000).fit(np.column_stack([x, np.where(seen, y, np.nan)]))
+    assert_allclose(model.means_[0], [x.mean(), intercept + slope * x.mean()], atol=1e-5)
+    assert_allclose(model.covariances_[0, 0], [x.var(), slope * x.var()], atol=1e-5)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_clusters_are_found_when_no_row_is_complete(seed):
+    X, labels = make_blobs(600, 8, centers=4, random_state=seed)
+    rng = np.random.default_rng(seed)
+    X[rng.random(X.shape) < 0.2] = np.nan
+    X[np.arange(600), rng.integers(8, size=600)] = np.nan
+    assert adjusted_rand_score(labels, GMMEM(4, random_state=0).fit_predict(X)) > 0.95
+
+
+def test_nullable_frames_are_missing_values():
+    frame = (load_iris(as_frame=True).data * 10).round().astype("Int64")
+    frame.iloc[::4, 1] = pd.NA
+    array = frame.to_numpy(float, na_value=np.nan)
+    models = [GMMEM(3, random_state=0).fit(data) for data in (frame, array)]
+    assert_array_equal(models[0].impute(frame), models[1].impute(array))
+
+
+@each_type
+def test_conditional_density_is_joint_over_marginal(kind):
+    X = load_iris().data
+    model = GMMEM(3, covariance_type=kind, random_state=0).fit(X)
+    conditional = model.condition([-1, 1], [1.6, 2.9])
+    X[:, [3, 1]] = [1.6, 2.9]
+    known = [[np.nan, 2.9, np.nan, 1.6]]
+    expected = model.score_samples(X) - model.score_samples(known)
+    assert_allclose(conditional.score_samples(X[:, [0, 2]]), expected)
+    assert_allclose(conditional.weights_ @ conditional.means_, model.impute(known)[0, [0, 2]])
+    assert pickle.loads(pickle.dumps(conditional)).sample(4)[0].shape == (4, 2)
+
+
+def test_conditions_by_name_and_in_stages():
+    frame = load_iris(as_frame=True).data.set_axis(list("abcd"), axis=1)
+    model = GMMEM(3, random_state=0).fit(frame)
+    staged, direct = model.condition("c", 4).condition("a", 6), model.condition([0, "c"], [6, 4])
+    assert list(staged.feature_names_in_) == ["b", "d"]
+    assert_allclose(
+        staged.score_samples(frame[["b", "d"]]), direct.score_samples(frame[["b", "d"]])
+    )
+    assert np.isfinite(model.condition("c", 400).score(frame[["a", "b", "d"]]))
+
+
+@pytest.mark.parametrize(
+    ("columns", "values", "message"),
+    [
+        ([0, -4], [1, 1], "twice"),
+        ([], [], "at least one"),
+        (range(4), [1] * 4, "leave one free"),
+        (4, 1, "neither a position"),
+        ("a", 1, "neither a position"),
+        ([True, False], [1, 1], "neither a position"),
+        ([0, 1], [1], "values must have shape"),
+        (0, np.nan, "NaN"),
+    ],
+)
+def test_bad_conditions_are_refused(columns, values, message):
+    with pytest.raises(ValueError, match=message):
+        GMMEM().fit(load_iris().data).condition(columns, values)
