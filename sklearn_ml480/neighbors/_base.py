@@ -51,6 +51,7 @@ class NeighborsEstimator(Estimator):
     }
 
     _y: Array  # one column for each output
+    _sample_weight: Array | None
 
     def __init__(
         self,
@@ -177,9 +178,18 @@ class NeighborsEstimator(Estimator):
             if X.shape[0] != X.shape[1]:
                 raise ValueError(f"Precomputed distances must be square, not of shape {X.shape}.")
         self.n_samples_fit_ = X.shape[0]
-        self._weight = check_weights(sample_weight, X).copy()
+        self._sample_weight = (
+            None if sample_weight is None else check_weights(sample_weight, X).copy()
+        )
+        self._total_weight = float(self._weight.sum())
         self._fit_X = (X.data, X.indices, X.indptr) if sparse.issparse(X) else X
         return y.toarray() if sparse.issparse(y) else y
+
+    @property
+    def _weight(self) -> Array:
+        if self._sample_weight is None:
+            return np.broadcast_to(1.0, self.n_samples_fit_)
+        return self._sample_weight
 
     def _finish_fit(self) -> None:
         """Build the index and settle k. The targets must be in place."""
@@ -202,7 +212,7 @@ class NeighborsEstimator(Estimator):
         return k
 
     def _require_weight(self, needed: int, what: str) -> None:
-        total = self._weight.sum()
+        total = self._total_weight
         if not needed * (1 - SAME_WEIGHT) <= total < np.inf:
             raise ValueError(
                 f"{what} needs at least {needed} training rows, or a finite total sample_weight "
@@ -226,7 +236,10 @@ class NeighborsEstimator(Estimator):
                 algorithm=self.algorithm,
                 leaf_size=self.leaf_size,
             )
-            return Voters(index, kept, self._weight, metric == "precomputed", self.n_jobs)
+            mean_weight = self._total_weight / index.n_rows
+            return Voters(
+                index, kept, self._weight, mean_weight, metric == "precomputed", self.n_jobs
+            )
 
         return replace(self._cached("voters", build), n_jobs=self.n_jobs)
 
@@ -282,7 +295,7 @@ class NeighborsEstimator(Estimator):
     def _scores_by_k(self) -> Array:
         """Return the leave-one-out score of k = 1, 2, ..., from one search for the largest."""
         X, weigh = self._training_rows(), weighting(self.weights)
-        available = self._weight.sum()
+        available = self._total_weight
         if self.effective_metric_ == "precomputed" and sparse.issparse(X):
             stored = sparse.csr_array((np.ones(X.nnz), X.indices, X.indptr), shape=X.shape)
             available = (stored @ self._weight)[self._weight > 0].min()

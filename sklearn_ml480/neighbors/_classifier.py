@@ -8,11 +8,11 @@ from numpy.typing import ArrayLike
 from sklearn.base import ClassifierMixin, MultiOutputMixin
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.utils import Tags, column_or_1d, compute_class_weight
+from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted
 
 from .._base.estimator import atomic_fit, public
 from .._base.sklearn_private import StrOptions
-from .._base.validation import encode_labels
 from ._base import NeighborsEstimator
 from ._votes import Array, Neighbourhoods, class_shares, cover_hart_bracket, share_places
 
@@ -148,13 +148,16 @@ class KNN(MultiOutputMixin, ClassifierMixin, NeighborsEstimator):
         labels = self._keep_rows(X, y, sample_weight)
         self.outputs_2d_ = labels.ndim == 2 and labels.shape[1] > 1
         columns = labels.T if self.outputs_2d_ else [column_or_1d(labels, warn=True)]
-        kept = self._weight > 0
-        self._y = np.zeros((len(labels), len(columns)), np.intp)
-        classes, self._class_factors = [], []
-        for output, (column, wanted) in enumerate(zip(columns, self._wanted(), strict=True)):
-            found, self._y[kept, output] = encode_labels(column[kept])
+        kept = slice(None) if self._weight.all() else self._weight > 0
+        classes, codes, self._class_factors = [], [], []
+        for column, wanted in zip(columns, self._wanted(len(columns)), strict=True):
+            check_classification_targets(column[kept])
+            found = np.unique(column[kept])
             classes.append(found)
+            codes.append(np.zeros(len(column), np.min_scalar_type(len(found))))
+            codes[-1][kept] = np.searchsorted(found, column[kept])
             self._class_factors.append(_factors(wanted, found, column[kept], self._weight[kept]))
+        self._y = np.column_stack(codes)
         self.classes_: Any = classes if self.outputs_2d_ else classes[0]
         self._finish_fit()
         return self
@@ -230,9 +233,9 @@ class KNN(MultiOutputMixin, ClassifierMixin, NeighborsEstimator):
         error = float(np.average(wrong[:, 0], weights=weight))
         return cover_hart_bracket(error, len(self.classes_))
 
-    def _wanted(self) -> list[Any]:
+    def _wanted(self, n_outputs: int) -> list[Any]:
         """Return the ``class_weight`` of each output."""
-        wanted, n_outputs = self.class_weight, self._y.shape[1]
+        wanted = self.class_weight
         if wanted is None or isinstance(wanted, str):
             return [wanted] * n_outputs
         listed = wanted if isinstance(wanted, list) else [wanted]
@@ -243,7 +246,7 @@ class KNN(MultiOutputMixin, ClassifierMixin, NeighborsEstimator):
     def _shares(self, near: Neighbourhoods, votes: Array) -> list[Array]:
         shares = []
         for codes, factors in zip(self._y.T, self._class_factors, strict=True):
-            labels = codes[near.rows]
+            labels = codes[near.rows].astype(np.intp)
             scaled = votes * factors[labels]
             shares.append(class_shares(near.distances, scaled, labels, len(factors)))
         return shares

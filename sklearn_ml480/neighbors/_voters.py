@@ -28,6 +28,7 @@ class Voters:
     index: Index
     kept: Array | None
     weight: Array
+    mean_weight: float
     precomputed: bool
     n_jobs: int | None
 
@@ -55,10 +56,6 @@ class Voters:
         others = rows != own[:, None]
         others[others.all(axis=1), -1] = False
         return _all_stored(distances[others].reshape(-1, k), rows[others].reshape(-1, k))
-
-    def _first_width(self, k: int) -> int:
-        mean_weight = self.weight.sum() / self.index.n_rows
-        return min(math.ceil(k / mean_weight) + SPARE, self.index.n_rows)
 
     def summarise(
         self, Q: Any, k: int, summary: Summary, out: Array, own: Array | None, cells: int
@@ -90,7 +87,7 @@ class Voters:
                 settle(part[pending[first]], _take(left_out, pending), next_width, wider)
                 out[block][pending] = wider[source]
 
-        settle(Q, own, self._first_width(k), out)
+        settle(Q, own, math.ceil(min(k / self.mean_weight + SPARE, self.index.n_rows)), out)
 
     def _look(self, Q: Any, k: int, width: int, own: Array | None) -> tuple[Neighbourhoods, Array]:
         distances, rows = self._query(Q, width)

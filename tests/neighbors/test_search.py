@@ -13,7 +13,7 @@ from scipy import sparse
 from scipy.spatial.distance import cdist
 from sklearn.metrics.pairwise import cosine_distances, haversine_distances, nan_euclidean_distances
 
-from sklearn_ml480._kernels.search import build_index
+from sklearn_ml480._kernels.search import _tiles, build_index
 from sklearn_ml480._kernels.search._screens import CentredScreen, ProjectedScreen
 from sklearn_ml480._kernels.search._tiles import TiledIndex
 from sklearn_ml480._kernels.search._tree import TreeIndex
@@ -66,7 +66,7 @@ def draw(kind, seed, n_columns, dtype=np.float64):
 @given(seed=seeds, n_columns=st.integers(1, 70), dtype=st.sampled_from([np.float64, np.float32]))
 def test_euclidean_equals_brute_force(kind, algorithm, seed, n_columns, dtype):
     X, Q, k = draw(kind, seed, n_columns, dtype)
-    index = build_index(X, algorithm=algorithm, leaf_size=1 + seed % 40)
+    index = TreeIndex(X, leaf_size=1 + seed % 40) if algorithm == "kd_tree" else TiledIndex(X)
     assert_nearest(index.query(Q, k), cdist(Q, X))
 
 
@@ -115,7 +115,7 @@ def test_exact_ties_come_in_row_order(form, n_queries):
 @pytest.mark.parametrize("form", ["kd_tree", "brute", "sparse"])
 @pytest.mark.parametrize("unit", [2.0**-700, 2.0**-80, 2.0**80, 2.0**700])
 def test_units_whose_squares_overflow_or_vanish(form, unit):
-    X, Q, k = draw("normal", 1, 6)
+    X, Q, k = draw("normal", 1, 60)
     held = sparse.csr_array(X * unit) if form == "sparse" else X * unit
     distances, rows = build_index(held, algorithm=form).query(Q * unit, k)
     assert_nearest((distances / unit, rows), cdist(Q, X))
@@ -134,21 +134,29 @@ def test_a_projection_on_any_axes_loses_no_neighbour(kind, seed, n_axes):
     X, Q, k = draw(kind, seed, 24)
     axes = np.linalg.qr(np.random.default_rng(seed).normal(size=(24, n_axes)))[0]
     index = TiledIndex(X)
-    index.screen = ProjectedScreen(index.centred, axes.astype(np.float32), None)
-    assert_nearest(index.query(Q, k), cdist(Q, X))
+    index.projected = ProjectedScreen(index.centred, axes.astype(np.float32))
+    Q = Q[np.arange(400) % len(Q)]
+    assert index._plan(Q, 1)[0] is index.projected
+    assert_nearest(index.query(Q, k, 1), cdist(Q, X))
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])
 @pytest.mark.parametrize(("rank", "screen"), [(12, ProjectedScreen), (200, CentredScreen)])
 def test_only_wide_data_of_low_rank_is_projected(metric, rank, screen):
     rng = np.random.default_rng(0)
-    both = rng.normal(size=(9600, rank)) @ np.linalg.qr(rng.normal(size=(200, rank)))[0].T
+    both = rng.normal(size=(9800, rank)) @ np.linalg.qr(rng.normal(size=(200, rank)))[0].T
     both = (both + 0.01 * rng.normal(size=both.shape) + 50).astype(np.float32)
     X, Q = both[:9000], both[9000:]
     index = build_index(X, metric)
     distances, rows = index.query(Q, 5, n_jobs=2)
-    assert isinstance(index.screen, screen)
+    assert isinstance(index._plan(Q, 2)[0], screen)
     assert_nearest((distances[::15], rows[::15]), cdist(Q[::15], X, metric), atol=1e-14)
+
+
+def test_a_search_in_several_rounds_resumes_where_it_stopped(monkeypatch):
+    monkeypatch.setattr(_tiles, "CELLS_PER_ROUND", 1)
+    X = np.random.default_rng(0).normal(size=(7001, 20))
+    assert_nearest(build_index(X).query(X[:60], 9), cdist(X[:60], X))
 
 
 def test_bytes_are_searched_in_place():
@@ -220,7 +228,7 @@ def test_tiles_are_exact_without_wide_vectors():
 import numpy as np
 from sklearn_ml480._kernels.search._simd import LANES
 from sklearn_ml480._kernels.search import build_index
-X = np.random.default_rng(0).normal(size=(301, 9))
+X = np.random.default_rng(0).normal(size=(301, 19))
 expected = np.argsort(((X[:, None] - X) ** 2).sum(axis=2))[:, :5]
 assert LANES == 4 and (build_index(X).query(X, 5)[1] == expected).all()
 """

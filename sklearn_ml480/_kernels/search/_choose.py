@@ -21,7 +21,9 @@ Metric = str | Callable[..., float]
 FEW_COLUMNS, MOST_TREE_COLUMNS, TRIAL_ROWS = 4, 16, 2**15
 # How many rows the other methods get through while the full tree does the work that one row seen
 # in the trial stands for.
-TILED_ROWS_PER_SEEN, SCANNED_ROWS_PER_SEEN = 250, 8
+TILED_ROWS_PER_SEEN, SCANNED_ROWS_PER_SEEN = 250, 16
+# Up to this many cells, measuring every pair takes less time than preparing tiles.
+TINY_TABLE = 2**12
 
 _POWERS = {"manhattan": 1.0, "euclidean": 2.0, "chebyshev": np.inf}
 _ALIASES = {
@@ -117,7 +119,7 @@ def _minkowski_index(X: Any, p: float, algorithm: str, leaf_size: int) -> Index:
     use_tree = _tree_pays(X, p) if algorithm == "auto" else algorithm != "brute"
     if use_tree:
         return TreeIndex(X, p, leaf_size)
-    return TiledIndex(X) if p == 2 else ScanIndex(X, p)
+    return TiledIndex(X) if p == 2 and X.size > TINY_TABLE else ScanIndex(X, p)
 
 
 def _tree_pays(X: Any, p: float) -> bool:
@@ -129,7 +131,7 @@ def _tree_pays(X: Any, p: float) -> bool:
     if n_columns <= FEW_COLUMNS or n_columns > MOST_TREE_COLUMNS:
         return n_columns <= FEW_COLUMNS
     if n_rows < TRIAL_ROWS:
-        return p != 2
+        return p not in (1, 2, np.inf)
     probes = X[np.linspace(0, n_rows // 16 - 1, 32).astype(int) * 16 + 8]
     seen = TreeIndex(X[::16], p).rows_seen(probes, 10)
     return seen * (TILED_ROWS_PER_SEEN if p == 2 else SCANNED_ROWS_PER_SEEN) < n_rows

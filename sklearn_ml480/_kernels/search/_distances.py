@@ -18,26 +18,17 @@ TINY = 1e-280
 SAME_DIRECTION = 1e-30
 
 
-@summing_kernel
-def squared_euclidean(X: Array, i: int, Q: Array, j: int) -> float:
-    total = 0.0
-    for column in range(X.shape[1]):
-        gap = X[i, column] - Q[j, column]
-        total += gap * gap
-    return total
-
-
 @inner_kernel
 def _scaled_minkowski(X: Array, i: int, Q: Array, j: int, p: float) -> float:
     """Measure in units of the largest gap, so that no power overflows or underflows."""
     largest = 0.0
     for column in range(X.shape[1]):
-        largest = max(largest, abs(X[i, column] - Q[j, column]))
+        largest = max(largest, abs(np.float64(X[i, column]) - Q[j, column]))
     if p == np.inf or largest == 0 or largest == np.inf:
         return largest
     total = 0.0
     for column in range(X.shape[1]):
-        total += (abs(X[i, column] - Q[j, column]) / largest) ** p
+        total += (abs(np.float64(X[i, column]) - Q[j, column]) / largest) ** p
     return largest * total ** (1 / p)
 
 
@@ -45,16 +36,17 @@ def _scaled_minkowski(X: Array, i: int, Q: Array, j: int, p: float) -> float:
 def minkowski(X: Array, i: int, Q: Array, j: int, p: float) -> float:
     total = 0.0
     if p == 2:
-        total = squared_euclidean(X, i, Q, j)
+        for column in range(X.shape[1]):
+            total += (np.float64(X[i, column]) - Q[j, column]) ** 2
         if TINY < total < np.inf:
             return np.sqrt(total)
     elif p == 1:
         for column in range(X.shape[1]):
-            total += abs(X[i, column] - Q[j, column])
+            total += abs(np.float64(X[i, column]) - Q[j, column])
         return total
     elif p < np.inf:
         for column in range(X.shape[1]):
-            total += abs(X[i, column] - Q[j, column]) ** p
+            total += abs(np.float64(X[i, column]) - Q[j, column]) ** p
         if TINY < total < np.inf:
             return total ** (1 / p)
     return _scaled_minkowski(X, i, Q, j, p)
@@ -78,7 +70,7 @@ def nan_euclidean(X: Array, i: int, Q: Array, j: int) -> float:
     """Scale the distance over the columns that both rows have up to all the columns."""
     total, shared = 0.0, 0.0
     for column in range(X.shape[1]):
-        gap = X[i, column] - Q[j, column]
+        gap = np.float64(X[i, column]) - Q[j, column]
         present = gap == gap
         total += gap * gap if present else 0.0
         shared += 1.0 if present else 0.0

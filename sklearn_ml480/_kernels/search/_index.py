@@ -22,6 +22,7 @@ class Index:
     """Training rows made ready for search. Any number of threads may query one index."""
 
     n_rows: int
+    n_columns: int
     chunk_size: int
 
     def query(self, Q: Any, k: int, n_jobs: int | None = None) -> Neighbours:
@@ -31,6 +32,8 @@ class Index:
         """
         if not 1 <= k <= self.n_rows:
             raise ValueError(f"Cannot find {k} neighbours among {self.n_rows} rows.")
+        if Q.shape[1] != self.n_columns:
+            raise ValueError(f"The queries have {Q.shape[1]} columns, not {self.n_columns}.")
         best = np.full((Q.shape[0], k), np.inf)
         found = np.full((Q.shape[0], k), self.n_rows, dtype=np.intp)
         if len(best):
@@ -62,8 +65,6 @@ def read_only(X: Any) -> Array:
     return view
 
 
-def dense_queries(Q: Any, n_columns: int) -> NDArray[np.float64]:
+def dense_queries(Q: Any) -> NDArray[np.float64]:
     """Return a float64 copy of a chunk of queries."""
-    if Q.shape[1] != n_columns:
-        raise ValueError(f"The queries have {Q.shape[1]} columns, and the index {n_columns}.")
     return np.array(Q.toarray() if sparse.issparse(Q) else Q, dtype=np.float64, order="C")

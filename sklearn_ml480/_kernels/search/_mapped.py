@@ -80,7 +80,7 @@ class MappedIndex(Index):
         self.inner = build(self._embed(X))
 
     def _embed(self, X: Any) -> Array:
-        return self.mapping.embed(dense_queries(X, self.n_columns))
+        return self.mapping.embed(dense_queries(X))
 
     def _search(self, Q: Any, best: Array, found: Array, n_jobs: int | None) -> None:
         for start in range(0, len(best), self.chunk_size):

@@ -37,7 +37,7 @@ class PrecomputedIndex(Index):
     """
 
     def __init__(self, n_rows: int) -> None:
-        self.n_rows = n_rows
+        self.n_rows = self.n_columns = n_rows
         self.chunk_size = max(1, CHUNK_CELLS // n_rows)
 
     def _fill_heaps(self, Q: Any, best: Array, found: Array) -> None:
@@ -45,7 +45,7 @@ class PrecomputedIndex(Index):
             starts, rows = Q.indptr.astype(np.intp), Q.indices.astype(np.intp)
             _select_stored(starts, rows, Q.data.astype(np.float64), best, found)
         else:
-            _select(dense_queries(Q, self.n_rows), best, found)
+            _select(dense_queries(Q), best, found)
 
 
 class PairwiseIndex(Index):
@@ -54,12 +54,12 @@ class PairwiseIndex(Index):
     def __init__(self, X: Any, metric: str | Callable[..., float], params: dict[str, Any]) -> None:
         self.X = X if sparse.issparse(X) else np.asarray(X, np.float64)
         self.metric, self.params = metric, params
-        self.n_rows = X.shape[0]
+        self.n_rows, self.n_columns = X.shape
         self.chunk_size = max(1, CHUNK_CELLS // max(X.shape))
         self._distances(self.X[:1], self.X[-1:])  # bad parameters fail now
 
     def _distances(self, Q: Any, X: Any) -> Array:
-        Q = sparse.csr_array(Q) if sparse.issparse(X) else dense_queries(Q, X.shape[1])
+        Q = sparse.csr_array(Q) if sparse.issparse(X) else dense_queries(Q)
         distances = pairwise_distances(Q, X, metric=self.metric, **self.params)
         if not (distances >= 0).all():
             raise ValueError(

@@ -99,8 +99,6 @@ class SparseIndex(Index):
         self.chunk_size = queries_per_call(X.nnz + self.n_rows, 1 + X.nnz // self.n_rows)
 
     def _prepare(self, X: Any) -> Any:
-        if X.shape[1] != self.n_columns:
-            raise ValueError(f"The queries have {X.shape[1]} columns, not {self.n_columns}.")
         X = sparse.csr_array(X, dtype=np.float64, copy=True)
         X.sum_duplicates()
         X.eliminate_zeros()

@@ -4,11 +4,14 @@ A screen gives a lower bound on each distance at the cost of one dot product. On
 bound is within a query's k-th distance so far are measured, so the answer is exact.
 """
 
+from contextlib import nullcontext
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
-from ..threads import effective_threads, run_chunks
+from ..threads import effective_threads, run_chunks, single_threaded_blas
 from ._distances import SAFETY, cosine, inverse_norms, minkowski
 from ._heap import Array, inner_kernel, offer, sort_heaps
 from ._index import CELLS_PER_CALL, Index, dense_queries, read_only
@@ -17,12 +20,16 @@ from ._screens import NO_FACTORS, CentredScreen, ProjectedScreen, Screen, princi
 from ._simd import PANEL, TILE_ROWS, lowest_bit, screen_tile
 
 # A block of screened rows stays in the second-level cache while the queries pass over it.
-BLOCK_CELLS, BLOCK_ROWS = 2**16, 2048
-CHUNK_CELLS, CHUNK_QUERIES = 2**19, 960
-# With fewer queries, preparing a row costs more than measuring it.
-FEW_QUERIES = 4
-# Projecting repays its cost only on this many rows, columns and queries.
-PROJECTED_ROWS, PROJECTED_COLUMNS, PROJECTED_QUERIES = 8192, 192, 512
+BLOCK_CELLS, BLOCK_ROWS = 3 * 2**16, 2048
+# The cells of a chunk's panels, and of its queries where those must be copied.
+PANEL_CELLS, COPIED_CELLS, CHUNK_QUERIES = 2**19, 2**20, 4096
+# A chunk's multiply-adds between two chances to interrupt the threads.
+CELLS_PER_ROUND = 2**36
+# With fewer queries, preparing a row costs more than measuring it. On a small table neither
+# matters, and compiling a second kernel would.
+FEW_QUERIES, SMALL_TABLE = 4, 2**16
+# Projecting repays its cost only on this many rows, columns and queries in a chunk.
+PROJECTED_ROWS, PROJECTED_COLUMNS, PROJECTED_QUERIES = 8192, 192, 384
 GOLDEN_RATIO = (1 + 5**0.5) / 2
 
 
@@ -41,10 +48,14 @@ def _sweep(
     block: tuple[Array, Array, Array],
     start: int,
     stop: int,
+    is_first: bool,
     best: Array,
     found: Array,
 ) -> None:
-    """Screen one block of rows against every panel of queries, and measure those that pass."""
+    """Screen one block of rows against every panel of queries, and measure those that pass.
+
+    The first block of a pass sets the limits from the heaps, which may hold earlier passes' rows.
+    """
     X, factors, Q = data
     panels, limits, floors, scale = queries
     rows, offsets, hits = block
@@ -52,6 +63,8 @@ def _sweep(
     for i in range(stop - start):
         offsets[i] /= 2
     for panel in range(len(panels)):
+        for query in range(panel * PANEL, min((panel + 1) * PANEL, len(Q)) if is_first else 0):
+            limits[panel, query % PANEL] = _limit(best[query, 0], is_cosine, scale, floors[query])
         for first in range(0, stop - start, TILE_ROWS):
             if not screen_tile(panels[panel], limits[panel], rows, offsets, first, hits):
                 continue
@@ -71,77 +84,91 @@ def _sweep(
                         )
 
 
-def _panels(queries: Array) -> tuple[Array, Array]:
-    """Return the negated queries as (panel, column, lane), and limits that let every row pass."""
-    n_queries, width = queries.shape
-    n_panels = -(-n_queries // PANEL)
+def _panels(screen: Screen, Q: Array) -> tuple[Array, Array, Array, float]:
+    """Return the negated queries as (panel, column, lane), room for their limits, and floors."""
+    n_panels = -(-len(Q) // PANEL)
     # A vector that straddles two cache lines takes two loads.
-    size = n_panels * width * PANEL
-    memory = np.zeros(size + 16, np.float32)
-    panels = memory[-memory.ctypes.data % 64 // 4 :][:size].reshape(n_panels, width, PANEL)
-    for panel, start in zip(panels, range(0, n_queries, PANEL), strict=True):
-        np.negative(queries[start : start + PANEL].T, out=panel[:, : n_queries - start])
-    limits = np.full(n_panels * PANEL, np.nan, np.float32)  # nothing passes a spare lane
-    limits[:n_queries] = np.inf
-    return panels, limits.reshape(n_panels, PANEL)
+    size = n_panels * screen.width * PANEL
+    memory = np.empty(size + 16, np.float32)
+    panels = memory[-memory.ctypes.data % 64 // 4 :][:size].reshape(n_panels, -1, PANEL)
+    floors = np.empty((n_panels, PANEL), np.float32)
+    for i in range(n_panels):
+        screened, floors[i] = screen(Q[i * PANEL : (i + 1) * PANEL], NO_FACTORS, PANEL)
+        np.negative(screened.T, out=panels[i])
+    limits = np.full((n_panels, PANEL), np.nan, np.float32)  # nothing passes a spare lane
+    return panels, limits, floors.ravel(), screen.scale
 
 
 class TiledIndex(Index):
-    """Reads X in place. Only wide data of low rank adds a projection, when it will pay."""
+    """Reads X in place: each block of rows is screened afresh for each chunk of queries."""
 
     def __init__(self, X: Any, *, is_cosine: bool = False) -> None:
         self.X = read_only(X)
         self.n_rows, self.n_columns = self.X.shape
         self.factors = inverse_norms(self.X) if is_cosine else NO_FACTORS
         self.centred = CentredScreen(self.X, self.factors)
-        self.screen: Screen = self.centred
-        self.may_project = self.n_rows >= PROJECTED_ROWS and self.n_columns >= PROJECTED_COLUMNS
+        self.block_size = 16 * max(2, min(BLOCK_ROWS, BLOCK_CELLS // self.n_columns) // 16)
+        # In a scattered order the limits tighten as quickly on sorted rows as on shuffled ones.
+        starts = np.arange(0, self.n_rows, self.block_size)
+        self.starts = starts[np.argsort(np.arange(len(starts)) * GOLDEN_RATIO % 1)].tolist()
+
+    @cached_property
+    def projected(self) -> ProjectedScreen | None:
+        """The cheaper screen that wide data of low rank allows."""
+        if self.n_rows < PROJECTED_ROWS or self.n_columns < PROJECTED_COLUMNS:
+            return None
+        with single_threaded_blas():
+            axes = principal_axes(self.X, self.factors, self.centred)
+        return None if axes is None else ProjectedScreen(self.centred, axes)
 
     def _search(self, Q: Any, best: Array, found: Array, n_jobs: int | None) -> None:
-        n_queries = len(best)
-        if self.may_project and n_queries >= PROJECTED_QUERIES:
-            axes = principal_axes(self.centred)
-            if axes is not None:
-                self.screen = ProjectedScreen(self.centred, axes, n_jobs)
-            self.may_project = False
-        few = n_queries <= FEW_QUERIES and self.X.size > BLOCK_CELLS
+        if len(best) <= FEW_QUERIES and self.X.size > SMALL_TABLE:
+            scan(self.X, self.factors, 2.0, False, self._prepare(Q), best, found)
+            sort_heaps(best, found)
+            return
+        screen, chunk_size = self._plan(Q, n_jobs)
+        n_blocks = max(1, CELLS_PER_ROUND // (chunk_size * self.block_size * screen.width))
 
-        def work(start: int, stop: int) -> None:
-            heaps = best[start:stop], found[start:stop]
-            if few:
-                scan(self.X, self.factors, 2.0, False, self._prepare(Q[start:stop]), *heaps)
-            else:
-                self._fill_heaps(Q[start:stop], *heaps)
-            sort_heaps(*heaps)
+        def work(starts: list[int], first: int, last: int) -> None:
+            heaps = best[first:last], found[first:last]
+            self._pass(screen, starts, self._prepare(Q[first:last]), *heaps)
+            if starts[-1] == self.starts[-1]:
+                sort_heaps(*heaps)
 
-        run_chunks(work, n_queries, self._chunk_size(n_queries, n_jobs), n_jobs)
+        with nullcontext() if screen is self.centred else single_threaded_blas():
+            for i in range(0, len(self.starts), n_blocks):
+                this_round = partial(work, self.starts[i : i + n_blocks])
+                run_chunks(this_round, len(best), chunk_size, n_jobs)
 
-    def _chunk_size(self, n_queries: int, n_jobs: int | None) -> int:
-        """Share the queries evenly among the threads. No result depends on how."""
-        largest = max(PANEL, min(CHUNK_QUERIES, CHUNK_CELLS // self.n_columns))
-        cells = n_queries * self.n_rows * self.n_columns
-        n_threads = effective_threads(n_jobs) if cells > CELLS_PER_CALL // 8 else 1
-        n_chunks = n_threads * -(-n_queries // (largest * n_threads))
-        return PANEL * -(-n_queries // (PANEL * n_chunks))
+    def _plan(self, Q: Any, n_jobs: int | None) -> tuple[Screen, int]:
+        """Pick a screen, and share the queries evenly among the threads. Only speed is at stake."""
+        n_queries = Q.shape[0]
+        n_threads = (
+            effective_threads(n_jobs) if n_queries * self.X.size > CELLS_PER_CALL // 8 else 1
+        )
+        most = CHUNK_QUERIES
+        if len(self.factors) or sparse.issparse(Q) or not Q.flags.c_contiguous:
+            most = min(most, COPIED_CELLS // self.n_columns)
+        screen: Screen = self.centred
+        if min(most, n_queries // n_threads) >= PROJECTED_QUERIES:
+            screen = self.projected or screen
+        most = max(PANEL, min(most, PANEL_CELLS // screen.width))
+        n_chunks = n_threads * -(-n_queries // (most * n_threads))
+        return screen, PANEL * -(-n_queries // (PANEL * n_chunks))
 
     def _prepare(self, Q: Any) -> Array:
-        Q = dense_queries(Q, self.n_columns)
+        if len(self.factors) or sparse.issparse(Q):
+            Q = dense_queries(Q)
         if len(self.factors):
             Q *= inverse_norms(read_only(Q))[:, None]
-        return Q
+        return read_only(Q)
 
-    def _fill_heaps(self, Q: Any, best: Array, found: Array) -> None:
-        screen, Q = self.screen, self._prepare(Q)
-        screened, floors = screen.queries(read_only(Q))
-        queries = *_panels(screened), floors, screen.scale
-        del screened
-        size = min(BLOCK_ROWS, BLOCK_CELLS // screen.width + 1, self.n_rows)
-        size += -size % TILE_ROWS
-        rows, offsets = np.zeros((size, screen.width), np.float32), np.zeros(size, np.float32)
-        block = rows, offsets, np.zeros(TILE_ROWS, np.int64)
-        # In a scattered order the limits tighten as quickly on sorted rows as on shuffled ones.
-        turn = np.argsort(np.arange(-(-self.n_rows // size)) * GOLDEN_RATIO % 1)
-        for start in (turn * size).tolist():
-            stop = min(start + size, self.n_rows)
-            screen.rows(start, stop, rows, offsets)
-            _sweep((self.X, self.factors, Q), queries, block, start, stop, best, found)
+    def _pass(self, screen: Screen, starts: list[int], Q: Array, best: Array, found: Array) -> None:
+        """Take a chunk of queries past the blocks of rows that begin at ``starts``."""
+        data, queries = (self.X, self.factors, Q), _panels(screen, Q)
+        hits = np.zeros(TILE_ROWS, np.int64)
+        for start in starts:
+            stop = min(start + self.block_size, self.n_rows)
+            n_padded = stop - start + (start - stop) % TILE_ROWS
+            block = *screen(self.X[start:stop], self.factors[start:stop], n_padded), hits
+            _sweep(data, queries, block, start, stop, start == starts[0], best, found)

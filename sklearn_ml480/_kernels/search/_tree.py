@@ -204,13 +204,13 @@ class TreeIndex(Index):
 
     def __init__(self, X: Any, p: float = 2.0, leaf_size: int = 30) -> None:
         self.p, self.points = p, read_only(X).copy()
-        self.n_rows, n_columns = self.points.shape
+        self.n_rows, self.n_columns = self.points.shape
         self.leaf_size = min(int(leaf_size), self.n_rows)
         self.order = np.arange(self.n_rows)
         self.nodes, self.splits = self._build()
         for start, stop in self.nodes[self.nodes[:, COLUMN] < 0][:, [START, STOP]]:
             self.order[start:stop].sort()
-        self.boxes = np.empty((len(self.nodes), n_columns, 2), self.points.dtype)
+        self.boxes = np.empty((len(self.nodes), self.n_columns, 2), self.points.dtype)
         _fit_boxes(self.points, self.nodes, self.boxes)
         self.stack_size = self.nodes[:, DEPTH].max() + 2
 
@@ -227,10 +227,9 @@ class TreeIndex(Index):
 
     def _search(self, Q: Any, best: Array, found: Array, n_jobs: int | None) -> None:
         # Queries taken in the tree's own order find their leaves already in cache.
-        n_columns = self.points.shape[1]
         places = np.empty(len(best), np.intp)
-        for rows in row_blocks(len(best), n_columns):
-            _locate(self.nodes, self.splits, dense_queries(Q[rows], n_columns), places[rows])
+        for rows in row_blocks(len(best), self.n_columns):
+            _locate(self.nodes, self.splits, dense_queries(Q[rows]), places[rows])
         turn = np.argsort(places)
 
         def work(start: int, stop: int) -> None:
@@ -251,8 +250,8 @@ class TreeIndex(Index):
         return self._visit(Q, best, found) / len(Q)
 
     def _visit(self, Q: Any, best: Array, found: Array) -> int:
-        n_columns, size = self.points.shape[1], self.stack_size
+        n_columns, size = self.n_columns, self.stack_size
         tree = self.points, self.order, self.nodes, self.splits, self.boxes
         listed = np.empty(max(self.leaf_size, best.shape[1]) + 1, np.intp)
         scratch = np.empty(size, np.intp), np.empty(size), np.empty((1, n_columns)), listed
-        return _descend(tree, scratch, self.p, dense_queries(Q, n_columns), best, found)
+        return _descend(tree, scratch, self.p, dense_queries(Q), best, found)
