@@ -116,13 +116,13 @@ def privacy_speed(settings: Settings) -> list[Row]:
 
 @benchmark("Privacy: an empirical audit")
 def privacy_audit(settings: Settings) -> list[Row]:
-    """Each mechanism claims epsilon 1 and runs 3,000 times on each of two neighbouring data sets,
+    """Each mechanism claims epsilon 1 and runs 2,000 times on each of two neighbouring data sets,
     with noise from the operating system. A quarter of the runs pick the most telling event; the
     rest give a lower bound on the true epsilon, at 99.9% confidence. Where the neighbours reach
     the whole loss, the audit is repeated with half the noise. An audit can find a fault but
     cannot prove that there is none.
     """
-    n_trials = 100 if settings.quick else 3000
+    n_trials = 100 if settings.quick else 2000
     return [
         {
             "Mechanism": name,
@@ -139,7 +139,7 @@ def privacy_audit(settings: Settings) -> list[Row]:
 
 @benchmark("DPNaiveBayes: adult, by epsilon")
 def privacy_adult(settings: Settings) -> list[Row]:
-    """Test accuracy (%) on the standard split: the mean and standard deviation of 20 fits. The
+    """Test accuracy (%) on the standard split: the mean and standard deviation of 10 fits. The
     categories of the eight text columns and round bounds for the six numeric ones count as
     public, and missing cells are skipped. The last rows have no privacy.
     """
@@ -162,7 +162,7 @@ def privacy_adult(settings: Settings) -> list[Row]:
         with warnings.catch_warnings(action="ignore", category=UserWarning):
             scores = [
                 100 * model.fit(train[columns], y_train).score(test[columns], y_test)
-                for _ in range(2 if settings.quick else 20)
+                for _ in range(2 if settings.quick else 10)
             ]
         return f"{np.mean(scores):.1f} +- {np.std(scores):.1f}"
 

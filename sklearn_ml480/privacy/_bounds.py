@@ -66,7 +66,7 @@ def _sides_of_mapping(pairs: dict[int, Any], labels: list[Any], columns: Sequenc
 
 
 def _sides_of_pair(bounds: Any, labels: list[Any], columns: Sequence[int]) -> Any:
-    if not np.iterable(bounds) or len(bounds) != 2:
+    if len(bounds) != 2:
         raise ValueError(f"bounds must be {FORMS}. Got {bounds!r}.")
     square = len(columns) == 2 and all(np.shape(side) == (2,) for side in bounds)
     if square and (not isinstance(bounds, tuple) or any(isinstance(s, tuple) for s in bounds)):

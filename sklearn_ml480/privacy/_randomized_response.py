@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from collections.abc import Mapping
 from functools import partial
 from random import Random
 from typing import Any, Self
@@ -124,7 +125,7 @@ class RandomizedResponse(Estimator):
         """
         self._validate_params()
         refuse_lazy(self, X)
-        answers = check_array(X, dtype=None, ensure_2d=False, input_name="X")
+        answers = check_array(X, dtype=None, ensure_2d=False, ensure_all_finite=False)
         columns = answers.reshape(len(answers), -1).T
         categories = self._declared(len(columns))
         if answers.dtype == bool and self.categories is None:
@@ -199,6 +200,8 @@ class RandomizedResponse(Estimator):
         return float(score)
 
     def _declared(self, n_columns: int) -> list[NDArray[Any]]:
+        if isinstance(self.categories, Mapping):
+            raise TypeError("categories must be a list, or one list for each column, not a dict.")
         lists = [0, 1] if self.categories is None else list(self.categories)
         if not any(np.ndim(entry) for entry in lists):
             lists = [lists] * n_columns
@@ -224,7 +227,7 @@ def _encode(categories: NDArray[Any], column: NDArray[Any]) -> Indices:
     if (codes < 0).any():
         raise ValueError(
             f"X holds answers that are not among {categories.tolist()}. Declare every possible "
-            "answer with categories=[...]."
+            "answer with categories=[...], and give a missing answer a value other than NaN."
         )
     return codes
 
