@@ -23,16 +23,12 @@ ours = AdaBoostHedge(n_estimators=200).fit(X_train, y_train)
 theirs = AdaBoostClassifier(n_estimators=200, random_state=0).fit(X_train, y_train)
 
 
-def staged_error(model, X, y):
-    return np.array([np.mean(labels != y) for labels in model.staged_predict(X)])
-
-
 rounds = np.arange(1, 201)
 figure, (test, bound, reliability) = plt.subplots(1, 3, figsize=(12, 3.8), layout="constrained")
 
 for model in (ours, theirs):
     name = type(model).__name__
-    test.plot(rounds, staged_error(model, X_test, y_test), label=name)
+    test.plot(rounds, [1 - score for score in model.staged_score(X_test, y_test)], label=name)
     right, confidence = calibration_curve(
         model.predict(X_test) == y_test, model.predict_proba(X_test).max(axis=1), n_bins=5
     )
@@ -41,10 +37,12 @@ test.set(title="Test error", xlabel="Stumps", ylim=(0, 0.9))
 reliability.plot([0, 1], [0, 1], ":", color="grey")
 reliability.set(title="Calibration", xlabel="Top probability", ylabel="Share that is right")
 
-bound.plot(rounds, staged_error(ours, X_train, y_train), label="Training error")
+errors = [1 - score for score in ours.staged_score(X_train, y_train)]
+bound.plot(rounds, errors, label="Training error")
 bound.plot(rounds, ours.training_error_bounds_, "--", color="black", label="Its bound")
 bound.set(title="The bound of AdaBoostHedge", xlabel="Stumps")
 
-for axes in figure.axes:
-    axes.legend()
+test.legend()
+bound.legend()
+reliability.legend(loc="lower right")
 plt.show()

@@ -9,6 +9,7 @@ booster needs only a new case in ``_cost``.
 from typing import Any, NamedTuple
 
 import numpy as np
+from numba import uintp
 from numpy.typing import NDArray
 from scipy import sparse
 
@@ -66,8 +67,9 @@ class StumpSearch:
         self._total = self.statistics.sum_by(np.zeros(n_rows, dtype=np.uint8), 1)[0]
         self._drift = self._total.copy()
         self._sums.fill(0)
-        unit = np.ones(self.statistics.n_channels)
-        self.columns.add(self._sums, self.statistics, np.arange(n_rows), unit, self._total)
+        # The true sums are the stored ones times this, so that scaling a channel costs nothing.
+        self._scale = np.ones(self.statistics.n_channels)
+        self.columns.add(self._sums, self.statistics, np.arange(n_rows), self._scale, self._total)
 
     def follow_scaling(self, split: Split, factors: Floats) -> None:
         """Catch up after the statistics on each side were multiplied by ``factors[side]``.
@@ -75,14 +77,12 @@ class StumpSearch:
         All sums are scaled as the larger side was, so only the smaller side's rows are visited.
         """
         small = int(2 * np.count_nonzero(split.side) < len(split.side))
-        if not _rescale(factors, small, split.sums, self._total, self._drift):
+        if not _rescale(factors, small, split.sums, self._scale, self._total, self._drift):
             self.refresh()
             return
-        common = factors[1 - small]
-        _scale_channels(self._sums, common)
         rows = (split.side == small).nonzero()[0]
-        excess = 1 - common / factors[small]
-        self.columns.add(self._sums, self.statistics, rows, excess, self._total)
+        excess = (1 - factors[1 - small] / factors[small]) / self._scale
+        self.columns.add(self._sums, self.statistics, rows, excess, self._total / self._scale)
 
     def best_split(self) -> Split:
         """Return the best split. If every column is constant, all rows go left."""
@@ -118,6 +118,7 @@ class StumpSearch:
         def scan(start: int, stop: int) -> None:
             _scan_columns(
                 sums,
+                self._scale,
                 offsets[start : stop + 1],
                 has_missing[start:stop],
                 self._total,
@@ -156,6 +157,7 @@ class StumpSearch:
         # One column of finer bins: all below as one, each distinct value, all above as one.
         below, above = int(start > first), int(stop < missing)
         fine = self.statistics.sum_by(rank + below, below + len(distinct) + above + 1, rows)
+        fine /= self._scale
         fine[:below] = sums[first:start].sum(axis=0)
         fine[-1 - above : -1] = sums[stop:missing].sum(axis=0)
         fine[-1] = sums[missing]
@@ -199,6 +201,7 @@ def _gain(sums: Floats, criterion: int, smoothing: float) -> float:
 @kernel(fastmath=REASSOCIATE)
 def _scan_columns(
     sums: Floats,
+    scale: Floats,
     offsets: Indices,
     has_missing: NDArray[np.bool_],
     total: Floats,
@@ -209,27 +212,39 @@ def _scan_columns(
 ) -> None:
     """Write each column's least cost, and its choice as ``2 * cut + missing_right``."""
     n_outputs = len(total) // 2
-    left = np.empty(len(total))
-    left_for, total_for = left[n_outputs:], total[n_outputs:]
+    widest = 0
     for j in range(len(costs)):
-        first, missing = offsets[j], offsets[j + 1] - 1
+        widest = max(widest, offsets[j + 1] - offsets[j])
+    cut_costs = np.empty(widest)
+    against, in_favour = np.empty(widest), np.empty(widest)
+    for j in range(len(costs)):
+        bins, missing = sums[offsets[j] :], offsets[j + 1] - 1
         best, choice = np.inf, 0
         for missing_right in range(1 + has_missing[j]):
-            for c in range(len(left)):
-                left[c] = sums[missing, c] if has_missing[j] and not missing_right else 0.0
             # With missing values on the right, a cut after the last bin sets them apart.
-            for slot in range(first, missing - 1 + missing_right):
-                for c in range(len(left)):
-                    left[c] += sums[slot, c]
-                cost = 0.0
-                for k in range(n_outputs):
-                    against, in_favour = left[k], left_for[k]
-                    cost += _cost(against, in_favour, criterion, smoothing)
-                    cost += _cost(
-                        total[k] - against, total_for[k] - in_favour, criterion, smoothing
-                    )
-                if cost < best - TIE:
-                    best, choice = cost, 2 * (slot - first) + missing_right
+            n_cuts = missing - offsets[j] - 1 + missing_right
+            missing_left = has_missing[j] and not missing_right
+            for cut in range(n_cuts):
+                cut_costs[cut] = 0.0
+            for k in range(n_outputs):
+                minus, plus = uintp(k), uintp(n_outputs + k)
+                run_minus = sums[missing, minus] if missing_left else 0.0
+                run_plus = sums[missing, plus] if missing_left else 0.0
+                for cut in range(n_cuts):
+                    run_minus += bins[cut, minus]
+                    run_plus += bins[cut, plus]
+                    against[cut], in_favour[cut] = run_minus, run_plus
+                # The square roots have a loop to themselves, so that they vectorise.
+                scale_minus, scale_plus = scale[minus], scale[plus]
+                all_minus, all_plus = total[minus], total[plus]
+                for cut in range(n_cuts):
+                    a, b = against[cut] * scale_minus, in_favour[cut] * scale_plus
+                    left = _cost(a, b, criterion, smoothing)
+                    right = _cost(all_minus - a, all_plus - b, criterion, smoothing)
+                    cut_costs[cut] += left + right
+            for cut in range(n_cuts):
+                if cut_costs[cut] < best - TIE:
+                    best, choice = cut_costs[cut], 2 * cut + missing_right
         costs[j], choices[j] = best, choice
 
 
@@ -243,22 +258,19 @@ def _first_least(costs: Floats) -> int:
 
 
 @kernel()
-def _rescale(factors: Floats, small: int, sides: Floats, total: Floats, drift: Floats) -> bool:
-    """Update the totals and their rounding error. Return whether the sums can still be trusted."""
-    trusted = True
+def _rescale(
+    factors: Floats, small: int, sides: Floats, scale: Floats, total: Floats, drift: Floats
+) -> bool:
+    """Update each channel's scale, total and rounding error. Return whether all are still sound."""
+    sound = True
     for c in range(len(total)):
         common = factors[1 - small, c]
+        scale[c] *= common
         drift[c] = (drift[c] + total[c]) * common
         total[c] = sides[0, c] * factors[0, c] + sides[1, c] * factors[1, c]
-        trusted &= drift[c] < MAX_DRIFT and common < MAX_DRIFT**2 * factors[small, c]
-    return trusted
-
-
-@kernel()
-def _scale_channels(sums: Floats, factors: Floats) -> None:
-    for slot in range(len(sums)):
-        for c in range(len(factors)):
-            sums[slot, c] *= factors[c]
+        sound &= drift[c] < MAX_DRIFT and 1e-50 < scale[c] < 1e50
+        sound &= common < MAX_DRIFT**2 * factors[small, c]
+    return sound
 
 
 class Stumps(NamedTuple):
@@ -310,6 +322,6 @@ def _add_outputs(
                 total[i] += right if _goes_right(values[i], limit, nan_right) else left
         else:
             for i in range(len(values)):
-                side = np.uintp(_goes_right(values[i], limit, nan_right))
+                side = uintp(_goes_right(values[i], limit, nan_right))
                 for k in range(totals.shape[1]):
                     totals[i, k] += outputs[t, side, k]

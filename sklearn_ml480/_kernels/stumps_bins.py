@@ -21,15 +21,14 @@ from .stumps_sums import TILE, Floats, Indices, RowStatistics
 from .threads import map_chunks, run_chunks
 
 MAX_BINS = 255
+# A column that is mostly one value gets bins in proportion to the rest, which keeps the sums for
+# sparse data small. Up to about this many rows, that still leaves a bin for each value.
+BINS_PER_DENSITY = 1024
 # About a millisecond of additions: less than this is not worth a thread.
 WORK_PER_CHUNK = 2**21
+CELLS_PER_BLOCK = 2**16
 
 Codes = NDArray[np.uint8]
-
-
-def chunk_size(work_per_item: int) -> int:
-    """Return how many items make a chunk that repays handing it to a thread."""
-    return -(-WORK_PER_CHUNK // max(1, work_per_item))
 
 
 def share_out(
@@ -39,7 +38,7 @@ def share_out(
     if n_items * work_per_item <= WORK_PER_CHUNK:
         work(0, n_items)
     else:
-        run_chunks(work, n_items, chunk_size(work_per_item), n_jobs)
+        run_chunks(work, n_items, -(-WORK_PER_CHUNK // work_per_item), n_jobs)
 
 
 class BinnedColumns(ABC):
@@ -91,24 +90,24 @@ class DenseColumns(BinnedColumns):
         self.n_rows, n_columns = len(rows), X.shape[1]
         n_tiles = -(-n_columns // TILE)
         self._tiles = np.zeros((n_tiles, self.n_rows, TILE), dtype=np.uint8)
-        chunks = map_chunks(self._bin, n_columns, TILE * chunk_size(200 * len(rows)), n_jobs)
-        lows, highs, missing = zip(*(column for chunk in chunks for column in chunk), strict=True)
+        blocks = map_chunks(self._bin, n_columns, max(1, CELLS_PER_BLOCK // len(rows)), n_jobs)
+        n_slots, self.low, self.high, self.has_missing = map(
+            np.concatenate, zip(*blocks, strict=True)
+        )
         self.features = np.arange(n_columns)
-        self.offsets = np.cumsum([0, *map(len, lows)])
-        self.low, self.high = np.concatenate(lows), np.concatenate(highs)
-        self.has_missing = np.array(missing)
+        self.offsets = np.append(0, np.cumsum(n_slots))
         padded = np.minimum(np.arange(n_tiles * TILE), n_columns)
         self._first_slot = self.offsets[padded].astype(np.uintp).reshape(n_tiles, TILE)
 
-    def _bin(self, start: int, stop: int) -> list[tuple[Floats, Floats, bool]]:
-        binned = []
-        bounds = np.array([0, self.n_rows])
-        for j in range(start, stop):
-            values = self._X[:, j][self._rows].astype(np.float64, copy=False)
-            _, low, high, missing, codes = _cut(values, np.sort(values), bounds, self.n_rows)
-            self._tiles[j // TILE, :, j % TILE] = codes
-            binned.append((low, high, missing[0]))
-        return binned
+    def _bin(self, start: int, stop: int) -> tuple[NDArray[Any], ...]:
+        values = np.ascontiguousarray(self._X[self._rows, start:stop].T, dtype=np.float64)
+        bounds = np.arange(len(values) + 1) * self.n_rows
+        offsets, low, high, has_missing, codes = _cut(
+            values.ravel(), np.sort(values).ravel(), bounds, self.n_rows
+        )
+        for j, column in enumerate(codes.reshape(values.shape), start):
+            self._tiles[j // TILE, :, j % TILE] = column
+        return np.diff(offsets), low, high, has_missing
 
     def codes(self, column: int) -> Codes:
         codes = np.empty(self.n_rows, dtype=np.uint8)
@@ -229,27 +228,35 @@ def _find_bins(
     has_missing: NDArray[np.bool_],
 ) -> None:
     """Give each distinct value a bin if there is room, else each bin about as many rows."""
-    # A frequent value counts as two bins' worth: enough for a bin to itself, and no more.
-    most = 2 * n_rows // MAX_BINS + 1
     for j in range(len(bounds) - 1):
         start, stop = bounds[j], bounds[j + 1]
         all_zeros = n_rows - (stop - start)
         while stop > start and np.isnan(ordered[stop - 1]):
             stop -= 1
             has_missing[j] = True
-        at, n_zeros, n_distinct, mass = start, all_zeros, 0, 0
+        n_present = stop - start + all_zeros
+        at, n_zeros, n_distinct, majority = start, all_zeros, 0, 0
         while at < stop or n_zeros:
             _, count, at, n_zeros = _next_run(ordered, at, stop, n_zeros)
             n_distinct += 1
-            mass += min(count, most)
-        at, n_zeros, seen, slot, previous = start, all_zeros, 0, offsets[j] - 1, -1
-        bins_per_row = MAX_BINS / max(mass, 1)
+            majority = count if 2 * count > n_present else majority
+        n_others = n_present - majority
+        room = min(MAX_BINS, 3 + BINS_PER_DENSITY * n_others // (n_present + 1))
+        # A frequent value counts as three bins' worth: enough for a bin to itself, and no more.
+        most = 3 * n_others // room + 1
+        at, n_zeros, mass = start, all_zeros, 0
+        while at < stop or n_zeros:
+            _, count, at, n_zeros = _next_run(ordered, at, stop, n_zeros)
+            mass += 0 if count == majority else min(count, most)
+        # The majority's value has a bin apart, which may also cut another in two.
+        bins_per_row = (room - 2) / max(mass, 1)
+        at, n_zeros, seen, slot, previous = start, all_zeros, 0, offsets[j] - 1, -2
         while at < stop or n_zeros:
             value, count, at, n_zeros = _next_run(ordered, at, stop, n_zeros)
-            share = min(count, most)
-            quantile = int((seen + share / 2) * bins_per_row)
+            share = 0 if count == majority else min(count, most)
+            quantile = int((seen + share / 2) * bins_per_row) if share else -1
             seen += share
-            if quantile != previous or n_distinct <= MAX_BINS:
+            if quantile != previous or n_distinct <= room:
                 slot += 1
                 low[slot] = value
             high[slot] = value

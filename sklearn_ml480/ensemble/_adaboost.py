@@ -155,6 +155,8 @@ class AdaBoostHedge(ClassifierMixin, Estimator):
         "verbose": ["verbose"],
     }
 
+    validation_scores_: Floats | None
+
     def __init__(
         self,
         estimator: Any = None,

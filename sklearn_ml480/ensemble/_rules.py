@@ -73,7 +73,7 @@ class Discrete:
 
     def stump_votes(self, against: Floats, in_favour: Floats, smoothing: float) -> Floats:
         # The margin keeps rounding from breaking an exact tie.
-        return (in_favour > against * (1 + stumps.TIE)) - 0.5
+        return np.where(in_favour > against * (1 + stumps.TIE), 0.5, -0.5)
 
     def stump_weight(self, error: float) -> float:
         return log_inverse_beta(error)

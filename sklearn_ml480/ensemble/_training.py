@@ -16,7 +16,7 @@ from ._sample import Sample, hold_out, thin
 
 N_FOLDS = 3
 # One number is being fitted: no more folds are run once this many rows have been held out.
-ENOUGH_HELD_OUT = 1000
+ENOUGH_HELD_OUT = 300
 MOST_CALIBRATION_ROWS = 4000
 # With this many rows a stump outside the largest class, training scores are hardly optimistic.
 ROWS_PER_STUMP = 30

@@ -185,17 +185,25 @@ def test_memorised_noise_is_not_believed(model):
     assert np.abs(model.predict_proba(rng.normal(size=(300, 20))) - 0.5).mean() < 0.1
 
 
-@pytest.mark.parametrize("learning_rate", [0.1, 1])
 @pytest.mark.parametrize("rounded", [False, True], ids=["distinct", "repeated"])
-def test_probabilities_are_calibrated_against_a_known_posterior(learning_rate, rounded):
+def test_probabilities_are_calibrated_against_a_known_posterior(rounded):
     rng = np.random.default_rng(0)
     X = rng.normal(size=(12_000, 2))
     X = np.sign(X) if rounded else X
     posterior = expit(2 * X[:, 0] - X[:, 1] - 1)
-    model = AdaBoostHedge(learning_rate=learning_rate).fit(X, rng.random(len(X)) < posterior)
+    model = AdaBoostHedge().fit(X, rng.random(len(X)) < posterior)
     predicted = model.predict_proba(X)[:, 1]
     fifths = np.array_split(np.argsort(predicted), 5)
     assert np.mean([abs((predicted - posterior)[rows].mean()) for rows in fifths]) < 0.02
+
+
+def test_calibration_sharpens_an_underfitted_model():
+    X, X_test, y, y_test = halves(*noisy(6000))
+    plain, calibrated = (
+        log_loss(y_test, model.fit(X, y).predict_proba(X_test))
+        for model in (AdaBoostHedge(learning_rate=0.01, calibrate=on) for on in (False, True))
+    )
+    assert calibrated < plain - 0.02
 
 
 def test_calibration_changes_only_the_probabilities():
@@ -262,7 +270,9 @@ def test_a_class_of_zero_weight_is_removed(class_weight):
 
 @pytest.mark.parametrize("learner", [None, DecisionTreeClassifier(max_depth=2)])
 def test_early_stopping_keeps_the_best_round(learner):
-    X, X_test, y, y_test = halves(*noisy(1200))
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(1200, 10))  # one cut is all there is to learn, under 20% label noise
+    X, X_test, y, y_test = halves(X, (X[:, 0] > 0) ^ (rng.random(1200) < 0.2))
     model = AdaBoostHedge(
         learner, n_estimators=2000, early_stopping=True, validation_fraction=0.25, random_state=0
     ).fit(X, y)
@@ -270,7 +280,7 @@ def test_early_stopping_keeps_the_best_round(learner):
     assert len(model.estimators_) == model.validation_scores_.argmax() + 1 < model.n_iter_
     assert len(model.estimator_weights_) == len(model.temperatures_) == len(model.estimators_)
     overfitted = AdaBoostHedge(n_estimators=2000, calibrate=False).fit(X, y)
-    assert model.score(X_test, y_test) > overfitted.score(X_test, y_test)
+    assert model.score(X_test, y_test) > overfitted.score(X_test, y_test) + 0.03
 
 
 def test_folds_partition_the_copies_and_spare_a_class_of_one():

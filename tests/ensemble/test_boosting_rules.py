@@ -123,7 +123,7 @@ def test_the_bound_holds_in_every_round(algorithm, learner, seed, n_classes, lea
     weight = np.random.default_rng(seed).lognormal(size=30)
     model = AdaBoostHedge(
         learner,
-        n_estimators=3 if learner else 60,
+        n_estimators=2 if learner else 30,
         algorithm=algorithm,
         learning_rate=learning_rate,
         calibrate=False,

@@ -114,7 +114,8 @@ def test_bins_hold_their_rows_and_ignore_the_container(seed, n_rows):
         assert_array_equal(slots == missing, ~seen)
         assert ((dense.low[slots] <= x) & (x <= dense.high[slots]))[seen].all()
         n_distinct = len(np.unique(x[seen]))
-        assert missing - first == n_distinct or 100 < missing - first <= MAX_BINS < n_distinct
+        assert missing - first <= min(n_distinct, MAX_BINS)
+        assert missing - first == n_distinct or n_rows > MAX_BINS
 
 
 def test_a_frequent_value_gets_its_own_bin_and_leaves_room_for_the_rest():
@@ -123,11 +124,20 @@ def test_a_frequent_value_gets_its_own_bin_and_leaves_room_for_the_rest():
     columns = bin_columns(x[:, None], np.arange(len(x)), 1)
     codes = columns.codes(0)
     assert (codes == codes[-1]).sum() == 18_000
-    assert len(np.unique(codes)) > 200
+    assert len(np.unique(codes)) > stumps_bins.BINS_PER_DENSITY // 10
+
+
+def test_a_rare_column_gets_few_bins_and_zero_its_own():
+    x = np.zeros(20_000)
+    x[:40] = np.random.default_rng(0).normal(size=40)
+    codes = bin_columns(sparse.csr_array(x[:, None]), np.arange(len(x)), 1).codes(0)
+    assert_array_equal(codes == codes[-1], x == 0)
+    assert len(np.unique(codes)) <= 5
 
 
 def test_threads_change_nothing(monkeypatch):
     monkeypatch.setattr(stumps_bins, "WORK_PER_CHUNK", 100)
+    monkeypatch.setattr(stumps_bins, "CELLS_PER_BLOCK", 2000)
     rng = np.random.default_rng(0)
     X, statistics = messy_table(rng, 600, 27), random_statistics(rng, 600, 3)
     one, three = (search_of(X, statistics, stumps.EXPONENTIAL, n).best_split() for n in (1, 3))
