@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import ndtr
+from scipy.special import ndtr, ndtri
 
 from ._table import Rows, Table
 
@@ -31,6 +31,17 @@ def calibrate(table: Table, scores: NDArray[Any], logits: NDArray[Any]) -> Calib
         if not missing.all():
             quantiles[k] = np.quantile(scores[missing == 0, k], ndtr(GRID))
     return {"grid": GRID.copy(), "quantiles": quantiles, "shifts": shifts}
+
+
+def mismatch(table: Table, scores: NDArray[Any], logits: NDArray[Any]) -> float:
+    """Return how far from the data's a typical column of uncorrected draws is, from 0 to 1."""
+    medians = np.abs(2 * (scores > 0).mean(axis=0) - 1)
+    spreads = np.abs(2 * (np.abs(scores) > ndtri(0.75)).mean(axis=0) - 1)
+    variations = [
+        np.abs(np.bincount(choice, minlength=len(shares)) / len(choice) - shares).sum() / 2
+        for choice, shares in zip(table.choose(logits).T, table.shares, strict=True)
+    ]
+    return float(np.mean([*np.maximum(medians, spreads), *variations]))
 
 
 def decode(

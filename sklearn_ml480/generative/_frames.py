@@ -4,6 +4,7 @@ A *layout* is a plain dictionary that records the library, the column names and 
 that it can be saved with a model. Dates, times and durations travel as whole numbers of ticks.
 """
 
+import re
 from collections.abc import Iterator
 from numbers import Integral, Real
 from typing import Any, NamedTuple
@@ -25,6 +26,8 @@ class Cells(NamedTuple):
 
 def read_table(X: Any, fitted: Layout | None = None) -> tuple[list[Cells], Layout]:
     """Return X's columns and layout. Times are counted in the ticks of a ``fitted`` layout."""
+    if nw.dependencies.is_polars_lazyframe(X):
+        raise TypeError("X is a polars LazyFrame. Call .collect() on it first.")
     if nw.dependencies.is_pandas_dataframe(X):
         library, names, columns = "pandas", X.columns.tolist(), _read_pandas(X)
     elif nw.dependencies.is_into_dataframe(X):
@@ -74,6 +77,12 @@ def _with_gaps(cells: Cells, gap: Any) -> NDArray[np.object_]:
     return np.where(cells.missing, gap, cells.values.astype(object))
 
 
+def _is_gap(value: Any) -> bool:
+    if isinstance(value, float | np.floating):
+        return bool(value != value)
+    return type(value).__name__ in ("NoneType", "NAType", "NaTType")  # the last two are pandas'
+
+
 def _unsupported(name: Any, what: Any) -> TypeError:
     return TypeError(
         f"Column {name!r} holds {what}, but each argument must be a string, a number or a "
@@ -96,7 +105,7 @@ def _read_array(x: NDArray[Any], name: Any, missing: NDArray[np.bool_] | None = 
         return Cells(x.astype(object), missing)
     if x.dtype.kind != "O":
         raise _unsupported(name, f"values of dtype {x.dtype}")
-    missing = missing | [v is None or (isinstance(v, Real) and v != v) for v in x]
+    missing = missing | list(map(_is_gap, x))
     types = set(map(type, x[~missing]))
     for kind in types:
         if not issubclass(kind, str | Real | np.bool_):
@@ -109,7 +118,8 @@ def _read_array(x: NDArray[Any], name: Any, missing: NDArray[np.bool_] | None = 
 
 def _read_pandas(frame: Any) -> Iterator[tuple[Cells, dict[str, Any]]]:
     for name, series in frame.items():
-        dtype: dict[str, Any] = {"name": str(series.dtype)}
+        # pandas would read the name of Arrow's string type back as that of its own.
+        dtype: dict[str, Any] = {"name": re.sub(r"^string\[", "utf8[", str(series.dtype))}
         missing = series.isna().to_numpy()
         kind = series.dtype.kind
         if dtype["name"] == "category":
@@ -198,4 +208,4 @@ def _write_arrow(cells: Cells, dtype: dict[str, Any], library: Any) -> Any:
         storage = nw.String()
     values = _with_gaps(cells, None).tolist()
     series = nw.new_series("", values, storage, backend=library)
-    return series if storage is kind else series.cast(kind)
+    return (series if storage is kind else series.cast(kind)).to_native()

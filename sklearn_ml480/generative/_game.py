@@ -39,6 +39,7 @@ class Rounds:
     """
 
     def __init__(self, batches: Batches, n_steps: int, n_rounds: int, per_step: int) -> None:
+        self.noise = batches.generator
         stream = chain.from_iterable(repeat(batches))
         self.steps = zip(*[stream] * per_step, strict=True)
         self.lengths = [len(range(k, n_steps, n_rounds)) for k in range(n_rounds)]
@@ -58,7 +59,6 @@ def play(
     rounds: Rounds,
     recipe: Recipe,
     critic_rate: float,
-    noise: torch.Generator,
     score: Callable[[], float] | None,
 ) -> Outcome:
     """Train both players. A batch is ``(low, high, choices, labels, weight)``.
@@ -66,7 +66,7 @@ def play(
     Each step updates the critic on each of its batches, then the generator on the last one's
     draws. The recorded loss is the critic's, without its penalty.
     """
-    encoding = generator.encoding
+    encoding, noise = generator.encoding, rounds.noise
     for_generator = make_optimizer(generator.parameters(), recipe)
     for_critic = make_optimizer(critic.parameters(), replace(recipe, learning_rate=critic_rate))
 

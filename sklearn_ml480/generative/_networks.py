@@ -23,19 +23,23 @@ class MixtureNoise(nn.Module):
     means: Tensor
     factors: Tensor
     logits: Tensor
+    effects: Tensor
 
-    def __init__(self, n_components: int, n_scores: int, n_indicators: int) -> None:
+    def __init__(self, encoding: Encoding, n_components: int, n_classes: int) -> None:
         super().__init__()
+        n_scores, n_indicators = encoding.n_scores, encoding.n_indicators
+        self.n_choices = len(encoding.starts)
         # The components of class c divide the interval from c to c + 1 by their weights.
         self.register_buffer("edges", torch.zeros(n_components, dtype=torch.float64))
         self.register_buffer("means", torch.zeros(n_components, n_scores))
         self.register_buffer("factors", torch.zeros(n_components, n_scores, n_scores))
         self.register_buffer("logits", torch.zeros(n_components, n_indicators))
+        self.register_buffer("effects", torch.zeros(n_classes * n_indicators, n_scores))
 
     def adopt(self, mixtures: Sequence[Mixture]) -> None:
         totals = [mixture.counts.double().cumsum(0) for mixture in mixtures]
         self.edges.copy_(torch.cat([c + total / total[-1] for c, total in enumerate(totals)]))
-        for name in ("means", "factors", "logits"):
+        for name in ("means", "factors", "logits", "effects"):
             getattr(self, name).copy_(torch.cat([getattr(mixture, name) for mixture in mixtures]))
 
     def forward(self, labels: Tensor, generator: torch.Generator) -> tuple[Tensor, Tensor]:
@@ -52,6 +56,14 @@ class MixtureNoise(nn.Module):
         uniform = torch.empty_like(logits).uniform_(1e-9, 1 - 1e-7, generator=generator)
         return scores, logits - uniform.log_().neg_().log_()
 
+    def shift(self, labels: Tensor, indicators: Tensor) -> Tensor | float:
+        """Return what the drawn choices add to the scores."""
+        if not self.effects.numel():
+            return 0.0
+        chosen = indicators.topk(self.n_choices).indices.sort().values
+        rows = chosen + indicators.shape[1] * labels[:, None]
+        return nn.functional.embedding_bag(rows, self.effects, mode="sum")
+
 
 class Generator(nn.Module):
     """Draws a rough row from the mixture and adds a network's correction, which starts at zero."""
@@ -66,7 +78,7 @@ class Generator(nn.Module):
     ) -> None:
         super().__init__()
         self.encoding, self.n_classes = encoding, n_classes
-        self.noise = MixtureNoise(n_components, encoding.n_scores, encoding.n_indicators)
+        self.noise = MixtureNoise(encoding, n_components, n_classes)
         width = encoding.n_scores + encoding.n_indicators
         sizes = [width + EXTRA_NOISE + n_classes - 1, *hidden, width]
         self.network = dense_stack(sizes, "leaky_relu", generator, last_gain=0.0)
@@ -81,7 +93,9 @@ class Generator(nn.Module):
         encoding = self.encoding
         scores, logits = self.noise(labels, generator)
         extra = scores.new_empty(len(labels), EXTRA_NOISE).normal_(generator=generator)
-        rough = encoding(scores, encoding.pick(logits))
+        indicators = encoding.pick(logits)
+        scores += self.noise.shift(labels, indicators)
+        rough = encoding(scores, indicators)
         change = self.network(torch.hstack([rough, extra, self.context(labels)]))
         move, sway = change.split([encoding.n_scores, encoding.n_indicators], dim=1)
         return torch.addmm(scores, move, encoding.colour), logits.add(sway, alpha=LOGIT_GAIN)

@@ -19,7 +19,7 @@ from . import _report
 from ._frames import read_table, write_table
 from ._table import Rows, Table, describe
 
-REFERENCE_DRAWS = 5000
+REFERENCE_DRAWS = 4000
 MAX_SCORED_ROWS = 10_000
 MAX_EXACT_ROWS = 2000
 N_SLICES = 500

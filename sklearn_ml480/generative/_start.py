@@ -1,8 +1,9 @@
 """The mixture that shapes a generator's noise before any adversarial step.
 
 A network fed by one Gaussian must tear it to make separate clusters, and learns that slowly.
-Here each component is a Gaussian over the normal scores times one multinomial for each choice,
-fitted by EM. With one component this is the Gaussian copula.
+Here a component draws each choice from a multinomial, and then the normal scores from a Gaussian
+whose mean the choices shift. It is fitted by EM. With one component and no choices this is the
+Gaussian copula.
 """
 
 from typing import NamedTuple
@@ -18,15 +19,18 @@ MAX_COMPONENTS = 100
 # The most multiply-adds that one E step may take when the number of components is ours to pick.
 WORK_LIMIT = 4e9
 VARIANCE_FLOOR = 1e-4
+# Shrinks the effect of a category as if it had this many more rows that showed none.
+EFFECT_RIDGE = 2.0
 
 
 class Mixture(NamedTuple):
-    """``counts`` (k,), ``means`` (k, d), Cholesky ``factors`` (k, d, d) and ``logits`` (k, c)."""
+    """The parameters of k components, over d scores and c indicators."""
 
-    counts: Tensor
-    means: Tensor
-    factors: Tensor
-    logits: Tensor
+    counts: Tensor  # (k,)
+    means: Tensor  # (k, d)
+    factors: Tensor  # (k, d, d), the Cholesky factors of the covariances
+    logits: Tensor  # (k, c)
+    effects: Tensor  # (c, d), what each indicator adds to the mean of every component
 
 
 def fit_start(
@@ -52,7 +56,7 @@ def fit_start(
 def _suggest_components(n_members: int, scores: Tensor, indicators: Tensor) -> int:
     """Return as many components as a class's rows can support and a few seconds can fit."""
     (n_rows, d), c = scores.shape, indicators.shape[1]
-    supported = n_members / (20 + 5 * d + c / 2)
+    supported = n_members / (20 + 2 * d + c / 2)
     affordable = WORK_LIMIT / (n_rows * (d * d + c))
     return max(1, int(min(supported, affordable, MAX_COMPONENTS)))
 
@@ -69,21 +73,30 @@ def _fit(
     rows = torch.hstack([scores, indicators])
     centres = rows[torch.randperm(len(rows), generator=generator)[:n_components]]
     belonging = torch.eye(len(centres))[torch.cdist(rows, centres).argmin(dim=1)]
-    mixture = _maximise(scores, indicators, belonging, spread)
-    gappy = bool(missing.any())
-    for _ in range(EM_STEPS if len(centres) > 1 else IMPUTATION_STEPS * gappy):
-        belonging = _expect(scores, indicators, mixture)
-        if gappy:
-            _redraw_missing(scores, missing, belonging.argmax(dim=1), mixture, generator)
-        mixture = _maximise(scores, indicators, belonging, spread)
+    gram = (indicators.T @ indicators).double() + EFFECT_RIDGE * torch.eye(indicators.shape[1])
+    ridge = torch.linalg.cholesky(gram)
+    means = belonging.T @ scores / belonging.sum(dim=0).clamp(min=1)[:, None]
+    n_steps = EM_STEPS if len(centres) > 1 else IMPUTATION_STEPS if missing.any() else 1
+    for step in range(n_steps):
+        unexplained = indicators.T @ (scores - belonging @ means)
+        effects = torch.cholesky_solve(unexplained.double(), ridge).float()
+        shift = indicators @ effects
+        residuals = scores - shift
+        mixture = Mixture(*_maximise(residuals, indicators, belonging, spread), effects)
+        if step < n_steps - 1:
+            belonging, means = _expect(residuals, indicators, mixture), mixture.means
+            _redraw_missing(residuals, missing, belonging, mixture, generator)
+            scores = torch.where(missing, residuals + shift, scores)
     return mixture
 
 
 def _redraw_missing(
-    scores: Tensor, missing: Tensor, component: Tensor, mixture: Mixture, generator: torch.Generator
+    scores: Tensor, missing: Tensor, belonging: Tensor, mixture: Mixture, generator: torch.Generator
 ) -> None:
     """Take one Gibbs sweep, in place: each missing score given the rest of its row."""
-    precisions = torch.cholesky_inverse(mixture.factors)
+    if not missing.any():
+        return
+    component, precisions = belonging.argmax(dim=1), torch.cholesky_inverse(mixture.factors)
     for j in missing.any(dim=0).nonzero()[:, 0].tolist():
         rows = missing[:, j].nonzero()[:, 0]
         precision = precisions[component[rows], j]
@@ -105,7 +118,9 @@ def _expect(scores: Tensor, indicators: Tensor, mixture: Mixture) -> Tensor:
     return (joint - joint.amax(dim=1, keepdim=True)).clamp_(min=-30).softmax(dim=1)
 
 
-def _maximise(scores: Tensor, indicators: Tensor, belonging: Tensor, spread: Tensor) -> Mixture:
+def _maximise(
+    scores: Tensor, indicators: Tensor, belonging: Tensor, spread: Tensor
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """Pull each covariance towards the pooled one, so that none shrinks onto a few rows."""
     k, d = belonging.shape[1], scores.shape[1]
     counts = belonging.sum(dim=0, dtype=torch.float64) + 1e-6
@@ -116,9 +131,10 @@ def _maximise(scores: Tensor, indicators: Tensor, belonging: Tensor, spread: Ten
         squares += weighted @ scores[block]
     scatter = squares - counts[:, None, None] * means[:, :, None] * means[:, None, :]
     pooled = (scatter.sum(dim=0) + 2 * spread) / (counts.sum() + 2)
-    prior_rows = 1 + d / 4
+    # Small tables need a strong pull. On large ones it would only blur thin components.
+    prior_rows = 1 + d * min(2, max(0.25, 1000 / len(scores)))
     covariances = (scatter + prior_rows * pooled) / (counts + prior_rows)[:, None, None]
     factors = torch.linalg.cholesky(covariances + VARIANCE_FLOOR * torch.eye(d))
     shares = (belonging.T @ indicators + 0.2 * indicators.mean(dim=0)) / (counts[:, None] + 0.2)
     logits = shares.clamp(min=1e-7).log()
-    return Mixture(*(part.float() for part in (counts, means, factors, logits)))
+    return counts.float(), means.float(), factors.float(), logits.float()

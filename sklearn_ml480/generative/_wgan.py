@@ -1,5 +1,6 @@
 """The Wasserstein GAN, as an estimator."""
 
+import warnings
 from collections.abc import Callable, Sequence
 from numbers import Integral, Real
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import ArrayLike, NDArray
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_scalar
 from torch import nn
 
@@ -19,7 +21,7 @@ from .._base.validation import refuse_oversized
 from .._base.weights import WeightedRows, canonical_rows
 from ..metrics import energy_distance
 from ._baseline import MixtureSampler
-from ._calibration import calibrate, decode
+from ._calibration import Calibration, calibrate, decode, mismatch
 from ._encoding import Encoding
 from ._game import Rounds, Wasserstein, play
 from ._lipschitz import CONSTRAINTS
@@ -29,7 +31,9 @@ from ._start import Mixture, fit_start
 from ._table import Ranks, Rows
 
 N_CHECKPOINTS = 10
-MAX_AUTO_STEPS = 6000
+MIN_ROUND_STEPS = 50
+MIN_AUTO_STEPS = 10
+MAX_AUTO_STEPS = 3000
 MAX_VALIDATION_ROWS = 2000
 MIN_ROWS_TO_VALIDATE = 100
 MAX_START_ROWS = 50_000
@@ -66,13 +70,13 @@ class WGANSampler(TableSampler):
     lipschitz : {"penalty", "spectral", "clip"}, default="penalty"
         How the critic's slope is bounded: by a penalty on its excess over 1 between real and
         generated rows, by dividing each layer by its spectral norm, or by clipping the weights.
-    penalty_weight : float, default=0.3
+    penalty_weight : float, default=1.0
         The weight of that penalty. A lower one lets the slope exceed 1 by more.
     n_critic : int, default=1
         Updates of the critic for each update of the generator.
     max_iter : int or "auto", default="auto"
-        The number of updates of the generator. "auto" is half the number of distinct training
-        rows, at least 10 and at most 6,000.
+        The number of updates of the generator. "auto" is half the number of training rows,
+        at least 10 and at most 3,000.
     batch_size : int, default=256
         The most real rows in one update. As many are generated.
     learning_rate_init : float, default=1e-4
@@ -156,7 +160,7 @@ class WGANSampler(TableSampler):
         *,
         n_components: int | str = "auto",
         lipschitz: str = "penalty",
-        penalty_weight: float = 0.3,
+        penalty_weight: float = 1.0,
         n_critic: int = 1,
         max_iter: int | str = "auto",
         batch_size: int = 256,
@@ -221,42 +225,17 @@ class WGANSampler(TableSampler):
         generator.noise.adopt(mixtures)
         generator.to(device)
 
-        self.n_iter_ = (
-            _auto_steps(len(fitted.rows)) if self.max_iter == "auto" else int(self.max_iter)
+        # A few rows that each occur often must still fill a batch.
+        n_rows = round(fitted.weight.sum())
+        copies = max(1, min(self.batch_size, n_rows) // len(fitted.rows))
+        *source, weight = (
+            part.repeat(copies, axis=0) for part in (*ranks, labels[fitted.rows], fitted.weight)
         )
-        n_rounds = int(np.clip(self.n_iter_ // 50, 1, N_CHECKPOINTS))
-        batches = _torch.Batches(
-            [*ranks, labels[fitted.rows]], fitted.weight, self.batch_size, noise
-        )
-        rounds = Rounds(batches, self.n_iter_, n_rounds, self.n_critic)
-        self.checkpoints_ = np.cumsum(rounds.lengths)
-        recipe = _torch.Recipe(
-            epochs=n_rounds,
-            solver="adam",
-            learning_rate=self.learning_rate_init,
-            betas=(0.5, 0.99),
-            schedule="one_cycle",
-            warmup=0.02,
-            average_decay=self.average_decay,
-            verbose=self.verbose,
-            label=type(self).__name__,
-        )
-        constraint = CONSTRAINTS[self.lipschitz](critic, self.penalty_weight, noise)
+        batches = _torch.Batches(source, weight, self.batch_size, noise)
         score = None if held is None else self._validator(generator, held, rng)
-        rate = self.critic_learning_rate_init
-        outcome = play(
-            generator, critic, Wasserstein(), constraint, rounds, recipe, rate, noise, score
-        )
-
-        self.loss_curve_ = np.array(outcome.losses)
-        self.validation_scores_ = None if held is None else np.array(outcome.scores)
-        self.best_iter_ = int(self.checkpoints_[-1 if held is None else outcome.best_epoch])
-        self._weights = _torch.dump_weights(
-            nn.ModuleDict({"generator": generator, "critic": critic})
-        )
-        size = min(np.clip(20 * rows.n_rows, 4000, 100_000), MAX_POOL_CELLS // self._table.width)
-        pool = _generate(generator, self._draw_labels(size, rng), draw_seed(rng))
-        self._calibration = calibrate(self._table, *pool)
+        self._train(generator, critic, batches, self._n_steps(n_rows), score)
+        self._weights = _torch.dump_weights(_pair(generator, critic))
+        self._calibration = self._calibrate(generator, rows.n_rows, rng)
         self._reference_seed = draw_seed(rng)
         return self
 
@@ -330,7 +309,7 @@ class WGANSampler(TableSampler):
         wanted = None if self.n_components == "auto" else int(self.n_components)
         refuse_oversized(
             "The covariances of the generator's noise",
-            8 * (wanted or 1) * len(self._class_shares) * encoding.n_scores**2,
+            8 * (wanted or 1) * len(self._class_shares) * encoding.n_scores * self._table.width,
             MAX_START_BYTES,
             "Use fewer components, classes or numeric columns.",
         )
@@ -346,6 +325,57 @@ class WGANSampler(TableSampler):
             scores, encoding.missing(indicators) > 0, indicators, classes, wanted, noise
         )
 
+    def _n_steps(self, n_rows: int) -> int:
+        if self.max_iter == "auto":
+            return int(np.clip(n_rows // 2, MIN_AUTO_STEPS, MAX_AUTO_STEPS))
+        return int(self.max_iter)
+
+    def _train(
+        self,
+        generator: Generator,
+        critic: Critic,
+        batches: _torch.Batches,
+        n_steps: int,
+        score: Callable[[], float] | None,
+    ) -> None:
+        n_rounds = int(np.clip(n_steps // MIN_ROUND_STEPS, 1, N_CHECKPOINTS))
+        rounds = Rounds(batches, n_steps, n_rounds, self.n_critic)
+        self.n_iter_, self.checkpoints_ = n_steps, np.cumsum(rounds.lengths)
+        recipe = _torch.Recipe(
+            epochs=n_rounds,
+            solver="adam",
+            learning_rate=self.learning_rate_init,
+            betas=(0.5, 0.99),
+            schedule="one_cycle",
+            warmup=0.02,
+            average_decay=self.average_decay,
+            verbose=self.verbose,
+            label=type(self).__name__,
+        )
+        constraint = CONSTRAINTS[self.lipschitz](critic, self.penalty_weight, batches.generator)
+        rate = self.critic_learning_rate_init
+        outcome = play(generator, critic, Wasserstein(), constraint, rounds, recipe, rate, score)
+        self.loss_curve_ = np.array(outcome.losses)
+        self.validation_scores_ = None if score is None else np.array(outcome.scores)
+        self.best_iter_ = int(self.checkpoints_[-1 if score is None else outcome.best_epoch])
+
+    def _calibrate(
+        self, generator: Generator, n_rows: int, rng: np.random.Generator
+    ) -> Calibration:
+        table = self._table
+        size = min(np.clip(20 * n_rows, 4000, 100_000), MAX_POOL_CELLS // table.width)
+        pool = _generate(generator, self._draw_labels(size, rng), draw_seed(rng))
+        # The corrections would make each column of a failed generator look right.
+        if mismatch(table, *pool) > 0.25 + n_rows**-0.5:
+            warnings.warn(
+                f"{type(self).__name__} did not converge: the generator drifted away from the "
+                "data, so relations between columns are wrong. Lower learning_rate_init (it is "
+                f"{self.learning_rate_init:g}).",
+                ConvergenceWarning,
+                stacklevel=5,
+            )
+        return calibrate(table, *pool)
+
     def _players(self, encoding: Encoding, noise: torch.Generator) -> tuple[Generator, Critic]:
         n_classes = len(self._class_shares)
         return (
@@ -355,9 +385,7 @@ class WGANSampler(TableSampler):
 
     def _saved_players(self) -> tuple[Generator, Critic]:
         generator, critic = self._players(Encoding(self._table), torch.Generator())
-        _torch.for_inference(
-            nn.ModuleDict({"generator": generator, "critic": critic}), self._weights
-        )
+        _torch.for_inference(_pair(generator, critic), self._weights)
         return generator, critic
 
     def _validator(
@@ -384,8 +412,8 @@ class WGANSampler(TableSampler):
         )
 
 
-def _auto_steps(n_rows: int) -> int:
-    return int(np.clip(n_rows // 2, 10, MAX_AUTO_STEPS))
+def _pair(generator: Generator, critic: Critic) -> nn.Module:
+    return nn.ModuleDict({"generator": generator, "critic": critic})
 
 
 def _spell_out(weight: NDArray[np.float64], limit: int, rng: np.random.Generator) -> NDArray[Any]:

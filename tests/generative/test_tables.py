@@ -1,0 +1,201 @@
+"""Tables come out as they went in."""
+
+import datetime as dt
+import pickle
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+import skops.io
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import sparse, stats
+
+from sklearn_ml480 import WGANSampler
+from sklearn_ml480.generative._frames import read_table, write_table
+from sklearn_ml480.generative._table import Table, describe
+
+N = 60
+
+
+def quick(**options):
+    return WGANSampler((16,), **{"max_iter": 3, "random_state": 0, **options})
+
+
+def pandas_frame():
+    rng = np.random.default_rng(0)
+    whole, real, gap = rng.integers(1, 90, N), rng.normal(size=N), rng.random((N,)) < 0.3
+    text = rng.choice(["a", "bb", "", "nan"], N)
+    days = pd.Series(pd.Timestamp("2024-01-01") + pd.to_timedelta(whole, unit="D"))
+    return pd.DataFrame(
+        {
+            "float": real,
+            "float32": real.astype(np.float32),
+            "uint8": whole.astype(np.uint8),
+            "huge": whole + 2**60,
+            "bool": real > 0,
+            "Int64": pd.Series(whole, dtype="Int64").mask(gap),
+            "Float64": pd.Series(real, dtype="Float64").mask(gap),
+            "boolean": pd.Series(real > 0, dtype="boolean").mask(gap),
+            "str": pd.Series(text).mask(gap),
+            "string": pd.Series(text, dtype="string").mask(gap),
+            "object": pd.Series(text, dtype=object).mask(gap),
+            "mixed": pd.Series([1, "1", 2.5] * (N // 3), dtype=object),
+            "arrow int": pd.Series(whole, dtype="int32[pyarrow]").mask(gap),
+            "arrow bool": pd.Series(real > 0, dtype="bool[pyarrow]").mask(gap),
+            "arrow text": pd.Series(text, dtype=pd.ArrowDtype(pa.string())).mask(gap),
+            "ordered": pd.Series(pd.Categorical(text, ["nan", "bb", "unused", "a", ""], True)),
+            "coded": pd.Series(whole % 3, dtype="category").mask(gap),
+            "binned": pd.cut(real, [-9, 0, 9]),
+            "day": days.mask(gap),
+            "zoned": days.dt.as_unit("ns").dt.tz_localize("Europe/Paris"),
+            "wait": days - days[0],
+            "empty": np.nan,
+            "constant": 0.1,
+        }
+    )
+
+
+def polars_frame():
+    whole = [None if k % 5 == 0 else k for k in range(N)]
+    text = [None, "a", "b"] * (N // 3)
+    return pl.DataFrame(
+        {
+            "int": pl.Series(whole, dtype=pl.Int16),
+            "whole": pl.Series(whole, dtype=pl.Float64),
+            "float": pl.Series(np.linspace(0, 1, N), dtype=pl.Float32),
+            "bool": [None, True, False] * (N // 3),
+            "text": text,
+            "categorical": pl.Series(text, dtype=pl.Categorical),
+            "enum": pl.Series(text, dtype=pl.Enum(["b", "unused", "a"])),
+            "date": pl.Series(whole, dtype=pl.Int32).cast(pl.Date),
+            "time": pl.Series(whole).cast(pl.Datetime("ms", "Europe/Paris")),
+            "wait": pl.Series(whole).cast(pl.Duration("us")),
+        }
+    )
+
+
+def test_reading_then_writing_changes_nothing():
+    frame = pandas_frame()
+    pd.testing.assert_frame_equal(write_table(*read_table(frame)), frame)
+    assert write_table(*read_table(polars_frame())).equals(polars_frame())
+
+
+def test_a_pandas_frame_keeps_its_dtypes_values_and_gaps_when_saved():
+    frame = pandas_frame()
+    saved = skops.io.dumps(quick().fit(frame))
+    assert skops.io.get_untrusted_types(data=saved) == ["sklearn_ml480.WGANSampler"]
+    model = skops.io.loads(saved, trusted=["sklearn_ml480.WGANSampler"])
+    assert b"pandas.core" not in pickle.dumps(model)
+    draws = model.sample(3000, random_state=0)
+    pd.testing.assert_series_equal(draws.dtypes, frame.dtypes)
+    np.testing.assert_allclose(draws.isna().mean(), frame.isna().mean(), atol=0.04)
+    for name, categorical in zip(frame, model.is_categorical_, strict=True):
+        if categorical:
+            assert set(draws[name].dropna()) == set(frame[name].dropna())
+        else:
+            assert draws[name].dropna().between(frame[name].min(), frame[name].max()).all()
+    assert (draws["day"].dropna().dt.hour == 0).all()
+    assert draws["huge"].nunique() > 30
+    assert np.isfinite(model.score(frame))
+    assert np.isfinite(model.critic(frame)).all()
+
+
+def test_polars_and_arrow_keep_their_schema():
+    frame = polars_frame()
+    draws = quick().fit(frame).sample(500, random_state=0)
+    assert draws.schema == frame.schema
+    assert 50 < draws["date"].null_count() < 150
+    table = pa.table({"n": [1, None, 3], "s": ["a", "b", None], "d": [dt.date(2024, 1, 1)] * 3})
+    assert quick().fit(table).sample(5).schema == table.schema
+
+
+def test_lists_and_object_arrays_keep_numbers_apart_from_text():
+    rows = [[k / 7, "ab"[k % 2]] for k in range(N)]
+    for X in (rows, np.array([*rows, [pd.NA, None]], dtype=object)):
+        model = quick().fit(X)
+        assert model.is_categorical_.tolist() == [False, True]
+        assert {type(value) for value in model.sample(20, random_state=0)[:, 0]} == {float}
+
+
+def test_each_column_keeps_its_distribution():
+    rng = np.random.default_rng(0)
+    n = 5000
+    frame = pd.DataFrame(
+        {
+            "claim": np.where(rng.random(n) < 0.7, 0, rng.lognormal(5, 2, n)),
+            "capped": np.minimum(rng.normal(size=n), 1.25),
+            "price": rng.gamma(2, 30, n).round(2),
+            "tens": 10.0 * rng.poisson(3, n),
+            "rare": rng.choice(["x", "y", "z"], n, p=[0.9, 0.095, 0.005]),
+        }
+    )
+    draws = quick(n_components=2).fit(frame).sample(20_000, random_state=0)
+    for name in frame.columns[:4]:
+        assert stats.ks_2samp(frame[name], draws[name]).statistic < 0.015
+    for name, mass in [("claim", 0), ("capped", 1.25), ("rare", "z")]:
+        share = (frame[name] == mass).mean()
+        assert (draws[name] == mass).mean() == pytest.approx(share, abs=4 * (share / 2e4) ** 0.5)
+    assert draws["claim"].mean() == pytest.approx(frame["claim"].mean(), rel=0.2)
+    assert draws["price"].equals(draws["price"].round(2))
+    assert set(draws["tens"] % 10) == {0}
+    assert not draws["capped"].isin(frame["capped"])[draws["capped"].abs() < 1].any()
+
+
+@given(st.lists(st.integers(-5, 5) | st.floats(-1e6, 1e6, width=32), min_size=1, max_size=30))
+def test_ranks_decode_to_the_values_they_encode(values):
+    cells, layout = read_table(np.array(values, dtype=float)[:, None])
+    table = Table(describe(cells, layout["names"], []))
+    low, high, choices = table.to_ranks(table.read(cells))
+    (back,) = table.write(table.from_levels((low + high) / 2.0, choices))
+    np.testing.assert_allclose(back.values, values, atol=1e-5 * np.ptp(values))
+
+
+def test_gaps_keep_their_cause_and_do_not_weaken_correlations():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=1000)
+    X = np.column_stack([x, x + 0.3 * rng.normal(size=1000), rng.normal(size=1000)])
+    X[rng.random(1000) < 0.4, 1] = np.nan
+    draws = pd.DataFrame(quick(n_components=1).fit(X).sample(3000, random_state=0))
+    assert draws.corr().loc[0, 1] == pytest.approx(0.958, abs=0.02)
+    X[x > 0.5, 2] = np.nan
+    draws = pd.DataFrame(quick().fit(X).sample(3000, random_state=0))
+    assert (draws[2].isna() == (draws[0] > 0.5)).mean() > 0.88
+
+
+@pytest.mark.parametrize("features", [["zip"], [1], [-1], [False, True]], ids=str)
+def test_numbers_can_be_declared_labels(features):
+    frame = pd.DataFrame({"x": np.arange(N) / 7, "zip": np.arange(N) ** 2})
+    assert not quick().fit(frame).sample(200, 0)["zip"].isin(frame["zip"]).all()
+    model = quick(categorical_features=features).fit(frame)
+    assert model.sample(200, 0)["zip"].isin(frame["zip"]).all()
+
+
+def test_times_are_compared_in_one_unit():
+    frame = pandas_frame()[["day", "float"]]
+    model = quick().fit(frame)
+    assert model.score(frame.astype({"day": "datetime64[s]"})) == model.score(frame)
+
+
+@pytest.mark.parametrize(
+    ("X", "options", "error", "message"),
+    [
+        (pd.DataFrame({"id": map(str, range(1001))}), {}, ValueError, "'id' has 1001 categories"),
+        (np.eye(2, 5000), {}, ValueError, "5000 columns"),
+        (np.eye(2, 2000), {"n_components": 100}, ValueError, "GiB"),
+        (pd.DataFrame({"a": [1, np.inf]}), {}, ValueError, "'a' contains infinity"),
+        (pd.DataFrame({"a": [[1], [2]]}), {}, TypeError, "'a' holds a list"),
+        (pd.DataFrame({"a": [2**63 - 1]}), {}, ValueError, "'a' has integers beyond"),
+        (pd.DataFrame({"a": []}), {}, ValueError, "at least one row"),
+        (pl.DataFrame({"a": [[1], [2]]}), {}, TypeError, "'a' holds values of dtype List"),
+        (pl.LazyFrame({"a": [1]}), {}, TypeError, "LazyFrame"),
+        (sparse.eye_array(3), {}, TypeError, "Sparse"),
+        (np.eye(3), {"categorical_features": ["b"]}, ValueError, "'b', which is not a column"),
+        (np.eye(3), {"categorical_features": [True]}, ValueError, "mask of length 1"),
+    ],
+)
+def test_bad_tables_are_refused_by_name(X, options, error, message):
+    with pytest.raises(error, match=message):
+        quick(**options).fit(X)

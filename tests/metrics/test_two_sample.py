@@ -1,0 +1,71 @@
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
+from scipy.spatial.distance import cdist
+from sklearn.linear_model import LogisticRegression
+
+from sklearn_ml480.metrics import _two_sample, energy_distance, two_sample_auc
+
+
+@given(st.integers(0, 99), st.integers(1, 20), st.integers(1, 20), st.integers(1, 4))
+def test_energy_distance_is_its_definition(seed, n, m, d):
+    rng = np.random.default_rng(seed)
+    X, Y = rng.normal(size=(n, d)), rng.exponential(size=(m, d))
+    naive = 2 * cdist(X, Y).mean() - cdist(X, X).mean() - cdist(Y, Y).mean()
+    assert energy_distance(X, Y) == pytest.approx(naive, abs=1e-6)
+    assert energy_distance(X, X[::-1]) == pytest.approx(0, abs=1e-6)
+
+
+@pytest.mark.parametrize(("offset", "unit"), [(0, 1), (1.7e9, 1), (0, 1e-170), (0, 1e170)])
+def test_energy_distance_on_one_column_is_scipys_squared(offset, unit):
+    x, y = np.random.default_rng(0).normal([[0], [1]], size=(2, 50))
+    actual = energy_distance(x[:, None] * unit + offset, y[:, None] * unit + offset)
+    assert actual / unit == pytest.approx(stats.energy_distance(x, y) ** 2, rel=1e-5)
+
+
+def test_grouped_pairs_estimate_the_full_mean_on_sorted_rows(monkeypatch):
+    X, Y = np.sort(np.random.default_rng(0).normal([[[0]], [[0.5]]], size=(2, 1500, 2)), axis=1)
+    exact = energy_distance(X, Y)
+    monkeypatch.setattr(_two_sample, "MAX_PAIRS", 300_000)
+    estimate = energy_distance(X, Y)
+    assert estimate != exact
+    assert estimate == pytest.approx(exact, abs=0.02)
+
+
+@pytest.mark.parametrize("shift", [0, 1])
+def test_auc_of_shifted_normals_is_the_closed_form(shift):
+    X, Y = np.random.default_rng(0).normal(size=(2, 1500, 1))
+    best = stats.norm.cdf(shift / 2**0.5)
+    assert two_sample_auc(X, Y + shift) == pytest.approx(best, abs=0.04)
+    linear = two_sample_auc(X, Y + shift, estimator=LogisticRegression())
+    assert linear == pytest.approx(best, abs=0.03)
+
+
+def test_small_samples_do_not_pass_as_equal():
+    X, Y = np.random.default_rng(0).normal(size=(2, 12, 2))
+    assert two_sample_auc(X, Y + 10) > 0.9
+
+
+def test_auc_sees_gaps():
+    X, Y = np.random.default_rng(0).normal(size=(2, 60, 2))
+    Y[:, 0] = np.nan
+    assert two_sample_auc(X, Y) > 0.95
+
+
+@pytest.mark.parametrize("metric", [energy_distance, two_sample_auc])
+def test_mismatched_or_infinite_samples_are_refused(metric):
+    X = pd.DataFrame(np.eye(4), columns=list("abcd"))
+    with pytest.raises(ValueError, match="4 columns and Y has 2"):
+        metric(X, X[["a", "b"]])
+    with pytest.raises(ValueError, match="same column names"):
+        metric(X, X[list("dcba")])
+    with pytest.raises(ValueError, match="infinity"):
+        metric(X, X + np.inf)
+
+
+def test_auc_needs_a_row_per_fold():
+    with pytest.raises(ValueError, match="at least cv=3 rows"):
+        two_sample_auc(np.eye(2), np.eye(2))
