@@ -78,8 +78,10 @@ def inverse_distance(distances: Array, places: Array) -> Array:
 
 def weighting(weights: str | Callable[[Array], Array] | None) -> Weighting:
     """Return the function from distances and places to votes."""
-    if not callable(weights):
+    if weights in (None, "uniform", "distance"):
         return inverse_distance if weights == "distance" else uniform
+    if not callable(weights):
+        raise ValueError(f"weights must be 'uniform', 'distance' or a function, not {weights!r}.")
 
     def custom(distances: Array, places: Array) -> Array:
         # The function sees the voters alone, so that it may scale by the farthest of them.

@@ -181,7 +181,7 @@ def test_missing_values():
         model = KNN(1, metric="nan_euclidean", weights=weights).fit(X, [0, 1, 2, 2])
         proba = model.predict_proba([[np.nan, 0], [np.nan, np.nan]])
         assert_allclose(proba, [[0, 1, 0], [0.25, 0.25, 0.5]])
-    with pytest.raises(ValueError, match="NaN"):
+    with pytest.raises(ValueError, match="contains NaN.*nan_euclidean"):
         KNN(1).fit(X, [0, 1, 2, 2])
 
 
@@ -297,6 +297,12 @@ def test_bad_options_are_named(data, options, message):
     X, y, Q = data
     with pytest.raises(ValueError, match=message):
         KNN(**options).fit(X, y).predict(Q)
+
+
+def test_a_bad_weighting_set_after_the_fit_is_refused(data):
+    X, y, Q = data
+    with pytest.raises(ValueError, match="weights must be"):
+        KNN().fit(X, y).set_params(weights="near").predict(Q)
 
 
 def test_a_total_weight_below_k_is_refused(data):

@@ -9,10 +9,12 @@ import functools
 from typing import Any
 
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
 from numba.core.registry import cpu_target
-from numba.extending import intrinsic
+
+# Callers do not pass the typing context, which a type checker cannot know.
+intrinsic: Any = extending.intrinsic
 
 # The features that Numba compiles for, and keys its cache by.
 _FEATURES = cpu_target.target_context.codegen().magic_tuple()[2].split(",")
