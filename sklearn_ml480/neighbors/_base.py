@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 from sklearn import get_config
-from sklearn.utils import Tags, assert_all_finite, check_scalar, gen_batches
+from sklearn.utils import Tags, check_scalar, gen_batches
 from sklearn.utils.validation import check_is_fitted, check_non_negative
 
 from .._base.blocks import BLOCK_CELLS, row_blocks
@@ -33,7 +33,6 @@ LARGEST_AUTO_K = 50
 LARGEST_RESULT = 16 * 2**30
 # Queries between two steps of the progress bar.
 STEP = 2048
-INPUT_OPTIONS = {"accept_sparse": "csr", "dtype": STORED_DTYPES, "ensure_all_finite": False}
 
 
 class NeighborsEstimator(Estimator):
@@ -157,21 +156,24 @@ class NeighborsEstimator(Estimator):
         csr = sparse.csr_array if as_array else sparse.csr_matrix
         return csr((edges, rows.ravel(), starts), shape=(len(rows), self.n_samples_fit_))
 
-    def _check_values(self, X: Any) -> None:
+    def _check(self, check: Callable[..., Any], *data: Any, **options: Any) -> Any:
+        """Run a check of the input as the metric requires."""
+        finite = "allow-nan" if self.effective_metric_ == "nan_euclidean" else True
+        options |= {"accept_sparse": "csr", "dtype": STORED_DTYPES, "ensure_all_finite": finite}
         try:
-            assert_all_finite(
-                X, allow_nan=self.effective_metric_ == "nan_euclidean", input_name="X"
-            )
+            return check(self, *data, **options)
         except ValueError as error:
-            raise ValueError(
-                f"{error} Every value must be finite, except that metric='nan_euclidean' takes NaN."
-            ) from None
-        if self.effective_metric_ == "precomputed":
-            check_non_negative(X, "a precomputed matrix of distances")
+            # scikit-learn's message goes on to say that this estimator never takes NaN.
+            if str(error).startswith("Input X contains NaN"):
+                raise ValueError(
+                    "Input X contains NaN. Use metric='nan_euclidean', or impute first."
+                ) from None
+            raise
 
     def _check_query(self, X: Any) -> Any:
-        X = check_query(self, X, **INPUT_OPTIONS)
-        self._check_values(X)
+        X = self._check(check_query, X)
+        if self.effective_metric_ == "precomputed":
+            check_non_negative(X, "a precomputed matrix of distances")
         return X
 
     def _keep_rows(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None) -> Array:
@@ -179,10 +181,11 @@ class NeighborsEstimator(Estimator):
         self.effective_metric_, self.effective_metric_params_ = resolve_metric(
             self.metric, self.p, self.metric_params
         )
-        X, y = check_fit_input(self, X, y, multi_output=True, order="C", **INPUT_OPTIONS)
-        self._check_values(X)
-        if self.effective_metric_ == "precomputed" and X.shape[0] != X.shape[1]:
-            raise ValueError(f"Precomputed distances must be square, not of shape {X.shape}.")
+        X, y = self._check(check_fit_input, X, y, multi_output=True, order="C")
+        if self.effective_metric_ == "precomputed":
+            check_non_negative(X, "a precomputed matrix of distances")
+            if X.shape[0] != X.shape[1]:
+                raise ValueError(f"Precomputed distances must be square, not of shape {X.shape}.")
         self.n_samples_fit_ = X.shape[0]
         self._sample_weight = (
             None if sample_weight is None else check_weights(sample_weight, X).copy()

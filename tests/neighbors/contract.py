@@ -1,7 +1,7 @@
 CONFIGURATIONS = {
     "KNN": [
         {"n_neighbors": "auto", "weights": "distance"},
-        {"n_neighbors": 7, "metric": "nan_euclidean", "class_weight": "balanced"},
+        {"metric": "nan_euclidean", "class_weight": "balanced"},
         {"n_neighbors": 3, "metric": "precomputed"},
     ],
     "KNNRegressor": [
