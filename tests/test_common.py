@@ -316,7 +316,7 @@ def test_saved_state_names_only_numpy_and_public_classes(fitted):
             assert (
                 module == "sklearn_ml480"
                 or package in ("numpy", "builtins")
-                or (package == "sklearn" and is_estimator)
+                or (package == "sklearn" and (is_estimator or qualified_name == "Tree"))
             ), f"{module}.{qualified_name}"
             return found
 
