@@ -22,6 +22,10 @@ STRAIGHT = 1e30
 # Beyond this, squares overflow. The density there is zero in floating point anyway.
 FARTHEST = 1e100
 LOG_LARGEST = 700.0
+# A column is in a linear relation if the others leave this share of its deviation or less.
+RELATION_SLACK = 0.05
+# What straightening a column must gain, in nats a row, to be worth its lighter tails.
+RELATION_GAIN = 0.3
 
 
 class Cells(NamedTuple):
@@ -217,6 +221,39 @@ def fit_columns(
     return Columns(support, Warp(*np.transpose(warp)), np.transpose(insets)), list(cells)
 
 
+def keep_linear_relations(
+    columns: Columns, cells: list[Cells], X: NDArray[Any], weight: Floats, rng: np.random.Generator
+) -> Columns:
+    """Leave unbent the columns of a tight linear relation, such as parts and their total.
+
+    Bending them would curve a relation that whitening otherwise captures exactly. They are
+    straightened only if a normal then fits the rows ``X`` clearly better.
+    """
+    if len(X) < 4 * X.shape[1]:
+        return columns
+    share = weight / weight.sum()
+    free = columns.warp.inverse(columns.dequantise(X, cells, rng))
+    span, centre = np.ptp(free, axis=0), share @ free
+    if not span.all():
+        return columns
+    deviation = np.sqrt(share @ ((free - centre) / span) ** 2) / STRAIGHT
+    straight = Warp(centre, STRAIGHT * span, np.zeros_like(centre), deviation)
+
+    def covariance(standard: Floats) -> Floats:
+        centred = standard - share @ standard
+        return (centred.T * share) @ centred + 1e-6 * np.eye(len(centre))
+
+    def likelihood(warp: Warp) -> float:
+        standard, log_slope = warp.forward(free)
+        return share @ log_slope.sum(axis=1) - np.linalg.slogdet(covariance(standard))[1] / 2
+
+    slack = np.linalg.inv(covariance(straight.forward(free)[0])).diagonal() ** -0.5
+    tight = slack < RELATION_SLACK
+    mixed = Warp(*np.where(tight, straight, columns.warp))
+    gain = likelihood(mixed) - likelihood(columns.warp)
+    return columns._replace(warp=mixed) if gain > RELATION_GAIN * tight.sum() else columns
+
+
 def _fit_column(
     column: NDArray[Any], weight: Floats, bounds: Floats, position: int, bend: bool
 ) -> tuple[Cells, float, tuple[float, ...], Floats]:
@@ -225,7 +262,8 @@ def _fit_column(
     least, most = column.min(), column.max()
     if least < low or most > high:
         raise ValueError(
-            f"Column {position} of X runs from {least} to {most}, outside its bounds ({low}, {high})."
+            f"Column {position} of X runs from {least} to {most}, "
+            f"outside its bounds ({low}, {high})."
         )
     if max(-least, most) > FARTHEST:
         raise ValueError(f"Column {position} of X has values beyond {FARTHEST:g}. Rescale it.")

@@ -20,7 +20,7 @@ from .._base.weights import WeightedRows, canonical_rows, check_weights
 from .._torch import DEVICE_CONSTRAINT, Recipe, check_device, dump_weights, hold_out, make_generator
 from . import _training
 from ._baseline import KernelBaseline
-from ._columns import Floats, fit_columns
+from ._columns import Floats, fit_columns, keep_linear_relations
 from ._context import as_table, check_context, context_size, encode_context, fit_context
 from ._fitted import FittedFlow
 from ._network import KINDS, Flow, count_weights
@@ -60,7 +60,8 @@ class FlowDensity(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMixi
         whole numbers, and otherwise as one or more columns of numbers.
     order : "columns", sequence of int or str, or None, default=None
         A column order for every layer, which makes the whole map triangular, as ``cdf`` and
-        ``quantile`` need. ``None`` changes the order between layers.
+        ``quantile`` need. ``None`` changes the order between layers, so only a flow of one
+        layer is then triangular, in the order of the columns.
     bounds : (low, high), dict or None, default=None
         Limits outside which the density is zero. ``low`` and ``high`` are each a number, ``None``
         or one of those per column. A dict maps a column's name or position to its pair.
@@ -98,7 +99,7 @@ class FlowDensity(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMixi
         The number of epochs run.
     loss_curve_ : list of float
         The mean negative log-density of the dequantised training rows in each epoch, up to a
-        constant.
+        constant, plus the roughness penalty on the marginal splines.
     validation_scores_ : list of float or None
         The mean log-density of the held-out rows after each epoch, up to a constant.
     classes_ : ndarray of shape (n_classes,)
@@ -219,12 +220,14 @@ class FlowDensity(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMixi
             data, codes if self.conditional else None, check_weights(sample_weight, data)
         )
         if len(rows.rows) < 2:
-            raise ValueError("A density needs at least 2 distinct rows, and X has only 1 sample.")
+            raise ValueError("A density needs 2 distinct rows of positive weight, and X has 1.")
 
         context = fit_context(given, *rows, self.conditional) if self.conditional else {}
         layout = self._layout(data.shape[1], context_size(context))
         columns, cells = fit_columns(data, *rows, bounds, self.warp)
         rows = _training.separate_grid_copies(rows, cells)
+        probe = _training.probe_rows(rows, data.shape[1])
+        columns = keep_linear_relations(columns, cells, data[probe.rows], probe.weight, rng)
         layout["n_marginal_bins"] = (
             _training.marginal_bins(len(rows.rows)) * KINDS[self.flow].marginal
         )

@@ -5,12 +5,14 @@ With rows last, every sum over bins or components runs over contiguous memory. P
 unconstrained, and zeros give the identity or a map close to it.
 """
 
+import functools
 import math
 from abc import ABC, abstractmethod
 
 import numpy as np
 import torch
 from numpy.polynomial import chebyshev
+from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
@@ -148,6 +150,12 @@ class Spline(IncreasingMap):
         t = torch.where(tilt >= 0, 2 * s * u / (2 * s * u + root), root / (root + 2 * s * (1 - u)))
         return left + width * t + (z - inside)
 
+    def roughness(self, theta: Tensor) -> Tensor:
+        """Return about the total variation of the log slope, over knots and bins in turn."""
+        widths, heights, at_knots = theta.split([self.n_bins, self.n_bins, self.n_bins - 1])
+        in_bins = heights.log_softmax(0) - widths.log_softmax(0)
+        return ((in_bins[1:] - at_knots).abs() + (in_bins[:-1] - at_knots).abs()).sum()
+
     def _bin_of(self, value: Tensor, theta: Tensor, axis: int) -> tuple[Tensor, ...]:
         """Return the corner, size and end slopes of the bin with ``value`` on the given axis."""
         logits, log_slopes = theta.split([2 * self.n_bins, self.n_bins - 1])
@@ -226,11 +234,26 @@ class GaussianMixtureMap(IncreasingMap):
 
 
 def _components(theta: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """Return log weights, centres and log inverse widths. Centres start apart, to break ties."""
-    logits, centre, log_gain = theta.unflatten(0, (3, -1))
-    apart = torch.linspace(-0.8, 0.8, len(centre), device=theta.device, dtype=theta.dtype)
-    log_gain = soft_clip(log_gain + 0.15, MAX_LOG_SCALE)
-    return logits.log_softmax(0), centre + apart[:, None, None], log_gain
+    """Return log weights, centres and log inverse widths."""
+    start = torch.tensor(_starting_components(len(theta) // 3)).to(theta)
+    logits, centre, log_gain = theta.unflatten(0, (3, -1)) + start[..., None, None]
+    return logits.log_softmax(0), centre, soft_clip(log_gain, MAX_LOG_SCALE)
+
+
+@functools.cache
+def _starting_components(n_components: int) -> NDArray[np.float64]:
+    """Return the logits, centres and log inverse widths of a mixture close to N(0, 1).
+
+    Centres start apart, to break ties. One component is light and wide, so that a new outlier
+    is not punished as a normal tail would punish it.
+    """
+    start = np.zeros((3, n_components))
+    if n_components > 2:
+        start[:, 0] = math.log(0.01 * n_components), 0, -math.log(4)
+        start[1, 1:], start[2, 1:] = np.linspace(-0.7, 0.7, n_components - 1), 0.15
+    elif n_components == 2:
+        start[1], start[2] = (-0.5, 0.5), 0.15
+    return start
 
 
 def _normal_quantile_of_log(log_p: Tensor) -> Tensor:
@@ -269,7 +292,7 @@ class SumOfSquares(IncreasingMap):
 
     def forward(self, x: Tensor, theta: Tensor) -> tuple[Tensor, Tensor]:
         shift, series = theta.split([1, self.n_parameters - 1])
-        series = series.unflatten(0, (self.N_POLYNOMIALS, -1)) / math.sqrt(self.n_terms)
+        series = series.unflatten(0, (self.N_POLYNOMIALS, -1)) / self.n_terms
         inside = x.clamp(-REACH, REACH)
         t = inside / REACH
         basis = [torch.ones_like(t), t]

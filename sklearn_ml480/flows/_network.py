@@ -22,7 +22,6 @@ from ._maps import (
     SigmoidNetwork,
     Spline,
     SumOfSquares,
-    normal_log_density,
     soft_clip,
 )
 
@@ -161,6 +160,9 @@ class MarginalLayer(nn.Module):
     def inverse(self, z: Tensor, context: Tensor) -> Tensor:
         return self.family.inverse(z, self.gain * self.theta)
 
+    def roughness(self) -> Tensor:
+        return self.family.roughness(self.gain * self.theta)
+
 
 class Whitening(nn.Module):
     """The fixed triangular map that takes the best normal fit to the standard normal."""
@@ -175,11 +177,12 @@ class Whitening(nn.Module):
         self.register_buffer("slope", torch.zeros(n_columns, n_context))
         self.register_buffer("shift", torch.zeros(n_columns, 1))
 
-    def fit(self, x: Tensor, context: Tensor) -> None:
+    def fit(self, x: Tensor, context: Tensor, weight: Tensor) -> None:
         n_context = len(context)
         joint = torch.cat([context, x]).double()
-        mean = joint.mean(1, keepdim=True)
-        root = torch.linalg.cholesky(_shrunk_covariance(joint - mean))
+        share = weight.double() / weight.double().sum()
+        mean = joint @ share[:, None]
+        root = torch.linalg.cholesky(_shrunk_covariance(joint - mean, share))
         whiten = torch.linalg.solve_triangular(root, torch.eye(len(root)).to(root), upper=False)
         self.slope.copy_(whiten[n_context:, :n_context])
         self.matrix.copy_(whiten[n_context:, n_context:])
@@ -194,17 +197,17 @@ class Whitening(nn.Module):
         return torch.linalg.solve_triangular(self.matrix, centred, upper=False)
 
 
-def _shrunk_covariance(centred: Tensor) -> Tensor:
+def _shrunk_covariance(centred: Tensor, share: Tensor) -> Tensor:
     """Return the covariance plus the ridge that has the best leave-one-out likelihood."""
-    n_rows = centred.shape[1]
-    covariance = centred @ centred.T / n_rows
+    covariance = (centred * share) @ centred.T
     spectrum, axes = torch.linalg.eigh(covariance)
     ridges = RIDGES.to(centred)
     variances = spectrum.clamp(min=0) + ridges[:, None]
     distance = variances.reciprocal() @ (axes.T @ centred).square()
     # Leaving a row out is a rank-one update, which shrinks the determinant by this factor.
-    kept = (1 - distance / (n_rows - 1)).clamp(min=1e-12)
-    cost = variances.log().sum(1) + (kept.log() + distance / kept).mean(1)
+    odds = share / (1 - share).clamp(min=1e-12)
+    kept = (1 - odds * distance).clamp(min=1e-12)
+    cost = variances.log().sum(1) + (kept.log() + distance / kept) @ share
     return covariance + ridges[cost.argmin()] * torch.eye(len(covariance)).to(centred)
 
 
@@ -249,10 +252,10 @@ class Flow(nn.Module):
         self.inverse_width = max(*hidden, n_columns * max(2, n_marginal_bins // 8), n_context)
 
     def initialise(
-        self, x: Tensor, context: Tensor, generator: torch.Generator, dropout: float
+        self, x: Tensor, context: Tensor, weight: Tensor, generator: torch.Generator, dropout: float
     ) -> None:
         """Start as the normal that best fits these rows."""
-        self.whitening.fit(x.T, context.T)
+        self.whitening.fit(x.T, context.T, weight)
         if self.marginal is not None:
             # Whitening magnifies a bend in a column that the others nearly determine.
             slack = self.whitening.matrix.norm(dim=0).reciprocal()

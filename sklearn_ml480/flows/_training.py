@@ -6,11 +6,12 @@ from collections.abc import Callable
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
 from .._base.blocks import row_blocks
 from .._base.weights import WeightedRows
 from .._torch import Batches, Outcome, Recipe, dump_weights, load_weights, to_tensor, train
-from ._columns import Cells, Floats, weighted_quantile
+from ._columns import Cells, Floats
 from ._network import Flow
 
 # From positions in X, and a generator for the dequantising noise, to the inputs of the flow.
@@ -18,8 +19,12 @@ Inputs = Callable[[NDArray[np.intp], np.random.Generator], tuple[Floats, Floats]
 
 MAX_GRID_COPIES = 2**14
 MAX_VALIDATION_ROWS = 10_000
-N_WHITENING_ROWS = 8192
+# The training rows that set the starting normal, and on which divergence is judged.
+N_PROBE_ROWS = 16_384
 MAX_MARGINAL_BINS = 32
+# The nats, over all rows, that a marginal spline must gain to change its log slope by 1.
+# It keeps edges and caps, and flattens the ripples of sampling noise.
+ROUGHNESS_PRICE = 1.0
 # Ending this many nats per column below the starting normal is divergence, finite or not.
 DIVERGED_NATS = 2.0
 
@@ -55,6 +60,12 @@ def separate_grid_copies(rows: WeightedRows, cells: list[Cells]) -> WeightedRows
     return WeightedRows(np.repeat(rows.rows, copies), np.repeat(rows.weight / copies, copies))
 
 
+def probe_rows(rows: WeightedRows, n_columns: int) -> WeightedRows:
+    """Return evenly spaced rows, enough for a covariance."""
+    stride = math.ceil(len(rows.rows) / max(N_PROBE_ROWS, 8 * n_columns))
+    return WeightedRows(rows.rows[::stride], rows.weight[::stride])
+
+
 def fit_flow(
     flow: Flow,
     inputs: Inputs,
@@ -68,29 +79,35 @@ def fit_flow(
 ) -> Outcome:
     """Train ``flow`` in place. With ``held`` rows, it ends no worse on them than it began."""
     device, n_columns = generator.device, len(flow.whitening.matrix)
-    n_start = min(len(fitted.rows), max(N_WHITENING_ROWS, 4 * n_columns))
-    start = weighted_quantile(fitted.rows, fitted.weight, (np.arange(n_start) + 0.5) / n_start)
-    x, context = (to_tensor(part, device) for part in inputs(start, rng))
-    flow.to(device).initialise(x, context, generator, dropout)
+    probe = probe_rows(fitted, n_columns)
+    parts = (*inputs(probe.rows, rng), probe.weight / probe.weight.sum())
+    x, context, share = (to_tensor(part, device) for part in parts)
+    flow.to(device).initialise(x, context, share, generator, dropout)
 
+    training_score = _scorer(flow, inputs, probe, rng, device)
     score = None if held is None else _scorer(flow, inputs, held, rng, device)
-    first_loss = -_scorer(flow, inputs, WeightedRows(start, np.ones(n_start)), rng, device)()
-    first_weights = dump_weights(flow)
-    first_score = score() if score else -math.inf
+    first_weights, first_training_score = dump_weights(flow), training_score()
+    first_score = score() if score else None
+
+    def loss(x: Tensor, context: Tensor, weight: Tensor) -> Tensor:
+        misfit = -(flow(x, context) * weight).mean()
+        if flow.marginal is None:
+            return misfit
+        return misfit + ROUGHNESS_PRICE / len(fitted.rows) * flow.marginal.roughness()
 
     outcome = train(
         flow,
         Batches(lambda part: inputs(fitted.rows[part], rng), fitted.weight, batch_size, generator),
         recipe,
-        loss=lambda x, context, weight: -(flow(x, context) * weight).mean(),
+        loss=loss,
         score=score,
     )
-    if outcome.losses[-1] > first_loss + DIVERGED_NATS * n_columns:
+    if not training_score() > first_training_score - DIVERGED_NATS * n_columns:
         raise ValueError(
             f"{recipe.label} diverged: it fits the training rows far worse than at the start. "
             f"Lower learning_rate_init (it is {recipe.learning_rate:g})."
         )
-    if score and max(outcome.scores) < first_score:
+    if first_score is not None and max(outcome.scores) < first_score:
         load_weights(flow, first_weights)
     return outcome
 

@@ -1,7 +1,19 @@
 CONFIGURATIONS = {
     "FlowDensity": [
-        dict(n_layers=2, hidden_layer_sizes=(8,), max_iter=2),
-        dict(flow="realnvp", n_layers=2, hidden_layer_sizes=(8,), max_iter=2, dropout=0.1),
-        dict(flow="mixture", n_components=3, hidden_layer_sizes=(8,), max_iter=2, order="columns"),
+        {"n_layers": 2, "hidden_layer_sizes": (8,), "max_iter": 2},
+        {
+            "flow": "realnvp",
+            "n_layers": 2,
+            "hidden_layer_sizes": (8,),
+            "max_iter": 2,
+            "dropout": 0.1,
+        },
+        {
+            "flow": "mixture",
+            "n_components": 3,
+            "hidden_layer_sizes": (8,),
+            "max_iter": 2,
+            "order": "columns",
+        },
     ]
 }

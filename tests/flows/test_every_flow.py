@@ -14,9 +14,11 @@ pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceW
 
 SETTINGS = {
     "free": {},
-    "bounded, ordered, conditional": dict(
-        bounds={0: (None, 1e6 + 40), 1: (0, 1e-3)}, order=[1, 0], conditional=True
-    ),
+    "bounded, ordered, conditional": {
+        "bounds": {0: (None, 1e6 + 40), 1: (0, 1e-3)},
+        "order": [1, 0],
+        "conditional": True,
+    },
 }
 
 
@@ -26,7 +28,7 @@ def fitted(flow, setting):
     y, u = rng.normal(size=(2, 400))
     bend = 1 / (1 + np.exp(1 - 0.5 * u**2 - 0.5 * rng.normal(size=400) + 0.3 * y))
     X = np.column_stack([1e6 + 5 * u, 1e-3 * bend])
-    options = dict(n_layers=2, n_components=4, hidden_layer_sizes=(16, 16), max_iter=6)
+    options = {"n_layers": 2, "n_components": 4, "hidden_layer_sizes": (16, 16), "max_iter": 6}
     model = FlowDensity(flow, early_stopping=False, random_state=0, **options, **SETTINGS[setting])
     return model.fit(X, y), X, y
 

@@ -79,6 +79,20 @@ def test_collinear_and_constant_columns_give_a_finite_fit(rng):
     np.testing.assert_allclose(draws[:, 2], 1e17)
 
 
+def test_skewed_parts_still_add_up_to_their_total(rng):
+    parts = rng.lognormal(size=(500, 2))
+    X = np.column_stack([parts, parts.sum(axis=1), rng.standard_cauchy(500)])
+    draws = quick().fit(X).sample(500, random_state=0)
+    assert np.median(np.abs(draws[:, :2].sum(axis=1) - draws[:, 2])) < 0.02
+
+
+def test_tight_clusters_far_apart_keep_their_own_spread(rng):
+    X = rng.normal(size=(1000, 1)) + 200 * rng.integers(2, size=(1000, 1))
+    draws = FlowDensity(random_state=0).fit(X).sample(1000, random_state=0)[:, 0]
+    for cluster in (draws[draws < 100], draws[draws > 100]):
+        assert stats.iqr(cluster, scale="normal") == pytest.approx(1, abs=0.25)
+
+
 def test_few_rows_and_many_columns_do_as_well_as_the_true_normal_allows(rng):
     train, test = rng.normal(size=(2, 40, 60))
     model = FlowDensity(random_state=0).fit(train)
@@ -128,21 +142,21 @@ def test_bounds_hold_draws_and_values_on_them_score_finitely(rng):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        (dict(bounds=[(-9, 9), (-8, 8)]), "ambiguous"),
-        (dict(bounds=(0, None)), "outside its bounds"),
-        (dict(bounds=(9, -9)), "low < high"),
-        (dict(bounds=(np.nan, 9)), "low < high"),
-        (dict(bounds=([-9] * 3, 9)), "3 entries"),
-        (dict(bounds=(1, 2, 3)), "must be"),
-        (dict(bounds={"age": (0, 1)}), "'age'"),
-        (dict(order=[0, 0]), "each of the 2 columns once"),
-        (dict(hidden_layer_sizes=(8, 0)), "positive integers"),
-        (dict(hidden_layer_sizes=(10**5, 10**5)), "over the limit"),
-        (dict(device="tpu"), "device"),
-        (dict(conditional=True), "fit requires y"),
-        (dict(learning_rate_init=1e4), "diverged"),
-        (dict(learning_rate_init=1e4, flow="spline"), "diverged"),
-        (dict(learning_rate_init=1e30, flow="maf", early_stopping=False), "diverged"),
+        ({"bounds": [(-9, 9), (-8, 8)]}, "ambiguous"),
+        ({"bounds": (0, None)}, "outside its bounds"),
+        ({"bounds": (9, -9)}, "low < high"),
+        ({"bounds": (np.nan, 9)}, "low < high"),
+        ({"bounds": ([-9] * 3, 9)}, "3 entries"),
+        ({"bounds": (1, 2, 3)}, "must be"),
+        ({"bounds": {"age": (0, 1)}}, "'age'"),
+        ({"order": [0, 0]}, "each of the 2 columns once"),
+        ({"hidden_layer_sizes": (8, 0)}, "positive integers"),
+        ({"hidden_layer_sizes": (10**5, 10**5)}, "over the limit"),
+        ({"device": "tpu"}, "device"),
+        ({"conditional": True}, "fit requires y"),
+        ({"learning_rate_init": 1e4}, "diverged"),
+        ({"learning_rate_init": 1e4, "flow": "spline"}, "diverged"),
+        ({"learning_rate_init": 1e30, "flow": "maf", "early_stopping": False}, "diverged"),
     ],
 )
 def test_a_bad_fit_names_its_cause_and_leaves_no_model(options, message, rng):
