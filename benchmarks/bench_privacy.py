@@ -9,8 +9,8 @@ import numpy as np
 from sklearn.naive_bayes import GaussianNB
 
 from sklearn_ml480 import DPMean, DPNaiveBayes
-from tests.privacy.audit import AUDITS, TIGHT, epsilon_lower_bound
 
+from .audit import AUDITS, TIGHT, epsilon_lower_bound
 from .harness import Row, Settings, benchmark, peak_memory, time_in_turn
 
 COLUMNS: dict[str, Callable[[np.random.Generator, tuple[int, int]], Any]] = {
@@ -31,6 +31,10 @@ ADULT_BOUNDS = {
 }
 
 
+def laplace_error(X: Any) -> Any:
+    return np.sqrt(2) * np.ptp(X, axis=0) * X.shape[1] / len(X)
+
+
 def rms_error(model: DPMean, X: Any, n_means: int, unit: Any = 1.0) -> float:
     exact = X.mean(axis=0)
     errors = [(model.fit(X).mean_ - exact) / unit for _ in range(max(1, n_means // X.shape[1]))]
@@ -41,15 +45,15 @@ def rms_error(model: DPMean, X: Any, n_means: int, unit: Any = 1.0) -> float:
 def privacy_error(settings: Settings) -> list[Row]:
     """Root-mean-square distance from the exact mean, at 10,000 rows and epsilon 1, as a multiple
     of the Laplace mechanism's sqrt(2) x width x columns / (rows x epsilon). The given bounds are
-    the tightest that clip nothing. Each figure is over 2,000 released means with bounds and 300
+    the tightest that clip nothing. Each figure is over 2,000 released means with bounds and 200
     without, with noise from the operating system.
     """
     rng, rows = np.random.default_rng(0), []
-    given, found = (60, 10) if settings.quick else (2000, 300)
+    given, found = (60, 10) if settings.quick else (2000, 200)
     for name, draw in COLUMNS.items():
         for n_columns in (1, 10):
             X = draw(rng, (10_000, n_columns))
-            theory = np.sqrt(2) * np.ptp(X, axis=0) * n_columns / len(X)
+            theory = laplace_error(X)
             bounded = DPMean(bounds=(X.min(axis=0), X.max(axis=0)))
             rows.append(
                 {
@@ -62,6 +66,28 @@ def privacy_error(settings: Settings) -> list[Row]:
                 }
             )
     return rows
+
+
+@benchmark("DPMean: found bounds on wide tables")
+def privacy_wide(settings: Settings) -> list[Row]:
+    """The same multiple of Laplace theory with `bounds=None`, from one fit on 10,000 rows of normal
+    columns with deviation 1, at epsilon 1. Each cell also says whether the fit warned of its
+    bounds. The more columns share epsilon, the less precise a centre each can afford.
+    """
+
+    def outcome(offset: float, n_columns: int, delta: float) -> str:
+        X = np.random.default_rng(0).normal(offset, 1, (10_000, n_columns))
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            error = rms_error(DPMean(delta=delta), X, n_columns, laplace_error(X))
+        return f"{error:.3g}{', warned' if caught else ''}"
+
+    return [
+        {"Columns": n_columns, "delta": f"{delta:g}"}
+        | {f"Mean {offset:g}": outcome(offset, n_columns, delta) for offset in (0, -50, 1.7e9)}
+        | {"Target": "10 or less"}
+        for delta in (0, 1e-6)
+        for n_columns in ((20,) if settings.quick else (20, 30, 50))
+    ]
 
 
 @benchmark("DPMean: Laplace and Gaussian noise")
@@ -116,13 +142,13 @@ def privacy_speed(settings: Settings) -> list[Row]:
 
 @benchmark("Privacy: an empirical audit")
 def privacy_audit(settings: Settings) -> list[Row]:
-    """Each mechanism claims epsilon 1 and runs 2,000 times on each of two neighbouring data sets,
+    """Each mechanism claims epsilon 1 and runs 1,200 times on each of two neighbouring data sets,
     with noise from the operating system. A quarter of the runs pick the most telling event; the
     rest give a lower bound on the true epsilon, at 99.9% confidence. Where the neighbours reach
     the whole loss, the audit is repeated with half the noise. An audit can find a fault but
     cannot prove that there is none.
     """
-    n_trials = 100 if settings.quick else 2000
+    n_trials = 100 if settings.quick else 1200
     return [
         {
             "Mechanism": name,

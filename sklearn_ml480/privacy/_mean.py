@@ -13,12 +13,11 @@ from .._base.estimator import atomic_fit, public
 from .._base.seeds import Seed
 from .._base.sklearn_private import Interval, validate_params
 from ._baseline import ExactMean
-from ._bounds import column_labels
 from ._budget import PrivacyBudget
 from ._noise import GRID, NOISES
 from ._release import BoundedSumsEstimator
 from ._scores import squared_error_score
-from ._sums import Floats, exact_totals, private_moments
+from ._sums import Floats
 
 
 @public
@@ -44,7 +43,8 @@ class DPMean(OneToOneFeatureMixin, TransformerMixin, BoundedSumsEstimator):
         ``(low, high)``, each a number or one per column, or ``{column: (low, high)}``. They must
         not come from the data. None spends half of the privacy cost on finding them; a column
         with too few rows for that gets a warning and the range 1 either side of its centre,
-        which is zero if no centre could be afforded either.
+        which is zero if no centre could be afforded either. Found bounds that lie well off the
+        private mean also get a warning, as they may be much too wide.
     missing : {"error", "skip"}, default="error"
         Refuse NaN, or average the observed values. Skipping spends a third of the rest of each
         column's cost on a noisy count.
@@ -115,19 +115,8 @@ class DPMean(OneToOneFeatureMixin, TransformerMixin, BoundedSumsEstimator):
         self : DPMean
             The fitted estimator.
         """
-        data = self._check_fit_input(X)
-        columns = np.arange(data.shape[1])
-        labels = column_labels(X, len(columns))
-        _, noise, rng = self._pay_and_bound(data, labels, columns, len(columns))
+        moments, noise = self._release_moments(X, with_variance=False)
         skip = self.missing == "skip"
-        moments = private_moments(
-            exact_totals(data, columns, self.bounds_),
-            self.bounds_,
-            noise,
-            rng,
-            counts=None if skip else np.array(float(len(data))),
-            with_variance=False,
-        )
         self.mean_ = np.clip(moments.mean[0], *self.bounds_) if skip else moments.mean[0]
         self.mechanism_ = noise.name
         self.noise_scale_ = moments.mean_scale[0]

@@ -53,7 +53,8 @@ class DPNaiveBayes(ClassifierMixin, BoundedSumsEstimator):
         ``{column: k}`` for each column that holds the codes 0 to k - 1, such as an
         ``OrdinalEncoder`` with declared categories gives. The other columns are numeric.
     priors : array-like of shape (n_classes,), default=None
-        Public class probabilities, in the order of ``classes_``. None uses the noisy counts.
+        Public class probabilities, in sorted order of the labels; ``classes`` must then be in
+        that order too. None uses the noisy counts.
     missing : {"error", "skip"}, default="error"
         Refuse NaN, or leave it out of both fitting and predicting.
     budget : PrivacyBudget, default=None
@@ -153,7 +154,9 @@ class DPNaiveBayes(ClassifierMixin, BoundedSumsEstimator):
                 f"Classes x (numeric columns + categories) is {cells}, over the limit of "
                 f"{MOST_CELLS}. Noise would swamp so many figures: merge classes or drop columns."
             )
-        part, numeric_part, rng = self._pay_and_bound(data, labels, numeric, len(labels) + 1)
+        part, numeric_part, rng, unfound = self._pay_and_bound(
+            data, labels, numeric, len(labels) + 1
+        )
 
         counts = private_counts(groups, n_classes, part, rng)
         # The row count is public, so the part of the noise that changes the total can go.
@@ -169,6 +172,7 @@ class DPNaiveBayes(ClassifierMixin, BoundedSumsEstimator):
             counts=None if self.missing == "skip" else self.class_count_[:, None],
             with_variance=True,
         )
+        self._warn_of_poor_bounds(unfound, moments, [labels[column] for column in numeric])
         self.numeric_columns_ = numeric
         self.theta_ = np.clip(moments.mean, *self.bounds_)
         self.var_ = moments.variance
@@ -251,19 +255,26 @@ class DPNaiveBayes(ClassifierMixin, BoundedSumsEstimator):
         return self.classes_[best]
 
     def _read_classes(self, y: ArrayLike) -> tuple[NDArray[Any], Indices]:
-        seen, groups = encode_labels(y)
         if self.classes is None:
+            seen, groups = encode_labels(y)
             warnings.warn(
                 "DPNaiveBayes read its classes from y, which is not private: a rare label shows "
                 "that its owner is in the data. Declare them with classes=[...].",
                 stacklevel=2,
             )
             return seen, groups
-        classes = np.sort(read_declared("classes", self.classes))
-        positions = positions_in(classes, "y", seen)
-        if (positions < 0).any():
+        declared = read_declared("classes", self.classes)
+        classes = np.sort(declared)
+        if self.priors is not None and (declared != classes).any():
+            raise ValueError(
+                f"priors could follow classes={declared.tolist()} or their sorted order. Give "
+                f"both in the sorted order, {classes.tolist()}."
+            )
+        # Not encode_labels, whose warning of many distinct labels would tell how many there are.
+        groups = positions_in(classes, "y", y)
+        if (groups < 0).any():
             raise ValueError(f"y holds labels that are not in classes={classes.tolist()}.")
-        return classes, positions[groups]
+        return classes, groups
 
     def _read_priors(self, n_classes: int) -> Floats | None:
         if self.priors is None:

@@ -3,7 +3,6 @@
 import math
 from bisect import bisect_right
 from fractions import Fraction
-from itertools import accumulate
 from random import Random
 from typing import Any
 
@@ -11,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._base.blocks import row_blocks
+from ._noise import Noise
 from ._samplers import discrete_laplace
 from ._sums import Floats, Indices
 
@@ -31,25 +31,37 @@ ROWS_BEYOND = 16
 ROWS_NEEDED = 58
 PADDING = 1.5
 FALLBACK_RADIUS = 1.0
+# Values bunched far from their centre lie at 2/3 of the radius or more, since no radius is over
+# 1.5 times the last. This leaves some room for the noise on their mean.
+OFF_CENTRE = 0.6
 
 
 def search_bounds(
-    X: NDArray[Any], columns: Indices, epsilon: Fraction, rng: Random
+    X: NDArray[Any], columns: Indices, noise: Noise, rng: Random
 ) -> tuple[tuple[Floats, Floats], NDArray[np.bool_]]:
-    """Return bounds at a cost of ``epsilon`` for each column, and where the search failed."""
-    centres = np.zeros(len(columns))
-    n_rows, bits = plan_median(len(X), epsilon / 2)
+    """Return bounds at the cost of ``noise`` for each column, and where the search failed."""
+    epsilon = noise.share(Fraction(1, 2)).pure_epsilon()
+    n_rows, bits = plan_median(len(X), epsilon)
     if bits >= FEWEST_BITS:
-        epsilon /= 2
-        rows = np.arange(n_rows) * len(X) // n_rows
+        # Rows at fixed positions would all change when one person moves in a sorted table.
+        rows = np.array(rng.sample(range(len(X)), n_rows))
         weights = depth_weights(n_rows, epsilon)
         centres = np.array([private_median(X[rows, j], weights, bits, rng) for j in columns])
+    else:
+        centres, epsilon = np.zeros(len(columns)), noise.pure_epsilon()
     beyond = count_beyond(X, columns, centres)
     radii = np.array([private_radius(counts, epsilon, rng) for counts in beyond.tolist()])
     failed = np.isnan(radii)
     radii = np.where(failed, FALLBACK_RADIUS, PADDING * radii)
     radii = np.maximum(radii, np.spacing(np.abs(centres)))
     return (centres - radii, centres + radii), failed
+
+
+def off_centre(mean: Floats, bounds: tuple[Floats, Floats]) -> NDArray[np.bool_]:
+    """Say, from private means alone, where found bounds may be far wider than the data."""
+    low, high = bounds
+    radius = (high - low) / 2 / PADDING
+    return np.abs(mean - (low + high) / 2) > OFF_CENTRE * radius
 
 
 def plan_median(n_rows: int, epsilon: Fraction) -> tuple[int, int]:
@@ -84,18 +96,15 @@ def private_median(values: NDArray[Any], weights: list[int], bits: int, rng: Ran
     keys = (np.abs(values).view(np.int64) >> shift) * np.where(values < 0, -1, 1)
     limit = int(np.float64(LARGEST_CENTRE).view(np.int64)) >> shift
 
-    runs = []  # (first key, number of keys, depth): each distinct value, and the gaps between
-    start, below = -limit, 0
+    # Runs of keys of equal depth: a gap, a value, a gap, and so on. Their sizes exceed an int64.
     distinct, copies = np.unique(keys, return_counts=True)
-    for key, count in zip(distinct.tolist(), copies.tolist(), strict=True):
-        above = len(keys) - below
-        runs += [(start, key - start, min(below, above)), (key, 1, min(below + count, above))]
-        start, below = key + 1, below + count
-    runs.append((start, limit + 1 - start, 0))
+    starts = np.r_[-limit, np.c_[distinct, distinct + 1].ravel(), limit + 1].astype(object)
+    below = np.r_[0, np.cumsum(copies)].repeat(2)
+    depths = np.minimum(below[1:], len(keys) - below[:-1])
 
-    mass = list(accumulate(length * weights[depth] for _, length, depth in runs))
-    start, length, _ = runs[bisect_right(mass, rng.randrange(mass[-1]))]
-    key = start + rng.randrange(length)
+    mass = np.cumsum(np.diff(starts) * np.array(weights, dtype=object)[depths])
+    run = bisect_right(mass, rng.randrange(mass[-1]))
+    key = rng.randrange(starts[run], starts[run + 1])
     return math.copysign(np.int64(abs(key) << shift).view(np.float64), key)
 
 

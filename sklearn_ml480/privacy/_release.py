@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from fractions import Fraction
 from numbers import Real
 from random import Random, SystemRandom
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,11 +16,11 @@ from .._base.estimator import Estimator
 from .._base.seeds import Seed, draw_seed, make_rng
 from .._base.sklearn_private import Interval, StrOptions
 from .._base.validation import FLOATS, check_fit_input, check_query, refuse_lazy
-from ._bounds import read_bounds
+from ._bounds import column_labels, read_bounds
 from ._budget import PrivacyBudget, as_written
 from ._noise import Noise, noise_for
-from ._range_search import FALLBACK_RADIUS, search_bounds
-from ._sums import Floats, Indices
+from ._range_search import FALLBACK_RADIUS, off_centre, search_bounds
+from ._sums import Floats, Indices, Moments, exact_totals, private_moments
 
 RELEASE_CONSTRAINTS: dict[str, list[Any]] = {
     "epsilon": [Interval(Real, 1e-12, None, closed="left")],
@@ -49,6 +49,15 @@ def begin_release(
     return rng
 
 
+class Release(NamedTuple):
+    """A fit that has been paid for."""
+
+    part: Noise  # for one of the equal parts of the cost
+    column_noise: Noise  # for what is left of a column's part after paying for its bounds
+    rng: Random
+    unfound: NDArray[np.bool_]  # the columns whose bounds were searched for in vain
+
+
 class BoundedSumsEstimator(Estimator):
     """An estimator that is fitted from noisy sums of clipped columns."""
 
@@ -72,7 +81,9 @@ class BoundedSumsEstimator(Estimator):
         return tags
 
     def _check_fit_input(self, X: Any, y: Any = "no_validation") -> Any:
-        return check_fit_input(self, X, y, dtype=KEPT_DTYPES, ensure_all_finite=self._finite())
+        # The check adds the values up, and a warning of overflow would give some of them away.
+        with np.errstate(all="ignore"):
+            return check_fit_input(self, X, y, dtype=KEPT_DTYPES, ensure_all_finite=self._finite())
 
     def _check_query(self, X: Any) -> Any:
         return check_query(self, X, ensure_all_finite=self._finite())
@@ -89,14 +100,27 @@ class BoundedSumsEstimator(Estimator):
     def _finite(self) -> bool | str:
         return "allow-nan" if self.missing == "skip" else True
 
+    def _release_moments(self, X: Any, *, with_variance: bool) -> tuple[Moments, Noise]:
+        """Check, pay for and release every column's moments, and say with what noise."""
+        data = self._check_fit_input(X)
+        columns = np.arange(data.shape[1])
+        labels = column_labels(X, len(columns))
+        release = self._pay_and_bound(data, labels, columns, len(columns))
+        moments = private_moments(
+            exact_totals(data, columns, self.bounds_),
+            self.bounds_,
+            release.column_noise,
+            release.rng,
+            counts=None if self.missing == "skip" else np.array(float(len(data))),
+            with_variance=with_variance,
+        )
+        self._warn_of_poor_bounds(release.unfound, moments, labels)
+        return moments, release.column_noise
+
     def _pay_and_bound(
         self, X: NDArray[Any], labels: list[Any], columns: Indices, n_parts: int
-    ) -> tuple[Noise, Noise, Random]:
-        """Check the bounds, charge the budget, and set ``bounds_``. Other checks come first.
-
-        Returns the noise for one of ``n_parts`` equal parts of the cost, what is left of a
-        column's part after paying for its bounds, and the source of randomness.
-        """
+    ) -> Release:
+        """Check the bounds, charge the budget, and set ``bounds_``. Other checks come first."""
         if self.bounds is not None:
             self.bounds_: tuple[Floats, Floats] = read_bounds(self.bounds, labels, columns.tolist())
         noise = noise_for(as_written(self.epsilon), as_written(self.delta))
@@ -104,17 +128,34 @@ class BoundedSumsEstimator(Estimator):
         name = type(self).__name__
         rng = begin_release(name, self.epsilon, self.delta, self.budget, self.random_state)
         if self.bounds is not None:
-            return part, part, rng
+            return Release(part, part, rng, np.zeros(len(columns), dtype=bool))
+        self.bounds_, unfound = search_bounds(X, columns, part.share(BOUNDS_SHARE), rng)
+        return Release(part, part.share(1 - BOUNDS_SHARE), rng, unfound)
 
-        epsilon = part.share(BOUNDS_SHARE).pure_epsilon()
-        self.bounds_, failed = search_bounds(X, columns, epsilon, rng)
-        if failed.any():
-            names = [labels[column] for column in columns[failed]]
+    def _warn_of_poor_bounds(
+        self, unfound: NDArray[np.bool_], moments: Moments, labels: list[Any]
+    ) -> None:
+        """Warn where the search for bounds did badly. This reads private figures only."""
+        if self.bounds is not None:
+            return
+
+        def which(mask: NDArray[np.bool_]) -> str:
+            names = [labels[column] for column in np.flatnonzero(mask)]
+            return f"{len(names)} of {len(labels)} columns, starting with {names[:5]}"
+
+        name, way_out = type(self).__name__, "Pass bounds that you know without looking at the data"
+        if unfound.any():
             warnings.warn(
-                f"{name} saw too few rows through the noise to find bounds for {len(names)} of "
-                f"{len(columns)} columns, starting with {names[:5]}. It clipped them to a fixed "
-                f"range, {FALLBACK_RADIUS:g} either side of their centre (see bounds_), so the "
-                "result may be far off. Pass bounds that you know without looking at the data.",
+                f"{name} saw too few rows through the noise to find bounds for {which(unfound)}. "
+                f"It clipped them to a fixed range, {FALLBACK_RADIUS:g} either side of their "
+                f"centre (see bounds_), so the result may be far off. {way_out}.",
                 stacklevel=2,
             )
-        return part, part.share(1 - BOUNDS_SHARE), rng
+        mean = np.average(moments.mean, axis=0, weights=moments.counts)
+        if (loose := off_centre(mean, self.bounds_) & ~unfound).any():
+            warnings.warn(
+                f"{name} could not centre its bounds on {which(loose)}. They may be far wider than "
+                f"the data (see bounds_), and the noise grows with them. {way_out}, subtract a "
+                "public offset, or with many columns set delta above 0.",
+                stacklevel=2,
+            )

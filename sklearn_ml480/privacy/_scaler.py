@@ -10,11 +10,9 @@ from sklearn.utils import Tags
 from .._base.estimator import atomic_fit, public
 from .._base.seeds import Seed
 from ._baseline import ExactScaler
-from ._bounds import column_labels
 from ._budget import PrivacyBudget
 from ._release import BoundedSumsEstimator
 from ._scores import normal_score
-from ._sums import exact_totals, private_moments
 
 
 @public
@@ -112,18 +110,7 @@ class DPScaler(OneToOneFeatureMixin, TransformerMixin, BoundedSumsEstimator):
         self : DPScaler
             The fitted estimator.
         """
-        data = self._check_fit_input(X)
-        columns = np.arange(data.shape[1])
-        labels = column_labels(X, len(columns))
-        _, noise, rng = self._pay_and_bound(data, labels, columns, len(columns))
-        moments = private_moments(
-            exact_totals(data, columns, self.bounds_),
-            self.bounds_,
-            noise,
-            rng,
-            counts=None if self.missing == "skip" else np.array(float(len(data))),
-            with_variance=bool(self.with_std),
-        )
+        moments, _ = self._release_moments(X, with_variance=bool(self.with_std))
         self.mean_ = np.clip(moments.mean[0], *self.bounds_)
         self.var_ = moments.variance[0] if self.with_std else None
         self.scale_ = None if self.var_ is None else np.sqrt(self.var_)

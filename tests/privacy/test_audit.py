@@ -1,6 +1,6 @@
 import pytest
 
-from tests.privacy.audit import AUDITS, TIGHT, epsilon_lower_bound
+from benchmarks.audit import AUDITS, TIGHT, epsilon_lower_bound
 
 
 @pytest.mark.parametrize("name", AUDITS)

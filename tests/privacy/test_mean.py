@@ -66,12 +66,35 @@ KINDS = {
 
 
 @pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.filterwarnings("error:.*too few rows")
+@pytest.mark.filterwarnings("error:.*(too few rows|could not centre)")
 def test_found_bounds_cost_less_than_ten_times_the_error(kind):
     X = KINDS[kind](np.random.default_rng(0), (10_000, 10))
     theory = np.sqrt(2) * np.ptp(X, axis=0) * 10 / 10_000
     errors = [DPMean(random_state=seed).fit(X).mean_ - X.mean(axis=0) for seed in range(3)]
     assert rms(errors / theory) < 10
+
+
+@pytest.mark.parametrize("estimator", [DPMean, DPScaler])
+@pytest.mark.parametrize(("n_columns", "offset"), [(20, 1.7e9), (30, 1.7e9), (50, -50), (50, 64)])
+def test_bounds_that_could_not_be_centred_warn(estimator, n_columns, offset):
+    # The same rows x epsilon / columns as 10,000 rows at epsilon 1.
+    X = np.random.default_rng(0).normal([offset, offset, 0], 1, (2000, 3))
+    with pytest.warns(UserWarning, match=r"centre its bounds on [12] of 3 columns.*\[[01, ]*\]"):
+        estimator(15 / n_columns, random_state=0).fit(X)
+
+
+def test_bounds_that_missing_values_pulled_off_centre_warn():
+    X = np.random.default_rng(0).normal(1e6, 1, (5000, 1))
+    X[1000:] = np.nan
+    with pytest.warns(UserWarning, match="could not centre"):
+        DPMean(missing="skip", random_state=0).fit(X)
+
+
+@pytest.mark.filterwarnings("error:.*(too few rows|could not centre)")
+def test_with_delta_a_wide_table_far_from_zero_gets_tight_bounds():
+    X = np.random.default_rng(0).normal(1.7e9, 1, (10_000, 40))
+    low, high = DPMean(delta=1e-6, random_state=0).fit(X).bounds_
+    assert np.median((high - low) / np.ptp(X, axis=0)) < 1
 
 
 @pytest.mark.parametrize("value", [73.25, 0.0, -1e12])

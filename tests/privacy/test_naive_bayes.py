@@ -12,11 +12,11 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*was given a random_state")
 NOISELESS = 1e15
 
 
-@pytest.mark.parametrize("priors", [None, [0.5, 0.1, 0.4]])
-def test_without_noise_it_is_gaussian_naive_bayes(priors):
+@pytest.mark.parametrize(("classes", "priors"), [([2, 0, 1], None), ([0, 1, 2], [0.5, 0.1, 0.4])])
+def test_without_noise_it_is_gaussian_naive_bayes(classes, priors):
     X, y = load_wine(return_X_y=True)
     bounds = (X.min(axis=0), X.max(axis=0))
-    ours = DPNaiveBayes(NOISELESS, bounds=bounds, classes=[2, 0, 1], priors=priors).fit(X, y)
+    ours = DPNaiveBayes(NOISELESS, bounds=bounds, classes=classes, priors=priors).fit(X, y)
     exact = GaussianNB(priors=priors, var_smoothing=0).fit(X, y)
     for name in ("classes_", "class_count_", "class_prior_", "theta_", "var_"):
         np.testing.assert_allclose(getattr(ours, name), getattr(exact, name), rtol=1e-6)
@@ -61,6 +61,14 @@ def test_a_private_pipeline_nears_the_exact_one_on_enough_rows(options):
     assert model.fit(X, y).score(X, y) > GaussianNB().fit(X, y).score(X, y) - 0.02
 
 
+def test_wide_bounds_warn_of_the_numeric_column_by_name():
+    rng = np.random.default_rng(0)
+    y = rng.integers(2, size=700)
+    X = pd.DataFrame({"job": y, "near": rng.normal(size=700), "far": rng.normal(5e4, 1, 700)})
+    with pytest.warns(UserWarning, match=r"centre its bounds on 1 of 2 columns.*'far'"):
+        DPNaiveBayes(1.5, classes=[0, 1], n_categories={"job": 2}, random_state=0).fit(X, y)
+
+
 def test_undeclared_classes_warn():
     with pytest.warns(UserWarning, match="read its classes from y"):
         DPNaiveBayes(bounds=(0, 1)).fit([[0], [1]], ["a", "b"])
@@ -82,6 +90,7 @@ def test_a_declared_class_with_no_rows_is_not_given_away():
         ({"classes": [0, 1, 1]}, "distinct"),
         ({"priors": [0.5, 0.6]}, "priors"),
         ({"priors": [1.0]}, "priors"),
+        ({"classes": [1, 0], "priors": [0.9, 0.1]}, "sorted order"),
         ({"n_categories": {0: 2}}, "codes 0 to 1"),
         ({"n_categories": {1: 9}}, "codes 0 to 8"),
         ({"n_categories": {0: 2.5}}, "positive integers"),

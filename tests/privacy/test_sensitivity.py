@@ -78,14 +78,16 @@ def test_memory_does_not_grow_with_the_rows(dtype, bounds, monkeypatch):
 
 
 @pytest.mark.parametrize("delta", [0.0, 1e-6])
-@pytest.mark.parametrize("bounds", [(0, 3), None])
+@pytest.mark.parametrize(("bounds", "n_rows"), [((0, 3), 20), (None, 20), (None, 2000)])
 @pytest.mark.parametrize("missing", ["error", "skip"])
 @pytest.mark.parametrize(
     "model",
     [DPMean(), DPScaler(), DPScaler(with_std=False), DPNaiveBayes(n_categories={1: 3})],
     ids=repr,
 )
-def test_the_steps_of_a_fit_cost_what_it_charges(model, missing, bounds, delta, monkeypatch):
+def test_the_steps_of_a_fit_cost_what_it_charges(
+    model, missing, bounds, n_rows, delta, monkeypatch
+):
     costs = []
 
     def watch(owner, name, cost):
@@ -103,25 +105,45 @@ def test_the_steps_of_a_fit_cost_what_it_charges(model, missing, bounds, delta, 
     def of_totals(noise, totals, moves, rng):  # a matrix holds one release for each column
         return noise.cost * (totals.shape[1] if totals.ndim == 2 else 1)
 
-    medians = []
-
     def of_median(values, weights, bits, rng):
-        medians.append(2 * (Fraction(weights[1], weights[0]) - 1))
-        return 0
+        return pure(2 * (Fraction(weights[1], weights[0]) - 1))
 
-    def of_radius(counts, epsilon, rng):  # paid for with its column's median, as one pure step
-        return pure(medians.pop() + epsilon)
+    def of_radius(counts, epsilon, rng):
+        return pure(epsilon)
 
     watch(_noise.Noise, "release", of_totals)
     watch(_range_search, "private_median", of_median)
     watch(_range_search, "private_radius", of_radius)
     rng = np.random.default_rng(0)
     model.set_params(epsilon=3.0, delta=delta, bounds=bounds, missing=missing)
-    model.fit(rng.integers(3, size=(2000, 3)), rng.integers(2, size=2000))
+    model.fit(rng.integers(3, size=(n_rows, 3)), rng.integers(2, size=n_rows))
 
     allowed = largest_rho(3.0, delta) if delta else 3
     assert 0.999 * allowed < sum(costs) <= allowed
-    assert not medians
+
+
+def test_the_order_of_the_rows_does_not_steer_the_centre():
+    # Moving one row from the front to the back, as a sort might, swaps the odd and even rows.
+    X = np.tile([[1000.0], [2000.0]], (256, 1))
+    for table in (X, np.roll(X, -1)):
+        fits = [DPMean(100, random_state=seed).fit(table) for seed in range(30)]
+        assert 5 < sum(np.mean(model.bounds_) > 1500 for model in fits) < 25
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("model", [DPMean(), DPScaler(), DPNaiveBayes(classes=[0, 1])], ids=repr)
+@pytest.mark.filterwarnings("error")
+def test_no_warning_gives_huge_values_away(model, dtype):
+    X = np.finfo(dtype).max * np.tile(dtype([[1], [1], [-1], [-1]]), (8, 1))
+    model.set_params(bounds=(0, 1)).fit(X, [0, 1] * 16)
+
+
+@pytest.mark.parametrize("classes", [np.arange(30), np.arange(30) / 2, np.arange(30).astype("O")])
+@pytest.mark.filterwarnings("error")
+def test_no_warning_or_error_tells_which_declared_labels_are_present(classes):
+    model = DPNaiveBayes(bounds=(0, 1), classes=classes)
+    for n_present in (1, 15, 16, 30):
+        model.fit(np.zeros((30, 1)), classes[np.arange(30) % n_present])
 
 
 @given(st.integers(1, 300), st.fractions(Fraction(1, 1000), 50))

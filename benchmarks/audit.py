@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.stats import beta
@@ -18,7 +18,9 @@ class Audit(NamedTuple):
     delta: float = 0.0
 
 
-def epsilon_lower_bound(audit, epsilon, n_trials, seed=None, confidence=0.999):
+def epsilon_lower_bound(
+    audit: Audit, epsilon: float, n_trials: int, seed: int | None = None, confidence: float = 0.999
+) -> float:
     """Return a loss that the mechanism exceeds, with the given confidence.
 
     A quarter of the trials pick the event that best tells the sides apart, and exact binomial
@@ -32,7 +34,7 @@ def epsilon_lower_bound(audit, epsilon, n_trials, seed=None, confidence=0.999):
             for side in (0, 1)
         )
 
-    def bound(event, rows):
+    def bound(event: tuple[int, float], rows: slice) -> float:
         sign, threshold = event
         rare, common = (zero, one)[::sign]
         hits = [np.sum(sign * side[rows] >= sign * threshold) for side in (rare, common)]
@@ -47,34 +49,36 @@ def epsilon_lower_bound(audit, epsilon, n_trials, seed=None, confidence=0.999):
     return bound(max(events, key=lambda event: bound(event, pick)), check)
 
 
-def rows_ending_in(last, n_columns=1, filler=0.5, n_rows=20):
-    X = np.full((n_rows, n_columns), filler)
+def rows_ending_in(last: float, n_columns: int = 1, n_rows: int = 20) -> np.ndarray:
+    X = np.full((n_rows, n_columns), 0.5)
     X[-1] = last
     return X
 
 
-def mean_of_outliers(side, epsilon, seed, n_columns=1, delta=0.0):
+def mean_of_outliers(
+    side: int, epsilon: float, seed: Any, n_columns: int = 1, delta: float = 0.0
+) -> float:
     X = rows_ending_in([-1e6, 1e6][side], n_columns)
     model = DPMean(epsilon, delta=delta, bounds=(0, 1), random_state=seed).fit(X)
     # Clipped to the two exact answers, Laplace outputs sum to the log-likelihood ratio.
     return model.mean_.sum() if delta else np.clip(model.mean_, 0.475, 0.525).sum()
 
 
-def mean_of_a_missing_value(side, epsilon, seed):
+def mean_of_a_missing_value(side: int, epsilon: float, seed: Any) -> float:
     X = rows_ending_in([np.nan, 1.0][side])
     model = DPMean(epsilon, bounds=(0, 1), missing="skip", random_state=seed).fit(X)
     centred_sum = (model.mean_[0] - 0.5) * model.counts_[0]
     return 2 * np.clip(centred_sum, 0, 0.5) + np.clip(model.counts_[0], 19, 20)
 
 
-def found_bounds(side, epsilon, seed):
+def found_bounds(side: int, epsilon: float, seed: Any) -> float:
     # As many far rows as the search may leave out, so that one more decides the radius.
     X = np.linspace(0, 1, 400)[:, None]
     X[: round(64 / epsilon) + side] = 1e3
     return DPMean(epsilon, random_state=seed).fit(X).bounds_[1][0]
 
 
-def scaler(side, epsilon, seed):
+def scaler(side: int, epsilon: float, seed: Any) -> float:
     X = rows_ending_in([0.5, 1.0][side], n_rows=101)
     X[:50] = [[0.0], [1.0]] * 25
     model = DPScaler(epsilon, bounds=(0, 1), random_state=seed).fit(X)
@@ -83,7 +87,7 @@ def scaler(side, epsilon, seed):
     return np.clip(101 * offset, 0, 0.5) + np.clip(squares, 50, 51)
 
 
-def naive_bayes(side, epsilon, seed):
+def naive_bayes(side: int, epsilon: float, seed: Any) -> float:
     model = DPNaiveBayes(epsilon, classes=[0, 1], n_categories={0: 2}, random_state=seed)
     model.fit([[0], [1]] * 40 + [[0]], [0] * 40 + [1] * 40 + [side])
     table = model.category_log_prob_[0]
@@ -91,11 +95,11 @@ def naive_bayes(side, epsilon, seed):
     return 2 * np.clip(model.class_count_[1], 40, 41) + np.clip(20 * (odds[1] - odds[0]), -1, 1)
 
 
-def own_query(side, epsilon, seed):
+def own_query(side: int, epsilon: float, seed: Any) -> float:
     return laplace_mechanism(side, 1, epsilon, random_state=seed)
 
 
-def survey(side, epsilon, seed):
+def survey(side: int, epsilon: float, seed: Any) -> float:
     return RandomizedResponse(epsilon, random_state=seed).privatize([side])[0]
 
 
