@@ -1,0 +1,149 @@
+"""How each classification loss is minimised. Each function returns theta."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ..optimize import dual_ascent, minimize
+from . import _losses
+from ._design import Floats, Index, Rows
+from ._solver import DAMPING, Solver
+
+PERCEPTRON_BATCHES = 16
+PERCEPTRON_PATIENCE = 3
+
+
+def _signs(codes: Index, classes: Any) -> Any:
+    return (codes == np.reshape(classes, (-1, 1))).astype(np.int8) * 2 - 1
+
+
+def _positive_classes(n_classes: int) -> range:
+    return range(1, 2) if n_classes == 2 else range(n_classes)
+
+
+def _one_against_rest(
+    fit: Callable[[Solver, Floats], Floats], solver: Solver, codes: Index, n_classes: int
+) -> Floats:
+    signs = (_signs(codes, k).astype(np.float64) for k in _positive_classes(n_classes))
+    return np.vstack([fit(solver, sign) for sign in signs])
+
+
+def _smooth(curve: _losses.Curve, damping: float, solver: Solver, sign: Floats) -> Floats:
+    return solver.record(solver.run(_losses.of_margin(curve, sign), solver.zeros(), damping))
+
+
+def _logistic(solver: Solver, codes: Index, n_classes: int) -> Floats:
+    # Under an L1 penalty nothing else bounds a step where the probabilities have saturated.
+    damping = DAMPING if solver.l1 else 0.0
+    if n_classes == 2:
+        return _one_against_rest(partial(_smooth, _losses.logistic, damping), solver, codes, 2)
+    theta = solver.record(solver.run(_losses.softmax(codes), solver.zeros(n_classes), damping))
+    # Adding one vector to every class changes no probability. Pick the least penalised model.
+    if solver.l1 and not solver.l2:
+        theta[:, :-1] -= np.clip(0, *np.sort(theta[:, :-1], axis=0)[_middle(n_classes)])
+    elif not solver.l1:
+        theta -= theta.mean(axis=0)
+    return theta
+
+
+def _middle(n: int) -> list[int]:
+    return [(n - 1) // 2, n // 2]
+
+
+def _hinge(solver: Solver, sign: Floats) -> Floats:
+    """The hinge loss is a price on violating ``y f(x) >= 1``, so the method of multipliers
+    solves it exactly, through a few smooth problems."""
+    design = solver.design
+    price = np.maximum(design.share, 1e-300)  # a class weight may be zero
+    inner = []
+
+    def argmin(theta: Floats, multipliers: Floats, eta: Floats) -> Floats:
+        loss = _losses.augmented_hinge(sign, multipliers / price, eta[0] / price[0])
+        inner[:] = [solver.run(loss, theta, DAMPING)]
+        return inner[0].x
+
+    result = dual_ascent(
+        solver.penalty,
+        solver.zeros(),
+        constraints=lambda theta: 1 - sign[0] * design.scores(theta)[0],
+        argmin=argmin,
+        price=price,
+        augmented=True,
+        step_size=price,
+        growth=4.0,
+        max_iter=solver.max_iter,
+        tol=solver.tol,
+        callback=lambda *_: not inner[0].success,
+    )
+    theta = solver.record(result)
+    solver.record(inner[0])  # the gap bounds the error only if the last problem was solved
+    return theta
+
+
+def _perceptron(solver: Solver, codes: Index, n_classes: int) -> Floats:
+    """Rosenblatt's rule on batches of standardised rows, averaged.
+
+    Zero minimises this loss, so the answer is the epoch that makes the fewest mistakes.
+    """
+    design, positives = solver.design, _positive_classes(n_classes)
+    design.rescale(design.rows.variance)
+    loss = _losses.of_margin(_losses.perceptron, _signs(codes, positives))
+    n_terms, start = len(solver.distinct.rows), solver.zeros(len(positives))
+    penalised = np.append(design.unit > 0, False)
+    # The step is 1, and a decay of more than that would flip the weights.
+    decay = penalised * solver.l2 / (1 + solver.l2)
+    history: list[float] = []
+    best = [start]
+
+    def evaluate(theta: Floats) -> tuple[float, Floats]:
+        values, errors = [], []
+
+        def respond(scores: Floats, rows: Rows) -> Floats:
+            value, slope, _ = loss(scores, rows)
+            values.append(value.sum(axis=0) @ design.share[rows])
+            errors.append(np.abs(slope).sum(axis=0) @ design.share[rows])
+            return slope * design.share[rows]
+
+        gradient = design.sweep(theta, respond)
+        if theta.any():
+            if sum(errors) < min(history, default=np.inf) - 1e-12:
+                best[0] = theta
+            history.append(sum(errors))
+        # A unit slope stands in until the first epoch: at zero, the mistakes' pulls may cancel.
+        return sum(values), gradient + decay * theta if history else np.ones_like(theta)
+
+    def has_settled(theta: Floats) -> bool:
+        solver.on_step()
+        earlier = min(history[:-PERCEPTRON_PATIENCE], default=np.inf)
+        return not history or history[-1] == 0 or min(history) > 0.99 * earlier
+
+    result = minimize(
+        evaluate,
+        start,
+        gradient=True,
+        direction="stochastic",
+        step="constant",
+        l1=np.tile(solver.l1 * penalised, (len(start), 1)),
+        batch_gradient=lambda x, terms: solver.batch_gradient(loss, x, terms) + decay * x,
+        n_terms=n_terms,
+        batch_size=-(-n_terms // PERCEPTRON_BATCHES),
+        average=True,
+        max_iter=solver.max_iter,
+        tol=0.0,
+        callback=has_settled,
+        random_state=solver.seed,
+    )
+    result.success = result.nit < solver.max_iter
+    solver.record(result)
+    return best[0]
+
+
+FITS: dict[str, Callable[[Solver, Index, int], Floats]] = {
+    "logistic": _logistic,
+    "hinge": partial(_one_against_rest, _hinge),
+    "squared_hinge": partial(_one_against_rest, partial(_smooth, _losses.squared_hinge, DAMPING)),
+    "exponential": partial(_one_against_rest, partial(_smooth, _losses.exponential, DAMPING)),
+    "perceptron": _perceptron,
+}

@@ -1,0 +1,143 @@
+"""How each regression loss is minimised."""
+
+import math
+
+import numpy as np
+
+from ..optimize import alternate, minimize
+from . import _losses
+from ._design import Design, Floats
+from ._solver import DAMPING, Solver
+
+# Up to this width, least squares reads the rows once, into their Gram matrix.
+MAX_GRAM_WIDTH = 1024
+# The least scale of Huber's loss, as a share of the target's spread.
+MIN_SCALE = 1e-9
+# Targets this many typical deviations out are suspected to be gross errors.
+GROSS = 100.0
+
+
+def _centre(design: Design, y: Floats) -> tuple[Floats, float, float]:
+    """Return y less its mean if there is an intercept, that mean, and the spread about it."""
+    origin = y[design.share.argmax()] * design.bias
+    centred = y - origin
+    shift = centred @ design.share * design.bias
+    centred -= shift
+    with np.errstate(over="ignore"):
+        spread = math.sqrt(centred**2 @ design.share)
+    if spread > 1e40:
+        raise ValueError(f"y has a spread of {spread:.3g}, over the limit of 1e40. Rescale it.")
+    return centred, origin + shift, spread or 1.0
+
+
+def least_squares(solver: Solver, targets: Floats) -> Floats:
+    """Return theta for each row of ``targets``."""
+    design, hessian = solver.design, None
+    if solver.direction == "newton" and design.width <= min(MAX_GRAM_WIDTH, 4 * design.n_rows + 64):
+        hessian = design.gram(design.share, np.arange(design.width))
+        np.fill_diagonal(hessian, hessian.diagonal() + solver.penalties(1)[1])
+    theta = solver.zeros(len(targets))
+    for row, target in zip(theta, targets, strict=True):
+        y, centre, spread = _centre(design, target)
+        if hessian is None:
+            row[:] = solver.record(solver.run(_losses.squared(y), solver.zeros(), unit=spread))
+        else:
+            row[:] = _from_gram(solver, hessian, y, spread)
+        row[-1] += centre
+    return theta
+
+
+def _from_gram(solver: Solver, hessian: Floats, y: Floats, spread: float) -> Floats:
+    pull = solver.design.sums((y * solver.design.share)[None])[0]
+
+    def objective(theta: Floats) -> tuple[float, Floats]:
+        image = hessian @ theta
+        # The constant keeps the value clear of zero, near which it would be only rounding.
+        return spread**2 + theta @ (image / 2 - pull), image - pull
+
+    result = minimize(
+        objective,
+        np.zeros_like(pull),
+        gradient=True,
+        direction="newton",
+        hessian=lambda theta: hessian,
+        l1=solver.penalties(1)[0][0],
+        max_iter=solver.max_iter,
+        tol=1e-15 * np.abs(pull).max(),
+        ftol=solver.tol,
+        callback=solver.step_done,
+    )
+    return solver.record(result)
+
+
+def huber(solver: Solver, y: Floats, epsilon: float) -> tuple[Floats, float]:
+    """Return theta and the scale.
+
+    A gross error would swamp the objective, and with it the test of convergence. An outlier
+    pulls equally hard from any distance, so it is brought nearer, provided that it stays one.
+    """
+    design = solver.design
+    middle = _median(y, design.share)
+    distance = np.abs(y - middle)
+    away = distance > 0
+    reach = GROSS * _median(distance[away], design.share[away]) if away.any() else 1.0
+    while True:
+        clipped = y.clip(middle - reach, middle + reach)
+        theta, scale = _alternate_with_scale(solver, clipped, epsilon)
+        side = np.sign(y - clipped)
+        beyond = side * (clipped - design.scores(theta)[0]) > epsilon * scale
+        if beyond[side != 0].all():
+            return theta, scale
+        reach *= GROSS
+
+
+def _median(values: Floats, weight: Floats) -> float:
+    order = np.argsort(values)
+    total = np.cumsum(weight[order])
+    # Just short of half, so that rounding does not settle a tie.
+    return values[order[np.searchsorted(total, total[-1] * (0.5 - 1e-9))]]
+
+
+def _best_scale(residual: Floats, share: Floats, epsilon: float, floor: float) -> float:
+    """Solve ``mean(min(r^2 / s^2, epsilon^2)) = 1`` for s, exactly once the outliers are known."""
+    squares = residual * residual
+    weighted = share * squares
+    variance = weighted.sum()
+    while variance > floor**2:
+        outlying = squares > epsilon**2 * variance
+        new = (weighted @ ~outlying) / max(1 - epsilon**2 * (share @ outlying), 1e-100)
+        if new >= variance:
+            break
+        variance = new
+    return max(math.sqrt(variance), floor)
+
+
+def _alternate_with_scale(solver: Solver, target: Floats, epsilon: float) -> tuple[Floats, float]:
+    """Minimise over theta and the scale, in which the objective is jointly convex."""
+    design, inner = solver.design, []
+    y, centre, spread = _centre(design, target)
+
+    def objective(theta: Floats, scale: Floats) -> float:
+        loss = _losses.huber(y, float(scale), epsilon)
+        return loss(design.scores(theta), slice(None))[0][0] @ design.share + solver.penalty(theta)
+
+    def best_theta(theta: Floats, scale: Floats) -> Floats:
+        inner[:] = [solver.run(_losses.huber(y, float(scale), epsilon), theta, DAMPING / spread)]
+        return inner[0].x
+
+    def best_scale(theta: Floats, scale: Floats) -> float:
+        # A scale that falls gradually leaves each Newton run near its solution.
+        floor = max(float(scale) / 30, MIN_SCALE * spread)
+        return _best_scale(design.scores(theta)[0] - y, design.share, epsilon, floor)
+
+    result = alternate(
+        objective,
+        [best_theta, best_scale],
+        [solver.zeros(), spread],
+        max_iter=solver.max_iter,
+        tol=solver.tol,
+    )
+    theta, scale = solver.record(result)
+    solver.record(inner[0])
+    theta[:, -1] += centre
+    return theta, float(scale)

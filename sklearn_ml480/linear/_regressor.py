@@ -1,0 +1,163 @@
+"""LinearRegressor."""
+
+from numbers import Real
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import sparse
+from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
+from sklearn.utils import assert_all_finite
+
+from .._base.estimator import atomic_fit, public
+from .._base.seeds import Seed
+from .._base.sklearn_private import Interval, StrOptions
+from ._design import Floats
+from ._model import SHARED_CONSTRAINTS, LinearModel, total_weight
+from ._regression import huber, least_squares
+
+
+@public
+class LinearRegressor(MultiOutputMixin, RegressorMixin, LinearModel):
+    """A linear model that minimises a penalised squared or Huber loss.
+
+    With residuals ``r_i = y_i - w.x_i - b`` and row weights s that add up to n, ``alpha`` means
+    what it means in each penalty's counterpart:
+
+    ============ =========================================================================
+    ``penalty``  Objective
+    ============ =========================================================================
+    "l2"         ``sum_i s_i l(r_i) + alpha |w|^2``
+    "l1"         ``sum_i s_i l(r_i) / (2 n) + alpha |w|_1``
+    "elasticnet" The same, with ``alpha (l1_ratio |w|_1 + (1 - l1_ratio) |w|^2 / 2)``
+    ============ =========================================================================
+
+    Several targets are fitted independently.
+
+    Parameters
+    ----------
+    loss : {"squared", "huber"}, default="squared"
+        ``l(r) = r^2``, or ``sigma + sigma H(r / sigma)``, where ``H(z)`` is ``z^2`` up to
+        ``|z| = epsilon`` and straight beyond. The scale sigma is learnt with w, by
+        :func:`~sklearn_ml480.optimize.alternate`.
+    penalty : {"l2", "l1", "elasticnet"} or None, default="l2"
+        See the table. The intercept b is never penalised.
+    alpha : float, default=1.0
+        The strength of the penalty.
+    l1_ratio : float, default=0.5
+        The share of L1 in "elasticnet".
+    epsilon : float, default=1.35
+        The residual, in units of sigma, past which Huber's loss treats a row as an outlier.
+    fit_intercept : bool, default=True
+        Whether to learn b.
+    solver : {"newton", "gradient", "variance_reduced"}, default="newton"
+        The direction that :func:`~sklearn_ml480.optimize.minimize` follows.
+    max_iter : int, default=1000
+        The most steps in one run of a solver.
+    tol : float, default=1e-8
+        Newton's method stops after a step that promises less than this share of the objective.
+        The other solvers stop when the mean loss's gradient on standardised data is below it.
+    random_state : int, RandomState or None, default=None
+        Seeds the batches of "variance_reduced".
+    verbose : bool, default=False
+        Show a progress bar.
+
+    Attributes
+    ----------
+    coef_ : ndarray of shape (n_features,) or (n_targets, n_features)
+        The weights.
+    intercept_ : float or ndarray of shape (n_targets,)
+        The intercept.
+    scale_ : float or ndarray of shape (n_targets,)
+        Sigma, under Huber's loss.
+    n_iter_ : int
+        The steps of the longest run.
+    n_features_in_ : int
+        The number of columns.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        Their names, if X had any.
+
+    Examples
+    --------
+    >>> from sklearn_ml480 import LinearRegressor
+    >>> X, y = [[x] for x in range(9)], [0, 2, 4, 6, 8, 10, 12, 14, 1000]
+    >>> LinearRegressor("huber", penalty=None).fit(X, y).coef_.round(3).tolist()
+    [2.0]
+    """
+
+    _parameter_constraints = {
+        **SHARED_CONSTRAINTS,
+        "loss": [StrOptions({"squared", "huber"})],
+        "alpha": [Interval(Real, 0, None, closed="left")],
+        "epsilon": [Interval(Real, 1, None, closed="left")],
+    }
+
+    def __init__(
+        self,
+        loss: str = "squared",
+        *,
+        penalty: str | None = "l2",
+        alpha: float = 1.0,
+        l1_ratio: float = 0.5,
+        epsilon: float = 1.35,
+        fit_intercept: bool = True,
+        solver: str = "newton",
+        max_iter: int = 1000,
+        tol: float = 1e-8,
+        random_state: Seed = None,
+        verbose: bool = False,
+    ) -> None:
+        self.loss = loss
+        self.penalty = penalty
+        self.alpha = alpha
+        self.l1_ratio = l1_ratio
+        self.epsilon = epsilon
+        self.fit_intercept = fit_intercept
+        self.solver = solver
+        self.max_iter = max_iter
+        self.tol = tol
+        self.random_state = random_state
+        self.verbose = verbose
+
+    @atomic_fit
+    def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Fit to dense or sparse rows. A weight counts as that many copies of its row."""
+        if sparse.issparse(y):
+            raise TypeError("y must be dense. Call .toarray() on it.")
+        X, values, weight = self._weighted_rows(
+            X, y, sample_weight, y_numeric=True, multi_output=True
+        )
+        total = total_weight(weight)
+        targets = np.array(values.reshape(len(values), -1).T, dtype=np.float64, order="C")
+        assert_all_finite(targets, input_name="y")
+        strength = self.alpha / total if self.penalty == "l2" else self.alpha
+        with self._solving(X, targets.T, weight, strength) as solver:
+            if self.loss == "squared":
+                theta = least_squares(solver, targets)
+            else:
+                thetas, scales = zip(
+                    *(huber(solver, t, self.epsilon) for t in targets), strict=True
+                )
+                theta = np.vstack(thetas)
+                self.scale_ = np.array(scales) if values.ndim == 2 else scales[0]
+        coef, intercept = solver.design.to_user(theta)
+        self.coef_ = coef if values.ndim == 2 else coef[0]
+        self.intercept_ = intercept if values.ndim == 2 else float(intercept[0])
+        return self
+
+    def predict(self, X: Any) -> Floats:
+        """Return ``w.x + b``."""
+        return self._scores(X)
+
+    def _baseline(self) -> BaseEstimator:
+        from sklearn.linear_model import ElasticNet, HuberRegressor, Lasso, LinearRegression, Ridge
+
+        alpha = 0.0 if self.penalty is None else self.alpha
+        shared = {"fit_intercept": self.fit_intercept}
+        if self.loss == "huber":
+            return HuberRegressor(epsilon=self.epsilon, alpha=alpha, **shared)
+        if not alpha:
+            return LinearRegression(**shared)
+        if self.penalty == "elasticnet":
+            return ElasticNet(alpha, l1_ratio=self.l1_ratio, **shared)
+        return (Ridge if self.penalty == "l2" else Lasso)(alpha, **shared)

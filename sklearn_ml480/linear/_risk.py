@@ -1,0 +1,110 @@
+"""The penalised mean loss, with the derivatives that ``minimize`` asks for."""
+
+from typing import Any
+
+import numpy as np
+from scipy.sparse.linalg import LinearOperator
+
+from ._design import Design, Floats, Index, Rows
+from ._losses import Loss
+
+
+class Risk:
+    """``sum_i share_i loss_i + sum(l2 theta^2) / 2``, where theta has ``n_scores`` rows."""
+
+    def __init__(self, design: Design, loss: Loss, l2: Floats, n_scores: int) -> None:
+        self.design, self.loss, self.l2 = design, loss, l2
+        self._curvature = np.empty((n_scores, design.n_rows))
+        self._curvature_at: Floats | None = None
+
+    def __call__(self, theta: Floats) -> tuple[float, Floats]:
+        share, values = self.design.share, []
+
+        def respond(scores: Floats, rows: Rows) -> Floats:
+            value, slope, self._curvature[:, rows] = self.loss(scores, rows)
+            values.append(value[0] @ share[rows])
+            slope *= share[rows]
+            return slope
+
+        gradient, pull = self.design.sweep(theta, respond), self.l2 * theta
+        self._curvature_at = theta
+        return sum(values) + np.vdot(pull, theta) / 2, gradient + pull
+
+    def hessian(self, theta: Floats) -> LinearOperator:
+        if self._curvature_at is None or not np.array_equal(theta, self._curvature_at):
+            self(theta)
+        kind = _Hessian if len(theta) == 1 else _SoftmaxHessian
+        return kind(self.design, self._curvature, self.l2)
+
+
+def batch_gradient(design: Design, loss: Loss, theta: Floats, rows: Index, weight: Floats) -> Any:
+    """Return the mean over some rows of their weighted losses' gradients."""
+    factor = weight / len(rows)
+    return design.sweep(theta, lambda scores, rows: loss(scores, rows)[1] * factor, rows)
+
+
+class _Hessian(LinearOperator):
+    """``Z' diag(share * curvature) Z + diag(l2)``."""
+
+    def __init__(self, design: Design, curvature: Floats, l2: Floats) -> None:
+        size = len(curvature) * design.width
+        super().__init__(np.float64, (size, size))
+        self.design, self.curvature, self.l2 = design, curvature, l2
+        # Rough times in nanoseconds. Only their ratio matters, and only to speed.
+        n_scores, length = len(curvature), design.rows.row_length
+        product = design.n_rows * (length * (1.3 + n_scores / 6) + 4 * n_scores) + 6e4
+        self.cost = (design.n_rows * self._row_time() + size**3 / 40 + 10 * size**2) / product
+
+    def _row_time(self) -> float:
+        return self.design.rows.gram_time()
+
+    def _respond(self, scores: Floats, rows: Rows) -> Floats:
+        scores *= self.curvature[:, rows]
+        scores *= self.design.share[rows]
+        return scores
+
+    def _matvec(self, vector: Floats) -> Floats:
+        theta = vector.reshape(-1, self.design.width)
+        return (self.design.sweep(theta, self._respond) + self.l2 * theta).ravel()
+
+    def diagonal(self) -> Floats:
+        return (self.design.squares(self.curvature * self.design.share) + self.l2).ravel()
+
+    def submatrix(self, index: Index) -> Floats:
+        matrix = self.design.gram(self.curvature[0] * self.design.share, index)
+        np.fill_diagonal(matrix, matrix.diagonal() + self.l2[index])
+        return matrix
+
+
+class _SoftmaxHessian(_Hessian):
+    """The sum over rows of ``share (diag(p) - p p') (x) z z'``, where ``curvature`` holds p."""
+
+    def _row_time(self) -> float:
+        return self.shape[0] ** 2 / 30 + 3 * self.shape[0]
+
+    def _respond(self, scores: Floats, rows: Rows) -> Floats:
+        scores -= np.einsum("ki,ki->i", scores, self.curvature[:, rows])
+        return super()._respond(scores, rows)
+
+    def diagonal(self) -> Floats:
+        weight = 1 - self.curvature
+        weight *= self.curvature
+        weight *= self.design.share
+        return (self.design.squares(weight) + self.l2).ravel()
+
+    def submatrix(self, index: Index) -> Floats:
+        design = self.design
+        classes, columns = np.divmod(index, design.width)
+        used, place = np.unique(columns, return_inverse=True)
+        matrix, within = np.zeros((len(index), len(index))), np.zeros((len(index), len(used)))
+        size = max(256, 2**16 // len(index))
+        for start in range(0, design.n_rows, size):
+            rows = slice(start, start + size)
+            z = design.block(rows, used) * np.sqrt(design.share[rows])
+            spread = z[place]
+            spread *= self.curvature[classes, rows]
+            matrix -= spread @ spread.T
+            within += spread @ z.T
+        matrix += within[:, place] * (classes[:, None] == classes)
+        np.fill_diagonal(matrix, np.maximum(matrix.diagonal(), 0) + self.l2[columns])
+        return matrix

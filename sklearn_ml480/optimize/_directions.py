@@ -1,0 +1,132 @@
+"""Directions: each turns a point into a move whose natural length is 1."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.linalg import LinearOperator
+
+from ._problem import Floats, Function, Point, Problem
+from ._quadratic import Map, conjugate_gradients, factorise, lasso_move, positive, proximal_move
+
+Direction = Callable[[Point], Floats]
+
+# The side of the largest matrix formed from an operator.
+MAX_FORMED = 2048
+# A matrix that costs fewer products than this is formed at every step.
+CHEAP = 5
+MAX_PRODUCTS = 500
+
+
+class Gradient:
+    """The proximal gradient step, at Barzilai and Borwein's length from the last two points."""
+
+    def __init__(self, problem: Problem, length: float) -> None:
+        self.problem, self.length = problem, length
+        self.last: Point | None = None
+
+    def __call__(self, point: Point) -> Floats:
+        if self.last is not None:
+            moved, turned = point.x - self.last.x, point.gradient - self.last.gradient
+            curvature = moved @ turned
+            self.length = curvature / (turned @ turned) if curvature > 0 else 2 * self.length
+        self.last = point
+        if self.problem.is_plain:
+            return -self.length * point.gradient
+        return self.problem.prox(point.x - self.length * point.gradient, self.length) - point.x
+
+
+class _Curvature:
+    """An array, a sparse matrix or an operator, plus ``ridge`` times the identity."""
+
+    def __init__(self, matrix: Any, size: int, ridge: float) -> None:
+        self.ridge, self.size = ridge, size
+        if not (sparse.issparse(matrix) or isinstance(matrix, LinearOperator)):
+            matrix = np.atleast_2d(np.asarray(matrix, dtype=np.float64))
+        if matrix.shape != (size, size):
+            raise ValueError(
+                f"The Hessian or metric has shape {matrix.shape}, where {(size, size)} was "
+                "expected."
+            )
+        self.matrix = matrix
+        self.is_array = isinstance(matrix, np.ndarray)
+        self.has_entries = self.is_array or hasattr(matrix, "submatrix")
+        self.cost = 0.0 if self.is_array else getattr(matrix, "cost", math.inf)
+
+    def can_form(self, side: int) -> bool:
+        return self.is_array or (self.has_entries and side <= MAX_FORMED)
+
+    def form(self, index: Any) -> Floats:
+        matrix = self.matrix
+        block = matrix[index[:, None], index] if self.is_array else matrix.submatrix(index)
+        np.fill_diagonal(block, block.diagonal() + self.ridge)
+        return block
+
+    def product(self, vector: Floats) -> Floats:
+        return self.matrix @ vector + self.ridge * vector
+
+    def diagonal(self) -> Floats:
+        if hasattr(self.matrix, "diagonal"):
+            return positive(self.matrix.diagonal() + self.ridge)
+        return np.ones(self.size)
+
+
+class Newton:
+    """The minimiser of the quadratic model under a Hessian, or under any other metric."""
+
+    def __init__(self, problem: Problem, matrix_at: Function, damping: float) -> None:
+        self.problem, self.matrix_at, self.damping = problem, matrix_at, damping
+        self.first_norm = 0.0
+        self.solve: Map | None = None
+        self.products_since_formed = 0
+
+    def __call__(self, point: Point) -> Floats:
+        residual = self.problem.residual(point)
+        norm = math.sqrt(residual @ residual)
+        self.first_norm = max(self.first_norm, norm)
+        accuracy = min(max(math.sqrt(norm / self.first_norm), 1e-2), 0.3)
+        matrix = self.matrix_at(point.x.reshape(self.problem.shape))
+        curvature = _Curvature(matrix, len(point.x), self.damping * norm)
+        if self.problem.is_plain:
+            return self._linear_solve(curvature, -point.gradient, accuracy)
+        l1 = self.problem.l1
+        if l1 is not None:
+            index = _working_set(point.x, residual, l1, curvature)
+            if curvature.can_form(len(index)):
+                move = np.zeros_like(point.x)
+                parts = point.gradient[index], point.x[index], l1[index]
+                move[index] = lasso_move(curvature.form(index), *parts)
+                return move
+        return proximal_move(self.problem, point, curvature.product, curvature.diagonal(), accuracy)
+
+    def _linear_solve(self, curvature: _Curvature, target: Floats, accuracy: float) -> Floats:
+        """Use conjugate gradients until they have cost as much as forming the matrix would.
+
+        The factor is then kept, to precondition the following steps.
+        """
+        cost = curvature.cost if curvature.can_form(len(target)) else math.inf
+        if cost > max(CHEAP, 1.5 * self.products_since_formed):
+            allowed = int(min(cost, MAX_PRODUCTS))
+            precondition = self.solve or (1 / curvature.diagonal()).__mul__
+            move, count = conjugate_gradients(
+                curvature.product, precondition, target, accuracy, allowed
+            )
+            self.products_since_formed += count
+            if count < allowed or cost == math.inf:
+                return move
+        self.solve = factorise(curvature.form(np.arange(len(target))))[0]
+        self.products_since_formed = 0
+        return self.solve(target)
+
+
+def _working_set(x: Floats, residual: Floats, l1: Floats, curvature: _Curvature) -> Any:
+    """Return the variables in use, and as many again of those that most want to leave zero."""
+    if curvature.is_array:
+        return np.arange(len(x))
+    chosen = (x != 0) | (l1 == 0)
+    waiting = np.flatnonzero(~chosen & (residual != 0))
+    room = max(100, int(chosen.sum()))
+    chosen[waiting[np.argsort(-np.abs(residual[waiting]) / l1[waiting])[:room]]] = True
+    return np.flatnonzero(chosen)

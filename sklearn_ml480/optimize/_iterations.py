@@ -1,0 +1,116 @@
+"""The loops behind ``minimize``. Each yields its points, and returns why it could not go on."""
+
+import math
+from collections.abc import Callable, Generator
+from itertools import count
+
+import numpy as np
+
+from ._directions import Direction
+from ._problem import CONVERGED, Floats, Function, Point, Problem, shaped_like
+from ._steps import Line, no_higher
+
+Points = Generator[Point, None, str]
+Schedule = Callable[[int], float]
+
+NO_DESCENT = "No step lowers the objective. Check the gradient, or raise tol."
+
+
+class RunningMean:
+    """A mean of iterates, each weighted by the length of its step."""
+
+    def __init__(self, start: Floats) -> None:
+        self.value, self.total = start, 0.0
+
+    def add(self, x: Floats, weight: float) -> Floats:
+        self.total += weight
+        self.value = self.value + weight / self.total * (x - self.value)
+        return self.value
+
+
+def searched(
+    problem: Problem,
+    point: Point,
+    direction: Direction,
+    search: Callable[[Line], Point | None],
+    ftol: float,
+) -> Points:
+    """Follow a direction with a line search."""
+    floor = ftol * abs(point.value)  # for objectives whose least value is zero
+    while True:
+        line = Line(problem, point, direction(point))
+        if ftol and abs(line.promise) <= ftol * max(abs(point.value), floor):
+            last = line.at(1.0)
+            yield last if no_higher(last, point) else point
+            return CONVERGED
+        found = search(line) if line.promise > 0 else None
+        if found is None or np.array_equal(found.x, point.x):
+            return NO_DESCENT
+        yield (point := found)
+
+
+def scheduled(
+    problem: Problem, point: Point, direction: Direction | None, length: Schedule, average: bool
+) -> Points:
+    """Take steps of lengths fixed in advance, along the gradient if there is no direction."""
+    mean, steps = RunningMean(point.x), count(1)
+    while True:
+        size = length(next(steps))
+        if direction is None:
+            x = problem.prox(point.x - size * point.gradient, size)
+        else:
+            x = problem.prox(point.x + size * direction(point), 0.0)
+        point = problem.at(x)
+        yield problem.at(mean.add(x, size)) if average else point
+
+
+class Epochs:
+    """Passes over the terms of a mean, in shuffled batches."""
+
+    def __init__(
+        self,
+        problem: Problem,
+        batch_gradient: Function,
+        n_terms: int,
+        batch_size: int,
+        rng: np.random.Generator,
+        reduce_variance: bool,
+    ) -> None:
+        self.problem, self.batch_gradient, self.rng = problem, batch_gradient, rng
+        self.n_terms, self.n_batches = n_terms, math.ceil(n_terms / batch_size)
+        self.reduce_variance = reduce_variance
+
+    def _gradient(self, x: Floats, terms: Floats) -> Floats:
+        shape = self.problem.shape
+        gradient = self.batch_gradient(x.reshape(shape), terms)
+        return shaped_like(gradient, shape, "batch_gradient").ravel()
+
+    def _run(self, x: Floats, anchor: Point, size: float, mean: RunningMean | None) -> Floats:
+        for terms in np.array_split(self.rng.permutation(self.n_terms), self.n_batches):
+            estimate = self._gradient(x, terms)
+            if self.reduce_variance:
+                estimate += anchor.gradient - self._gradient(anchor.x, terms)
+            # A shorter batch takes a shorter step, so that every term counts equally.
+            length = size * len(terms) * self.n_batches / self.n_terms
+            x = self.problem.prox(x - length * estimate, length)
+            if mean is not None:
+                mean.add(x, length)
+        return x
+
+    def scheduled(self, point: Point, length: Schedule, average: bool) -> Points:
+        x, mean, epochs = point.x, RunningMean(point.x), count(1)
+        while True:
+            x = self._run(x, point, length(next(epochs)), mean if average else None)
+            yield (point := self.problem.at(mean.value if average else x))
+
+    def backtracking(self, point: Point, size: float) -> Points:
+        """Undo an epoch that raises the objective, and halve the step."""
+        failures = 0
+        while failures < 100:
+            trial = self.problem.at(self._run(point.x, point, size, None))
+            if no_higher(trial, point):
+                size, failures = size * (1.1 if trial.value < point.value else 0.9), 0
+                yield (point := trial)
+            else:
+                size, failures = size / 2, failures + 1
+        return NO_DESCENT

@@ -1,0 +1,149 @@
+"""Minimisers of the model ``g.d + d.H d / 2``, alone, with an L1 term, or within a set."""
+
+from collections.abc import Callable
+
+import numpy as np
+from scipy.linalg.lapack import dpotrs
+
+from .._kernels.jit import REASSOCIATE, kernel
+from ._problem import Floats, Point, Problem
+
+Map = Callable[[Floats], Floats]
+
+
+def positive(diagonal: Floats) -> Floats:
+    """Return a diagonal that is safe to divide by."""
+    return np.where(diagonal == 0, 1.0, np.abs(diagonal))
+
+
+def factorise(matrix: Floats) -> tuple[Map, Floats]:
+    """Return a solver of ``matrix + diag(ridge)``, and the small ridge that makes it definite.
+
+    The ridge is relative to the diagonal, so it does not depend on the variables' units.
+    """
+    diagonal = positive(matrix.diagonal())
+    unit = diagonal**-0.5
+    scaled = matrix * unit
+    scaled *= unit[:, None]
+    if not np.isfinite(scaled).all():
+        raise ValueError("The Hessian or metric holds NaN or infinity.")
+    ones, ridge = scaled.diagonal().copy(), 1e-13
+    while True:
+        np.fill_diagonal(scaled, ones + ridge)
+        try:
+            upper = np.linalg.cholesky(scaled).T
+            break
+        except np.linalg.LinAlgError:
+            ridge *= 100 if ridge < 1e-4 else 4
+    return (lambda vector: unit * dpotrs(upper, unit * vector)[0]), ridge * diagonal
+
+
+def conjugate_gradients(
+    product: Map, precondition: Map, target: Floats, accuracy: float, max_products: int
+) -> tuple[Floats, int]:
+    """Solve ``H d = target`` to a relative residual, and count the products with H.
+
+    Unlike SciPy's, it stops at negative curvature, so that d always points downhill.
+    """
+    solution, residual = np.zeros_like(target), target.copy()
+    search = precondition(residual)
+    size = first_size = residual @ search
+    for count in range(1, max_products + 1):
+        image = product(search)
+        curvature = search @ image
+        if not curvature > 0:
+            return (solution if count > 1 else search), count
+        solution += size / curvature * search
+        residual -= size / curvature * image
+        scaled = precondition(residual)
+        size, previous = residual @ scaled, size
+        if size <= accuracy**2 * first_size:
+            break
+        search = scaled + size / previous * search
+    return solution, count
+
+
+@kernel(fastmath=REASSOCIATE)
+def _coordinate_sweeps(
+    matrix: Floats, gradient: Floats, x: Floats, l1: Floats, n_sweeps: int, gained: float
+) -> tuple[float, bool]:
+    """Update x and the model's gradient in place. Return the gain so far, and if it has ended."""
+    for _ in range(n_sweeps):
+        gain = 0.0
+        for j in range(len(x)):
+            curvature = matrix[j, j]
+            free = x[j] - gradient[j] / curvature
+            threshold = l1[j] / curvature
+            new = free - min(max(free, -threshold), threshold)
+            change = new - x[j]
+            if change != 0:
+                x[j] = new
+                gain += curvature * change * change
+                for k in range(len(x)):
+                    gradient[k] += change * matrix[j, k]
+        gained += gain
+        if gain <= 1e-15 * gained:
+            return gained, True
+    return gained, False
+
+
+def _descend_on_support(matrix: Floats, gradient: Floats, x: Floats, l1: Floats) -> None:
+    """Minimise with the signs held, in place, dropping each variable that reaches zero."""
+    for _ in range(8):
+        free = np.flatnonzero((x != 0) | (l1 == 0))
+        if not len(free):
+            return
+        start, rows = x[free], matrix[free]
+        move = -factorise(rows[:, free])[0](gradient[free] + l1[free] * np.sign(start))
+        crossing = np.flatnonzero((start * (start + move) < 0) & (l1[free] > 0))
+        if len(crossing):
+            first = crossing[np.argmax(np.abs(move[crossing] / start[crossing]))]
+            move *= -start[first] / move[first]
+            move[first] = -start[first]
+        x[free] += move
+        gradient += move @ rows
+        if not len(crossing):
+            return
+
+
+def lasso_move(matrix: Floats, gradient: Floats, start: Floats, l1: Floats) -> Floats:
+    """Minimise the model plus the L1 term. ``matrix`` is overwritten.
+
+    Coordinate descent finds the signs, and linear solves finish what it does slowly where
+    variables are correlated.
+    """
+    np.fill_diagonal(matrix, matrix.diagonal() + factorise(matrix)[1])
+    x, gradient, gained = start.copy(), gradient.copy(), 0.0
+    for _ in range(50):
+        gained, done = _coordinate_sweeps(matrix, gradient, x, l1, 30 + len(x) // 8, gained)
+        if done:
+            break
+        _descend_on_support(matrix, gradient, x, l1)
+    return x - start
+
+
+def proximal_move(
+    problem: Problem, point: Point, product: Map, diagonal: Floats, accuracy: float
+) -> Floats:
+    """Minimise the model by accelerated proximal steps, which need only products with H."""
+    # A projection is Euclidean, so it allows one step length only.
+    metric = diagonal if problem.projection is None else np.full_like(diagonal, diagonal.mean())
+    move = ahead = image = image_ahead = np.zeros_like(point.x)
+    age, first_size = 0, 0.0
+    for _ in range(2000):
+        pulled = point.x + ahead - (point.gradient + image_ahead) / metric
+        new = problem.prox(pulled, 1 / metric) - point.x
+        new_image, change = product(new), new - ahead
+        size = change @ (metric * change)
+        if size and change @ (new_image - image_ahead) > 1.001 * size:
+            metric = 2 * metric
+            continue
+        first_size = first_size or size
+        if size <= (accuracy / 10) ** 2 * first_size:
+            return new
+        age = 0 if change @ (metric * (new - move)) < 0 else age + 1
+        momentum = age / (age + 3)
+        ahead = new + momentum * (new - move)
+        image_ahead = new_image + momentum * (new_image - image)
+        move, image = new, new_image
+    return move

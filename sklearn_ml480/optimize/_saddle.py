@@ -1,0 +1,148 @@
+"""Gradient descent-ascent for min-max problems."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.optimize import OptimizeResult
+
+from .._base.sklearn_private import StrOptions, validate_params
+from ._iterations import RunningMean
+from ._problem import (
+    CONVERGED,
+    COUNT,
+    DIVERGED,
+    NON_NEGATIVE,
+    OUT_OF_STEPS,
+    POSITIVE,
+    STOPPED,
+    Floats,
+    Function,
+    asks_to_stop,
+    finite_array,
+    shaped_like,
+)
+from ._steps import FARTHEST, SCHEDULES
+
+
+class _Player:
+    """One side of the game: it moves along ``sign`` times its gradient, within its set."""
+
+    def __init__(
+        self, name: str, sign: int, gradient: Function, projection: Function | None
+    ) -> None:
+        self.name, self.sign, self.gradient, self.projection = name, sign, gradient, projection
+
+    def project(self, own: Floats) -> Floats:
+        if self.projection is None:
+            return own
+        return shaped_like(self.projection(own), own.shape, f"projection_{self.name}")
+
+    def moved(self, own: Floats, x: Floats, y: Floats, length: float) -> Floats:
+        gradient = shaped_like(self.gradient(x, y), own.shape, f"gradient_{self.name}")
+        return self.project(own + self.sign * length * gradient)
+
+    def residual(self, own: Floats, x: Floats, y: Floats) -> float:
+        return float(np.abs(self.moved(own, x, y, 1.0) - own).max())
+
+
+@validate_params(
+    {
+        "gradient_x": [callable],
+        "gradient_y": [callable],
+        "update": [StrOptions({"simultaneous", "alternating"})],
+        "step": [StrOptions(set(SCHEDULES))],
+        "step_size": [POSITIVE, "array-like"],
+        "projection_x": [callable, None],
+        "projection_y": [callable, None],
+        "average": ["boolean"],
+        "max_iter": [COUNT],
+        "tol": [NON_NEGATIVE],
+        "callback": [callable, None],
+    },
+    prefer_skip_nested_validation=False,
+)
+def descent_ascent(
+    gradient_x: Function,
+    gradient_y: Function,
+    x0: ArrayLike,
+    y0: ArrayLike,
+    *,
+    update: str = "simultaneous",
+    step: str = "diminishing",
+    step_size: float | tuple[float, float] = 0.1,
+    projection_x: Function | None = None,
+    projection_y: Function | None = None,
+    average: bool = True,
+    max_iter: int = 10_000,
+    tol: float = 1e-3,
+    callback: Function | None = None,
+) -> OptimizeResult:
+    """Seek a saddle point of ``min_x max_y f(x, y)``.
+
+    Each step is ``x <- P_x(x - eta_x df/dx)`` and ``y <- P_y(y + eta_y df/dy)``. Where f is
+    convex in x and concave in y over bounded sets, the iterates may circle for ever, but under
+    diminishing steps their average converges.
+
+    Parameters
+    ----------
+    gradient_x, gradient_y : callable
+        The two gradients of f, each called with ``(x, y)``.
+    x0, y0 : array-like
+        The start.
+    update : {"simultaneous", "alternating"}, default="simultaneous"
+        With "alternating", y answers the x that has just moved.
+    step : {"diminishing", "summable", "constant"}, default="diminishing"
+        The schedule, as in :func:`minimize`.
+    step_size : float or pair of floats, default=0.1
+        The scale of the schedule, for both players or for x and y.
+    projection_x, projection_y : callable, default=None
+        Each returns the nearest point of that player's convex set.
+    average : bool, default=True
+        Report and test the mean of the iterates, weighted by step length. Turn it off for a
+        strongly convex-concave game, where the iterates themselves converge much sooner.
+    max_iter : int, default=10000
+        The most steps.
+    tol : float, default=1e-3
+        Stop when no entry of either projected gradient exceeds this.
+    callback : callable, default=None
+        Called as ``callback(x, y)`` with each step's iterates. Returning True stops the run.
+
+    Returns
+    -------
+    result : scipy.optimize.OptimizeResult
+        With ``x``, ``y``, the ``residual`` that ``tol`` bounds, ``nit``, ``success`` and
+        ``message``.
+
+    Examples
+    --------
+    >>> from sklearn_ml480.optimize import descent_ascent
+    >>> result = descent_ascent(lambda x, y: y, lambda x, y: x, 1.0, 1.0,
+    ...                         update="alternating", step="constant")
+    >>> result.success, bool(abs(result.x) <= 1e-3)
+    (True, True)
+    """
+    sizes = finite_array(step_size, "step_size")
+    if sizes.shape not in ((), (2,)) or sizes.min() <= 0:
+        raise ValueError(f"step_size must be one or two positive numbers, got {step_size}.")
+    size_x, size_y = np.broadcast_to(sizes, 2)
+    lower = _Player("x", -1, gradient_x, projection_x)
+    upper = _Player("y", 1, gradient_y, projection_y)
+    x, y = lower.project(finite_array(x0, "x0")), upper.project(finite_array(y0, "y0"))
+    mean_x, mean_y = RunningMean(x), RunningMean(y)
+    best_x, best_y, residual, message = x, y, np.inf, OUT_OF_STEPS
+    for t in range(1, max_iter + 1):
+        share = SCHEDULES[step](t)
+        new_x = lower.moved(x, x, y, share * size_x)
+        x, y = new_x, upper.moved(y, new_x if update == "alternating" else x, y, share * size_y)
+        if not np.abs(x).max() + np.abs(y).max() < np.sqrt(FARTHEST):
+            message = DIVERGED
+            break
+        best_x, best_y = (mean_x.add(x, share), mean_y.add(y, share)) if average else (x, y)
+        residual = max(
+            lower.residual(best_x, best_x, best_y), upper.residual(best_y, best_x, best_y)
+        )
+        if asks_to_stop(callback, x, y) or residual <= tol:
+            message = CONVERGED if residual <= tol else STOPPED
+            break
+    return OptimizeResult(
+        x=best_x, y=best_y, residual=residual, nit=t, success=message == CONVERGED, message=message
+    )
