@@ -8,6 +8,7 @@ from . import mixture as mixture
 from . import model_selection as model_selection
 from . import neighbors as neighbors
 from . import neural as neural
+from . import optimize as optimize
 from . import privacy as privacy
 from .abstention import AbstainingClassifier as AbstainingClassifier
 from .abstention import ErrorRejectDisplay as ErrorRejectDisplay
