@@ -2,6 +2,7 @@ from . import abstention as abstention
 from . import ensemble as ensemble
 from . import flows as flows
 from . import generative as generative
+from . import linear as linear
 from . import manifold as manifold
 from . import metrics as metrics
 from . import mixture as mixture
@@ -16,6 +17,8 @@ from .abstention import SurrogateAbstainingClassifier as SurrogateAbstainingClas
 from .ensemble import AdaBoostHedge as AdaBoostHedge
 from .flows import FlowDensity as FlowDensity
 from .generative import WGANSampler as WGANSampler
+from .linear import LinearClassifier as LinearClassifier
+from .linear import LinearRegressor as LinearRegressor
 from .manifold import LLE as LLE
 from .mixture import GMMEM as GMMEM
 from .model_selection import Comparison as Comparison
