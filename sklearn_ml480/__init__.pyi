@@ -1,4 +1,5 @@
 from . import abstention as abstention
+from . import bayes as bayes
 from . import ensemble as ensemble
 from . import flows as flows
 from . import generative as generative
@@ -14,6 +15,9 @@ from . import privacy as privacy
 from .abstention import AbstainingClassifier as AbstainingClassifier
 from .abstention import ErrorRejectDisplay as ErrorRejectDisplay
 from .abstention import SurrogateAbstainingClassifier as SurrogateAbstainingClassifier
+from .bayes import BayesClassifier as BayesClassifier
+from .bayes import BayesianLinearRegression as BayesianLinearRegression
+from .bayes import GaussianDensity as GaussianDensity
 from .ensemble import AdaBoostHedge as AdaBoostHedge
 from .flows import FlowDensity as FlowDensity
 from .generative import WGANSampler as WGANSampler
