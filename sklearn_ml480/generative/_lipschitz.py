@@ -49,7 +49,7 @@ class SpectralNorm(Constraint):
         for layer in self.layers:
             parametrize.remove_parametrizations(layer, "weight")
             with torch.no_grad():
-                layer.weight /= torch.linalg.matrix_norm(layer.weight, ord=2)
+                layer.weight.div_(torch.linalg.matrix_norm(layer.weight, ord=2))
 
 
 class _UnitNorm(nn.Module):
@@ -84,8 +84,8 @@ class WeightClipping(Constraint):
         with torch.no_grad():
             last = self.layers[-1]
             bound = torch.stack([torch.linalg.matrix_norm(x.weight, ord=2) for x in self.layers])
-            last.weight /= bound.prod()
-            last.bias /= bound.prod()
+            last.weight.div_(bound.prod())
+            last.bias.div_(bound.prod())
 
 
 CONSTRAINTS: dict[str, type[Constraint]] = {

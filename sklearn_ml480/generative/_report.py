@@ -52,6 +52,7 @@ def usefulness(
 
     def split(rows: Rows) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
         features, categorical = _features(table, rows)
+        y: NDArray[Any]
         if classify:
             y = rows.codes[:, position - len(table.numeric)]
             known = y != (len(column["labels"]) - 1 if None in column["labels"] else np.nan)

@@ -6,6 +6,7 @@ whose mean the choices shift. It is fitted by EM. With one component and no choi
 Gaussian copula.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
@@ -40,8 +41,12 @@ def fit_start(
     labels: Tensor,
     n_components: int | None,
     generator: torch.Generator,
+    advance: Callable[[int], object],
 ) -> list[Mixture]:
-    """Return one mixture for each class. ``None`` picks the sizes, a number is for each class."""
+    """Return a mixture for each class, of ``n_components`` or else of a size that suits it.
+
+    ``advance`` is told of progress, ``EM_STEPS`` in all for each class.
+    """
     members = [labels == label for label in range(int(labels.max()) + 1)]
     # A class of few rows borrows the shape that the classes have on average.
     centred = torch.vstack([scores[own] - scores[own].mean(dim=0) for own in members]).double()
@@ -49,7 +54,8 @@ def fit_start(
     mixtures = []
     for own in members:
         size = n_components or _suggest_components(int(own.sum()), scores, indicators)
-        mixtures.append(_fit(scores[own], missing[own], indicators[own], size, spread, generator))
+        rows = scores[own], missing[own], indicators[own]
+        mixtures.append(_fit(*rows, size, spread, generator, advance))
     return mixtures
 
 
@@ -68,6 +74,7 @@ def _fit(
     n_components: int,
     spread: Tensor,
     generator: torch.Generator,
+    advance: Callable[[int], object],
 ) -> Mixture:
     """Fit by EM from the cells around random rows, redrawing the missing scores at each step."""
     rows = torch.hstack([scores, indicators])
@@ -83,6 +90,7 @@ def _fit(
         shift = indicators @ effects
         residuals = scores - shift
         mixture = Mixture(*_maximise(residuals, indicators, belonging, spread), effects)
+        advance(EM_STEPS // n_steps)
         if step < n_steps - 1:
             belonging, means = _expect(residuals, indicators, mixture), mixture.means
             _redraw_missing(residuals, missing, belonging, mixture, generator)

@@ -15,6 +15,7 @@ from torch import nn
 from .. import _torch
 from .._base.blocks import row_blocks
 from .._base.estimator import atomic_fit, public
+from .._base.progress import progress_bar
 from .._base.seeds import Seed, draw_seed, make_rng
 from .._base.sklearn_private import Interval, StrOptions
 from .._base.validation import refuse_oversized
@@ -27,7 +28,7 @@ from ._game import Rounds, Wasserstein, play
 from ._lipschitz import CONSTRAINTS
 from ._networks import Critic, Generator
 from ._sampler import TableSampler
-from ._start import Mixture, fit_start
+from ._start import EM_STEPS, Mixture, fit_start
 from ._table import Ranks, Rows
 
 N_CHECKPOINTS = 10
@@ -228,10 +229,8 @@ class WGANSampler(TableSampler):
         # A few rows that each occur often must still fill a batch.
         n_rows = round(fitted.weight.sum())
         copies = max(1, min(self.batch_size, n_rows) // len(fitted.rows))
-        *source, weight = (
-            part.repeat(copies, axis=0) for part in (*ranks, labels[fitted.rows], fitted.weight)
-        )
-        batches = _torch.Batches(source, weight, self.batch_size, noise)
+        source = [part.repeat(copies, axis=0) for part in (*ranks, labels[fitted.rows])]
+        batches = _torch.Batches(source, fitted.weight.repeat(copies), self.batch_size, noise)
         score = None if held is None else self._validator(generator, held, rng)
         self._train(generator, critic, batches, self._n_steps(n_rows), score)
         self._weights = _torch.dump_weights(_pair(generator, critic))
@@ -321,9 +320,10 @@ class WGANSampler(TableSampler):
         noise = _torch.make_generator(rng)
         scores, indicators = encoding.scores(low, high, noise), encoding.indicators(choices)
         encoding.fit(scores)
-        return fit_start(
-            scores, encoding.missing(indicators) > 0, indicators, classes, wanted, noise
-        )
+        missing = encoding.missing(indicators) > 0
+        label, total = f"{type(self).__name__} noise", EM_STEPS * len(present)
+        with progress_bar(label=label, verbose=self.verbose, total=total, unit="step") as bar:
+            return fit_start(scores, missing, indicators, classes, wanted, noise, bar.update)
 
     def _n_steps(self, n_rows: int) -> int:
         if self.max_iter == "auto":
