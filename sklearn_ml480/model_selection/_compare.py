@@ -5,7 +5,8 @@ from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
-from sklearn.base import is_classifier
+from sklearn.base import is_classifier, is_regressor
+from sklearn.covariance import EmpiricalCovariance
 from sklearn.metrics import check_scoring
 from sklearn.model_selection import check_cv
 from sklearn.neighbors import KernelDensity
@@ -172,7 +173,10 @@ def _refuse_unlike_scores(entrants: dict[str, Any], pairs: list[tuple[str, str]]
 
 
 def _score_kind(model: Any) -> str:
-    return "a log-density" if hasattr(model, "score_samples") else getattr(model, "_score_kind", "")
+    is_density = hasattr(model, "score_samples") or isinstance(model, EmpiricalCovariance)
+    if is_density and not (is_classifier(model) or is_regressor(model)):
+        return "a log-density"
+    return getattr(model, "_score_kind", "")
 
 
 def _scorer(model: Any, scoring: Any) -> Any:

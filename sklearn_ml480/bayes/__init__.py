@@ -1,0 +1,7 @@
+"""Gaussian and Bayesian estimators."""
+
+from ._classifier import BayesClassifier
+from ._gaussian import GaussianDensity
+from ._regression import BayesianLinearRegression
+
+__all__ = ["BayesClassifier", "BayesianLinearRegression", "GaussianDensity"]

@@ -1,0 +1,216 @@
+"""The GaussianDensity estimator."""
+
+import warnings
+from numbers import Integral, Real
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator, DensityMixin
+from sklearn.covariance import EmpiricalCovariance
+from sklearn.utils import check_array, check_scalar
+from sklearn.utils.validation import check_is_fitted
+
+from .._base.blocks import row_blocks
+from .._base.estimator import Estimator, atomic_fit, public
+from .._base.seeds import Seed, make_rng
+from .._base.sklearn_private import Interval, StrOptions
+from .._base.validation import check_fit_input, check_query, refuse_oversized
+from .._base.weights import check_weights
+from ._moments import MEMORY_LIMIT, Floats, RunningMean, refuse_overflow
+
+# The least variance in any direction, with each column's own variance as its unit.
+THINNEST = 1e-10
+
+
+@public
+class GaussianDensity(DensityMixin, Estimator):
+    r"""One multivariate normal, by maximum likelihood or as the mode of a conjugate posterior.
+
+    With :math:`n` rows of mean :math:`\bar x` and scatter :math:`S`, maximum likelihood gives
+    :math:`\bar x` and :math:`S / n`. Under the normal-inverse-Wishart prior
+    :math:`(\mu_0, \kappa, \nu, \Psi)`, the joint mode in :math:`d` columns is
+
+    .. math::
+
+        \mu = \frac{\kappa \mu_0 + n \bar x}{\kappa + n}, \quad
+        \Sigma = \frac{\Psi + S + \frac{\kappa n}{\kappa + n} (\bar x - \mu_0)(\bar x - \mu_0)^T}
+        {\nu + n + d + 2}.
+
+    Parameters
+    ----------
+    method : {"ml", "map"}, default="ml"
+        Maximum likelihood, or the posterior mode. The four priors need ``"map"``.
+    reg_covar : float, default=0.0
+        Added to the diagonal of the covariance. A covariance that is still singular is widened
+        just enough to have a density, with a warning.
+    mean_prior : array-like of shape (n_features,), default=None
+        :math:`\mu_0`. By default, the mean of the rows.
+    mean_precision_prior : float, default=None
+        :math:`\kappa`, the number of rows that ``mean_prior`` is worth. By default, 1.
+    degrees_of_freedom_prior : float, default=None
+        :math:`\nu > d - 1`. By default, :math:`d + 2`.
+    covariance_prior : array-like of shape (n_features, n_features), default=None
+        :math:`\Psi`. By default, :math:`\nu + d + 2` times the columns' variances, which shrinks
+        the correlations and leaves the variances as they are.
+
+    Attributes
+    ----------
+    location_ : ndarray of shape (n_features,)
+        The mean.
+    covariance_ : ndarray of shape (n_features, n_features)
+        The covariance.
+    precision_ : ndarray of shape (n_features, n_features)
+        Its inverse.
+    n_samples_seen_ : float
+        The total weight of the rows so far.
+    n_features_in_ : int
+        Columns seen in ``fit``.
+    feature_names_in_ : ndarray of str
+        Their names, if X had string names.
+
+    Examples
+    --------
+    >>> from sklearn_ml480 import GaussianDensity
+    >>> model = GaussianDensity().fit([[0.0], [2.0], [4.0], [6.0]])
+    >>> model.location_, model.covariance_
+    (array([3.]), array([[5.]]))
+    """
+
+    _parameter_constraints = {
+        "method": [StrOptions({"ml", "map"})],
+        "reg_covar": [Interval(Real, 0, None, closed="left")],
+        "mean_prior": ["array-like", None],
+        "mean_precision_prior": [Interval(Real, 0, None, closed="neither"), None],
+        "degrees_of_freedom_prior": [Interval(Real, 0, None, closed="neither"), None],
+        "covariance_prior": ["array-like", None],
+    }
+
+    def __init__(
+        self,
+        *,
+        method: str = "ml",
+        reg_covar: float = 0.0,
+        mean_prior: ArrayLike | None = None,
+        mean_precision_prior: float | None = None,
+        degrees_of_freedom_prior: float | None = None,
+        covariance_prior: ArrayLike | None = None,
+    ) -> None:
+        self.method = method
+        self.reg_covar = reg_covar
+        self.mean_prior = mean_prior
+        self.mean_precision_prior = mean_precision_prior
+        self.degrees_of_freedom_prior = degrees_of_freedom_prior
+        self.covariance_prior = covariance_prior
+
+    @atomic_fit
+    def fit(self, X: ArrayLike, y: Any = None, sample_weight: ArrayLike | None = None) -> Self:
+        """Fit the normal. Weights count rows, and ``y`` is ignored."""
+        return self._update(X, sample_weight)
+
+    @atomic_fit
+    def partial_fit(
+        self, X: ArrayLike, y: Any = None, sample_weight: ArrayLike | None = None
+    ) -> Self:
+        """Add rows. The result is that of one ``fit`` on all the rows so far."""
+        return self._update(X, sample_weight)
+
+    def mahalanobis(self, X: ArrayLike) -> Floats:
+        """Return each row's squared Mahalanobis distance from the mean."""
+        rows = check_query(self, X)
+        squared = np.empty(len(rows))
+        for block in row_blocks(*rows.shape):
+            white = (rows[block] - self.location_) @ self._whitening
+            squared[block] = np.einsum("ij,ij->i", white, white)
+        return squared
+
+    def score_samples(self, X: ArrayLike) -> Floats:
+        """Return each row's log-density."""
+        squared = self.mahalanobis(X)
+        return -(squared + self._log_determinant + self.n_features_in_ * np.log(2 * np.pi)) / 2
+
+    def score(self, X: ArrayLike, y: Any = None, sample_weight: ArrayLike | None = None) -> float:
+        """Return the mean log-density."""
+        scores = self.score_samples(X)
+        return float(np.average(scores, weights=check_weights(sample_weight, scores)))
+
+    def sample(self, n_samples: int = 1, random_state: Seed = None) -> Floats:
+        """Return draws, which are fresh on each call unless ``random_state`` is set."""
+        check_is_fitted(self)
+        check_scalar(n_samples, "n_samples", Integral, min_val=1)
+        white = make_rng(random_state).normal(size=(self.n_features_in_, n_samples))
+        return self.location_ + np.linalg.solve(self._whitening.T, white).T
+
+    def _update(self, X: ArrayLike, sample_weight: ArrayLike | None) -> Self:
+        first = not hasattr(self, "n_samples_seen_")
+        rows = check_fit_input(self, X, reset=first)
+        weight, d = check_weights(sample_weight, rows), rows.shape[1]
+        way_out = 'Use GMMEM(covariance_type="diag"), or PCA in front.'
+        refuse_oversized(f"The covariance of {d} columns", 8 * d**2, MEMORY_LIMIT, way_out)
+        self._check_prior(d)
+        if first:
+            mean, scatter = RunningMean.starting_at([rows], weight), np.zeros((d, d))
+        else:
+            mean = RunningMean(self.n_samples_seen_, self._origin, self._shift)
+            scatter = self._scatter.copy()
+        with np.errstate(over="ignore", invalid="ignore"):
+            for block in mean.deviations([rows], weight):
+                scatter += block.T @ block
+        refuse_overflow(scatter)
+        self.n_samples_seen_, self._scatter = float(mean.count), scatter
+        self._origin, self._shift = mean.origin, mean.shift
+        self.location_, covariance = mean.origin + mean.shift, scatter / mean.count
+        if self.method == "map":
+            self.location_, covariance = self._posterior_mode(self.location_, scatter, mean.count)
+        self._store(covariance + self.reg_covar * np.eye(d))
+        return self
+
+    def _check_prior(self, d: int) -> None:
+        params = self.get_params().items()
+        given = [name for name, value in params if name.endswith("_prior") and value is not None]
+        if given and self.method != "map":
+            raise ValueError(f'{", ".join(given)} would be ignored. Set method="map".')
+        if (self.degrees_of_freedom_prior or d) <= d - 1:
+            raise ValueError(f"degrees_of_freedom_prior must exceed n_features - 1 = {d - 1}.")
+        for name, shape in [("mean_prior", (d,)), ("covariance_prior", (d, d))]:
+            if name in given:
+                found = check_array(getattr(self, name), ensure_2d=False, input_name=name).shape
+                if found != shape:
+                    raise ValueError(f"{name} must have shape {shape}, not {found}.")
+        if self.covariance_prior is not None:
+            matrix = np.asarray(self.covariance_prior, dtype=float)
+            unit = np.sqrt(np.abs(matrix.diagonal())) + np.finfo(float).tiny ** 0.25
+            scaled = matrix / np.outer(unit, unit)
+            if not np.allclose(scaled, scaled.T) or np.linalg.eigvalsh(scaled)[0] <= 0:
+                raise ValueError("covariance_prior must be symmetric and positive definite.")
+
+    def _posterior_mode(self, mean: Floats, scatter: Floats, n: float) -> tuple[Floats, Floats]:
+        d = len(mean)
+        kappa, nu = self.mean_precision_prior or 1.0, self.degrees_of_freedom_prior or d + 2
+        gap = np.zeros(d) if self.mean_prior is None else np.asarray(self.mean_prior, float) - mean
+        psi = np.diag(scatter.diagonal() / n * (nu + d + 2))
+        if self.covariance_prior is not None:
+            psi = np.asarray(self.covariance_prior, dtype=float)
+        total = psi + scatter + kappa * n / (kappa + n) * np.outer(gap, gap)
+        return mean + kappa / (kappa + n) * gap, total / (nu + n + d + 2)
+
+    def _store(self, covariance: Floats) -> None:
+        """Factor the correlations, so that no column's unit costs accuracy."""
+        unit = np.sqrt(covariance.diagonal())
+        unit[unit == 0] = unit.max() or 1.0
+        values, vectors = np.linalg.eigh(covariance / np.outer(unit, unit))
+        if values[0] < THINNEST:
+            warnings.warn(
+                f"The covariance is singular in {np.sum(values < THINNEST)} direction(s): a column "
+                "is constant or follows from others, or there are too few rows. The density is "
+                'very sharp there. Set reg_covar, or method="map" for columns that vary.',
+                stacklevel=6,
+            )
+            values = np.maximum(values, THINNEST)
+            covariance = (vectors * values) @ vectors.T * np.outer(unit, unit)
+        self._whitening = (vectors / np.sqrt(values)) @ vectors.T / unit[:, None]
+        self._log_determinant = float(np.log(values).sum() + 2 * np.log(unit).sum())
+        self.covariance_, self.precision_ = covariance, self._whitening @ self._whitening.T
+
+    def _baseline(self) -> BaseEstimator:
+        return EmpiricalCovariance()

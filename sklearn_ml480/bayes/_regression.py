@@ -1,0 +1,167 @@
+"""The BayesianLinearRegression estimator."""
+
+from numbers import Real
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.linalg import qr
+from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.linear_model import BayesianRidge
+
+from .._base.blocks import row_blocks
+from .._base.estimator import Estimator, atomic_fit, public
+from .._base.sklearn_private import Interval, StrOptions
+from .._base.validation import check_fit_input, check_query, refuse_oversized
+from .._base.weights import check_weights
+from ._evidence import Spectrum
+from ._moments import MEMORY_LIMIT, Floats, RunningMean, refuse_overflow
+
+_PRECISION = [Interval(Real, 0, None, closed="neither"), StrOptions({"auto"})]
+
+
+@public
+class BayesianLinearRegression(RegressorMixin, Estimator):
+    r"""Linear regression with a Gaussian prior on the weights, and Gaussian noise.
+
+    With noise precision :math:`\alpha` and prior precision :math:`\lambda`, the posterior of the
+    weights has covariance :math:`\Sigma = (\lambda I + \alpha X^T X)^{-1}` and mean
+    :math:`\alpha \Sigma X^T y`. The intercept has a flat prior, so X and y are centred. The model
+    keeps a triangular factor of the rows, and not the rows.
+
+    Parameters
+    ----------
+    noise_precision : float or "auto", default="auto"
+        :math:`\alpha`, one over the variance of the noise. ``"auto"`` maximises the evidence.
+    weight_precision : float or "auto", default="auto"
+        :math:`\lambda`, likewise. All weights share it, so put columns on like scales.
+    fit_intercept : bool, default=True
+        Whether there is an intercept.
+
+    Attributes
+    ----------
+    coef_ : ndarray of shape (n_features,)
+        The posterior mean of the weights.
+    intercept_ : float
+        That of the intercept.
+    sigma_ : ndarray of shape (n_features, n_features)
+        The posterior covariance of the weights, computed on request.
+    alpha_ : float
+        The noise precision.
+    lambda_ : float
+        The prior precision.
+    log_evidence_ : float
+        The log marginal likelihood of y; with an intercept, of its deviations from their mean.
+    n_samples_seen_ : float
+        The total weight of the rows so far.
+    n_features_in_ : int
+        Columns seen in ``fit``.
+    feature_names_in_ : ndarray of str
+        Their names, if X had string names.
+
+    Examples
+    --------
+    >>> from sklearn_ml480 import BayesianLinearRegression
+    >>> model = BayesianLinearRegression().fit([[0], [1], [2], [3]], [0.1, 0.9, 2.1, 2.9])
+    >>> mean, std = model.predict([[1.5], [30]], return_std=True)
+    >>> std.round(1)
+    array([0.1, 1.6])
+    """
+
+    _parameter_constraints = {
+        "noise_precision": _PRECISION,
+        "weight_precision": _PRECISION,
+        "fit_intercept": ["boolean"],
+    }
+
+    def __init__(
+        self,
+        *,
+        noise_precision: float | str = "auto",
+        weight_precision: float | str = "auto",
+        fit_intercept: bool = True,
+    ) -> None:
+        self.noise_precision = noise_precision
+        self.weight_precision = weight_precision
+        self.fit_intercept = fit_intercept
+
+    @atomic_fit
+    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Find the posterior. Weights count rows."""
+        return self._update(X, y, sample_weight)
+
+    @atomic_fit
+    def partial_fit(
+        self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None
+    ) -> Self:
+        """Add rows. The result is that of one ``fit`` on all the rows so far."""
+        return self._update(X, y, sample_weight)
+
+    def predict(self, X: ArrayLike, return_std: bool = False) -> Any:
+        """Return the predictive mean and, if asked, the standard deviation of a new target."""
+        rows = check_query(self, X)
+        mean, variance = np.empty(len(rows)), np.full(len(rows), self._least_variance)
+        for block in row_blocks(*rows.shape):
+            offsets = rows[block] - self._center[:-1]
+            mean[block] = offsets @ self.coef_ + self._center[-1]
+            if return_std:
+                along = offsets @ self._basis.T
+                variance[block] += along**2 @ self._variances
+                if len(self._basis) < rows.shape[1]:  # directions that only the prior speaks of
+                    unseen = offsets - along @ self._basis
+                    variance[block] += (unseen**2).sum(axis=1) / self.lambda_
+        return (mean, np.sqrt(variance)) if return_std else mean
+
+    @property
+    def sigma_(self) -> Floats:
+        rank, d = self._basis.shape
+        refuse_oversized("sigma_", 8 * d**2, MEMORY_LIMIT, "Use predict(X, return_std=True).")
+        seen = (self._basis.T * self._variances) @ self._basis
+        return seen + (rank < d) * (np.eye(d) - self._basis.T @ self._basis) / self.lambda_
+
+    def _update(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None) -> Self:
+        first = not hasattr(self, "n_samples_seen_")
+        rows, target = check_fit_input(self, X, y, reset=first, y_numeric=True)
+        weight, tables = check_weights(sample_weight, rows), [rows, target.astype(float)[:, None]]
+        width = rows.shape[1] + 1
+        if first:
+            mean, root = RunningMean.starting_at(tables, weight), np.empty((0, width))
+        else:
+            mean, root = RunningMean(self.n_samples_seen_, self._origin, self._shift), self._root
+        n_bytes = 8 * width * min(width, len(root) + len(rows))
+        refuse_oversized("The posterior", n_bytes, MEMORY_LIMIT, "Use LinearRegressor, or PCA.")
+        for block in mean.deviations(tables, weight):
+            stacked = np.asfortranarray(np.vstack([root, block]))
+            root = qr(stacked, mode="raw", overwrite_a=True, check_finite=False)[1]
+        with np.errstate(over="ignore"):
+            refuse_overflow(root**2)
+        self.n_samples_seen_, self._root = float(mean.count), root
+        self._origin, self._shift = mean.origin, mean.shift
+        self._store_posterior(root, mean.origin + mean.shift, mean.count)
+        return self
+
+    def _store_posterior(self, root: Floats, center: Floats, count: float) -> None:
+        noise, prior = (
+            None if isinstance(value, str) else float(value)
+            for value in (self.noise_precision, self.weight_precision)
+        )
+        if noise is None and count <= self.fit_intercept * (1 + 1e-9):
+            raise ValueError(
+                f"The noise cannot be estimated from n_samples={count:g}, counting sample_weight "
+                "as rows. Give more rows or larger weights, or set noise_precision."
+            )
+        if not self.fit_intercept:
+            root, center = np.vstack([root, np.sqrt(count) * center]), np.zeros_like(center)
+        spectrum = Spectrum(root, count - self.fit_intercept)
+        log_ratio = spectrum.best_log_ratio(noise, prior)
+        evidence, _, precision = spectrum.evidence(log_ratio, noise, prior)
+        ratio, self.alpha_ = np.exp(log_ratio), float(precision)
+        self.lambda_, self.log_evidence_ = prior or float(ratio * precision), float(evidence)
+        self.coef_ = spectrum.coefficients(ratio)
+        self.intercept_ = float(center[-1] - center[:-1] @ self.coef_)
+        self._center, self._basis = center, spectrum.basis
+        self._variances = 1 / (self.alpha_ * (spectrum.values**2 + ratio))
+        self._least_variance = float((1 + self.fit_intercept / count) / self.alpha_)
+
+    def _baseline(self) -> BaseEstimator:
+        return BayesianRidge(fit_intercept=self.fit_intercept)

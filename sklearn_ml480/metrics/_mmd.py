@@ -1,0 +1,84 @@
+"""Maximum mean discrepancy."""
+
+from numbers import Real
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy.spatial.distance import cdist, pdist
+
+from .._base.blocks import row_blocks
+from .._base.sklearn_private import Interval, StrOptions, validate_params
+from .._base.weights import distinct_rows
+from ._two_sample import _check_samples
+
+MAX_ROWS = 50_000
+ROWS_FOR_MEDIAN = 1000
+
+
+@validate_params(
+    {
+        "bandwidth": [Interval(Real, 0, None, closed="neither"), StrOptions({"median"})],
+        "unbiased": ["boolean"],
+    },
+    prefer_skip_nested_validation=True,
+)
+def mmd(
+    X: ArrayLike, Y: ArrayLike, *, bandwidth: float | str = "median", unbiased: bool = True
+) -> float:
+    r"""Return the squared maximum mean discrepancy between two samples.
+
+    It is :math:`E k(x, x') + E k(y, y') - 2 E k(x, y)`, for the Gaussian kernel
+    :math:`k(x, y) = \exp(-\|x - y\|^2 / 2 \sigma^2)`. Standardise columns whose units differ.
+
+    Parameters
+    ----------
+    X : array-like of shape (n_samples_X, n_features)
+        One sample.
+    Y : array-like of shape (n_samples_Y, n_features)
+        The other. Together they may have 50,000 rows.
+    bandwidth : float or "median", default="median"
+        :math:`\sigma`. ``"median"`` is the median distance among up to 1,000 distinct rows of
+        both samples. Fix it to compare several samples with one reference.
+    unbiased : bool, default=True
+        Leave out each row's kernel with itself. The mean is then zero for samples from one
+        distribution, and the result can be negative.
+
+    Returns
+    -------
+    float
+        The squared discrepancy. Lower is closer.
+
+    Examples
+    --------
+    >>> from sklearn_ml480.metrics import mmd
+    >>> mmd([[0.0], [0.0]], [[100.0], [100.0]], bandwidth=1)
+    2.0
+    """
+    A, B = _check_samples(X, Y, allow_nan=False)
+    if len(A) + len(B) > MAX_ROWS:
+        raise ValueError(
+            f"mmd visits every pair, and takes {MAX_ROWS} rows at most, not {len(A) + len(B)}. "
+            "Pass a random sample of each, or use energy_distance."
+        )
+    if unbiased and min(len(A), len(B)) < 2:
+        raise ValueError("The unbiased estimate needs two rows in each sample.")
+    width = _median_distance(np.vstack([A, B])) if isinstance(bandwidth, str) else bandwidth
+    within = sum(
+        (_kernel_sum(rows, rows, width) - unbiased * len(rows))
+        / (len(rows) * (len(rows) - unbiased))
+        for rows in (A, B)
+    )
+    return float(within - 2 * _kernel_sum(A, B, width) / (len(A) * len(B)))
+
+
+def _median_distance(rows: NDArray[np.float64]) -> float:
+    distinct, _ = distinct_rows(rows)
+    spread = distinct[:: -(-len(distinct) // ROWS_FOR_MEDIAN)]
+    return float(np.median(pdist(rows[spread]))) if len(spread) > 1 else 1.0
+
+
+def _kernel_sum(A: NDArray[np.float64], B: NDArray[np.float64], width: float) -> float:
+    return sum(
+        np.exp(cdist(A[block], B, "sqeuclidean") / (-2 * width**2)).sum()
+        for block in row_blocks(len(A), len(B))
+    )

@@ -1,0 +1,119 @@
+"""Split a regressor's squared error into bias and variance."""
+
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from sklearn.base import clone, is_classifier
+from sklearn.utils import Bunch, _safe_indexing, check_array, check_consistent_length, indexable
+from sklearn.utils.parallel import Parallel, delayed
+
+from .._base.progress import progress_bar
+from .._base.seeds import Seed, draw_seed, make_rng
+from .._base.sklearn_private import HasMethods, Interval, num_samples, validate_params
+from .._base.validation import refuse_lazy
+
+
+@validate_params(
+    {
+        "estimator": [HasMethods(["fit", "predict"])],
+        "n_rounds": [Interval(Integral, 2, None, closed="left")],
+        "random_state": ["random_state"],
+        "n_jobs": [Integral, None],
+        "verbose": ["verbose"],
+    },
+    prefer_skip_nested_validation=False,
+)
+def bias_variance_decomposition(
+    estimator: Any,
+    X_train: Any,
+    y_train: ArrayLike,
+    X_test: Any,
+    y_test: ArrayLike,
+    *,
+    n_rounds: int = 100,
+    random_state: Seed = None,
+    n_jobs: int | None = None,
+    verbose: bool = False,
+) -> Bunch:
+    r"""Refit a regressor on bootstrap samples, and split its squared error on test rows.
+
+    With :math:`\bar f` the mean prediction over the fits, :math:`E (f - y)^2 = (\bar f - y)^2 +
+    E (f - \bar f)^2`. The first term includes any noise in ``y_test``, which one target for each
+    row cannot separate from bias. In a simulation, pass noiseless test targets to leave it out.
+
+    Parameters
+    ----------
+    estimator : regressor
+        An estimator, pipeline or search. Each fit gets new values for all its ``random_state``
+        parameters, since their effect is part of the variance.
+    X_train : array-like of shape (n_train, n_features)
+        The rows to resample, passed on as they are.
+    y_train : array-like of shape (n_train,) or (n_train, n_outputs)
+        Their targets.
+    X_test : array-like of shape (n_test, n_features)
+        The rows to predict.
+    y_test : array-like of shape (n_test,) or (n_test, n_outputs)
+        Their targets.
+    n_rounds : int, default=100
+        The number of fits.
+    random_state : int, RandomState or None, default=None
+        Seeds the samples and the fits.
+    n_jobs : int or None, default=None
+        Fits at once, with joblib's meaning.
+    verbose : bool, default=False
+        Show a progress bar.
+
+    Returns
+    -------
+    Bunch
+        ``error``, ``squared_bias`` and ``variance``, as means over test rows and outputs.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import make_friedman1
+    >>> from sklearn_ml480 import KNNRegressor
+    >>> from sklearn_ml480.model_selection import bias_variance_decomposition
+    >>> X, y = make_friedman1(200, random_state=0)
+    >>> parts = bias_variance_decomposition(KNNRegressor(), X[:150], y[:150], X[150:], y[150:])
+    >>> abs(parts.error - parts.squared_bias - parts.variance) < 1e-9
+    True
+    """
+    if is_classifier(estimator):
+        raise ValueError("The decomposition is of squared loss, so it needs a regressor.")
+    refuse_lazy(estimator, X_train, y_train, X_test, y_test)
+    X_train, y_train = indexable(X_train, y_train)
+    truth = check_array(y_test, ensure_2d=False, dtype=np.float64, input_name="y_test")
+    check_consistent_length(X_test, truth)
+    truth, rng = truth.reshape(len(truth), -1), make_rng(random_state)
+    predictions = Parallel(n_jobs=n_jobs, return_as="generator")(
+        delayed(_predict_after_resampling)(estimator, X_train, y_train, X_test, seed)
+        for seed in [draw_seed(rng) for _ in range(n_rounds)]
+    )
+    bias, spread, error = np.zeros_like(truth), 0.0, 0.0
+    with progress_bar(predictions, label="Refits", total=n_rounds, verbose=verbose) as bar:
+        for count, predicted in enumerate(bar, 1):  # Welford's update
+            if predicted.shape != truth.shape:
+                raise ValueError(f"y_test has shape {truth.shape}, predictions {predicted.shape}.")
+            residual = predicted - truth
+            step = residual - bias
+            bias += step / count
+            spread += np.mean(step * (residual - bias))
+            error += np.mean(residual**2)
+    return Bunch(
+        error=float(error / n_rounds),
+        squared_bias=float(np.mean(bias**2)),
+        variance=float(spread / n_rounds),
+    )
+
+
+def _predict_after_resampling(
+    estimator: Any, X: Any, y: Any, X_test: Any, seed: int
+) -> NDArray[np.float64]:
+    rng, model = make_rng(seed), clone(estimator)
+    rows = rng.integers(num_samples(X), size=num_samples(X))
+    seeded = [name for name in model.get_params() if name.split("__")[-1] == "random_state"]
+    model.set_params(**{name: draw_seed(rng) for name in seeded})
+    predicted = model.fit(_safe_indexing(X, rows), _safe_indexing(y, rows)).predict(X_test)
+    return np.asarray(predicted, dtype=np.float64).reshape(num_samples(X_test), -1)

@@ -1,0 +1,7 @@
+from sklearn_ml480 import GaussianDensity
+
+CONFIGURATIONS = {
+    "GaussianDensity": [{"method": "map", "reg_covar": 1e-3}],
+    "BayesianLinearRegression": [{"noise_precision": 2.0}],
+    "BayesClassifier": [{"estimator": GaussianDensity(method="map", reg_covar=1e-3)}],
+}

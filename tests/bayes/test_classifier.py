@@ -1,0 +1,64 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import stats
+from sklearn.datasets import load_wine
+from sklearn.discriminant_analysis import QuadraticDiscriminantAnalysis
+from sklearn.model_selection import GridSearchCV
+from sklearn.neighbors import KernelDensity
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+from sklearn_ml480 import GMMEM, BayesClassifier, FlowDensity
+
+X, y = load_wine(return_X_y=True)
+
+
+@pytest.mark.parametrize("priors", [None, [0.1, 0.2, 0.7]])
+def test_equals_quadratic_discriminant_analysis(priors):
+    ours = BayesClassifier(priors=priors).fit(X, y)
+    peer = QuadraticDiscriminantAnalysis(priors=priors).fit(X, y)
+    assert_allclose(ours.predict_proba(X), peer.predict_proba(X), atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    "density",
+    [GMMEM(2, random_state=0), FlowDensity(max_iter=10, random_state=0)],
+    ids=["GMMEM", "FlowDensity"],
+)
+def test_nears_the_bayes_error_where_one_normal_cannot(density):
+    rng = np.random.default_rng(0)
+    corners = rng.choice([-1, 1], size=(22_000, 2))
+    rows, labels = 1.5 * corners + rng.normal(size=corners.shape), corners.prod(axis=1)
+    flip = stats.norm.cdf(-1.5)
+    model = BayesClassifier(density).fit(rows[:2000], labels[:2000])
+    error = 1 - model.score(rows[2000:], labels[2000:])
+    assert error == pytest.approx(2 * flip * (1 - flip), abs=0.01)
+
+
+def test_missing_cells_reach_a_density_that_takes_them():
+    holes = np.where(np.random.default_rng(0).random(X.shape) < 0.1, np.nan, X)
+    assert BayesClassifier(GMMEM(covariance_type="diag")).fit(holes, y).score(holes, y) > 0.95
+
+
+def test_rows_outside_every_class_get_the_priors():
+    model = BayesClassifier(KernelDensity(kernel="tophat")).fit([[0], [0], [5]], ["a", "a", "b"])
+    with pytest.warns(UserWarning, match="zero density"):
+        assert_allclose(model.predict_proba([[5], [99]]), [[0, 1], [2 / 3, 1 / 3]])
+
+
+SCALED = make_pipeline(StandardScaler(), GMMEM())
+
+
+@pytest.mark.parametrize(
+    ("parameters", "message"),
+    [
+        ({"estimator": SCALED}, "different units"),
+        ({"estimator": GridSearchCV(SCALED, {})}, "different units"),
+        ({"priors": [0.5, 0.5]}, "3 probabilities"),
+        ({"estimator": GMMEM(50, covariance_type="diag", max_iter=0)}, "class 2, of 48 rows"),
+    ],
+)
+def test_bad_input_is_named(parameters, message):
+    with pytest.raises(ValueError, match=message):
+        BayesClassifier(**parameters).fit(X, y)

@@ -1,0 +1,89 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+from scipy import stats
+from sklearn.linear_model import BayesianRidge
+
+from sklearn_ml480 import BayesianLinearRegression
+
+pytestmark = pytest.mark.filterwarnings("error")
+shapes = st.sampled_from([(30, 3), (8, 20), (12, 12)])
+
+
+def linear(n, d, seed=0):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(n, d)) + 1
+    return X, X @ rng.normal(size=d) + rng.normal(scale=0.5, size=n)
+
+
+@given(st.integers(0, 999), shapes, st.booleans())
+def test_posterior_and_predictions_equal_the_closed_form(seed, shape, intercept):
+    (X, y), d = linear(*shape, seed), shape[1]
+    model = BayesianLinearRegression(noise_precision=4, weight_precision=2, fit_intercept=intercept)
+    design = np.c_[X, np.ones(len(X))][:, : d + intercept]
+    sigma = np.linalg.inv(4 * design.T @ design + 2 * np.diag(np.arange(d + intercept) < d))
+    weights = 4 * sigma @ design.T @ y
+    new = np.c_[linear(5, d, seed + 1)[0], np.ones(5)][:, : d + intercept]
+    mean, std = model.fit(X, y).predict(new[:, :d], return_std=True)
+    assert_allclose(model.sigma_, sigma[:d, :d], atol=1e-10)
+    assert_allclose(mean, new @ weights)
+    assert_allclose(mean, new[:, :d] @ model.coef_ + model.intercept_)
+    assert_allclose(std**2, 1 / 4 + np.diag(new @ sigma @ new.T))
+
+
+@given(st.integers(0, 999), shapes, st.sampled_from([1, 3, 7]))
+def test_batches_give_the_one_shot_posterior(seed, shape, size):
+    X, y = linear(*shape, seed)
+    whole, batched = BayesianLinearRegression().fit(X, y), BayesianLinearRegression()
+    for rows in np.split(np.arange(len(X)), range(2, len(X), size)):
+        batched.partial_fit(X[rows], y[rows])
+    assert_allclose(batched.predict(X + 1, True), whole.predict(X + 1, True), rtol=1e-5, atol=1e-8)
+
+
+@pytest.mark.parametrize("fixed", [{}, {"noise_precision": 9.0}, {"weight_precision": 1e-3}])
+def test_the_free_precisions_maximise_the_evidence(fixed):
+    X, y = linear(40, 5)
+    model = BayesianLinearRegression(fit_intercept=False, **fixed).fit(X, y)
+
+    def evidence(noise_precision, weight_precision):
+        covariance = np.eye(40) / noise_precision + X @ X.T / weight_precision
+        return stats.multivariate_normal(cov=covariance).logpdf(y)
+
+    best = {"noise_precision": model.alpha_, "weight_precision": model.lambda_}
+    assert fixed.items() <= best.items()
+    assert model.log_evidence_ == pytest.approx(evidence(**best))
+    for name in best.keys() - fixed.keys():
+        for factor in (0.1, 0.999, 1.001, 10):
+            assert evidence(**{**best, name: factor * best[name]}) < evidence(**best)
+
+
+def test_agrees_with_bayesian_ridge():
+    X, y = linear(200, 6)
+    ours = BayesianLinearRegression(fit_intercept=False).fit(X, y)
+    peer = BayesianRidge(fit_intercept=False, tol=1e-10).fit(X, y)
+    assert_allclose([ours.alpha_, ours.lambda_], [peer.alpha_, peer.lambda_], rtol=1e-4)
+    assert_allclose(ours.predict(X, True), peer.predict(X, True), rtol=1e-4)
+
+
+@pytest.mark.parametrize("unit", [1e-9, 1e9])
+def test_offsets_and_units_change_nothing(unit):
+    X, y = linear(50_000, 3)
+    X = np.round(X * 64) / 64
+    mean, std = BayesianLinearRegression().fit(X, y).predict(X[:5], True)
+    moved = BayesianLinearRegression().fit(X + 1.7e9, y * unit).predict(X[:5] + 1.7e9, True)
+    assert_allclose(moved, [mean * unit, std * unit], atol=1e-6 * unit)
+
+
+@pytest.mark.parametrize("slope", [0, 2])
+def test_an_exact_target_is_recovered(slope):
+    X, _ = linear(20, 2)
+    mean, std = BayesianLinearRegression().fit(X, slope * X[:, 0] + 5).predict(X + 1, True)
+    assert_allclose(mean, slope * (X[:, 0] + 1) + 5)
+    assert std.max() < 1e-4
+
+
+def test_weights_that_sum_to_one_row_are_refused():
+    with pytest.raises(ValueError, match="counting sample_weight as rows"):
+        BayesianLinearRegression().fit(*linear(20, 2), sample_weight=np.full(20, 1 / 20))

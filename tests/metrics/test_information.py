@@ -1,0 +1,89 @@
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
+from scipy import stats
+from scipy.spatial.distance import jensenshannon
+from sklearn.metrics import mutual_info_score
+
+from sklearn_ml480.metrics import (
+    conditional_entropy,
+    cross_entropy,
+    entropy,
+    f_divergence,
+    mmd,
+    mutual_information,
+)
+
+
+def counts(shape):
+    return arrays(int, shape, elements=st.integers(0, 6), fill=st.nothing()).filter(np.any)
+
+
+def close(value):
+    return pytest.approx(value, abs=1e-12)
+
+
+@given(counts(5), counts(5))
+def test_divergences_equal_scipys_and_obey_their_inequalities(p, q):
+    kl, variation = f_divergence(p, q), f_divergence(p, q, "total_variation")
+    assert kl == close(stats.entropy(p, q))
+    assert f_divergence(q, p, "reverse_kl") == kl
+    assert f_divergence(p, q, "js") == close(np.nan_to_num(jensenshannon(p, q)) ** 2)
+    assert cross_entropy(p, q) == close(stats.entropy(p) + kl)
+    assert 2 * variation**2 <= kl + 1e-12  # Pinsker
+
+
+@given(counts(5), counts(5))
+def test_a_generating_function_gives_its_named_divergence(p, q):
+    for name, f, slope in [
+        ("kl", lambda t: t * np.log(t), np.inf),
+        ("reverse_kl", lambda t: -np.log(t), 0),
+        ("total_variation", lambda t: np.abs(t - 1) / 2, 0.5),
+    ]:
+        assert f_divergence(p, q, f, slope_at_infinity=slope) == close(f_divergence(p, q, name))
+
+
+@given(counts((3, 4)))
+def test_the_chain_rule_and_mutual_information(joint):
+    rows, columns = entropy(joint.sum(axis=1)), entropy(joint.sum(axis=0))
+    assert entropy(joint) == close(rows + conditional_entropy(joint))
+    assert mutual_information(joint) == close(columns - conditional_entropy(joint))
+    assert mutual_information(joint) == close(mutual_info_score(None, None, contingency=joint))
+
+
+def test_mmd_is_unbiased_for_the_closed_form_between_normals():
+    rng = np.random.default_rng(0)
+    samples = 1.7e9 + rng.normal(size=(400, 2, 20, 1))
+    estimates = [mmd(x, y + 1, bandwidth=1) for x, y in samples]
+    assert np.mean(estimates) == pytest.approx(2 / 3**0.5 * (1 - np.exp(-1 / 6)), abs=0.015)
+
+
+def test_mmd_with_the_median_ignores_order_and_units():
+    x, y = np.random.default_rng(0).normal(size=(2, 900, 3))
+    assert mmd(1e-6 * x[::-1], 1e-6 * (y + 1)) == pytest.approx(mmd(y + 1, x))
+    assert mmd(x, x, unbiased=False) == close(0)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: entropy([1, -1]), "none negative"),
+        (lambda: cross_entropy([1, 1], [1, 1, 1]), "one shape"),
+        (lambda: mutual_information([1, 1]), "two dimensions"),
+        (lambda: f_divergence([1, 1], [1, 0], lambda t: t - 1), "slope_at_infinity"),
+        (lambda: f_divergence([1, 1], [1, 2], np.exp), "zero at 1"),
+        (lambda: f_divergence([1, 1], [1, 2], np.log), "convex"),
+        (
+            lambda: f_divergence(*(pd.Series(list(s)).value_counts() for s in ("aab", "abb"))),
+            "align",
+        ),
+        (lambda: mmd([[0]], [[1]]), "two rows"),
+        (lambda: mmd(np.ones((50_000, 1)), [[1], [2]]), "energy_distance"),
+    ],
+)
+def test_bad_input_is_named(call, message):
+    with pytest.raises(ValueError, match=message):
+        call()

@@ -1,0 +1,34 @@
+import numpy as np
+import pytest
+from sklearn.datasets import make_friedman1
+from sklearn.dummy import DummyClassifier, DummyRegressor
+from sklearn.pipeline import make_pipeline
+from sklearn.tree import ExtraTreeRegressor
+
+from sklearn_ml480.model_selection import bias_variance_decomposition
+
+X, y = make_friedman1(160, random_state=0)
+
+
+def decompose(model, target=y, **options):
+    return bias_variance_decomposition(
+        model, X[:100], target[:100], X[100:], target[100:], random_state=0, **options
+    )
+
+
+@pytest.mark.parametrize("target", [y, y + 1.7e9, np.c_[y, -y]], ids=["one", "offset", "two"])
+def test_the_mean_has_the_bootstrap_variance_of_a_mean(target):
+    parts = decompose(DummyRegressor(), target, n_rounds=400)
+    assert parts.variance == pytest.approx(y[:100].var() / 100, rel=0.2)
+    assert parts.squared_bias == pytest.approx(np.mean((y[100:] - y[:100].mean()) ** 2), rel=0.01)
+    assert parts.error == pytest.approx(parts.squared_bias + parts.variance)
+
+
+def test_repeats_for_any_n_jobs_with_an_unseeded_step():
+    model = make_pipeline(ExtraTreeRegressor())
+    assert decompose(model, n_rounds=6) == decompose(model, n_rounds=6, n_jobs=2)
+
+
+def test_a_classifier_is_refused():
+    with pytest.raises(ValueError, match="needs a regressor"):
+        decompose(DummyClassifier())
