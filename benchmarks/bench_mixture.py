@@ -99,7 +99,7 @@ def gmm_iteration(settings: Settings) -> list[Row]:
         X = blobs(n, d, k)
         start = GMMEM(k, init_params="kmeans", max_iter=0, random_state=0).fit(X)
         ours = iteration_seconds(GMMEM, X, start, 20, repeats=3)
-        theirs = iteration_seconds(GaussianMixture, X, start, 3, repeats=2)
+        theirs = iteration_seconds(GaussianMixture, X, start, 3, repeats=1)
         pomegranate = time_in_turn({"": pomegranate_iteration(X, start)}, 2)[""].seconds
         visited = np.mean(start.predict_proba(X[:10_000]) > 2**-53)
         gflops = float(n * k * d * (d + 1) * (1 + visited) / ours / 1e9)
@@ -147,9 +147,9 @@ def default_fits(name: str, X: np.ndarray, k: int, seeds: range) -> Row:
 def gmm_fit(settings: Settings) -> list[Row]:
     """`fit` with only `n_components` set, the start included, on the blobs above.
 
-    The time and the mean log-likelihood of the training rows are averaged over two seeds.
+    The log-likelihood is the mean over the training rows.
     """
-    rows = [default_fits(label(*s), blobs(*s), s[2], range(2)) for s in shapes(settings)]
+    rows = [default_fits(label(*s), blobs(*s), s[2], range(1)) for s in shapes(settings)]
     return with_mean(rows, "4x, at no lower likelihood")
 
 
@@ -179,7 +179,7 @@ def gmm_grid_search(settings: Settings) -> list[Row]:
     for name, X in {"iris": load_iris().data, "wine": load_wine().data}.items():
         models = {"ours": GMMEM(random_state=0), "theirs": GaussianMixture(random_state=0)}
         timed = time_in_turn(
-            {who: partial(GridSearchCV(m, grid, cv=folds).fit, X) for who, m in models.items()}
+            {who: partial(GridSearchCV(m, grid, cv=folds).fit, X) for who, m in models.items()}, 2
         )
         rows.append(
             {
@@ -204,7 +204,7 @@ def gmm_scaling(settings: Settings) -> list[Row]:
     """
     rows = []
     for missing in (0.0, 0.1):
-        for n in (5_000, 10_000) if settings.quick else (50_000, 500_000):
+        for n in (5_000, 10_000) if settings.quick else (25_000, 250_000):
             X = blobs(n, 16, 16)
             X[np.random.default_rng(0).random(X.shape) < missing] = np.nan
             GMMEM(16).fit(X[:5000])

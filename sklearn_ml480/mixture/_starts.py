@@ -30,7 +30,7 @@ class Sample(NamedTuple):
 
     centred: Floats  # (m, d), less the column means
     weight: Floats
-    units: Floats  # each column's deviation
+    units: Floats  # each column's deviation, or the least gap between its values if more
 
 
 class Partition(NamedTuple):
@@ -140,12 +140,14 @@ def find_start(
         covariances = em.kind.family.from_variances(start.covariances)
         return em.kind.build(start.weights, start.means, covariances)
 
-    if method == "auto" and (k == 1 or not em.kind.stretches):
+    if k == 1:
+        method = "random"  # the cheapest way to the only partition
+    elif method == "auto" and not em.kind.stretches:
         method = "kmeans"
     sample = Sample(rows.X[rows.index] - survey.means, rows.share, survey.units)
     if means is None:
         # Where the sample is a small part of the rows, more trials cost little beside the fit.
-        rounds = 2 if method == "auto" and len(survey.rows) >= 2 * len(rows) else 1
+        rounds = 2 if method == "auto" and rows is not survey.rows else 1
         partitions = [p for _ in range(rounds) for p in STARTS[method](sample, k, rng)]
     else:
         partitions = [_nearest(sample, means - survey.means)]

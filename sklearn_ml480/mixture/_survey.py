@@ -4,7 +4,7 @@ import functools
 
 import numpy as np
 
-from ._covariance import automatic_floor
+from ._covariance import RELATIVE_FLOOR, automatic_floor
 from ._gaussians import DiagonalGaussians
 from ._lanes import Floats
 from ._rows import Chunk, Rows
@@ -20,19 +20,21 @@ class Survey:
     def __init__(self, rows: Rows) -> None:
         self.rows = rows
         self.means, self.deviations = _column_moments(rows)
-        self.units = np.where(self.deviations > 0, self.deviations, 1.0)
         self._samples: dict[int, Rows] = {}
         sample = self.sample(SAMPLE_ROWS)
         self.floor = automatic_floor(sample.X[sample.index].astype(np.float64), self.deviations)
+        # In units of its deviation, a rare indicator would give its few rows a cluster each.
+        self.units = np.maximum(self.deviations, np.sqrt(self.floor / RELATIVE_FLOOR))
 
     def sample(self, size: int) -> Rows:
         """Return about ``size`` rows, weighted to stand for all of them.
 
         Half of a row's chance follows its weight and half its squared distance from the mean, so
         a small, distant cluster is not missed. Rows are taken at even steps, not at random.
+        Up to twice the size, all rows are returned: a sample would lose more than it saves.
         """
         rows = self.rows
-        if len(rows) <= size:
+        if len(rows) <= 2 * size:
             return rows
         if size not in self._samples:
             chance = self._chance
@@ -45,7 +47,7 @@ class Survey:
 
     @functools.cached_property
     def _chance(self) -> Floats:
-        units = self.units[None]
+        units = np.where(self.deviations > 0, self.deviations, 1.0)[None]
         whole = DiagonalGaussians(np.ones(1), self.means[None], units**2, 1 / units)
         chance = np.concatenate(list(self.rows.map(whole.squared_distances, 1)))
         chance /= (chance @ self.rows.share) or 1.0

@@ -227,3 +227,17 @@ def test_assigned_parameters_are_used_and_their_shapes_checked():
     model.means_ = model.means_[:, :1]
     with pytest.raises(ValueError, match="keep the shapes"):
         model.predict(X)
+
+
+def test_rare_indicators_do_not_get_components_of_their_own():
+    X = np.column_stack([two_groups()[0], np.eye(200, 6)])
+    for seed in range(5):
+        model = GMMEM(4, covariance_type="diag", random_state=seed).fit(X)
+        assert model.weights_.min() > 2 / len(X)
+
+
+def test_a_table_little_larger_than_the_sample_starts_from_all_its_rows():
+    X, labels = make_blobs(6000, 3, centers=2, cluster_std=0.1, random_state=0)
+    start = GMMEM(2, max_iter=0, random_state=0).fit(X)
+    means = np.array([X[labels == c].mean(axis=0) for c in range(2)])
+    assert_allclose(np.sort(start.means_, axis=0), np.sort(means, axis=0), rtol=1e-12)
