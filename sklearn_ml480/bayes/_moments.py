@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 Floats = NDArray[np.float64]
 
 MEMORY_LIMIT = 2**29
-CACHED_CELLS = 2**16
+CACHED_CELLS = 2**15
 
 
 class RunningMean:
