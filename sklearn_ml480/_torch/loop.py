@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 from skorch import NeuralNet
-from skorch.callbacks import EarlyStopping, EpochTimer
+from skorch.callbacks import Callback, EarlyStopping, EpochTimer
 from skorch.utils import TeeGenerator
 from torch import nn
 from torch.optim import Optimizer
@@ -73,6 +73,7 @@ def train(
     ValueError
         If the loss or the weights stop being finite.
     """
+    _check_callbacks(recipe.callbacks or [])
     optimizers = optimizers or [make_optimizer(module.parameters(), recipe)]
     average = WeightAverage(module if averaged is None else averaged)
     bar = progress_bar(
@@ -89,6 +90,13 @@ def train(
         net.notify("on_train_end", X=batches, y=None)
     module.eval().zero_grad()
     return run.outcome
+
+
+def _check_callbacks(callbacks: Sequence[Any]) -> None:
+    for item in callbacks:
+        callback = item[-1] if isinstance(item, tuple | list) and len(item) == 2 else item
+        if not issubclass(callback if isinstance(callback, type) else type(callback), Callback):
+            raise ValueError(f"callbacks must be skorch callbacks; got {item!r}.")
 
 
 class _Stop(Exception):

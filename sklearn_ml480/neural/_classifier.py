@@ -17,8 +17,8 @@ from .._base.seeds import Seed
 from .._base.sklearn_private import StrOptions
 from .._base.validation import encode_labels
 from ._mlp import BaseMLP
-from ._options import RATE
-from ._training import Table
+from ._options import AUTO, CLASSIFICATION, RATE
+from ._table import Table
 
 
 @public
@@ -49,16 +49,18 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
         The L1 penalty, also divided by the batch size.
     weight_decay : float or "auto", default="auto"
         The decoupled decay of "adamw": each step multiplies the weights by ``1 - rate *
-        weight_decay``. "auto" gives runs of any length the same total decay.
+        weight_decay``. "auto" follows the length of the run and how much the network overfits.
     dropout : float or array-like of float, default=0.0
         The share of hidden units dropped at each step: one rate, or one per hidden layer.
     weight_dropout : float, default=0.0
         The share of single weights dropped at each step (DropConnect).
     input_noise : float or "auto", default="auto"
         The standard deviation of the Gaussian noise added to the scaled inputs in training. "auto"
-        falls as the rows grow in number.
-    label_smoothing : float, default=0.02
-        The share of each label that is replaced by the classes' base rates.
+        follows how much the network overfits.
+    label_smoothing : float or "auto", default="auto"
+        The share of each label that is replaced by the classes' base rates. "auto" starts at 0.15
+        and fades to 0, which leaves the probabilities unbiased; it is 0 unless the schedule is
+        planned.
     class_weight : dict, "balanced" or None, default=None
         Factors on the weight of each class's rows. "balanced" gives every class the same total.
     solver : {"adamw", "adam", "sgd", "rmsprop", "adagrad", "adadelta"}, default="adamw"
@@ -73,7 +75,7 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
         power_t``; a fifth at each of four plateaus.
     learning_rate_init : float or "auto", default="auto"
         The step size that the schedule scales: its peak under "one_cycle". "auto" suits it to the
-        solver and the schedule.
+        solver, the schedule and the number of rows.
     power_t : float, default=0.5
         The exponent of "invscaling".
     momentum : float, default=0.9
@@ -124,6 +126,8 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
         Each layer's biases.
     input_scaling_ : dict of ndarray or None
         Each column's "center", "width" and "gain" in ``gain * asinh((x - center) / width)``.
+    input_noise_, weight_decay_ : float
+        The amounts with which training ended.
     loss_curve_ : list of float
         The mean training loss of each epoch, with its noise and penalties.
     loss_ : float
@@ -163,9 +167,10 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
 
     _parameter_constraints = {
         **BaseMLP._parameter_constraints,
-        "label_smoothing": [RATE],
+        "label_smoothing": [AUTO, RATE],
         "class_weight": [None, dict, StrOptions({"balanced"})],
     }
+    _habits = CLASSIFICATION
 
     def __init__(
         self,
@@ -180,7 +185,7 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
         dropout: float | Sequence[float] = 0.0,
         weight_dropout: float = 0.0,
         input_noise: float | str = "auto",
-        label_smoothing: float = 0.02,
+        label_smoothing: float | str = "auto",
         class_weight: dict[Any, float] | str | None = None,
         solver: str = "adamw",
         batch_size: int | str = "auto",
@@ -385,7 +390,7 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
                     "class_weight must be finite and non-negative, and leave some row a weight."
                 )
 
-    def _smoothing(self) -> float:
+    def _smoothing(self) -> float | str:
         return self.label_smoothing
 
     def _metric(

@@ -21,27 +21,24 @@ from .._torch import Outcome, Recipe, check_device, hold_out, make_generator, ma
 from . import _options as options
 from ._export import sequential
 from ._network import Layers, Noise, Perceptron, initial_layers
-from ._objectives import OBJECTIVES, Objective
+from ._objectives import OBJECTIVES
+from ._restraint import FIXED_LEVEL, choose_probes
 from ._scaling import Scaling, fit_scaling
-from ._training import (
-    Penalties,
-    Table,
-    Validation,
-    blew_up,
-    cells_per_row,
-    fit_perceptron,
-    scaled_input,
-)
+from ._table import Table, cells_per_row, scaled_input
+from ._training import Trainer, Validation
 
 # Weights, gradients and two moments, in float32.
 BYTES_PER_WEIGHT = 16
 MAX_NETWORK_BYTES = 4 * 2**30
+# Past this, a factor for each column would cost more than the rest of a sparse step.
+MAX_FACTORED_COLUMNS = 4096
 
 
 class BaseMLP(Estimator):
     """A perceptron whose subclass says what the targets mean."""
 
     _parameter_constraints: dict[str, list[Any]] = options.CONSTRAINTS
+    _habits: options.Habits
 
     def _learn_target(
         self, y: NDArray[Any], weight: NDArray[np.float64], classes: Any, fresh: bool
@@ -62,7 +59,7 @@ class BaseMLP(Estimator):
     def _weigh_classes(self, tables: list[Table], one_pass: bool) -> None:
         """Change the weights of the training rows and of any validation rows."""
 
-    def _smoothing(self) -> float:
+    def _smoothing(self) -> float | str:
         return 0.0
 
     def _fit(
@@ -87,46 +84,55 @@ class BaseMLP(Estimator):
 
         table, held = self._make_tables(data, labels, weight, validation_set, fresh)
         self._weigh_classes([table] if held is None else [table, held], one_pass)
-        objective = OBJECTIVES[self.out_activation_](table.mean_target(self.n_outputs_), device)
+        outcome, recipe = self._train(table, held, unit_rates, device, fresh, one_pass)
+        if not one_pass:
+            self._warn_if_unfinished(outcome, recipe)
+
+    def _train(
+        self,
+        table: Table,
+        held: Table | None,
+        unit_rates: list[float],
+        device: torch.device,
+        fresh: bool,
+        one_pass: bool,
+    ) -> tuple[Outcome, Recipe]:
         rng = np.random.default_rng([self._seed, self.n_iter_, 1])
+        objective = OBJECTIVES[self.out_activation_](table.mean_target(self.n_outputs_), device)
         if fresh:
-            sizes = [self.n_features_in_, *hidden, self.n_outputs_]
+            sizes = [self.n_features_in_, *self._structure["hidden_layer_sizes"], self.n_outputs_]
             layers = initial_layers(sizes, objective.null_scores(), self.batch_norm, rng)
             self.coefs_, self.intercepts_, self._norms = layers
         network = self._network(torch.float32).to(device)
 
-        batch_size = min(options.resolve(self.batch_size, options.BATCH_SIZE), len(table.rows))
-        batches = table.batches(batch_size, make_generator(rng, device))
-        recipe = options.make_recipe(self, len(batches), one_pass=one_pass)
-        input_sd = options.resolve(self.input_noise, 0.05)
-        penalties = Penalties(
-            self.alpha / batch_size, self.l1_alpha / batch_size, self._smoothing()
-        )
-        start = self._first_loss(table, objective, network, penalties) if fresh else np.inf
+        n_rows = len(table.rows)
+        batch_size = min(options.resolve(self.batch_size, options.BATCH_SIZE), n_rows)
+        recipe = options.make_recipe(self, n_rows, batch_size, one_pass=one_pass)
+        planned = recipe.schedule in options.PLANNED_SCHEDULES
+        amounts = options.make_regularisation(self, batch_size, self._smoothing(), planned=planned)
+        if planned and self.solver == "adamw" and self.n_features_in_ <= MAX_FACTORED_COLUMNS:
+            network.learn_column_factors()
+        adapts = None in (amounts.decay, amounts.input_noise)
+        if adapts and fresh and planned and recipe.epochs >= options.MIN_EPOCHS:
+            rows = WeightedRows(table.rows, table.weight)
+            table.is_probe = choose_probes(rows, self._strata(table.target), rng)
+
+        noise = Noise(unit_rates, self.weight_dropout, rng, device)
+        # A planned run starts its optimiser anew, as it does its schedule.
+        memory = None if planned else self._solver_memory.get(self.solver)
+        trainer = Trainer(network, objective, noise, amounts, recipe, self._level, memory)
         validation = None if held is None else Validation(held, self._metric)
-        outcome, memory = fit_perceptron(
-            network,
-            objective,
-            batches,
-            recipe,
-            noise=Noise(input_sd, unit_rates, self.weight_dropout, rng, device),
-            penalties=penalties,
-            validation=validation,
-            memory=self._solver_memory.get(self.solver),
-        )
-        if blew_up(outcome.losses, start):
-            raise ValueError(
-                f"{recipe.label} diverged: the loss rose from {start:.3g} to "
-                f"{max(outcome.losses):.3g} and did not recover. "
-                f"Lower learning_rate_init (it is {recipe.learning_rate:g})."
-            )
+        outcome = trainer.run(table, batch_size, make_generator(rng, device), validation, fresh)
+
         self.coefs_, self.intercepts_, self._norms = network.layers()
+        self._level = trainer.level
+        self.input_noise_, self.weight_decay_ = trainer.input_noise, trainer.decay
         # The memory is twice the size of the weights, so only a model meant to go on keeps it.
-        self._solver_memory = {self.solver: memory} if one_pass or self.warm_start else {}
-        self.t_ += len(outcome.losses) * len(table.rows)
+        goes_on = one_pass or (self.warm_start and not planned)
+        self._solver_memory = {self.solver: trainer.memory()} if goes_on else {}
+        self.t_ += len(outcome.losses) * n_rows
         self._record(outcome, validation)
-        if not one_pass:
-            self._warn_if_unfinished(outcome, recipe)
+        return outcome, recipe
 
     def _check_rows(
         self, X: Any, y: Any, sample_weight: Any, *, reset: bool
@@ -154,6 +160,7 @@ class BaseMLP(Estimator):
             self._structure = structure
             self._seed = draw_seed(make_rng(self.random_state))
             self._solver_memory = {}
+            self._level = FIXED_LEVEL
             self.n_layers_ = len(hidden) + 2
             self.n_iter_ = self.t_ = 0
             self.loss_curve_: list[float] = []
@@ -205,14 +212,6 @@ class BaseMLP(Estimator):
     def _strata(self, target: NDArray[Any]) -> NDArray[Any] | None:
         return None
 
-    @staticmethod
-    def _first_loss(
-        table: Table, objective: Objective, network: Perceptron, penalties: Penalties
-    ) -> float:
-        with torch.no_grad():
-            penalty = penalties.add_to(torch.zeros(()), list(network.coefs)).item()
-        return table.null_loss(objective) + penalty
-
     def _record(self, outcome: Outcome, validation: Validation | None) -> None:
         self.loss_curve_ = self.loss_curve_ + outcome.losses
         self.n_iter_ = len(self.loss_curve_)
@@ -236,7 +235,7 @@ class BaseMLP(Estimator):
             warnings.warn(
                 f"{recipe.label} was still improving after {len(losses)} epoch(s). Raise max_iter.",
                 ConvergenceWarning,
-                stacklevel=5,
+                stacklevel=6,
             )
 
     def _scaling(self) -> Scaling | None:

@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from scipy import sparse
 from torch import Tensor, nn
 
 from .._torch import ACTIVATIONS, BatchNorm, dump_weights, keep_mask, load_weights, make_generator
 
 # How many more values a noise pool holds than one draw takes.
 POOL_SLACK = 2**16
+OUTPUT_GAIN = 0.5
 
 
 class Layers(NamedTuple):
@@ -28,29 +28,19 @@ class Layers(NamedTuple):
 def initial_layers(
     sizes: Sequence[int], output_bias: NDArray[Any], batch_norm: bool, rng: np.random.Generator
 ) -> Layers:
-    """Return random hidden layers under an output layer that predicts ``output_bias``."""
+    """Return He's random hidden layers, under an output layer that starts near ``output_bias``."""
 
-    def uniform(n_in: int, *shape: int) -> NDArray[np.float32]:
-        return (2 * rng.random(shape, np.float32) - 1) / math.sqrt(n_in)
+    def uniform(gain: float, n_in: int, *shape: int) -> NDArray[np.float32]:
+        return (2 * rng.random(shape, np.float32) - 1) * (gain / math.sqrt(n_in))
 
     hidden = list(pairwise(sizes[:-1]))
-    coefs = [uniform(n_in, n_in, n_out) for n_in, n_out in hidden]
-    intercepts = [uniform(n_in, n_out) for n_in, n_out in hidden]
+    coefs = [uniform(math.sqrt(6), n_in, n_in, n_out) for n_in, n_out in hidden]
+    intercepts = [uniform(math.sqrt(6), n_in, n_out) for n_in, n_out in hidden]
     return Layers(
-        [*coefs, np.zeros(sizes[-2:], np.float32)],
+        [*coefs, uniform(OUTPUT_GAIN, sizes[-2], *sizes[-2:])],
         [*intercepts, output_bias.astype(np.float32)],
         [dump_weights(BatchNorm(size)) for size in sizes[1:-1] if batch_norm],
     )
-
-
-def as_input(block: Any, dtype: torch.dtype) -> Tensor:
-    """Return a scaled block of rows, dense or CSR, as a tensor."""
-    if not sparse.issparse(block):
-        return torch.from_numpy(np.array(block, order="C")).to(dtype)
-    block = block.tocoo()
-    where = torch.from_numpy(np.array(block.coords, np.int64))
-    values = torch.tensor(block.data, dtype=dtype)
-    return torch.sparse_coo_tensor(where, values, block.shape, check_invariants=False).coalesce()
 
 
 class NoisePool:
@@ -76,7 +66,6 @@ class Noise:
 
     def __init__(
         self,
-        input_sd: float,
         unit_rates: Sequence[float],
         weight_rate: float,
         rng: np.random.Generator,
@@ -87,18 +76,17 @@ class Noise:
         def masks(rate: float) -> NoisePool | None:
             return NoisePool(lambda x: keep_mask(x, rate, generator), rng) if rate else None
 
-        jitter = NoisePool(lambda x: x.normal_(0, input_sd, generator=generator), rng)
-        self.jitter = jitter if input_sd else None
+        self.jitter = NoisePool(lambda x: x.normal_(generator=generator), rng)
         self.unit_masks = [masks(rate) for rate in unit_rates]
         self.weight_masks = masks(weight_rate)
 
-    def on_inputs(self, x: Tensor) -> Tensor:
-        if self.jitter is None:
+    def on_inputs(self, x: Tensor, sd: float) -> Tensor:
+        if not sd:
             return x
         if not x.is_sparse:
-            return x + self.jitter.like(x)
+            return x.add(self.jitter.like(x), alpha=sd)
         x = x.clone()
-        x.values().add_(self.jitter.like(x.values()))
+        x.values().add_(self.jitter.like(x.values()), alpha=sd)
         return x
 
     def on_units(self, x: Tensor, layer: int) -> Tensor:
@@ -125,11 +113,19 @@ class Perceptron(nn.Module):
         self.activation = ACTIVATIONS[activation]()
         # Indexing torch's containers is slow enough to show in a step.
         self.dense = list(zip(coefs, intercepts, strict=True))
+        self.column_factors: nn.Parameter | None = None
+
+    def learn_column_factors(self) -> None:
+        """Give each input column a factor to learn, so that a useless one can fade as a whole."""
+        self.column_factors = nn.Parameter(self.coefs[0].new_ones(len(self.coefs[0]), 1))
+
+    def matrices(self) -> list[Tensor]:
+        """Return each layer's weights, with any column factors folded into the first."""
+        first, *rest = (coef for coef, _ in self.dense)
+        return [first if self.column_factors is None else first * self.column_factors, *rest]
 
     def hidden(self, x: Tensor, noise: Noise | None = None) -> Tensor:
         """Return the last hidden layer."""
-        if noise is not None:
-            x = noise.on_inputs(x)
         for layer in range(len(self.dense) - 1):
             x = self._affine(x, layer, noise)
             x = self.activation(self.norms[layer](x) if self.norms else x)
@@ -138,16 +134,19 @@ class Perceptron(nn.Module):
         return x
 
     def forward(self, x: Tensor, noise: Noise | None = None) -> Tensor:
-        return self._affine(self.hidden(x, noise), -1, noise)
+        return self._affine(self.hidden(x, noise), len(self.dense) - 1, noise)
 
     def _affine(self, x: Tensor, layer: int, noise: Noise | None) -> Tensor:
+        coef: Tensor
         coef, intercept = self.dense[layer]
+        if layer == 0 and self.column_factors is not None:
+            coef = self.matrices()[0]
         return torch.addmm(intercept, x, coef if noise is None else noise.on_weights(coef))
 
     def layers(self) -> Layers:
         """Return the present weights as arrays."""
         return Layers(
-            list(dump_weights(self.coefs).values()),
+            [coef.numpy(force=True).copy() for coef in self.matrices()],
             list(dump_weights(self.intercepts).values()),
             [dump_weights(norm) for norm in self.norms],
         )

@@ -1,10 +1,12 @@
 """The parameters that both perceptrons share: their ranges, and what "auto" stands for."""
 
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, NamedTuple
 
 from .._base.sklearn_private import Interval, StrOptions
 from .._torch import ACTIVATIONS, DEVICE_CONSTRAINT, SCHEDULES, SOLVERS, Recipe
+from ._restraint import Ranges
+from ._training import Regularisation
 
 AUTO = StrOptions({"auto"})
 COUNT = Interval(Integral, 1, None, closed="left")
@@ -51,21 +53,34 @@ CONSTRAINTS: dict[str, list[Any]] = {
 PLANNED_SCHEDULES = {"one_cycle", "cosine", "step", "exponential"}
 # The first rate of each solver, under a planned schedule and under any other.
 RATES = {
-    "adamw": (0.01, 0.002),
-    "adam": (0.01, 0.002),
-    "rmsprop": (0.003, 0.001),
-    "adagrad": (0.05, 0.03),
+    "adamw": (0.02, 0.002),
+    "adam": (0.02, 0.002),
+    "rmsprop": (0.005, 0.001),
+    "adagrad": (0.1, 0.03),
     "adadelta": (2.0, 1.0),
-    "sgd": (0.1, 0.03),
+    "sgd": (0.05, 0.02),
 }
+FULL_RATE_ROWS = 3000
 BATCH_SIZE = 256
 EPOCHS = 30
-MIN_STEPS = 200
 MAX_STEPS = 20_000
 MIN_EPOCHS = 5
 OPEN_ENDED_EPOCHS = 200
-# How many e-folds weight decay takes off a weight that gets no gradient, over a planned run.
-TOTAL_DECAY = 2.0
+# The automatic weight decay of a run with no planned length.
+OPEN_ENDED_DECAY = 0.01
+
+
+class Habits(NamedTuple):
+    """Where "auto" differs between classes and numeric targets."""
+
+    min_steps: int
+    # The share of the full rate that the smallest tables get; it is full from FULL_RATE_ROWS on.
+    smallest_rate: float
+    ranges: Ranges
+
+
+CLASSIFICATION = Habits(min_steps=150, smallest_rate=0.25, ranges=Ranges((0.04, 0.35), (0.5, 6)))
+REGRESSION = Habits(min_steps=300, smallest_rate=1.0, ranges=Ranges((0, 0.15), (0.5, 32)))
 
 
 def hidden_sizes(value: Any) -> list[int]:
@@ -92,23 +107,39 @@ def resolve(value: Any, automatic: Any) -> Any:
     return automatic if isinstance(value, str) else value
 
 
-def make_recipe(model: Any, n_batches: int, *, one_pass: bool) -> Recipe:
+def make_regularisation(
+    model: Any, batch_size: int, smoothing: float | str, *, planned: bool
+) -> Regularisation:
+    """Return an estimator's amounts of regularisation, with None for those that the run sets."""
+    decay = resolve(model.weight_decay, None if planned else OPEN_ENDED_DECAY)
+    return Regularisation(
+        l2=model.alpha / batch_size,
+        l1=model.l1_alpha / batch_size,
+        decay=decay if model.solver == "adamw" else 0.0,
+        input_noise=resolve(model.input_noise, None),
+        smoothing=resolve(smoothing, None if planned else 0.0),
+        ranges=model._habits.ranges,
+    )
+
+
+def make_recipe(model: Any, n_rows: int, batch_size: int, *, one_pass: bool) -> Recipe:
     """Return the training options of an estimator, for one ``fit`` or one ``partial_fit``."""
     schedule = model.learning_rate
     if one_pass and schedule != "invscaling":
         schedule = "constant"
     planned = schedule in PLANNED_SCHEDULES
-    rate = resolve(model.learning_rate_init, RATES[model.solver][0 if planned else 1])
-    epochs = max(min(EPOCHS, MAX_STEPS // n_batches), MIN_EPOCHS, -(-MIN_STEPS // n_batches))
+    habits, n_batches = model._habits, -(-n_rows // batch_size)
+    full_rate, steady_rate = RATES[model.solver]
+    share = min(1, max(habits.smallest_rate, (n_rows / FULL_RATE_ROWS) ** 0.5))
+    rate = resolve(model.learning_rate_init, share * full_rate if planned else steady_rate)
+    epochs = min(EPOCHS, MAX_STEPS // n_batches)
+    epochs = max(epochs, MIN_EPOCHS, -(-habits.min_steps // n_batches))
     epochs = int(resolve(model.max_iter, epochs if planned else OPEN_ENDED_EPOCHS))
-    steps = max(epochs * n_batches, MIN_STEPS)
-    decay = resolve(model.weight_decay, 2 * TOTAL_DECAY / (rate * steps) if planned else 0.01)
     return Recipe(
         epochs=1 if one_pass else epochs,
         first_epoch=model.n_iter_,
         solver=model.solver,
         learning_rate=rate,
-        weight_decay=float(decay) if model.solver == "adamw" else 0.0,
         momentum=model.momentum,
         nesterov=model.nesterovs_momentum,
         betas=(model.beta_1, model.beta_2),

@@ -18,6 +18,7 @@ from .._base.sklearn_private import StrOptions
 from .._base.weights import canonical_rows
 from ._export import OutputScaling
 from ._mlp import BaseMLP
+from ._options import REGRESSION
 
 OUTPUT_ACTIVATIONS = {"squared_error": "identity", "poisson": "exp"}
 
@@ -53,14 +54,14 @@ class MLPRegressor(MultiOutputMixin, RegressorMixin, BaseMLP):
         The L1 penalty, also divided by the batch size.
     weight_decay : float or "auto", default="auto"
         The decoupled decay of "adamw": each step multiplies the weights by ``1 - rate *
-        weight_decay``. "auto" gives runs of any length the same total decay.
+        weight_decay``. "auto" follows the length of the run and how much the network overfits.
     dropout : float or array-like of float, default=0.0
         The share of hidden units dropped at each step: one rate, or one per hidden layer.
     weight_dropout : float, default=0.0
         The share of single weights dropped at each step (DropConnect).
     input_noise : float or "auto", default="auto"
         The standard deviation of the Gaussian noise added to the scaled inputs in training. "auto"
-        falls as the rows grow in number.
+        follows how much the network overfits.
     solver : {"adamw", "adam", "sgd", "rmsprop", "adagrad", "adadelta"}, default="adamw"
         The optimiser.
     batch_size : int or "auto", default="auto"
@@ -73,7 +74,7 @@ class MLPRegressor(MultiOutputMixin, RegressorMixin, BaseMLP):
         power_t``; a fifth at each of four plateaus.
     learning_rate_init : float or "auto", default="auto"
         The step size that the schedule scales: its peak under "one_cycle". "auto" suits it to the
-        solver and the schedule.
+        solver, the schedule and the number of rows.
     power_t : float, default=0.5
         The exponent of "invscaling".
     momentum : float, default=0.9
@@ -124,6 +125,8 @@ class MLPRegressor(MultiOutputMixin, RegressorMixin, BaseMLP):
         Each layer's biases.
     input_scaling_ : dict of ndarray or None
         Each column's "center", "width" and "gain" in ``gain * asinh((x - center) / width)``.
+    input_noise_, weight_decay_ : float
+        The amounts with which training ended.
     loss_curve_ : list of float
         The mean training loss of each epoch, with its noise and penalties.
     loss_ : float
@@ -165,6 +168,7 @@ class MLPRegressor(MultiOutputMixin, RegressorMixin, BaseMLP):
         **BaseMLP._parameter_constraints,
         "loss": [StrOptions(set(OUTPUT_ACTIVATIONS))],
     }
+    _habits = REGRESSION
 
     def __init__(
         self,

@@ -15,10 +15,14 @@ from .._base.blocks import BLOCK_CELLS, row_blocks
 
 Vector = NDArray[np.float64]
 
-# The width in typical deviations: for normal data, about two standard deviations.
-WIDTH = 3.0
+# The width is this many times the deviation that this share of the non-zero deviations are within:
+# for normal data, about two standard deviations.
+WIDTH = 1.5
+BULK = 0.8
 # Unit variance would blow up the few non-zero values of a rare indicator.
-MAX_GAIN = 4.0
+MAX_GAIN = 3.0
+# The most that one value counts for when a column is brought to unit mean square.
+MAX_PULL = 4.0
 # Sparse rows up to this wide are quicker as dense batches.
 MAX_DENSE_COLUMNS = 1024
 
@@ -94,9 +98,11 @@ def _dense_spread(deviations: NDArray[np.float64]) -> tuple[Vector, Vector]:
     """Return widths and gains from one row of deviations per column."""
     sizes = np.sort(np.abs(deviations), axis=1)
     n_zeros = (sizes == 0).sum(axis=1)
-    typical = sizes[np.arange(len(sizes)), (n_zeros + sizes.shape[1] - 1) // 2]
+    last = sizes.shape[1] - 1
+    place = np.minimum(n_zeros + _bulk_place(sizes.shape[1] - n_zeros), last)
+    typical = sizes[np.arange(len(sizes)), place]
     width = np.where(typical > 0, WIDTH * typical, 1.0)
-    return width, _gain((_squash(sizes, 0, width[:, None], 1) ** 2).mean(axis=1))
+    return width, _gain(_power(sizes, width[:, None]).mean(axis=1))
 
 
 def _hollow_spread(X: Any) -> tuple[Vector, Vector]:
@@ -109,9 +115,17 @@ def _hollow_spread(X: Any) -> tuple[Vector, Vector]:
     sizes = np.abs(X.data)
     sizes = sizes[np.lexsort([sizes, column])]
     width = np.ones(X.shape[1])
-    width[counts > 0] = WIDTH * sizes[(X.indptr[:-1] + (counts - 1) // 2)[counts > 0]]
-    power = np.bincount(column, _squash(sizes, 0, width[column], 1) ** 2, X.shape[1])
+    width[counts > 0] = WIDTH * sizes[(X.indptr[:-1] + _bulk_place(counts))[counts > 0]]
+    power = np.bincount(column, _power(sizes, width[column]), X.shape[1])
     return width, _gain(power / X.shape[0])
+
+
+def _bulk_place(counts: NDArray[Any]) -> NDArray[np.intp]:
+    return (BULK * (counts - 1)).astype(np.intp)
+
+
+def _power(sizes: NDArray[np.float64], width: NDArray[np.float64]) -> NDArray[np.float64]:
+    return np.minimum(_squash(sizes, 0, width, 1), MAX_PULL) ** 2
 
 
 def _gain(mean_square: NDArray[Any]) -> Vector:

@@ -7,100 +7,38 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from scipy import sparse
 from torch import Tensor
 
-from .._base.blocks import row_blocks
-from .._base.weights import WeightedRows
-from .._torch import (
-    Batches,
-    Outcome,
-    Recipe,
-    dump_optimizer,
-    load_optimizer,
-    make_optimizer,
-    to_tensor,
-    train,
-)
-from ._network import Noise, Perceptron, as_input
+from .._torch import Outcome, Recipe, dump_optimizer, load_optimizer, make_optimizer, train
+from ._network import Noise, Perceptron
 from ._objectives import Objective
-from ._scaling import Scaling, stays_sparse
+from ._restraint import GapMeter, Ranges
+from ._table import Table
 
-# Scaled rows are kept, rather than rebuilt for each batch, up to this many cells.
-MAX_KEPT_CELLS = 2**24
 # A loss this many times that of a constant prediction means that training blew up.
 BLOW_UP = 10
+# How much faster than the weights the factors on the input columns learn.
+COLUMN_RATE = 3.0
+# Automatic label smoothing starts at this, and fades out over the second half of a run.
+FIRST_SMOOTHING = 0.15
 
 
-def scaled_input(block: Any, scaling: Scaling | None, dtype: torch.dtype) -> Tensor:
-    """Return a block of the user's rows as the network's input."""
-    if scaling is not None:
-        block = scaling.apply(block)
-    elif sparse.issparse(block) and not stays_sparse(block):
-        block = block.toarray()
-    return as_input(block, dtype)
-
-
-def cells_per_row(X: Any) -> int:
-    """Return about how many numbers one row of X takes as the network's input."""
-    return 4 * X.nnz // X.shape[0] + 1 if stays_sparse(X) else X.shape[1]
-
-
-class Table:
-    """Weighted rows of X and their targets, served to the network in pieces."""
-
-    def __init__(
-        self, X: Any, target: NDArray[Any], rows: WeightedRows, scaling: Scaling | None
-    ) -> None:
-        self.X, self.target, self.scaling = X, target, scaling
-        self.rows, self.weight = rows
-
-    def take(self, positions: Any) -> tuple[Tensor, Tensor]:
-        x = scaled_input(self.X[self.rows[positions]], self.scaling, torch.float32)
-        return x, self.targets(positions)
-
-    def targets(self, positions: Any) -> Tensor:
-        target = self.target[self.rows[positions]]
-        return to_tensor(target if target.ndim == 1 else target.astype(np.float32))
-
-    def mean_target(self, n_outputs: int) -> NDArray[np.float64]:
-        """Return the share of each class code, or the mean of each column of targets."""
-        share = self.weight / self.weight.sum()
-        if self.target.ndim == 1:
-            return np.bincount(self.target[self.rows], share, n_outputs).astype(np.float64)
-        parts = [share[block] @ self.target[self.rows[block]] for block in self.blocks(n_outputs)]
-        return np.sum(parts, axis=0)
-
-    def null_loss(self, objective: Objective) -> float:
-        """Return the loss of the best constant prediction."""
-        scores = to_tensor(objective.null_scores())
-        targets = map(self.targets, self.blocks(len(scores)))
-        losses = [objective.losses(scores.expand(len(part), -1), part) for part in targets]
-        return float(np.average(torch.cat(losses).numpy(), weights=self.weight))
-
-    def blocks(self, width: int = 1) -> list[slice]:
-        return list(row_blocks(len(self.rows), max(width, cells_per_row(self.X))))
-
-    def batches(self, batch_size: int, generator: torch.Generator) -> Batches:
-        n_cells = len(self.rows) * (self.X.shape[1] + self.target[0].size)
-        if stays_sparse(self.X) or n_cells > MAX_KEPT_CELLS:
-            return Batches(self.take, self.weight, batch_size, generator)
-        whole = [torch.cat(parts) for parts in zip(*map(self.take, self.blocks()), strict=True)]
-        return Batches(whole, self.weight, batch_size, generator)
-
-
-class Penalties(NamedTuple):
-    """What is added to the mean loss: ``l2 / 2 * sum(W^2) + l1 * sum(|W|)``, and smoothing."""
+class Regularisation(NamedTuple):
+    """What holds a network back. ``None`` leaves an amount to the run."""
 
     l2: float
     l1: float
-    smoothing: float
+    decay: float | None
+    input_noise: float | None
+    smoothing: float | None
+    ranges: Ranges
 
-    def add_to(self, loss: Tensor, coefs: list[Tensor]) -> Tensor:
+    def add_penalties(self, loss: Tensor, network: Perceptron) -> Tensor:
+        """Return ``loss + l2 / 2 * sum(W^2) + l1 * sum(|W|)``."""
         if self.l2:
-            loss = loss + self.l2 / 2 * sum(coef.square().sum() for coef in coefs)
+            loss = loss + self.l2 / 2 * sum(coef.square().sum() for coef in network.matrices())
         if self.l1:
-            loss = loss + self.l1 * sum(coef.abs().sum() for coef in coefs)
+            loss = loss + self.l1 * sum(coef.abs().sum() for coef in network.matrices())
         return loss
 
 
@@ -117,9 +55,8 @@ class Validation:
         table, device = self.table, objective.prior_tensor.device
         losses, scores = [], []
         for block in table.blocks(max(len(bias) for bias in network.intercepts)):
-            x, target = (tensor.to(device) for tensor in table.take(block))
-            scores.append(network(x))
-            losses.append(objective.losses(scores[-1], target))
+            scores.append(network(table.inputs(block).to(device)))
+            losses.append(objective.losses(scores[-1], table.targets(block).to(device)))
         loss = float(np.average(torch.cat(losses).cpu().numpy(), weights=table.weight))
         metric = np.nan
         if np.isfinite(loss):
@@ -129,33 +66,88 @@ class Validation:
         return -loss
 
 
-def fit_perceptron(
-    network: Perceptron,
-    objective: Objective,
-    batches: Batches,
-    recipe: Recipe,
-    *,
-    noise: Noise,
-    penalties: Penalties,
-    validation: Validation | None,
-    memory: list[Any] | None,
-) -> tuple[Outcome, list[Any]]:
-    """Train in place. Return what happened and the optimiser's memory, to continue from."""
-    coefs = list(network.coefs)
-    others = [*network.intercepts, *network.norms.parameters()]
-    optimizer = make_optimizer([{"params": coefs}, {"params": others, "weight_decay": 0}], recipe)
-    if memory is not None:
-        load_optimizer(optimizer, memory)
+class Trainer:
+    """One run: the loss of a batch, and the amounts of regularisation as they change."""
 
-    def loss(x: Tensor, target: Tensor, weight: Tensor) -> Tensor:
-        losses = objective.losses(network(x, noise), target, penalties.smoothing)
-        return penalties.add_to((losses * weight).mean(), coefs)
+    def __init__(
+        self,
+        network: Perceptron,
+        objective: Objective,
+        noise: Noise,
+        amounts: Regularisation,
+        recipe: Recipe,
+        level: float,
+        memory: list[Any] | None,
+    ) -> None:
+        self.network, self.objective, self.noise = network, objective, noise
+        self.amounts, self.recipe, self.level = amounts, recipe, level
+        groups: list[dict[str, Any]] = [
+            {"params": list(network.coefs)},
+            {"params": [*network.intercepts, *network.norms.parameters()]},
+        ]
+        if network.column_factors is not None:
+            rate = COLUMN_RATE * recipe.learning_rate
+            groups.append({"params": [network.column_factors], "lr": rate})
+        self.optimizer = make_optimizer(groups, recipe)
+        if memory is not None:
+            load_optimizer(self.optimizer, memory)
+        self.meter: GapMeter | None = None
+        self.step = self.n_steps = 0
 
-    score = None if validation is None else lambda: validation.score(network, objective)
-    outcome = train(network, batches, recipe, loss=loss, score=score, optimizers=[optimizer])
-    return outcome, dump_optimizer(optimizer)
+    def run(
+        self,
+        table: Table,
+        batch_size: int,
+        generator: torch.Generator,
+        validation: Validation | None,
+        fresh: bool,
+    ) -> Outcome:
+        """Train the network in place."""
+        network, recipe = self.network, self.recipe
+        batches = table.batches(batch_size, generator)
+        self.n_steps = recipe.epochs * len(batches)
+        null_loss = table.null_loss(self.objective)
+        probe_share = float(np.average(table.is_probe, weights=table.weight))
+        if 0 < probe_share < 0.9 and null_loss > 0:
+            self.meter = GapMeter(probe_share, null_loss, self.n_steps)
+        start = self.amounts.add_penalties(torch.tensor(null_loss), network).item()
+        score = None if validation is None else lambda: validation.score(network, self.objective)
+        outcome = train(
+            network, batches, recipe, loss=self._loss, score=score, optimizers=[self.optimizer]
+        )
+        worst = max(outcome.losses)
+        if fresh and worst > BLOW_UP * (start + 0.1) and outcome.losses[-1] > 0.9 * start:
+            raise ValueError(
+                f"{recipe.label} diverged: the loss rose from {start:.3g} to {worst:.3g} and did "
+                f"not recover. Lower learning_rate_init (it is {recipe.learning_rate:g})."
+            )
+        return outcome
 
+    def memory(self) -> list[Any]:
+        """Return the optimiser's state, from which a later run can continue."""
+        return dump_optimizer(self.optimizer)
 
-def blew_up(losses: list[float], start: float) -> bool:
-    """Tell whether the loss soared from ``start`` and ended no better, although it is finite."""
-    return max(losses) > BLOW_UP * (start + 0.1) and losses[-1] > 0.9 * start
+    @property
+    def input_noise(self) -> float:
+        if self.amounts.input_noise is not None:
+            return self.amounts.input_noise
+        return self.amounts.ranges.input_noise(self.level)
+
+    @property
+    def decay(self) -> float:
+        if self.amounts.decay is not None:
+            return self.amounts.decay
+        return self.amounts.ranges.weight_decay(self.level, self.recipe.learning_rate, self.n_steps)
+
+    def _loss(self, x: Tensor, target: Tensor, is_probe: Tensor, weight: Tensor) -> Tensor:
+        smoothing = self.amounts.smoothing
+        if smoothing is None:
+            smoothing = FIRST_SMOOTHING * min(1, 2 * (1 - self.step / self.n_steps)) ** 2
+        self.step += 1
+        self.optimizer.param_groups[0]["weight_decay"] = self.decay
+        scores = self.network(self.noise.on_inputs(x, self.input_noise), self.noise)
+        losses = self.objective.losses(scores, target, smoothing)
+        if self.meter is not None:
+            weight = self.meter.withhold(losses, weight, is_probe)
+            self.level = self.meter.level
+        return self.amounts.add_penalties((losses * weight).mean(), self.network)
