@@ -1,15 +1,55 @@
 """The wrapped classifier, scored as an abstaining one is."""
 
+from abc import ABC, abstractmethod
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+from scipy import sparse
+from sklearn import config_context
 from sklearn.base import BaseEstimator, ClassifierMixin, clone
 
 from ._decisions import Decisions, class_positions, mean_cost
+from ._wrapped import default_classifier, unrouted_arguments
 
 
-class AlwaysAnswers(ClassifierMixin, BaseEstimator):
+class _Wrapper(ClassifierMixin, BaseEstimator, ABC):
+    """Takes what ``AbstainingClassifier.fit`` takes, and hands it on in the same way."""
+
+    def fit(
+        self, X: Any, y: ArrayLike, sample_weight: Any = None, groups: Any = None, **params: Any
+    ) -> Self:
+        model = self._model(X)
+        arguments = unrouted_arguments(model, sample_weight, groups)
+        with config_context(enable_metadata_routing=False):
+            self.estimator_ = model.fit(X, y, **arguments, **params)
+        return self
+
+    @abstractmethod
+    def _model(self, X: Any) -> Any:
+        """Return the unfitted classifier for this X."""
+
+    @property
+    def classes_(self) -> NDArray[Any]:
+        return self.estimator_.classes_
+
+    def predict(self, X: Any) -> NDArray[Any]:
+        return self.estimator_.predict(X)
+
+    def predict_proba(self, X: Any) -> NDArray[Any]:
+        return self.estimator_.predict_proba(X)
+
+
+class DefaultClassifier(_Wrapper):
+    """The default model, which cannot be built until X is known to be sparse or dense."""
+
+    display_name = "StandardScaler + LogisticRegression"
+
+    def _model(self, X: Any) -> Any:
+        return default_classifier(is_sparse=sparse.issparse(X))
+
+
+class AlwaysAnswers(_Wrapper):
     """A classifier whose score is its coverage of one, or one minus its mean price."""
 
     def __init__(self, estimator: Any, cost_matrix: ArrayLike | None = None) -> None:
@@ -18,18 +58,11 @@ class AlwaysAnswers(ClassifierMixin, BaseEstimator):
 
     @property
     def display_name(self) -> str:
-        return f"{type(self.estimator).__name__}, never abstaining"
+        name = getattr(self.estimator, "display_name", type(self.estimator).__name__)
+        return f"{name}, never abstaining"
 
-    def fit(self, X: Any, y: ArrayLike, **params: Any) -> Self:
-        self.estimator_ = clone(self.estimator).fit(X, y, **params)
-        self.classes_ = self.estimator_.classes_
-        return self
-
-    def predict(self, X: Any) -> NDArray[Any]:
-        return self.estimator_.predict(X)
-
-    def predict_proba(self, X: Any) -> NDArray[Any]:
-        return self.estimator_.predict_proba(X)
+    def _model(self, X: Any) -> Any:
+        return clone(self.estimator)
 
     def score(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         best = class_positions(self.classes_, self.predict(X))

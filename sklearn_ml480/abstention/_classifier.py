@@ -21,7 +21,7 @@ from .._base.sklearn_private import HasMethods, Interval, StrOptions
 from .._base.validation import refuse_lazy
 from .._base.weights import check_weights
 from . import _guards as guards
-from ._baseline import AlwaysAnswers
+from ._baseline import AlwaysAnswers, DefaultClassifier
 from ._calibration import METHODS, calibrate, fit_calibrator
 from ._decisions import (
     LABEL_CONSTRAINT,
@@ -74,6 +74,7 @@ class AbstainingClassifier(ClassifierMixin, MetaEstimatorMixin, Estimator):
         with a bias per class, the slope alone, or any rising map per class.
     cv : int, splitter or iterable of splits, default=5
         The folds for cross-fitting. An integer gives shuffled folds, stratified or by group.
+        None means 5.
     validation_fraction : float, default=0.4
         The share of rows, or of groups, held out for ``max_risk``. A frozen model holds out all.
     n_jobs : int, default=None
@@ -307,10 +308,10 @@ class AbstainingClassifier(ClassifierMixin, MetaEstimatorMixin, Estimator):
         return "" if self.cost_matrix is None else "priced by a cost matrix"
 
     def _baseline(self) -> Any:
-        model = clone(self._model())
+        model = DefaultClassifier() if self.estimator is None else clone(self.estimator)
         return AlwaysAnswers(model, self.cost_matrix) if self._score_kind else model
 
-    def _model(self, X: Any = None) -> Any:
+    def _model(self, X: Any) -> Any:
         if self.estimator is None:
             return default_classifier(is_sparse=sparse.issparse(X))
         return self.estimator

@@ -44,6 +44,7 @@ def make_folds(
     cv: Any, X: Any, y: NDArray[Any], groups: Rows | None, rows: Rows, rng: np.random.Generator
 ) -> list[tuple[Rows, Rows]]:
     """Return (train, test) positions in X that lie within ``rows``."""
+    cv = 5 if cv is None else cv
     if isinstance(cv, Integral) and groups is None:
         folds = _stratified_folds(int(cv), y[rows], rng)
     elif isinstance(cv, Integral) or hasattr(cv, "split"):

@@ -17,7 +17,7 @@ from ._decisions import class_positions
 from ._rows import Rows, take
 
 
-def default_classifier(*, is_sparse: bool = False) -> Pipeline:
+def default_classifier(*, is_sparse: bool) -> Pipeline:
     """Return a standardised logistic regression. Centring would fill in a sparse matrix."""
     return make_pipeline(StandardScaler(with_mean=not is_sparse), LogisticRegression(max_iter=1000))
 
@@ -75,6 +75,10 @@ def class_scores(model: Any, X: Any, classes: NDArray[Any]) -> NDArray[np.float6
             f"A class has too few rows to appear in every training part, so {model!r} has no "
             "decision value for it. Drop or merge the rare class, or change cv."
         )
+    elif len(classes) > 2 and _scores_pairs(model):
+        raise ValueError(
+            "decision_function_shape='ovo' scores pairs of classes, not classes. Use 'ovr'."
+        )
     else:
         scores = np.asarray(model.decision_function(X), dtype=np.float64)
         if scores.ndim == 1:
@@ -89,6 +93,17 @@ def class_scores(model: Any, X: Any, classes: NDArray[Any]) -> NDArray[np.float6
     aligned = np.zeros((len(scores), len(classes)))
     aligned[:, columns] = scores
     return aligned
+
+
+def _scores_pairs(model: Any) -> bool:
+    """Say whether decision values are one against one. With three classes, no shape shows it."""
+    if isinstance(model, FrozenEstimator):
+        return _scores_pairs(model.estimator)
+    if isinstance(model, Pipeline):
+        return _scores_pairs(model[-1])
+    if hasattr(model, "best_estimator_"):
+        return _scores_pairs(model.best_estimator_)
+    return getattr(model, "decision_function_shape", None) == "ovo"
 
 
 def fit_and_score(

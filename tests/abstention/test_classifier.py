@@ -19,7 +19,7 @@ from sklearn.naive_bayes import GaussianNB, MultinomialNB
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
-from sklearn.svm import LinearSVC
+from sklearn.svm import SVC, LinearSVC
 from sklearn.tree import DecisionTreeClassifier
 
 from sklearn_ml480 import AbstainingClassifier, SurrogateAbstainingClassifier
@@ -283,3 +283,38 @@ def test_the_baseline_is_scored_in_the_same_units(rule):
     baseline = AbstainingClassifier(**rule)._baseline().fit(X, y)
     price = np.array(rule.get("cost_matrix", 1 - np.eye(2)))[y, baseline.predict(X)].mean()
     assert baseline.score(X, y) == pytest.approx(1 if "max_risk" in rule else 1 - price)
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("rule", [{}, {"cost_matrix": [[0, 1], [5, 0]]}])
+def test_the_default_baseline_takes_the_same_input_and_is_the_same_model(rule, form):
+    X, y, _ = two_normals(200)
+    X, weight = form(X + 3), np.arange(200) % 3 + 1
+    ours = AbstainingClassifier(**rule).fit(X, y, sample_weight=weight)
+    baseline = ours._baseline().fit(X, y, sample_weight=weight)
+    np.testing.assert_allclose(baseline.predict_proba(X), ours.predict_proba(X))
+
+
+def test_the_baseline_hands_groups_and_weights_on():
+    X, y, _ = two_normals(200)
+    pipeline = make_pipeline(StandardScaler(), LogisticRegression())
+    search = GridSearchCV(pipeline, {"logisticregression__C": [1]}, cv=GroupKFold(2))
+    data = {"groups": np.arange(200) // 2, "sample_weight": np.arange(200) % 3 + 1}
+    ours = AbstainingClassifier(search, cost_matrix=[[0, 1], [5, 0]]).fit(X, y, **data)
+    baseline = ours._baseline().fit(X, y, **data)
+    np.testing.assert_allclose(baseline.predict_proba(X), ours.predict_proba(X))
+
+
+def test_no_cv_means_five_folds():
+    X, y, _ = two_normals(200)
+    models = [AbstainingClassifier(coverage=0.5, cv=cv, random_state=0) for cv in (None, 5)]
+    assert models[0].fit(X, y).max_doubt_ == models[1].fit(X, y).max_doubt_
+
+
+def test_scores_of_pairs_are_not_taken_for_scores_of_three_classes():
+    X, y = np.arange(30.0)[:, None], np.arange(30) // 10
+    pairs = make_pipeline(SVC(decision_function_shape="ovo"))
+    search = GridSearchCV(SVC(), {"decision_function_shape": ["ovo"]}, cv=2)
+    for model in (pairs, search, FrozenEstimator(pairs.fit(X, y))):
+        with pytest.raises(ValueError, match="pairs of classes"):
+            AbstainingClassifier(model, calibration="sigmoid", cv=2).fit(X, y)
