@@ -116,7 +116,7 @@ def privacy_speed(settings: Settings) -> list[Row]:
 
     rows = []
     n = 50_000 if settings.quick else 1_000_000
-    for n_rows, dtype in ((n, np.float64), (n, np.float32), (10 * n, np.float32)):
+    for n_rows, dtype in ((n, np.float64), (n, np.float32), (3 * n, np.float32)):
         X = np.random.default_rng(0).standard_normal((n_rows, 10), dtype=dtype)
         jobs = {
             "NumPy": partial(clipped_mean, X),
@@ -165,7 +165,7 @@ def privacy_audit(settings: Settings) -> list[Row]:
 
 @benchmark("DPNaiveBayes: adult, by epsilon")
 def privacy_adult(settings: Settings) -> list[Row]:
-    """Test accuracy (%) on the standard split: the mean and standard deviation of 10 fits. The
+    """Test accuracy (%) on the standard split: the mean and standard deviation of 5 fits. The
     categories of the eight text columns and round bounds for the six numeric ones count as
     public, and missing cells are skipped. The last rows have no privacy.
     """
@@ -188,7 +188,7 @@ def privacy_adult(settings: Settings) -> list[Row]:
         with warnings.catch_warnings(action="ignore", category=UserWarning):
             scores = [
                 100 * model.fit(train[columns], y_train).score(test[columns], y_test)
-                for _ in range(2 if settings.quick else 10)
+                for _ in range(2 if settings.quick else 5)
             ]
         return f"{np.mean(scores):.1f} +- {np.std(scores):.1f}"
 
