@@ -62,7 +62,6 @@ RATES = {
 }
 FULL_RATE_ROWS = 3000
 BATCH_SIZE = 256
-EPOCHS = 30
 MAX_STEPS = 20_000
 MIN_EPOCHS = 5
 OPEN_ENDED_EPOCHS = 200
@@ -73,14 +72,19 @@ OPEN_ENDED_DECAY = 0.01
 class Habits(NamedTuple):
     """Where "auto" differs between classes and numeric targets."""
 
+    epochs: int
     min_steps: int
     # The share of the full rate that the smallest tables get; it is full from FULL_RATE_ROWS on.
     smallest_rate: float
     ranges: Ranges
 
 
-CLASSIFICATION = Habits(min_steps=150, smallest_rate=0.25, ranges=Ranges((0.04, 0.35), (0.5, 6)))
-REGRESSION = Habits(min_steps=300, smallest_rate=1.0, ranges=Ranges((0, 0.15), (0.5, 32)))
+CLASSIFICATION = Habits(
+    epochs=24, min_steps=150, smallest_rate=0.25, ranges=Ranges((0.04, 0.35), (0.5, 6))
+)
+REGRESSION = Habits(
+    epochs=40, min_steps=300, smallest_rate=1.0, ranges=Ranges((0, 0.15), (0.5, 32))
+)
 
 
 def hidden_sizes(value: Any) -> list[int]:
@@ -132,7 +136,7 @@ def make_recipe(model: Any, n_rows: int, batch_size: int, *, one_pass: bool) -> 
     full_rate, steady_rate = RATES[model.solver]
     share = min(1, max(habits.smallest_rate, (n_rows / FULL_RATE_ROWS) ** 0.5))
     rate = resolve(model.learning_rate_init, share * full_rate if planned else steady_rate)
-    epochs = min(EPOCHS, MAX_STEPS // n_batches)
+    epochs = min(habits.epochs, MAX_STEPS // n_batches)
     epochs = max(epochs, MIN_EPOCHS, -(-habits.min_steps // n_batches))
     epochs = int(resolve(model.max_iter, epochs if planned else OPEN_ENDED_EPOCHS))
     return Recipe(

@@ -36,7 +36,7 @@ class MLPRegressor(MultiOutputMixin, RegressorMixin, BaseMLP):
 
     Parameters
     ----------
-    hidden_layer_sizes : array-like of int, default=(256, 256)
+    hidden_layer_sizes : array-like of int, default=(192, 192)
         The width of each hidden layer. ``()`` gives a model with none.
     activation : {"identity", "logistic", "sigmoid", "tanh", "relu", "leaky_relu", "elu", \
             "gelu", "silu"}, default="gelu"
@@ -90,7 +90,7 @@ class MLPRegressor(MultiOutputMixin, RegressorMixin, BaseMLP):
     clip_norm : float or None, default=None
         A gradient longer than this is scaled down to it.
     max_iter : int or "auto", default="auto"
-        The most epochs in one ``fit``. "auto" is 30 under a planned schedule, more on small tables
+        The most epochs in one ``fit``. "auto" is 40 under a planned schedule, more on small tables
         and fewer on very long ones, and 200 under the others.
     tol : float, default=1e-4
         The least fall in the loss that counts as progress.
@@ -172,7 +172,7 @@ class MLPRegressor(MultiOutputMixin, RegressorMixin, BaseMLP):
 
     def __init__(
         self,
-        hidden_layer_sizes: Sequence[int] | int = (256, 256),
+        hidden_layer_sizes: Sequence[int] | int = (192, 192),
         activation: str = "gelu",
         *,
         loss: str = "squared_error",

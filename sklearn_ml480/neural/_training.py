@@ -150,4 +150,4 @@ class Trainer:
         if self.meter is not None:
             weight = self.meter.withhold(losses, weight, is_probe)
             self.level = self.meter.level
-        return self.amounts.add_penalties((losses * weight).mean(), self.network)
+        return self.amounts.add_penalties(losses.dot(weight / len(weight)), self.network)

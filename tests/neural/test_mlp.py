@@ -9,11 +9,13 @@ import pytest
 import torch
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse, special
-from sklearn import datasets, neural_network
+from sklearn import config_context, datasets, neural_network
 from sklearn.base import clone
+from sklearn.decomposition import PCA
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.linear_model import Lasso, LogisticRegression, PoissonRegressor, Ridge
 from sklearn.metrics import log_loss, recall_score
+from sklearn.pipeline import make_pipeline
 from skorch.callbacks import Callback, EarlyStopping
 
 from sklearn_ml480 import MLPClassifier, MLPRegressor
@@ -112,6 +114,41 @@ def test_defaults_need_no_scaler():
     assert model.score(X[300:], y[300:]) > 0.97
     assert log_loss(y[300:], model.predict_proba(X[300:])) < 0.1
     assert_array_equal(model.predict_proba(X * [1, 1, 99]), model.predict_proba(X))
+
+
+@pytest.mark.parametrize("kind", BOTH)
+def test_regularisation_follows_the_noise_in_the_targets(kind):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(3000, 10))
+    clean = (X[:, 0] > 0).astype(int)
+    noisy = clean ^ (rng.random(3000) < 0.3)
+    light, firm = (kind(random_state=0).fit(X[:600], y[:600]) for y in (clean, noisy))
+    assert firm.weight_decay_ > light.weight_decay_
+    assert firm.input_noise_ > light.input_noise_
+    bare = kind(input_noise=0, weight_decay=0, random_state=0).fit(X[:600], noisy[:600])
+    assert (bare.input_noise_, bare.weight_decay_) == (0, 0)
+    assert firm.score(X[600:], noisy[600:]) > bare.score(X[600:], noisy[600:]) + 0.02
+
+
+def test_withheld_rows_are_trained_on_in_the_end():
+    X, y = np.eye(40), np.arange(40) % 2
+    assert MLPClassifier(random_state=0).fit(X, y).score(X, y) == 1
+
+
+def test_defaults_learn_fine_detail_from_few_rows():
+    rng = np.random.default_rng(0)
+    turn, y = rng.uniform(1, 4 * np.pi, 800), rng.integers(2, size=800)
+    spirals = turn[:, None] * np.c_[np.cos(turn + np.pi * y), np.sin(turn + np.pi * y)]
+    model = MLPClassifier(random_state=0).fit(spirals[:400], y[:400])
+    assert model.score(spirals[400:], y[400:]) > 0.95
+
+
+def test_a_validation_set_goes_through_a_pipeline():
+    with config_context(enable_metadata_routing=True):
+        model = small().set_fit_request(X_val=True, y_val=True)
+        pipeline = make_pipeline(PCA(3), model, transform_input=["X_val"])
+        pipeline.fit(X[::2], Y[::2], X_val=X[1::2], y_val=Y[1::2])
+    assert model.validation_scores_[-1] == pytest.approx(pipeline.score(X[1::2], Y[1::2]))
 
 
 def test_targets_come_back_in_their_own_units():

@@ -133,6 +133,15 @@ def test_a_saved_optimizer_continues_exactly(solver):
     assert_array_equal(module.weight.detach()[0], run(replace(recipe, epochs=4), 8)[0])
 
 
+@pytest.mark.parametrize(("solver", "stock"), [("adam", "Adam"), ("adamw", "AdamW")])
+def test_adam_takes_torchs_own_steps(solver, stock):
+    recipe = Recipe(epochs=5, solver=solver, learning_rate=0.1, weight_decay=0.3)
+    module, batches, loss = least_squares(8)
+    optimizer = getattr(torch.optim, stock)(module.parameters(), 0.1, weight_decay=0.3, fused=True)
+    train(module, batches, recipe, loss=loss, optimizers=[optimizer])
+    assert_array_equal(run(recipe, 8)[0], module.weight.detach()[0])
+
+
 def test_a_game_reaches_its_saddle_point():
     players = torch.nn.ParameterDict({"u": torch.tensor(3.0), "v": torch.tensor(3.0)})
     recipe = Recipe(epochs=10, solver="sgd", momentum=0, learning_rate=0.1)
