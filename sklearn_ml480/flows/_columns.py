@@ -15,6 +15,8 @@ Floats = NDArray[np.float64]
 N_POINT_MASSES = 16
 MIN_POINT_MASS = 0.005
 N_WARP_POINTS = 1024
+N_WARP_WINDOWS = 16
+MAX_SHARPENING = 1.2
 WARP_CENTRES = np.array([0.5, 0.0, 0.03, 0.1, 0.25, 0.75, 0.9, 0.97, 1.0])
 WARP_WIDTHS = 2.0 ** np.arange(3, -5, -1)
 # A width, in ranges of the column, at which asinh is linear to within rounding on any real data.
@@ -159,6 +161,11 @@ def fit_warp(points: Floats, n_rows: float, bend: bool) -> tuple[float, float, f
     deviations = bent.std(axis=1)
     fit = -np.log(deviations * widths[:, 0]) - 0.5 * np.log1p(scaled**2).mean(axis=1)
     fit[0] += np.log(n_rows) / n_rows
+    # A warp can also look more normal by crushing one of two clusters, which helps no flow.
+    marks = np.argsort(points)[:: len(points) // N_WARP_WINDOWS]
+    gaps = np.diff(bent[:, marks]) / deviations[:, None]
+    peakedness = (1 / gaps[:, (gaps > 0).all(axis=0)]).sum(axis=1)
+    fit[peakedness > MAX_SHARPENING * peakedness[0]] = -np.inf
     best = fit.argmax()
     return centres[best, 0], widths[best, 0], bent[best].mean(), deviations[best]
 

@@ -79,11 +79,12 @@ class FlowDensity(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMixi
     learning_rate_init : float, default=0.02
         The peak step size of AdamW.
     early_stopping : bool, default=True
-        Hold rows out, stop when their likelihood stalls, and keep the best weights.
+        Hold rows out and keep the weights that score best on them. When their likelihood stalls,
+        go on from those weights with smaller steps, and stop when it stalls again.
     validation_fraction : float, default=0.1
         The share of rows held out, up to 10,000 rows.
     n_iter_no_change : int, default=10
-        The number of epochs without a gain of ``tol`` after which training stops early.
+        The number of epochs without a gain of ``tol`` that counts as a stall.
     tol : float, default=1e-4
         The least gain in mean log-density that counts.
     device : str, default="cpu"
@@ -238,7 +239,7 @@ class FlowDensity(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMixi
 
         flow = Flow(**layout)
         self._train(flow, inputs, rows, rng, generator)
-        self._state = {
+        self._state: dict[str, Any] = {
             "layout": layout,
             "weights": dump_weights(flow),
             "columns": columns.to_arrays(),

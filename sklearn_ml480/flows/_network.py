@@ -82,10 +82,12 @@ class MaskedLinear(nn.Module):
 
     def forward(self, inputs: Tensor, outputs: Tensor | None = None) -> Tensor:
         """Return shape (copies * outputs, rows), for all outputs or for the given ones."""
-        weight, mask, bias = self.weight, self.mask, self.bias
-        if outputs is not None:
-            weight, mask, bias = weight[:, outputs], mask[outputs], bias[:, outputs]
-        return torch.addmm(bias.flatten(0, 1), (weight * mask).flatten(0, 1), inputs)
+        if outputs is None:
+            weight, bias = self.weight * self.mask, self.bias.flatten(0, 1)
+        else:
+            weight = self.weight[:, outputs] * self.mask[outputs]
+            bias = self.bias[:, outputs].flatten(0, 1)
+        return torch.addmm(bias, weight.flatten(0, 1), inputs)
 
 
 class TriangularLayer(nn.Module):

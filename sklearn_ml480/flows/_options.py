@@ -20,7 +20,7 @@ def _position(column: Any, n_columns: int, names: Sequence[str], option: str) ->
 
 
 def _pair(bounds: Any) -> Any:
-    if isinstance(bounds, str) or not np.iterable(bounds) or len(bounds) != 2:
+    if isinstance(bounds, str) or not np.iterable(bounds) or len(list(bounds)) != 2:
         raise ValueError(f"bounds must be (low, high) or {{column: (low, high)}}; got {bounds!r}.")
     return bounds
 

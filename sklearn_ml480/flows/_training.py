@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -27,6 +28,7 @@ MAX_MARGINAL_BINS = 32
 ROUGHNESS_PRICE = 1.0
 # Ending this many nats per column below the starting normal is divergence, finite or not.
 DIVERGED_NATS = 2.0
+SLOWDOWN = 8
 
 
 def auto_batch_size(n_rows: int) -> int:
@@ -84,10 +86,10 @@ def fit_flow(
     x, context, share = (to_tensor(part, device) for part in parts)
     flow.to(device).initialise(x, context, share, generator, dropout)
 
+    batches = Batches(lambda at: inputs(fitted.rows[at], rng), fitted.weight, batch_size, generator)
     training_score = _scorer(flow, inputs, probe, rng, device)
+    floor = training_score() - DIVERGED_NATS * n_columns
     score = None if held is None else _scorer(flow, inputs, held, rng, device)
-    first_weights, first_training_score = dump_weights(flow), training_score()
-    first_score = score() if score else None
 
     def loss(x: Tensor, context: Tensor, weight: Tensor) -> Tensor:
         misfit = -(flow(x, context) * weight).mean()
@@ -95,20 +97,25 @@ def fit_flow(
             return misfit
         return misfit + ROUGHNESS_PRICE / len(fitted.rows) * flow.marginal.roughness()
 
-    outcome = train(
-        flow,
-        Batches(lambda part: inputs(fitted.rows[part], rng), fitted.weight, batch_size, generator),
-        recipe,
-        loss=loss,
-        score=score,
-    )
-    if not training_score() > first_training_score - DIVERGED_NATS * n_columns:
-        raise ValueError(
-            f"{recipe.label} diverged: it fits the training rows far worse than at the start. "
-            f"Lower learning_rate_init (it is {recipe.learning_rate:g})."
-        )
-    if first_score is not None and max(outcome.scores) < first_score:
-        load_weights(flow, first_weights)
+    def improve(stage: Recipe) -> Outcome:
+        weights_before, score_before = dump_weights(flow), score() if score else None
+        outcome = train(flow, batches, stage, loss=loss, score=score)
+        if not training_score() > floor:
+            raise ValueError(
+                f"{recipe.label} diverged: it fits the training rows far worse than at the start. "
+                f"Lower learning_rate_init (it is {recipe.learning_rate:g})."
+            )
+        if score_before is not None and max(outcome.scores) < score_before:
+            load_weights(flow, weights_before)
+        return outcome
+
+    outcome = improve(recipe)
+    epochs_left = recipe.epochs - len(outcome.losses)
+    if epochs_left:
+        # The stall may be only the noise of large steps, which a sharp density cannot bear.
+        slower = recipe.learning_rate / SLOWDOWN
+        rest = improve(replace(recipe, epochs=epochs_left, learning_rate=slower))
+        return Outcome(outcome.losses + rest.losses, outcome.scores + rest.scores)
     return outcome
 
 
