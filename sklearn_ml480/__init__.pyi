@@ -25,6 +25,9 @@ from .linear import LinearClassifier as LinearClassifier
 from .linear import LinearRegressor as LinearRegressor
 from .manifold import LLE as LLE
 from .mixture import GMMEM as GMMEM
+from .mixture import GMMImputer as GMMImputer
+from .mixture import MixtureOfExperts as MixtureOfExperts
+from .mixture import StudentMixture as StudentMixture
 from .model_selection import Comparison as Comparison
 from .model_selection import compare as compare
 from .neighbors import KNN as KNN
