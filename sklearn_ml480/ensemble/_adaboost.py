@@ -19,7 +19,7 @@ from .._base.estimator import Estimator, atomic_fit, public
 from .._base.seeds import Seed, draw_seed, make_rng
 from .._base.sklearn_private import HasMethods, Interval, StrOptions
 from .._base.validation import check_fit_input, check_query, refuse_oversized
-from .._kernels.stumps_sums import Floats
+from .._kernels.stumps import Floats
 from .._kernels.threads import N_JOBS_CONSTRAINT
 from ._boosters import (
     MAX_BYTES,
@@ -63,7 +63,7 @@ class AdaBoostHedge(ClassifierMixin, Estimator):
         fitted to targets of 0 and 1, once a round for two classes and otherwise once a round
         for each class. If it takes no ``sample_weight``, it gets rows drawn by weight.
     n_estimators : int, default=50
-        The most rounds. Boosting ends sooner if a hypothesis is perfect, or no better than chance.
+        The most rounds. Boosting ends sooner if a hypothesis is perfect, or adds nothing.
     learning_rate : float, default=1.0
         Multiplies every vote. Above 2, each round overshoots.
     algorithm : {"real", "discrete"}, default="real"

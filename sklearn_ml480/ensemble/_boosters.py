@@ -15,9 +15,7 @@ from sklearn.utils.validation import has_fit_parameter
 from .._base.seeds import draw_seed
 from .._base.validation import refuse_oversized
 from .._kernels.jit import kernel
-from .._kernels.stumps import Stumps, StumpSearch
-from .._kernels.stumps_bins import bin_columns
-from .._kernels.stumps_sums import Floats, RowStatistics
+from .._kernels.stumps import Floats, RowStatistics, Stumps, StumpSearch, bin_columns
 from ._rules import LEAST_ERROR, Rule, pair_shares
 from ._sample import Sample
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .._kernels.jit import kernel
-from .._kernels.stumps_sums import Floats, Indices
+from .._kernels.stumps import Floats, Indices
 from ._sample import Sample
 
 # At the minimum of the exponential loss, a score is half the log-odds.

@@ -4,10 +4,11 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+from sklearn.utils import get_tags
 
 from .._base.validation import FLOATS, encode_labels
 from .._base.weights import canonical_rows, check_weights
-from .._kernels.stumps_sums import Floats
+from .._kernels.stumps import Floats
 from ._sample import Sample
 
 # Keeps running counts of copies exact in float64.
@@ -20,6 +21,11 @@ def input_options(estimator: Any) -> dict[str, Any]:
     """Return the options for checking X. A user's estimator judges the values for itself."""
     if estimator is None:
         return {"accept_sparse": "csr", "ensure_all_finite": "allow-nan", "dtype": KEPT_TYPES}
+    if get_tags(estimator).input_tags.pairwise:
+        raise ValueError(
+            "Boosting reorders and selects the rows of X, so the estimator cannot take a "
+            "precomputed kernel or distance matrix. Give it the features instead."
+        )
     return {"accept_sparse": "csr", "ensure_all_finite": False, "dtype": None}
 
 

@@ -13,7 +13,7 @@ import numpy as np
 from scipy.optimize import minimize_scalar
 
 from .._kernels import stumps
-from .._kernels.stumps_sums import Floats
+from .._kernels.stumps import Floats
 
 # An error of zero would earn an infinite vote. It counts as this, which rounding cannot tell apart.
 LEAST_ERROR = float(np.finfo(np.float64).eps)

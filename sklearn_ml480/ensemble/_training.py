@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.utils import _safe_indexing
 
 from .._base.progress import progress_bar
-from .._kernels.stumps_sums import Floats
+from .._kernels.stumps import Floats
 from ._boosters import Booster, Round, StumpBooster, n_outputs
 from ._calibration import IDEAL_TEMPERATURE, Targets, fit_temperature
 from ._sample import Sample, hold_out, thin

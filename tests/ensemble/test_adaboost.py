@@ -341,6 +341,7 @@ def test_importances_find_the_columns_that_matter():
         ({"class_weight": {0: np.nan}}, [0, 0, 1, 1], "finite"),
         ({"class_weight": {"spam": 2}}, [0, 0, 1, 1], "names \\['spam'\\]"),
         ({"early_stopping": True}, [0, 0, 1, 1], "sets aside none"),
+        ({"estimator": KNeighborsClassifier(1, metric="precomputed")}, [0, 0, 1, 1], "precomputed"),
     ],
 )
 def test_bad_input_names_its_cause(options, y, message):

@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
-from sklearn_ml480._kernels import stumps, stumps_bins
-from sklearn_ml480._kernels.stumps_bins import MAX_BINS, bin_columns
-from sklearn_ml480._kernels.stumps_sums import RowStatistics
+from sklearn_ml480._kernels import stumps
+from sklearn_ml480._kernels.stumps import RowStatistics
+from sklearn_ml480._kernels.stumps.bins import MAX_BINS, bin_columns
 
 SMOOTHING = 1e-4
 CRITERIA = [stumps.ERROR, stumps.EXPONENTIAL]
@@ -124,7 +124,7 @@ def test_a_frequent_value_gets_its_own_bin_and_leaves_room_for_the_rest():
     columns = bin_columns(x[:, None], np.arange(len(x)), 1)
     codes = columns.codes(0)
     assert (codes == codes[-1]).sum() == 18_000
-    assert len(np.unique(codes)) > stumps_bins.BINS_PER_DENSITY // 10
+    assert len(np.unique(codes)) > stumps.bins.BINS_PER_DENSITY // 10
 
 
 def test_a_rare_column_gets_few_bins_and_zero_its_own():
@@ -136,8 +136,8 @@ def test_a_rare_column_gets_few_bins_and_zero_its_own():
 
 
 def test_threads_change_nothing(monkeypatch):
-    monkeypatch.setattr(stumps_bins, "WORK_PER_CHUNK", 100)
-    monkeypatch.setattr(stumps_bins, "CELLS_PER_BLOCK", 2000)
+    monkeypatch.setattr(stumps.bins, "WORK_PER_CHUNK", 100)
+    monkeypatch.setattr(stumps.bins, "CELLS_PER_BLOCK", 2000)
     rng = np.random.default_rng(0)
     X, statistics = messy_table(rng, 600, 27), random_statistics(rng, 600, 3)
     one, three = (search_of(X, statistics, stumps.EXPONENTIAL, n).best_split() for n in (1, 3))

@@ -9,7 +9,7 @@ import numpy as np
 from numba import uintp
 from numpy.typing import NDArray
 
-from .jit import kernel
+from ..jit import kernel
 
 Floats = NDArray[np.float64]
 Indices = NDArray[np.intp]

@@ -15,10 +15,18 @@ from numba import uintp
 from numpy.typing import NDArray
 from scipy import sparse
 
-from . import stumps_sums
-from .jit import kernel
-from .stumps_sums import TILE, Floats, Indices, RowStatistics
-from .threads import map_chunks, run_chunks
+from ..jit import kernel
+from ..threads import map_chunks, run_chunks
+from .sums import (
+    TILE,
+    Floats,
+    Indices,
+    RowStatistics,
+    add_stored_entries,
+    add_tile_leading,
+    add_tile_values,
+    fill_zero_bins,
+)
 
 MAX_BINS = 255
 # A column that is mostly one value gets bins in proportion to the rest, which keeps the sums for
@@ -73,8 +81,8 @@ class BinnedColumns(ABC):
         return int(self.offsets[column]), int(self.offsets[column + 1]) - 1
 
     def empty_sums(self, n_channels: int) -> Floats:
-        """Return a table of zeros with a row for each slot, and a spare row for padding."""
-        return np.zeros((self.offsets[-1] + 1, n_channels))
+        """Return a table of zeros with a row for each slot, and spare rows for padding."""
+        return np.zeros((self.offsets[-1] + TILE, n_channels))
 
 
 def bin_columns(X: Any, rows: Indices, n_jobs: int | None) -> BinnedColumns:
@@ -96,8 +104,11 @@ class DenseColumns(BinnedColumns):
         )
         self.features = np.arange(n_columns)
         self.offsets = np.append(0, np.cumsum(n_slots))
-        padded = np.minimum(np.arange(n_tiles * TILE), n_columns)
-        self._first_slot = self.offsets[padded].astype(np.uintp).reshape(n_tiles, TILE)
+        # Each column of padding has a slot of its own: additions to one slot wait for each other.
+        padding = self.offsets[-1] + np.arange(n_tiles * TILE - n_columns)
+        self._first_slot = (
+            np.append(self.offsets[:-1], padding).astype(np.uintp).reshape(n_tiles, TILE)
+        )
 
     def _bin(self, start: int, stop: int) -> tuple[NDArray[Any], ...]:
         values = np.ascontiguousarray(self._X[self._rows, start:stop].T, dtype=np.float64)
@@ -124,10 +135,10 @@ class DenseColumns(BinnedColumns):
 
         def add_tiles(start: int, stop: int) -> None:
             tiles, slots = self._tiles[start:stop], self._first_slot[start:stop]
-            stumps_sums.add_tile_values(tiles, slots, rows, value, channel, scale, sums)
+            add_tile_values(tiles, slots, rows, value, channel, scale, sums)
             if leading.shape[1]:
                 n_columns = len(self.features) - start * TILE
-                stumps_sums.add_tile_leading(tiles, slots, n_columns, rows, leading, scale, sums)
+                add_tile_leading(tiles, slots, n_columns, rows, leading, scale, sums)
 
         work = len(rows) * TILE * (1 + leading.shape[1])
         share_out(add_tiles, len(self._tiles), work, self._n_jobs)
@@ -175,10 +186,8 @@ class SparseColumns(BinnedColumns):
         self, sums: Floats, statistics: RowStatistics, rows: Indices, scale: Floats, total: Floats
     ) -> None:
         leading, value, channel, _ = statistics
-        stumps_sums.add_stored_entries(
-            self._indptr, self._slots, rows, leading, value, channel, scale, sums
-        )
-        stumps_sums.fill_zero_bins(self.offsets, self._zero_slot, total, sums)
+        add_stored_entries(self._indptr, self._slots, rows, leading, value, channel, scale, sums)
+        fill_zero_bins(self.offsets, self._zero_slot, total, sums)
 
 
 def _cut(
