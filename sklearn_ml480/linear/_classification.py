@@ -11,7 +11,7 @@ from . import _losses
 from ._design import Floats, Index, Rows
 from ._solver import DAMPING, Solver
 
-PERCEPTRON_BATCHES = 16
+PERCEPTRON_BATCHES = 8
 PERCEPTRON_PATIENCE = 3
 
 
@@ -26,19 +26,20 @@ def _positive_classes(n_classes: int) -> range:
 def _one_against_rest(
     fit: Callable[[Solver, Floats], Floats], solver: Solver, codes: Index, n_classes: int
 ) -> Floats:
-    signs = (_signs(codes, k).astype(np.float64) for k in _positive_classes(n_classes))
+    signs = (_signs(codes, k) for k in _positive_classes(n_classes))
     return np.vstack([fit(solver, sign) for sign in signs])
 
 
-def _smooth(curve: _losses.Curve, damping: float, solver: Solver, sign: Floats) -> Floats:
+def _smooth(curve: _losses.Curve, solver: Solver, sign: Floats) -> Floats:
+    damping = DAMPING if solver.l1 or curve is _losses.squared_hinge else 0.0
     return solver.record(solver.run(_losses.of_margin(curve, sign), solver.zeros(), damping))
 
 
 def _logistic(solver: Solver, codes: Index, n_classes: int) -> Floats:
+    if n_classes == 2:
+        return _one_against_rest(partial(_smooth, _losses.logistic), solver, codes, 2)
     # Under an L1 penalty nothing else bounds a step where the probabilities have saturated.
     damping = DAMPING if solver.l1 else 0.0
-    if n_classes == 2:
-        return _one_against_rest(partial(_smooth, _losses.logistic, damping), solver, codes, 2)
     theta = solver.record(solver.run(_losses.softmax(codes), solver.zeros(n_classes), damping))
     # Adding one vector to every class changes no probability. Pick the least penalised model.
     if solver.l1 and not solver.l2:
@@ -61,7 +62,8 @@ def _hinge(solver: Solver, sign: Floats) -> Floats:
 
     def argmin(theta: Floats, multipliers: Floats, eta: Floats) -> Floats:
         loss = _losses.augmented_hinge(sign, multipliers / price, eta[0] / price[0])
-        inner[:] = [solver.run(loss, theta, DAMPING)]
+        inner[:] = [solver.run(loss, theta, DAMPING, tol=solver.tol / 1000)]
+        inner[0].success |= abs(inner[0].fun) < 1e-18  # separated, with no penalty left to lower
         return inner[0].x
 
     result = dual_ascent(
@@ -89,8 +91,11 @@ def _perceptron(solver: Solver, codes: Index, n_classes: int) -> Floats:
     """
     design, positives = solver.design, _positive_classes(n_classes)
     design.rescale(design.rows.variance)
-    loss = _losses.of_margin(_losses.perceptron, _signs(codes, positives))
-    n_terms, start = len(solver.distinct.rows), solver.zeros(len(positives))
+    signs = _signs(codes, positives)
+    loss = _losses.of_margin(_losses.perceptron, signs)
+    n_terms = len(solver.distinct.rows)
+    # From zero every row is a mistake, so the first step takes them all at once.
+    start = design.sums(signs * design.share)
     penalised = np.append(design.unit > 0, False)
     # The step is 1, and a decay of more than that would flip the weights.
     decay = penalised * solver.l2 / (1 + solver.l2)
@@ -107,17 +112,15 @@ def _perceptron(solver: Solver, codes: Index, n_classes: int) -> Floats:
             return slope * design.share[rows]
 
         gradient = design.sweep(theta, respond)
-        if theta.any():
-            if sum(errors) < min(history, default=np.inf) - 1e-12:
-                best[0] = theta
-            history.append(sum(errors))
-        # A unit slope stands in until the first epoch: at zero, the mistakes' pulls may cancel.
-        return sum(values), gradient + decay * theta if history else np.ones_like(theta)
+        if sum(errors) < min(history, default=np.inf) - 1e-12:
+            best[0] = theta
+        history.append(sum(errors))
+        return sum(values), gradient + decay * theta
 
     def has_settled(theta: Floats) -> bool:
         solver.on_step()
         earlier = min(history[:-PERCEPTRON_PATIENCE], default=np.inf)
-        return not history or history[-1] == 0 or min(history) > 0.99 * earlier
+        return history[-1] == 0 or min(history) > 0.99 * earlier
 
     result = minimize(
         evaluate,
@@ -143,7 +146,7 @@ def _perceptron(solver: Solver, codes: Index, n_classes: int) -> Floats:
 FITS: dict[str, Callable[[Solver, Index, int], Floats]] = {
     "logistic": _logistic,
     "hinge": partial(_one_against_rest, _hinge),
-    "squared_hinge": partial(_one_against_rest, partial(_smooth, _losses.squared_hinge, DAMPING)),
-    "exponential": partial(_one_against_rest, partial(_smooth, _losses.exponential, DAMPING)),
+    "squared_hinge": partial(_one_against_rest, partial(_smooth, _losses.squared_hinge)),
+    "exponential": partial(_one_against_rest, partial(_smooth, _losses.exponential)),
     "perceptron": _perceptron,
 }

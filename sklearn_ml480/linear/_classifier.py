@@ -16,7 +16,7 @@ from .._base.sklearn_private import Interval, StrOptions
 from .._base.validation import encode_labels, refuse_oversized
 from ._classification import FITS
 from ._design import Floats
-from ._model import SHARED_CONSTRAINTS, LinearModel, total_weight
+from ._model import SHARED_CONSTRAINTS, LinearModel, normalise
 
 MAX_TABLE_BYTES = 2**31
 
@@ -68,7 +68,7 @@ class LinearClassifier(ClassifierMixin, LinearModel):
         The direction that :func:`~sklearn_ml480.optimize.minimize` follows.
     max_iter : int, default=1000
         The most steps in one run of a solver.
-    tol : float, default=1e-8
+    tol : float, default=1e-6
         Newton's method stops after a step that promises less than this share of the objective.
         The other solvers stop when the mean loss's gradient on standardised columns is below it.
     random_state : int, RandomState or None, default=None
@@ -117,7 +117,7 @@ class LinearClassifier(ClassifierMixin, LinearModel):
         class_weight: dict[Any, float] | str | None = None,
         solver: str = "newton",
         max_iter: int = 1000,
-        tol: float = 1e-8,
+        tol: float = 1e-6,
         random_state: Seed = None,
         verbose: bool = False,
     ) -> None:
@@ -145,7 +145,7 @@ class LinearClassifier(ClassifierMixin, LinearModel):
             )
             if not (np.isfinite(factors) & (factors >= 0)).all():
                 raise ValueError(f"class_weight must be finite and not negative, got {factors}.")
-            weight = weight * factors[codes]
+            weight *= factors[codes]
         if np.count_nonzero(np.bincount(codes, weight)) < 2:
             raise ValueError("y has only one class with any weight, and at least two are needed.")
         refuse_oversized(
@@ -154,7 +154,7 @@ class LinearClassifier(ClassifierMixin, LinearModel):
             MAX_TABLE_BYTES,
             "If y is a quantity, use LinearRegressor. Otherwise merge rare classes.",
         )
-        with self._solving(X, codes, weight, 1 / (self.C * total_weight(weight))) as solver:
+        with self._solving(X, codes, weight, 1 / (self.C * normalise(weight))) as solver:
             theta = FITS[self.loss](solver, codes, n_classes)
         self.coef_, self.intercept_ = solver.design.to_user(theta)
         if self.loss == "logistic" and n_classes > 2:

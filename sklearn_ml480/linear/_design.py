@@ -14,7 +14,7 @@ Index = NDArray[np.intp]
 Rows = slice | Index
 
 # Small enough for a block to stay in cache between its two uses in a pass.
-CACHED_CELLS = 2**16
+CACHED_CELLS = 2**15
 # A mean of more deviations than this is subtracted from the rows, and not from their sums.
 LARGE_OFFSET = 16
 
@@ -61,9 +61,11 @@ class DenseRows:
             else:
                 self.mean, self.origin = whole_mean, None
 
-    def slices(self, extra_cells: int) -> Iterator[slice]:
+    def slices(self, extra_cells: int, in_place: bool = False) -> Iterator[slice]:
         n_rows, width = self.X.shape
-        size = max(CACHED_CELLS // (width + extra_cells), min(256, 2**21 // width), 1)
+        if in_place and self.origin is None and self.X.dtype == np.float64:
+            width = -(-width // 4)  # the block is a view, so a longer one costs no memory
+        size = max(CACHED_CELLS // (width + extra_cells), min(512, 2**21 // width), 1)
         return (slice(start, start + size) for start in range(0, n_rows, size))
 
     def take(self, rows: Rows) -> Any:
@@ -123,7 +125,7 @@ class SparseRows:
     def _with_values(self, values: Floats) -> Any:
         return sparse.csr_array((values, self.X.indices, self.X.indptr), shape=self.X.shape)
 
-    def slices(self, extra_cells: int) -> Iterator[slice]:
+    def slices(self, extra_cells: int, in_place: bool = False) -> Iterator[slice]:
         yield slice(None)  # slicing would copy the rows
 
     def take(self, rows: Rows) -> Any:
@@ -134,7 +136,7 @@ class SparseRows:
 
     def squares(self, weight: Floats) -> Floats:
         X, total = self.X, np.zeros((len(weight), self.X.shape[1]))
-        size = max(1, int(max(2 * CACHED_CELLS, X.shape[1]) / (self.row_length + 1)))
+        size = max(1, int(max(4 * CACHED_CELLS, X.shape[1]) / (self.row_length + 1)))
         for start in range(0, X.shape[0], size):
             bounds = X.indptr[start : start + size + 1]
             stored = slice(bounds[0], bounds[-1])
@@ -189,7 +191,7 @@ class Design:
         """Return ``R Z`` in one pass, where ``R = respond(theta Z', rows)`` for each block."""
         coef, intercept = self._on_rows(theta)
         result = np.zeros_like(theta)
-        for rows in self.rows.slices(3 * len(theta)) if batch is None else [batch]:
+        for rows in self.rows.slices(2 * len(theta), True) if batch is None else [batch]:
             block = self.rows.take(rows)
             response = respond(_scores(block, coef, intercept), rows)
             result[:, :-1] += response @ block
@@ -198,7 +200,7 @@ class Design:
 
     def sums(self, weight: Floats) -> Floats:
         """Return ``weight Z``."""
-        sums = sum(weight[:, rows] @ self.rows.take(rows) for rows in self.rows.slices(1))
+        sums = sum(weight[:, rows] @ self.rows.take(rows) for rows in self.rows.slices(1, True))
         return self._standardise(np.column_stack([sums, weight.sum(axis=1)]))
 
     def _standardise(self, sums: Floats) -> Floats:
@@ -210,7 +212,7 @@ class Design:
     def scores(self, theta: Floats) -> Floats:
         """Return ``theta Z'``."""
         coef, intercept = self._on_rows(theta)
-        blocks = (self.rows.take(rows) for rows in self.rows.slices(1))
+        blocks = (self.rows.take(rows) for rows in self.rows.slices(1, True))
         return np.hstack([_scores(block, coef, intercept) for block in blocks])
 
     def squares(self, weight: Floats) -> Floats:

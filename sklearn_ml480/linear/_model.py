@@ -16,7 +16,7 @@ from sklearn.utils import Tags
 from .._base.blocks import row_blocks
 from .._base.estimator import Estimator
 from .._base.progress import progress_bar
-from .._base.seeds import Seed, draw_seed, make_rng
+from .._base.seeds import Seed
 from .._base.sklearn_private import Interval, StrOptions
 from .._base.validation import check_fit_input, check_query
 from .._base.weights import check_weights
@@ -52,18 +52,21 @@ class LinearModel(Estimator):
     def _weighted_rows(
         self, X: Any, y: Any, sample_weight: ArrayLike | None, **options: Any
     ) -> tuple[Any, Any, Floats]:
+        """Return the rows that have any weight, and a new array of their weights."""
         X, y = check_fit_input(self, X, y, accept_sparse="csr", **options)
         if sample_weight is None:
             return X, y, np.ones(X.shape[0])
         weight = check_weights(sample_weight, X)
         kept = np.flatnonzero(weight)
-        return (X, y, weight) if len(kept) == len(weight) else (X[kept], y[kept], weight[kept])
+        return (
+            (X, y, weight.copy()) if len(kept) == len(weight) else (X[kept], y[kept], weight[kept])
+        )
 
     def _l1_share(self) -> float:
         return {"l1": 1.0, "elasticnet": self.l1_ratio}.get(self.penalty or "", 0.0)
 
     @contextmanager
-    def _solving(self, X: Any, y: Any, weight: Floats, strength: float) -> Iterator[Solver]:
+    def _solving(self, X: Any, y: Any, share: Floats, strength: float) -> Iterator[Solver]:
         """Give a solver for the mean loss plus ``strength`` times the penalty, then report."""
         strength = 0.0 if self.penalty is None else strength
         name = type(self).__name__
@@ -72,14 +75,14 @@ class LinearModel(Estimator):
             config_context(skip_parameter_validation=True),
         ):
             solver = Solver(
-                Design(X, weight / weight.sum(), self.fit_intercept),
+                Design(X, share, self.fit_intercept),
                 y,
                 strength * self._l1_share(),
                 strength * (1 - self._l1_share()),
                 direction=self.solver,
                 max_iter=self.max_iter,
                 tol=self.tol,
-                seed=draw_seed(make_rng(self.random_state)),
+                seed=self.random_state,
                 on_step=bar.update,
             )
             yield solver
@@ -89,7 +92,7 @@ class LinearModel(Estimator):
                 f"{name} did not converge in {self.n_iter_} steps (max_iter={self.max_iter}). "
                 "Raise max_iter or tol, or strengthen the penalty.",
                 ConvergenceWarning,
-                stacklevel=2,
+                stacklevel=3,
             )
 
     def _scores(self, X: Any) -> Floats:
@@ -105,9 +108,11 @@ class LinearModel(Estimator):
         return tags
 
 
-def total_weight(weight: Floats) -> float:
+def normalise(weight: Floats) -> float:
+    """Make the weights add up to 1, in place, and return their former total."""
     with np.errstate(over="ignore"):
         total = float(weight.sum())
     if not 0 < total < np.inf:
         raise ValueError(f"The weights add up to {total}. Rescale sample_weight or class_weight.")
+    weight /= total
     return total

@@ -40,7 +40,8 @@ def least_squares(solver: Solver, targets: Floats) -> Floats:
     for row, target in zip(theta, targets, strict=True):
         y, centre, spread = _centre(design, target)
         if hessian is None:
-            row[:] = solver.record(solver.run(_losses.squared(y), solver.zeros(), unit=spread))
+            solver.gradient_unit = spread
+            row[:] = solver.record(solver.run(_losses.squared(y), solver.zeros()))
         else:
             row[:] = _from_gram(solver, hessian, y, spread)
         row[-1] += centre
@@ -135,7 +136,7 @@ def _alternate_with_scale(solver: Solver, target: Floats, epsilon: float) -> tup
         [best_theta, best_scale],
         [solver.zeros(), spread],
         max_iter=solver.max_iter,
-        tol=solver.tol,
+        tol=solver.tol / 100,  # alternation converges linearly, where Newton's last step squares
     )
     theta, scale = solver.record(result)
     solver.record(inner[0])

@@ -7,13 +7,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
-from sklearn.utils import assert_all_finite
 
 from .._base.estimator import atomic_fit, public
 from .._base.seeds import Seed
 from .._base.sklearn_private import Interval, StrOptions
 from ._design import Floats
-from ._model import SHARED_CONSTRAINTS, LinearModel, total_weight
+from ._model import SHARED_CONSTRAINTS, LinearModel, normalise
 from ._regression import huber, least_squares
 
 
@@ -54,7 +53,7 @@ class LinearRegressor(MultiOutputMixin, RegressorMixin, LinearModel):
         The direction that :func:`~sklearn_ml480.optimize.minimize` follows.
     max_iter : int, default=1000
         The most steps in one run of a solver.
-    tol : float, default=1e-8
+    tol : float, default=1e-6
         Newton's method stops after a step that promises less than this share of the objective.
         The other solvers stop when the mean loss's gradient on standardised data is below it.
     random_state : int, RandomState or None, default=None
@@ -103,7 +102,7 @@ class LinearRegressor(MultiOutputMixin, RegressorMixin, LinearModel):
         fit_intercept: bool = True,
         solver: str = "newton",
         max_iter: int = 1000,
-        tol: float = 1e-8,
+        tol: float = 1e-6,
         random_state: Seed = None,
         verbose: bool = False,
     ) -> None:
@@ -127,9 +126,12 @@ class LinearRegressor(MultiOutputMixin, RegressorMixin, LinearModel):
         X, values, weight = self._weighted_rows(
             X, y, sample_weight, y_numeric=True, multi_output=True
         )
-        total = total_weight(weight)
-        targets = np.array(values.reshape(len(values), -1).T, dtype=np.float64, order="C")
-        assert_all_finite(targets, input_name="y")
+        total = normalise(weight)
+        targets = np.array(
+            values.reshape(len(values), -1).T, dtype=np.float64, order="C", copy=None
+        )
+        if not np.isfinite(targets).all():  # None becomes NaN only after validation
+            raise ValueError("Input y contains NaN or infinity.")
         strength = self.alpha / total if self.penalty == "l2" else self.alpha
         with self._solving(X, targets.T, weight, strength) as solver:
             if self.loss == "squared":

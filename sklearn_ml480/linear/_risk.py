@@ -97,7 +97,7 @@ class _SoftmaxHessian(_Hessian):
         classes, columns = np.divmod(index, design.width)
         used, place = np.unique(columns, return_inverse=True)
         matrix, within = np.zeros((len(index), len(index))), np.zeros((len(index), len(used)))
-        size = max(256, 2**16 // len(index))
+        size = max(256, 2**15 // len(index))
         for start in range(0, design.n_rows, size):
             rows = slice(start, start + size)
             z = design.block(rows, used) * np.sqrt(design.share[rows])

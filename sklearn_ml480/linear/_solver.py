@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.optimize import OptimizeResult
 
+from .._base.seeds import Seed
 from .._base.weights import WeightedRows, canonical_rows
 from ..optimize import minimize
 from ._design import Design, Floats, Index
@@ -31,7 +32,7 @@ class Solver:
         direction: str,
         max_iter: int,
         tol: float,
-        seed: int,
+        seed: Seed,
         on_step: Callable[[], object],
     ) -> None:
         self.design, self.y, self.direction, self.seed = design, y, direction, seed
@@ -42,6 +43,7 @@ class Solver:
         # then be the user's. Otherwise the units change only the speed.
         unbiased = direction == "gradient" and not (l1 or l2)
         design.rescale(variance.mean() if unbiased else variance + l2)
+        self.gradient_unit = 1.0
         self.n_iter, self.failure = 0, ""
 
     def penalties(self, n_scores: int) -> tuple[Floats, Floats]:
@@ -70,14 +72,15 @@ class Solver:
         self.on_step()
 
     def run(
-        self, loss: Loss, start: Floats, damping: float = 0.0, unit: float = 1.0
+        self, loss: Loss, start: Floats, damping: float = 0.0, tol: float | None = None
     ) -> OptimizeResult:
-        """Minimise a smooth loss. ``unit`` is the size of a large gradient."""
+        """Minimise a smooth loss."""
         l1, l2 = self.penalties(len(start))
+        tol = self.tol if tol is None else tol
         risk = Risk(self.design, loss, l2, len(start))
-        options: dict[str, Any] = {"tol": self.tol * unit}
+        options: dict[str, Any] = {"tol": tol * self.gradient_unit}
         if self.direction == "newton":
-            options = {"hessian": risk.hessian, "damping": damping, "tol": 0.0, "ftol": self.tol}
+            options = {"hessian": risk.hessian, "damping": damping, "tol": 0.0, "ftol": tol}
         elif self.direction == "variance_reduced":
             n_terms = len(self.distinct.rows)
             options |= {

@@ -11,7 +11,7 @@ from scipy import linalg
 
 from .._base.sklearn_private import Interval, StrOptions, validate_params
 from ._minimize import minimize
-from ._problem import DIVERGED, Floats, Function, finite_array
+from ._problem import Floats, Function, finite_array
 
 # The dual of each matrix norm, as NumPy names it.
 MATRIX_DUALS: dict[str, Any] = {"nuclear": 2, "spectral": "nuc", "frobenius": "fro"}
@@ -130,18 +130,7 @@ def fenchel_conjugate(
     inside = min(max(0.0, low + margin), high - margin)
     start = finite_array(inside if x0 is None else x0, "x0").clip(low, high)
     if gradient is not None:
-        result = minimize(
-            lambda x: (fun(x) - np.vdot(x, slopes), gradient(x) - slopes),
-            np.broadcast_to(start, slopes.shape),
-            gradient=True,
-            projection=None if domain is None else lambda x: x.clip(low, high),
-            max_iter=10_000,
-        )
-        if result.message == DIVERGED:
-            return math.inf
-        if not result.success:
-            raise ValueError(f"The supremum was not found. {result.message}")
-        return -result.fun
+        return _vector_conjugate(fun, gradient, slopes, start, low, high)
     with np.errstate(all="ignore"):
         if start.ndim or not np.isfinite(fun(start[()])):
             raise ValueError(
@@ -150,6 +139,29 @@ def fenchel_conjugate(
             )
         values = [_scalar_conjugate(fun, slope, float(start), low, high) for slope in slopes.flat]
     return np.reshape(values, slopes.shape)[()]
+
+
+def _vector_conjugate(
+    fun: Function, gradient: Function, y: Floats, start: Floats, low: float, high: float
+) -> float:
+    def loss(x: Floats) -> float:
+        return fun(x) - np.vdot(x, y)
+
+    result = minimize(
+        loss,
+        np.broadcast_to(start, y.shape),
+        gradient=lambda x: gradient(x) - y,
+        projection=(lambda x: x.clip(low, high)) if low > -math.inf or high < math.inf else None,
+        max_iter=3000,
+    )
+    if result.success:
+        return -result.fun
+    # A run that is heading for infinity shows the ray along which the gain has no bound.
+    with np.errstate(all="ignore"):
+        ray = _scalar_conjugate(lambda t: loss((t * result.x).clip(low, high)), 0, 1, 1, math.inf)
+    if ray < math.inf:
+        raise ValueError(f"The supremum was not found. {result.message}")
+    return ray
 
 
 def _scalar_conjugate(fun: Function, slope: float, start: float, low: float, high: float) -> float:

@@ -109,7 +109,7 @@ class Newton:
         cost = curvature.cost if curvature.can_form(len(target)) else math.inf
         if cost > max(CHEAP, 1.5 * self.products_since_formed):
             allowed = int(min(cost, MAX_PRODUCTS))
-            precondition = self.solve or (1 / curvature.diagonal()).__mul__
+            precondition = self.solve or _jacobi(curvature.diagonal())
             move, count = conjugate_gradients(
                 curvature.product, precondition, target, accuracy, allowed
             )
@@ -119,6 +119,10 @@ class Newton:
         self.solve = factorise(curvature.form(np.arange(len(target))))[0]
         self.products_since_formed = 0
         return self.solve(target)
+
+
+def _jacobi(diagonal: Floats) -> Map:
+    return lambda vector: vector / diagonal
 
 
 def _working_set(x: Floats, residual: Floats, l1: Floats, curvature: _Curvature) -> Any:

@@ -27,8 +27,8 @@ from ._steps import FARTHEST, SCHEDULES
 # Past this growth of the step, the inner problem loses more than the outer one gains.
 MAX_GROWTH = 1e6
 INNER_FAILED = (
-    "The Lagrangian could not be minimised. Check gradient and jacobian; if the objective is not "
-    "strictly convex, use augmented=True."
+    "The Lagrangian could not be minimised. Check gradient and jacobian, lower step_size, or use "
+    "augmented=True."
 )
 
 
@@ -171,10 +171,10 @@ def dual_ascent(
         grown = min(grown * growth, MAX_GROWTH)
         if asks_to_stop(callback, x, certified):
             message = STOPPED
-        if not np.abs(multipliers).max() < np.sqrt(FARTHEST):
-            message = DIVERGED
-        elif not solved:
+        if not solved:
             message = INNER_FAILED
+        elif not np.abs(multipliers).max() < np.sqrt(FARTHEST):
+            message = DIVERGED
         elif violation <= tol and abs(value - dual) <= tol * max(abs(value), tol):
             message = CONVERGED
     return OptimizeResult(

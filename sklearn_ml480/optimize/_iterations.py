@@ -36,10 +36,10 @@ def searched(
     ftol: float,
 ) -> Points:
     """Follow a direction with a line search."""
-    floor = ftol * abs(point.value)  # for objectives whose least value is zero
+    floor = 1e-16 * abs(point.value)  # for objectives whose least value is zero
     while True:
         line = Line(problem, point, direction(point))
-        if ftol and abs(line.promise) <= ftol * max(abs(point.value), floor):
+        if ftol and abs(line.promise) <= max(ftol * abs(point.value), floor):
             last = line.at(1.0)
             yield last if no_higher(last, point) else point
             return CONVERGED

@@ -1,0 +1,114 @@
+"""The linear models beside their counterparts in scikit-learn."""
+
+import warnings
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from sklearn.datasets import make_classification, make_regression
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.model_selection import train_test_split
+from sklearn.preprocessing import StandardScaler, normalize
+
+from sklearn_ml480 import LinearClassifier, LinearRegressor
+
+from .harness import Row, Settings, benchmark, peak_memory, time_in_turn
+
+
+def _table(settings: Settings, name: str, *, classes: bool, scaled: bool = True) -> list[Any]:
+    X, X_test, y, y_test = settings.split(name, stratify=classes)
+    both = pd.get_dummies(pd.concat([X, X_test])).to_numpy(float)
+    X, X_test = both[: len(y)], both[len(y) :]
+    if scaled:
+        scaler = StandardScaler().fit(X)
+        X, X_test = scaler.transform(X), scaler.transform(X_test)
+    if classes:
+        codes = pd.factorize(pd.concat([y, y_test]))[0]
+        y, y_test = codes[: len(y)], codes[len(y) :]
+    keep = slice(None, None, 10 if settings.quick else 1)
+    return [np.ascontiguousarray(X[keep]), X_test, np.asarray(y)[keep], y_test]
+
+
+def _words(n_rows: int, n_columns: int) -> tuple[Any, Any]:
+    """Return rows like a bag of words, and a noisy linear function of them."""
+    rng = np.random.default_rng(0)
+    columns = (n_columns ** rng.random(50 * n_rows)).astype(np.int32)
+    rows = np.arange(n_rows, dtype=np.int32).repeat(50)
+    X = normalize(sparse.csr_array((np.ones(len(rows)), (rows, columns))).sqrt())
+    y = X @ rng.normal(size=X.shape[1])
+    return X, y + rng.normal(scale=0.3, size=n_rows)
+
+
+def _fit(model: Any, X: Any, y: Any) -> bool:
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        model.fit(X, y)
+    return not any(issubclass(each.category, ConvergenceWarning) for each in caught)
+
+
+def _beside_peer(name: str, data: list[Any], *models: Any) -> Iterator[Row]:
+    X, X_test, y, y_test = data
+    for model in models:
+        peer = model.set_params(random_state=0)._baseline()
+        jobs = {"ours": partial(_fit, model, X, y), "peer": partial(_fit, peer, X, y)}
+        jobs["ours"]()  # compiles the kernels
+        memory = [peak_memory(job) for job in jobs.values()]
+        ours, theirs = time_in_turn(jobs, repeats=1).values()
+        yield {
+            "Data": name,
+            "Model": f"{model.loss}, {model.penalty}",
+            "Peer": type(peer).__name__ + ("" if theirs.result else " *"),
+            "Our score": f"{model.score(X_test, y_test):.4f}" + ("" if ours.result else " *"),
+            "Its score": f"{peer.score(X_test, y_test):.4f}",
+            "Ours (s)": ours.seconds,
+            "Peer (s)": theirs.seconds,
+            "Speed-up": theirs.seconds / ours.seconds,
+            "Target": "1x",
+            "Ours (MiB)": memory[0],
+            "Peer (MiB)": memory[1],
+        }
+
+
+@benchmark("LinearClassifier: accuracy, time and memory")
+def linear_classifier(settings: Settings) -> list[Row]:
+    """One warm fit at default settings, and test accuracy. Columns are standardised unless marked
+    raw, and text is one-hot encoded. The last two data sets are generated. A star marks a fit
+    that warned that it had not converged. Memory is the rise in the peak.
+    """
+    load, model, rows = partial(_table, settings, classes=True), LinearClassifier, []
+    margins = [model("squared_hinge"), model("hinge"), model("perceptron")]
+    for name in ("spambase", "magic", "pendigits"):
+        rows += _beside_peer(name, load(name), model(), model(penalty="l1"), *margins)
+    rows += _beside_peer("letter", load("letter"), model(), model("squared_hinge"))
+    rows += _beside_peer("adult", load("adult"), model())
+    for name in ("spambase", "satimage"):
+        rows += _beside_peer(f"{name}, raw", load(name, scaled=False), model())
+    n = 4_000 if settings.quick else 40_000
+    X, y = make_classification(5 * n, 100, n_informative=30, random_state=0)
+    rows += _beside_peer(f"dense {5 * n:,} x 100", train_test_split(X, y, random_state=0), model())
+    X, y = _words(n, n)
+    data = train_test_split(X, y > np.median(y), random_state=0)
+    sparse_models = [model(), model("squared_hinge"), model("squared_hinge", penalty="l1", C=0.1)]
+    return [*rows, *_beside_peer(f"sparse {n:,} x {n:,}", data, *sparse_models, model("hinge"))]
+
+
+@benchmark("LinearRegressor: R2, time and memory")
+def linear_regressor(settings: Settings) -> list[Row]:
+    """As for the classifier, with test R2. The lasso's `alpha` is a hundredth of the target's
+    standard deviation, and on the sparse data 1e-4.
+    """
+    load, model, rows = partial(_table, settings, classes=False), LinearRegressor, []
+    n = 4_000 if settings.quick else 40_000
+    X, y = make_regression(5 * n, 100, noise=50, random_state=0)
+    tables = {name: load(name) for name in ("california_housing", "power_plant", "wine_white")}
+    tables["california_housing, raw"] = load("california_housing", scaled=False)
+    tables[f"dense {5 * n:,} x 100"] = train_test_split(X, y, random_state=0)
+    for name, data in tables.items():
+        lasso = model(penalty="l1", alpha=float(np.std(data[2])) / 100)
+        rows += _beside_peer(name, data, model(), lasso, model("huber", alpha=1e-4))
+    data = train_test_split(*_words(n, n), random_state=0)
+    lasso = model(penalty="l1", alpha=1e-4)
+    return [*rows, *_beside_peer(f"sparse {n:,} x {n:,}", data, model(), lasso)]
