@@ -177,6 +177,12 @@ def knn_grid_search(settings: Settings) -> list[Row]:
     return rows
 
 
+def time_and_memory(job: Callable[[], Any]) -> tuple[float, float]:
+    timed = {}
+    memory = peak_memory(lambda: timed.update(time_in_turn({"": job}, 1)))
+    return timed[""].seconds, memory
+
+
 @benchmark("KNN: time and memory at ten times the rows")
 def knn_scaling(settings: Settings) -> list[Row]:
     """Fit and find 10 neighbours of 1,000 queries, run once, on float32 data unless stated.
@@ -210,8 +216,7 @@ def knn_scaling(settings: Settings) -> list[Row]:
             row: Row = {"Data": name, "Rows": f"{n_rows:,}"}
             for label, estimator in {"Ours": KNN, "scikit-learn": KNeighborsClassifier}.items():
                 search_with(estimator, X[:10_000], Q[:600])
-                job = partial(search_with, estimator, X, Q)
-                row[f"{label} (s)"] = time_in_turn({label: job}, 1)[label].seconds
-                row[f"{label} (MiB)"] = peak_memory(job)
+                costs = time_and_memory(partial(search_with, estimator, X, Q))
+                row[f"{label} (s)"], row[f"{label} (MiB)"] = costs
             rows.append(row)
     return rows

@@ -278,4 +278,4 @@ def _factors(class_weight: Any, classes: Array, labels: Array, weight: Array) ->
             "class_weight must be positive and finite. To remove a class, give its rows a "
             "sample_weight of 0."
         )
-    return factors
+    return factors / factors.max()  # so that no sum of votes overflows

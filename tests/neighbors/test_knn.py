@@ -175,6 +175,12 @@ def test_class_weight_scales_votes():
     assert both.predict([[0]]).tolist() == [["b", "a"]]
 
 
+def test_only_the_ratios_of_class_weights_matter():
+    X, y = [[0], [1], [2]], [0, 0, 1]
+    proba = KNN(3, class_weight={0: 1e308, 1: 5e307}).fit(X, y).predict_proba([[0]])
+    assert_allclose(proba, [[0.8, 0.2]])
+
+
 def test_missing_values():
     X = [[0, np.nan], [np.nan, 1], [5, 5], [6, np.nan]]
     for weights in ("uniform", "distance"):
@@ -283,6 +289,7 @@ def test_an_oversized_result_is_refused():
         ({"metric": "precomputed"}, "Negative"),
         ({"metric": "mahalanobis"}, "needs 'VI'"),
         ({"metric": "mahalanobis", "metric_params": {"VI": -np.eye(6)}}, "semi-definite"),
+        ({"metric": "mahalanobis", "metric_params": {"V": np.ones((6, 6))}}, "'V'. is singular"),
         ({"metric": "seuclidean", "metric_params": {"V": [1, 2]}}, "shape"),
         ({"metric": "haversine"}, "2 columns"),
         ({"metric_params": {"weights": 1}}, "takes no"),

@@ -121,6 +121,42 @@ def test_units_whose_squares_overflow_or_vanish(form, unit):
     assert_nearest((distances / unit, rows), cdist(Q, X))
 
 
+@pytest.mark.parametrize("n_queries", [3, 40])
+@pytest.mark.parametrize("unit", [2.0**-700, 2.0**700])
+def test_missing_values_in_such_units(unit, n_queries):
+    rng = np.random.default_rng(0)
+    X = np.where(rng.random((90, 5)) < 0.2, np.nan, rng.normal(size=(90, 5)))
+    expected = build_index(X, "nan_euclidean").query(X[:n_queries], 6)
+    distances, rows = build_index(X * unit, "nan_euclidean").query(X[:n_queries] * unit, 6)
+    assert_allclose(distances / unit, expected[0], rtol=1e-12)
+    assert_array_equal(rows, expected[1])
+
+
+@pytest.mark.filterwarnings("ignore:overflow")
+@pytest.mark.parametrize(
+    ("metric", "params", "unit"), [("minkowski", {"p": 1e-3}, 1), ("sqeuclidean", {}, 1e200)]
+)
+def test_distances_that_overflow_are_refused(metric, params, unit):
+    X = unit * np.random.default_rng(0).normal(size=(30, 3))
+    with pytest.raises(ValueError, match="overflow"):
+        build_index(X, metric, params).query(X, 2)
+
+
+def test_a_distance_stored_in_two_parts_is_one_neighbour():
+    Q = sparse.csr_array(([1.0, 3, 1, 0], [2, 0, 2, 1], [0, 4]), shape=(1, 3))
+    distances, rows = build_index(np.zeros((3, 3)), "precomputed").query(Q, 3)
+    assert (distances.tolist(), rows.tolist(), Q.nnz) == ([[0, 2, 3]], [[1, 2, 0]], 4)
+
+
+@pytest.mark.parametrize("n_rows", [1, 7, 33, 2049])
+@pytest.mark.parametrize("n_queries", [1, 47, 49])
+def test_every_row_is_found_across_the_edges_of_tiles_and_dtypes(n_rows, n_queries):
+    rng = np.random.default_rng(0)
+    X, Q = rng.normal(size=(n_rows, 17)).astype(np.float32), rng.normal(size=(n_queries, 17))
+    for index in (TiledIndex(X), TreeIndex(X)):
+        assert_nearest(index.query(Q, n_rows), cdist(Q, X))
+
+
 def test_a_large_power_does_not_overflow():
     X, Q, k = draw("normal", 2, 4)
     distances, rows = build_index(X * 1e9, "minkowski", {"p": 60}).query(Q[2:] * 1e9, k)

@@ -65,6 +65,17 @@ def cosine(X: Array, i: int, inverse_norm: float, Q: Array, j: int) -> float:
     return chord / 2 if chord > SAME_DIRECTION else 0.0
 
 
+@inner_kernel
+def _scaled_length(X: Array, i: int, Q: Array, j: int) -> float:
+    """Return the length of the gaps that are not NaN, with no square to overflow or underflow."""
+    length = 0.0
+    for column in range(X.shape[1]):
+        gap = abs(np.float64(X[i, column]) - Q[j, column])
+        if gap > 0:
+            length = np.hypot(length, gap)
+    return length
+
+
 @summing_kernel
 def nan_euclidean(X: Array, i: int, Q: Array, j: int) -> float:
     """Scale the distance over the columns that both rows have up to all the columns."""
@@ -74,7 +85,10 @@ def nan_euclidean(X: Array, i: int, Q: Array, j: int) -> float:
         present = gap == gap
         total += gap * gap if present else 0.0
         shared += 1.0 if present else 0.0
-    return np.sqrt(total * X.shape[1] / shared) if shared else np.inf
+    if not shared:
+        return np.inf
+    length = np.sqrt(total) if TINY < total < np.inf else _scaled_length(X, i, Q, j)
+    return length * np.sqrt(X.shape[1] / shared)
 
 
 @inner_kernel

@@ -24,6 +24,8 @@ class Index:
     n_rows: int
     n_columns: int
     chunk_size: int
+    # Whether the metric itself has infinite distances. Otherwise one is an overflow.
+    has_infinity = False
 
     def query(self, Q: Any, k: int, n_jobs: int | None = None) -> Neighbours:
         """Return the distances and positions of each query's k nearest rows.
@@ -38,6 +40,11 @@ class Index:
         found = np.full((Q.shape[0], k), self.n_rows, dtype=np.intp)
         if len(best):
             self._search(Q, best, found, n_jobs)
+        if not self.has_infinity and np.isinf(best[:, -1]).any():
+            raise ValueError(
+                "The distances overflow float64, so the neighbours cannot be ranked. "
+                "Scale the columns down, or raise p if it is near 0."
+            )
         return best, found
 
     def _search(self, Q: Any, best: Array, found: Array, n_jobs: int | None) -> None:

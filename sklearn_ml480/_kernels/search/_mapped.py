@@ -41,7 +41,10 @@ def seuclidean(origin: Array, params: dict[str, Any]) -> Mapping:
 def mahalanobis(origin: Array, params: dict[str, Any]) -> Mapping:
     name = "VI" if "VI" in params else "V"
     matrix = _parameter(params, name, origin.shape * 2)
-    precision = matrix if name == "VI" else np.linalg.inv(matrix)
+    try:
+        precision = matrix if name == "VI" else np.linalg.inv(matrix)
+    except np.linalg.LinAlgError:
+        raise ValueError("metric_params['V'] is singular. Pass a pseudo-inverse as 'VI'.") from None
     # Factored as a correlation, so that columns in very different units keep their accuracy.
     units = np.sqrt(np.abs(precision.diagonal()))
     units[units == 0] = 1

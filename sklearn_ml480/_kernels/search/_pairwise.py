@@ -36,20 +36,26 @@ class PrecomputedIndex(Index):
     back with an infinite distance and the position ``n_rows``.
     """
 
+    has_infinity = True
+
     def __init__(self, n_rows: int) -> None:
         self.n_rows = self.n_columns = n_rows
         self.chunk_size = max(1, CHUNK_CELLS // n_rows)
 
     def _fill_heaps(self, Q: Any, best: Array, found: Array) -> None:
         if sparse.issparse(Q):
+            Q = sparse.csr_array(Q, dtype=np.float64, copy=True)
+            Q.sum_duplicates()  # or a row stored twice would vote twice
             starts, rows = Q.indptr.astype(np.intp), Q.indices.astype(np.intp)
-            _select_stored(starts, rows, Q.data.astype(np.float64), best, found)
+            _select_stored(starts, rows, Q.data, best, found)
         else:
             _select(dense_queries(Q), best, found)
 
 
 class PairwiseIndex(Index):
     """Any metric of ``sklearn.metrics.pairwise_distances``, a callable included."""
+
+    has_infinity = True
 
     def __init__(self, X: Any, metric: str | Callable[..., float], params: dict[str, Any]) -> None:
         self.X = X if sparse.issparse(X) else np.asarray(X, np.float64)

@@ -79,6 +79,7 @@ class ScanIndex(Index):
     def __init__(self, X: Any, p: float = 2.0, *, skip_nan: bool = False) -> None:
         self.X, self.p, self.skip_nan = read_only(X), p, skip_nan
         self.n_rows, self.n_columns = self.X.shape
+        self.has_infinity = skip_nan
         self.in_lanes = self.n_columns <= SHORT_ROW and (skip_nan or p in (1, np.inf))
         self.chunk_size = LANES if self.in_lanes else queries_per_call(self.X.size, self.n_columns)
 

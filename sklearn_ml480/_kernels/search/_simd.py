@@ -73,6 +73,11 @@ def screen_tile(
     The tile is the ``TILE_ROWS`` rows from ``first`` against the ``PANEL`` columns of ``panel``.
     If so, bit q of ``hits[r - first]`` tells where. All arrays are C-ordered.
     """
+    floats = (panel, limits, rows, offsets)
+    if hits.dtype != types.int64 or any(
+        a.dtype != types.float32 or a.layout != "C" for a in floats
+    ):
+        return None  # a typing error, since the code below reads raw memory
 
     def generate(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> ir.Value:
         panel, limits, rows, offsets, first, hits = (
