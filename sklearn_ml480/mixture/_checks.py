@@ -29,6 +29,11 @@ def check_size(kind: CovarianceType, k: int, d: int, incomplete: bool) -> None:
         )
 
 
+def most_components(kind: CovarianceType, d: int) -> float:
+    """Return the most components that ``check_size`` allows with missing cells."""
+    return COVARIANCE_BYTES // (8 * 16 * d * d) * 16 if kind.family is FullGaussians else np.inf
+
+
 class GivenStart(NamedTuple):
     """The parts of a start that the user fixed."""
 
@@ -42,6 +47,22 @@ class GivenStart(NamedTuple):
             start.weights if self.weights is None else self.weights,
             start.means if self.means is None else self.means,
             start.covariances if self.covariances is None else self.covariances,
+        )
+
+
+NOTHING_GIVEN = GivenStart(None, None, None)
+
+
+def count_rows(X: Any, weight: Floats | None) -> float:
+    """Return how many rows X counts as."""
+    return len(X) if weight is None else max(int((weight > 0).sum()), float(weight.sum()))
+
+
+def check_row_count(k: int, n_samples: float) -> None:
+    """Refuse more components than rows."""
+    if n_samples < k:
+        raise ValueError(
+            f"n_components={k} needs at least as many rows, but n_samples={n_samples:g}."
         )
 
 

@@ -5,7 +5,7 @@ import math
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,9 +26,26 @@ EMPTY = 1e-14
 FAR_SHIFT = 1e4
 
 
-def posterior(mixture: Gaussians, chunk: Chunk, cutoff: float) -> tuple[Floats, Floats, float]:
+class Mixture(Protocol):
+    """What the loop and the queries need of any kind of components."""
+
+    weights: Floats
+    means: Floats
+    log_peaks: Floats
+
+    @property
+    def least_chunk(self) -> int: ...
+
+    def log_joint(self, chunk: Chunk) -> Floats: ...
+
+
+def posterior(mixture: Mixture, chunk: Chunk, cutoff: float) -> tuple[Floats, Floats, float]:
     """Return a chunk's weighted responsibilities, log-densities and log-likelihood."""
-    resp = mixture.log_joint(chunk)
+    return normalised(mixture.log_joint(chunk), chunk, cutoff)
+
+
+def normalised(resp: Floats, chunk: Chunk, cutoff: float) -> tuple[Floats, Floats, float]:
+    """Return ``posterior`` from log joint densities, which are overwritten."""
     log_density = np.empty(chunk.weight.shape)
     log_likelihood = normalise(resp, chunk.weight, cutoff, log_density)
     if not math.isfinite(log_likelihood):
@@ -45,16 +62,29 @@ def chunk_statistics(mixture: Gaussians, centres: Floats, chunk: Chunk) -> Stati
     return Statistics(centres, *mixture.moments(chunk, resp, centres), log_likelihood)
 
 
-def expectation(mixture: Gaussians, rows: Rows, centres: Floats) -> Statistics:
+def expectation(
+    mixture: Mixture,
+    rows: Rows,
+    centres: Floats,
+    e_step: Callable[[Any, Floats, Chunk], Statistics] = chunk_statistics,
+) -> Statistics:
     """Return the E-step of all rows, per unit of weight."""
-    work = functools.partial(chunk_statistics, mixture, centres)
+    work = functools.partial(e_step, mixture, centres)
     return functools.reduce(operator.add, rows.map(work, len(centres), mixture.least_chunk))
+
+
+class Expected(NamedTuple):
+    """The E-step of all rows, and each component's moments from it."""
+
+    statistics: Statistics
+    means: Floats
+    covariances: Floats
 
 
 class Run(NamedTuple):
     """The outcome of EM from one start."""
 
-    mixture: Gaussians
+    mixture: Any  # of the kind that the start was
     log_likelihoods: list[float]  # per unit of weight, before each iteration's M-step
     converged: bool
     n_restarts: int
@@ -62,16 +92,27 @@ class Run(NamedTuple):
 
 @dataclass(frozen=True)
 class EM:
-    """The algorithm, for one covariance type and floor."""
+    """The algorithm, for one covariance type and floor.
+
+    A variant of the mixture keeps the loop, and replaces ``e_step`` and ``m_step``.
+    """
 
     kind: CovarianceType
     floor: Floor
     tol: float
     max_iter: int
 
+    def e_step(self, mixture: Any, centres: Floats, chunk: Chunk) -> Statistics:
+        """Return the statistics of one chunk."""
+        return chunk_statistics(mixture, centres, chunk)
+
+    def m_step(self, mixture: Any, rows: Rows, found: Expected, patient: bool) -> tuple[Any, int]:
+        """Return the next mixture, and the number of components that were restarted."""
+        return self._estimate(found.statistics.count, found.means, found.covariances, patient)
+
     def run(
         self,
-        mixture: Gaussians,
+        mixture: Mixture,
         rows: Rows,
         previous: float = -math.inf,
         report: Callable[[float], object] = lambda _: None,
@@ -85,14 +126,15 @@ class EM:
         n_restarts = 0
         least = self.floor.least + self.floor.added
         for left in reversed(range(self.max_iter)):
-            statistics = expectation(mixture, rows, mixture.means)
+            statistics = expectation(mixture, rows, mixture.means, self.e_step)
             means, covariances, reach = statistics.moments(least)
             if reach > FAR_SHIFT:
-                statistics = expectation(mixture, rows, means)
+                statistics = expectation(mixture, rows, means, self.e_step)
                 means, covariances, _ = statistics.moments(least)
             # A point mass would draw restarted components for ever, so patience runs out.
             patient = n_restarts < len(means)
-            mixture, restarted = self._estimate(statistics.count, means, covariances, patient)
+            found = Expected(statistics, means, covariances)
+            mixture, restarted = self.m_step(mixture, rows, found, patient)
             n_restarts += restarted
             history.append(statistics.log_likelihood)
             report(history[-1])

@@ -1,4 +1,4 @@
-"""The methods of a Gaussian mixture that do not depend on how it was fitted."""
+"""The methods of a mixture that do not depend on how it was fitted."""
 
 import math
 from numbers import Integral
@@ -31,8 +31,6 @@ class FittedMixture(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMi
     n_features_in_: int
     weights_: Floats
     means_: Floats
-    covariances_: Floats
-    precisions_cholesky_: Floats
     _covariance_type: str
 
     def predict(self, X: ArrayLike) -> NDArray[np.intp]:
@@ -131,7 +129,7 @@ class FittedMixture(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMi
             Lower is better.
         """
         log_likelihood, n = self._log_likelihood(X, sample_weight)
-        return n_parameters(self._kind, *self.means_.shape) * math.log(n) - 2 * log_likelihood
+        return self._n_parameters() * math.log(n) - 2 * log_likelihood
 
     def aic(self, X: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """Return the Akaike information criterion.
@@ -149,22 +147,7 @@ class FittedMixture(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMi
             Lower is better.
         """
         log_likelihood, _ = self._log_likelihood(X, sample_weight)
-        return 2 * n_parameters(self._kind, *self.means_.shape) - 2 * log_likelihood
-
-    def impute(self, X: ArrayLike) -> NDArray[Any]:
-        """Return a copy of X with each NaN replaced by its mean given the row's other cells.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_samples, n_features)
-            The rows.
-
-        Returns
-        -------
-        X_imputed : ndarray of shape (n_samples, n_features)
-            The completed rows. Observed cells are unchanged.
-        """
-        return inference.imputed(*self._query(X))
+        return 2 * self._n_parameters() - 2 * log_likelihood
 
     def sample(
         self, n_samples: int = 1, random_state: Seed = None
@@ -189,11 +172,6 @@ class FittedMixture(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMi
         check_scalar(n_samples, "n_samples", Integral, min_val=1)
         return inference.draw(self._mixture(), n_samples, make_rng(random_state))
 
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = True
-        return tags
-
     @property
     def _kind(self) -> CovarianceType:
         return COVARIANCE_TYPES[self._covariance_type]
@@ -202,20 +180,22 @@ class FittedMixture(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMi
     def _n_features_out(self) -> int:
         return self.n_components_
 
-    def _mixture(self) -> Gaussians:
-        kind, k, d = self._kind, self.n_components_, self.n_features_in_
-        parts = self.weights_, self.means_, self.covariances_, self.precisions_cholesky_
-        weights, means, *matrices = (np.array(part, dtype=np.float64) for part in parts)
-        # Users do assign to these attributes, and the kernels do not check bounds.
-        if [np.shape(part) for part in parts] != [(k,), (k, d), *[kind.shape(k, d)] * 2]:
-            raise ValueError(
-                "weights_, means_, covariances_ and precisions_cholesky_ must keep the shapes "
-                "that fit gave them."
-            )
-        return kind.family(weights, means, *(kind.expand(array, k, d) for array in matrices))
+    def _n_parameters(self) -> int:
+        return n_parameters(self._kind, *self.means_.shape)
 
-    def _query(self, X: ArrayLike) -> tuple[Gaussians, Rows]:
-        checked = check_query(self, X, ensure_all_finite="allow-nan")
+    def _mixture(self) -> Any:
+        raise NotImplementedError
+
+    def _arrays(self, **shapes: tuple[int, ...]) -> list[Floats]:
+        """Return copies of fitted arrays. Users do assign to them, and kernels check no bounds."""
+        arrays = [np.array(getattr(self, name), dtype=np.float64) for name in shapes]
+        if [array.shape for array in arrays] != list(shapes.values()):
+            raise ValueError(f"{', '.join(shapes)} must keep the shapes that fit gave them.")
+        return arrays
+
+    def _query(self, X: ArrayLike) -> tuple[Any, Rows]:
+        takes_nan = self.__sklearn_tags__().input_tags.allow_nan
+        checked = check_query(self, X, ensure_all_finite="allow-nan" if takes_nan else True)
         rows = Rows(checked, np.arange(len(checked)), None, self.n_jobs)
         check_size(self._kind, self.n_components_, rows.n_columns, rows.incomplete)
         return self._mixture(), rows
@@ -226,3 +206,38 @@ class FittedMixture(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMi
             return float(log_density.sum()), len(log_density)
         weight = check_weights(sample_weight, log_density)
         return float((weight * log_density).sum()), float(weight.sum())
+
+
+class FittedGaussians(FittedMixture):
+    """The same for Gaussian components, which also serve rows with missing cells."""
+
+    covariances_: Floats
+    precisions_cholesky_: Floats
+
+    def impute(self, X: ArrayLike) -> NDArray[Any]:
+        """Return a copy of X with each NaN replaced by its mean given the row's other cells.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The rows.
+
+        Returns
+        -------
+        X_imputed : ndarray of shape (n_samples, n_features)
+            The completed rows. Observed cells are unchanged.
+        """
+        return inference.imputed(*self._query(X))
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+    def _mixture(self) -> Gaussians:
+        kind, k, d = self._kind, self.n_components_, self.n_features_in_
+        shape = kind.shape(k, d)
+        weights, means, *matrices = self._arrays(
+            weights_=(k,), means_=(k, d), covariances_=shape, precisions_cholesky_=shape
+        )
+        return kind.family(weights, means, *(kind.expand(array, k, d) for array in matrices))

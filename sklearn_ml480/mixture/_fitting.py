@@ -1,17 +1,46 @@
 """A whole fit: starts, repeated runs, and the choice of the number of components."""
 
 import math
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
+from sklearn.exceptions import ConvergenceWarning
 
-from ._checks import GivenStart
+from .._base.progress import progress_bar
+from .._kernels.threads import single_threaded_blas
+from ._checks import NOTHING_GIVEN, GivenStart
 from ._covariance import CovarianceType
-from ._em import EM, Run
+from ._em import EM, Mixture, Run
 from ._search import lowest_bic
 from ._starts import find_start
 from ._survey import Survey
+
+
+@contextmanager
+def fitting(label: str, verbose: bool | int) -> Iterator[Callable[[float], None]]:
+    """Hold BLAS at one thread, and yield a function that shows each iteration's progress."""
+    bar = progress_bar(label=label, verbose=verbose)
+
+    def report(log_likelihood: float) -> None:
+        bar.set_postfix_str(f"log-likelihood {log_likelihood:.4f}", refresh=False)
+        bar.update()
+
+    with bar, single_threaded_blas():
+        yield report
+
+
+def warn(message: str) -> None:
+    """Warn that a fit may not be what was asked for."""
+    warnings.warn(message, ConvergenceWarning, stacklevel=2)
+
+
+def warn_unless_converged(converged: bool, max_iter: int) -> None:
+    """Warn if EM ran out of iterations."""
+    if max_iter and not converged:
+        warn(f"EM did not converge in max_iter={max_iter} steps. Raise max_iter or tol.")
 
 
 def n_parameters(kind: CovarianceType, k: int, d: int) -> int:
@@ -26,10 +55,10 @@ class Fitter:
     em: EM
     survey: Survey
     method: str
-    given: GivenStart
     n_init: int
     rng: np.random.Generator
     report: Callable[[float], object]
+    given: GivenStart = NOTHING_GIVEN
 
     def fit(self, k: int) -> Run:
         """Return the best run with k components."""
@@ -41,13 +70,16 @@ class Fitter:
         """Return the run whose component count has the lowest BIC, and each count's BIC."""
         return lowest_bic(self.fit, self._bic, most)
 
-    def _run(self, k: int) -> Run:
+    def start(self, k: int) -> Mixture:
+        """Return the mixture from which one run begins."""
         weights, means, covariances = self.given
         if weights is None or means is None or covariances is None:
             start = find_start(self.em, self.survey, k, self.method, means, self.rng)
             weights, means, covariances = self.given.over(start)
-        start = self.em.kind.build(weights, means, covariances)
-        return self.em.run(start, self.survey.rows, report=self.report)
+        return self.em.kind.build(weights, means, covariances)
+
+    def _run(self, k: int) -> Run:
+        return self.em.run(self.start(k), self.survey.rows, report=self.report)
 
     def _merit(self, run: Run) -> float:
         return self.em.merit(run, self.survey.rows.total_weight)

@@ -14,7 +14,7 @@ from . import _step_kernels as steps
 from . import _tile_kernels as kernels
 from ._lanes import WIDTH, Floats, aligned, padded
 from ._pattern_kernels import LOG_2_PI
-from ._rows import Chunk
+from ._rows import Chunk, Index
 from ._statistics import variances_of
 
 Moments = tuple[Floats, Floats, Floats]
@@ -47,6 +47,13 @@ class Gaussians(ABC):
     def least_chunk(self) -> int:
         """The rows needed for a chunk's work to outweigh handling its statistics."""
         return 4 * self.covariances[0].size // self.means.shape[1]
+
+    def noise(self, components: Index, rng: np.random.Generator) -> Floats:
+        """Return a draw from each of the listed components, less its mean."""
+        noise = rng.standard_normal((len(components), self.means.shape[1]))
+        for c in range(len(self.means)):
+            noise[components == c] = self.colour(c, noise[components == c])
+        return noise
 
     @abstractmethod
     def log_joint(self, chunk: Chunk) -> Floats:
@@ -192,17 +199,9 @@ class FullGaussians(Gaussians):
         return joint
 
     def moments(self, chunk: Chunk, resp: Floats, centres: Floats) -> Moments:
-        k, d = centres.shape
         if chunk.incomplete:
-            count, first, lower = self._pattern_moments(chunk, resp, centres)
-        elif d <= NARROW:
-            count, first, lower = np.zeros(k), np.zeros((k, d)), np.zeros((k, d, d))
-            kernels.narrow_moments(chunk.tiles, resp, centres, count, first, lower)
-        else:
-            count, first, lower = _wide_moments(chunk, resp, centres)
-        second = np.empty((k, d, d))
-        kernels.symmetrise(lower, second)
-        return count, first, second
+            return _symmetric(*self._pattern_moments(chunk, resp, centres))
+        return full_moments(chunk, resp, centres)
 
     def _pattern_moments(self, chunk: Chunk, resp: Floats, centres: Floats) -> Moments:
         k, d = centres.shape
@@ -260,6 +259,22 @@ class FullGaussians(Gaussians):
     @staticmethod
     def from_variances(variances: Floats) -> Floats:
         return variances[:, :, None] * np.eye(variances.shape[1])
+
+
+def full_moments(chunk: Chunk, resp: Floats, centres: Floats) -> Moments:
+    """Return the count, first and second moments of complete rows about the centres."""
+    k, d = centres.shape
+    if d > NARROW:
+        return _symmetric(*_wide_moments(chunk, resp, centres))
+    count, first, lower = np.zeros(k), np.zeros((k, d)), np.zeros((k, d, d))
+    kernels.narrow_moments(chunk.tiles, resp, centres, count, first, lower)
+    return _symmetric(count, first, lower)
+
+
+def _symmetric(count: Floats, first: Floats, lower: Floats) -> Moments:
+    second = np.empty((*first.shape, first.shape[1]))
+    kernels.symmetrise(lower, second)
+    return count, first, second
 
 
 def _wide_moments(chunk: Chunk, resp: Floats, centres: Floats) -> Moments:

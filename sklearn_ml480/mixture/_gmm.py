@@ -1,40 +1,41 @@
 """The Gaussian mixture estimator."""
 
 import math
-import warnings
 from numbers import Integral, Real
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import clone
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
 from .._base.estimator import atomic_fit, public
-from .._base.progress import progress_bar
 from .._base.seeds import Seed, make_rng
 from .._base.sklearn_private import Interval, StrOptions
 from .._base.validation import check_fit_input
 from .._base.weights import canonical_rows, check_weights
 from .._kernels.threads import N_JOBS_CONSTRAINT, single_threaded_blas
 from . import _inference as inference
-from ._checks import GivenStart, check_size, check_start, known_row
+from ._checks import (
+    NOTHING_GIVEN,
+    GivenStart,
+    check_row_count,
+    check_size,
+    check_start,
+    count_rows,
+    known_row,
+)
 from ._covariance import COVARIANCE_TYPES, make_floor
 from ._em import EM, Run
-from ._fitted import FittedMixture
-from ._fitting import Fitter
+from ._fitted import FittedGaussians
+from ._fitting import Fitter, fitting, warn, warn_unless_converged
 from ._rows import Rows
 from ._starts import STARTS
 from ._survey import Survey
 
 
-def _warn(message: str) -> None:
-    warnings.warn(message, ConvergenceWarning, stacklevel=2)
-
-
 @public
-class GMMEM(FittedMixture):
+class GMMEM(FittedGaussians):
     r"""Gaussian mixture fitted by expectation-maximisation, on data that may have missing values.
 
     Each iteration computes the responsibilities, and from them the next parameters:
@@ -213,8 +214,7 @@ class GMMEM(FittedMixture):
             The fitted mixture.
         """
         self._fit(X, sample_weight, resume=self.warm_start and hasattr(self, "means_"))
-        if self.max_iter and not self.converged_:
-            _warn(f"EM did not converge in max_iter={self.max_iter} steps. Raise max_iter or tol.")
+        warn_unless_converged(self.converged_, self.max_iter)
         return self
 
     @atomic_fit
@@ -330,18 +330,12 @@ class GMMEM(FittedMixture):
         rows = Rows(X, *canonical_rows(X, weight=weight), self.n_jobs)
         if resume:
             check_size(self._kind, self.n_components_, rows.n_columns, rows.incomplete)
-        return rows, len(X) if weight is None else max(int((weight > 0).sum()), rows.total_weight)
+        return rows, count_rows(X, weight)
 
     def _fit(self, X: ArrayLike, sample_weight: ArrayLike | None, resume: bool) -> None:
         rows, n_samples = self._training_rows(X, sample_weight, resume)
         given = None if resume else self._check_request(rows, n_samples)
-        bar = progress_bar(label=type(self).__name__, verbose=self.verbose)
-
-        def report(log_likelihood: float) -> None:
-            bar.set_postfix_str(f"log-likelihood {log_likelihood:.4f}", refresh=False)
-            bar.update()
-
-        with bar, single_threaded_blas():
+        with fitting(type(self).__name__, self.verbose) as report:
             survey = Survey(rows)
             self.covariance_floor_ = survey.floor
             if given is None:
@@ -349,7 +343,7 @@ class GMMEM(FittedMixture):
             else:
                 rng = make_rng(self.random_state)
                 fitter = Fitter(
-                    self._em(), survey, self.init_params, given, self.n_init, rng, report
+                    self._em(), survey, self.init_params, self.n_init, rng, report, given
                 )
                 run = self._fit_afresh(fitter, rows)
             self._store(run)
@@ -370,25 +364,21 @@ class GMMEM(FittedMixture):
                     'counts of rows. Scale them to sum to the row count for n_components="auto".'
                 )
             check_size(kind, self._most_components(rows), d, rows.incomplete)
-            return GivenStart(None, None, None)
-        if n_samples < self.n_components:
-            raise ValueError(
-                f"n_components={self.n_components} needs at least as many rows, "
-                f"but n_samples={n_samples:g}."
-            )
+            return NOTHING_GIVEN
+        check_row_count(self.n_components, n_samples)
         check_size(kind, self.n_components, d, rows.incomplete)
         return check_start(*given, kind, self.n_components, d)
 
     def _fit_afresh(self, fitter: Fitter, rows: Rows) -> Run:
         if not isinstance(self.n_components, str):
             if len(rows) < self.n_components:
-                _warn(f"X has only {len(rows)} distinct rows, so some components coincide.")
+                warn(f"X has only {len(rows)} distinct rows, so some components coincide.")
             return fitter.fit(self.n_components)
         most = self._most_components(rows)
         run, criteria = fitter.search(most)
         self.bic_path_ = np.array(criteria)
         if len(run.mixture.weights) == most < len(rows):
-            _warn(
+            warn(
                 f"BIC was lowest at max_components={most}. Raise it."
                 if most == self.max_components
                 else f"X has too few rows to try more than {most} components of this "

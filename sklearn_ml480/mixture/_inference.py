@@ -7,17 +7,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ._em import UNDERFLOW, posterior
+from ._em import UNDERFLOW, Mixture, posterior
 from ._gaussians import Gaussians
 from ._lanes import Floats
-from ._rows import Chunk, Index, Rows
+from ._rows import Chunk, Index, Rows, one_hot, to_tiles
 
 
-def _for_each_chunk(mixture: Gaussians, rows: Rows, work: Callable[[Chunk], None]) -> None:
+def _for_each_chunk(mixture: Mixture, rows: Rows, work: Callable[[Chunk], None]) -> None:
     deque(rows.map(work, len(mixture.means)), maxlen=0)
 
 
-def log_densities(mixture: Gaussians, rows: Rows) -> Floats:
+def log_densities(mixture: Mixture, rows: Rows) -> Floats:
     """Return the log-density of each row's observed cells."""
     out = np.empty(len(rows))
 
@@ -28,7 +28,7 @@ def log_densities(mixture: Gaussians, rows: Rows) -> Floats:
     return out
 
 
-def responsibilities(mixture: Gaussians, rows: Rows) -> Floats:
+def responsibilities(mixture: Mixture, rows: Rows) -> Floats:
     """Return each component's probability given each row."""
     out = np.empty((len(rows), len(mixture.means)))
 
@@ -39,7 +39,7 @@ def responsibilities(mixture: Gaussians, rows: Rows) -> Floats:
     return out
 
 
-def labels(mixture: Gaussians, rows: Rows) -> Index:
+def labels(mixture: Mixture, rows: Rows) -> Index:
     """Return each row's likeliest component."""
     out = np.empty(len(rows), dtype=np.intp)
 
@@ -64,12 +64,27 @@ def imputed(mixture: Gaussians, rows: Rows) -> NDArray[Any]:
     return out
 
 
-def draw(mixture: Gaussians, n_samples: int, rng: np.random.Generator) -> tuple[Floats, Index]:
+def drawn_in(mixture: Gaussians, rows: Rows, rng: np.random.Generator) -> NDArray[Any]:
+    """Return a copy of X whose missing cells are drawn jointly, given each row's other cells.
+
+    With e drawn from a component less its mean, the conditional mean of x - e, plus e, is a draw
+    from the conditional distribution. So no conditional covariance has to be factorised.
+    """
+    out, k = np.array(rows.X), len(mixture.means)
+    for chunk in rows.map(lambda chunk: chunk, k):  # in order, to keep the draws repeatable
+        if chunk.incomplete:
+            cells = out[chunk.rows]
+            resp = chunk.by_row(posterior(mixture, chunk, UNDERFLOW)[0])
+            components = (resp[:, :-1].cumsum(axis=1) <= rng.random((len(resp), 1))).sum(axis=1)
+            noise = mixture.noise(components, rng)
+            shifted = chunk._replace(tiles=to_tiles(cells - noise, np.arange(len(cells))))
+            drawn = mixture.expected_cells(shifted, one_hot(components, k, chunk)) + noise
+            out[chunk.rows] = np.where(np.isnan(cells), drawn, cells)
+    return out
+
+
+def draw(mixture: Any, n_samples: int, rng: np.random.Generator) -> tuple[Floats, Index]:
     """Return independent draws, and the component of each."""
-    k, d = mixture.means.shape
-    components = rng.choice(k, size=n_samples, p=mixture.weights / mixture.weights.sum())
-    X = rng.standard_normal((n_samples, d))
-    for c in range(k):
-        members = components == c
-        X[members] = mixture.means[c] + mixture.colour(c, X[members])
-    return X, components
+    weights = mixture.weights / mixture.weights.sum()
+    components = rng.choice(len(weights), size=n_samples, p=weights)
+    return mixture.means[components] + mixture.noise(components, rng), components

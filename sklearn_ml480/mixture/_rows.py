@@ -51,6 +51,11 @@ def tile_values(values: NDArray[Any]) -> Floats:
     return tiled.reshape(-1, WIDTH)
 
 
+def one_hot(labels: Index, k: int, chunk: Chunk) -> Floats:
+    """Return the responsibilities that give each of a chunk's rows wholly to one component."""
+    return (tile_values(labels)[:, None] == np.arange(k)[:, None]) * chunk.weight[:, None]
+
+
 class Rows:
     """The rows ``X[index]``: complete ones first, then the others grouped by pattern.
 

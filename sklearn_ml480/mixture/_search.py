@@ -1,6 +1,6 @@
-"""The search for a number of components."""
+"""Searches along a list of settings, such as numbers of components."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -15,11 +15,19 @@ def lowest_bic(
 
     Return the best fit, and the criterion of each count tried.
     """
-    best, best_count = fit(1), 1
-    criteria = [bic(best)]
-    while len(criteria) < min(most, best_count + PATIENCE):
-        candidate = fit(len(criteria) + 1)
-        criteria.append(bic(candidate))
-        if criteria[-1] < criteria[best_count - 1]:
-            best, best_count = candidate, len(criteria)
-    return best, criteria
+    return first_minimum(map(fit, range(1, most + 1)), bic, PATIENCE)
+
+
+def first_minimum(
+    candidates: Iterable[T], cost: Callable[[T], float], patience: int
+) -> tuple[T, list[float]]:
+    """Take candidates until ``patience`` in a row bring no gain. Return the best, and all costs."""
+    costs: list[float] = []
+    for candidate in candidates:
+        costs.append(cost(candidate))
+        since_best = len(costs) - 1 - costs.index(min(costs))
+        if not since_best:
+            best = candidate
+        if since_best == patience:
+            break
+    return best, costs

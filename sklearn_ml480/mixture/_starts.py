@@ -14,7 +14,7 @@ from ._em import EM
 from ._gaussians import FullGaussians, Gaussians
 from ._kmeans import Points
 from ._lanes import Floats
-from ._rows import Chunk, Index, Rows, tile_values
+from ._rows import Chunk, Index, Rows, one_hot
 from ._statistics import Statistics
 from ._survey import SAMPLE_ROWS, Survey
 
@@ -153,7 +153,7 @@ def find_start(
         partitions = [_nearest(sample, means - survey.means)]
     # Equal partitions, however they are numbered, need only one trial.
     distinct = {_fingerprint(partition.labels): partition for partition in partitions}
-    starts = (_fit_partition(em, p, k, survey.means, rows.n_jobs) for p in distinct.values())
+    starts = (fit_partition(em, p, k, survey.means, rows.n_jobs) for p in distinct.values())
     if len(distinct) == 1 or not em.max_iter:
         return next(starts)
     trial = replace(em, max_iter=min(TRIAL_ITERATIONS, em.max_iter))
@@ -171,9 +171,10 @@ def _fingerprint(labels: Index) -> bytes:
     return last_member[labels].tobytes()
 
 
-def _fit_partition(
+def fit_partition(
     em: EM, partition: Partition, k: int, origin: Floats, n_jobs: int | None
 ) -> Gaussians:
+    """Return one Gaussian for each part, moved by ``origin``."""
     X, weight, labels = partition
     centres = np.zeros((k, X.shape[1]))
     centres[labels] = X  # any member is close enough to take moments about
@@ -181,8 +182,7 @@ def _fit_partition(
     neutral = em.kind.family(np.ones(k), centres, unit, unit)
 
     def statistics(chunk: Chunk) -> Statistics:
-        owners = tile_values(labels[chunk.rows])[:, None]
-        resp = (owners == np.arange(k)[:, None]) * chunk.weight[:, None]
+        resp = one_hot(labels[chunk.rows], k, chunk)
         return Statistics(centres, *neutral.moments(chunk, resp, centres))
 
     rows = Rows(X, np.arange(len(X)), weight, n_jobs)

@@ -1,6 +1,7 @@
 """The sufficient statistics of a Gaussian mixture, which add up over chunks, batches or workers."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -20,6 +21,7 @@ class Statistics:
     first: Floats  # (k, d): r (x - centre)
     second: Floats  # (k, d, d): r (x - centre)(x - centre)', or its diagonal (k, d)
     log_likelihood: float = 0.0
+    extra: Any = 0.0  # any further sums that a variant of the mixture needs
 
     @classmethod
     def from_moments(cls, count: Floats, means: Floats, covariances: Floats) -> "Statistics":
@@ -35,6 +37,7 @@ class Statistics:
             self.first + other.first,
             self.second + other.second,
             self.log_likelihood + other.log_likelihood,
+            self.extra + other.extra,
         )
 
     def __mul__(self, factor: float) -> "Statistics":
@@ -44,6 +47,7 @@ class Statistics:
             self.first * factor,
             self.second * factor,
             self.log_likelihood * factor,
+            self.extra * factor,
         )
 
     def moments(self, least: Floats) -> tuple[Floats, Floats, float]:

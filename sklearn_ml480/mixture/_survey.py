@@ -47,13 +47,30 @@ class Survey:
 
     @functools.cached_property
     def _chance(self) -> Floats:
-        units = np.where(self.deviations > 0, self.deviations, 1.0)[None]
+        units = units_of(self.deviations)[None]
         whole = DiagonalGaussians(np.ones(1), self.means[None], units**2, 1 / units)
         chance = np.concatenate(list(self.rows.map(whole.squared_distances, 1)))
         chance /= (chance @ self.rows.share) or 1.0
         chance += 1
         chance *= self.rows.share
         return chance
+
+
+def standardise(rows: Rows) -> tuple[Rows, Floats, Floats]:
+    """Return the rows with the columns of their float64 table standardised in place.
+
+    The columns' means and deviations follow.
+    """
+    means, deviations = _column_moments(rows)
+    rows.X -= means
+    rows.X /= units_of(deviations)
+    weight = rows.share * rows.total_weight
+    return Rows(rows.X, rows.index, weight, rows.n_jobs), means, deviations
+
+
+def units_of(deviations: Floats) -> Floats:
+    """Return the deviations, with one for a constant column."""
+    return np.where(deviations > 0, deviations, 1.0)
 
 
 def _summarise(chunk: Chunk) -> Floats:

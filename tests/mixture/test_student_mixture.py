@@ -1,0 +1,134 @@
+"""StudentMixture against SciPy's t distribution, and under outliers."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import stats
+from scipy.spatial.distance import cdist
+from scipy.special import logsumexp
+from sklearn.datasets import make_blobs
+from sklearn.exceptions import ConvergenceWarning
+
+from sklearn_ml480 import GMMEM, StudentMixture
+
+each_type = pytest.mark.parametrize("kind", ["full", "tied", "diag", "spherical"])
+
+
+def two_students(n=600, d=2):
+    rng = np.random.default_rng(0)
+    shape = np.eye(d) + 0.5
+    parts = [stats.multivariate_t(np.full(d, m), shape, df) for m, df in [(0, 2.5), (12, 6)]]
+    return np.vstack([part.rvs(n, random_state=rng) for part in parts])
+
+
+def scale_matrices(model):
+    scales, (k, d) = model.scales_, model.means_.shape
+    if model.covariance_type in ("full", "tied"):
+        return np.broadcast_to(scales, (k, d, d))
+    return scales.reshape(k, -1, 1) * np.eye(d)
+
+
+@each_type
+@pytest.mark.parametrize("d", [2, 9])
+def test_densities_are_scipys(kind, d):
+    X = two_students(100, d)
+    model = StudentMixture(2, covariance_type=kind, random_state=0).fit(X)
+    parts = zip(model.means_, scale_matrices(model), model.degrees_of_freedom_, strict=True)
+    joint = np.log(model.weights_) + np.transpose(
+        [stats.multivariate_t.logpdf(X, *p) for p in parts]
+    )
+    assert_allclose(model.score_samples(X), logsumexp(joint, axis=1), rtol=1e-10)
+    assert_allclose(model.predict_proba(X), np.exp(joint - model.score_samples(X)[:, None]))
+
+
+def test_one_component_is_the_maximum_likelihood_estimate():
+    x = stats.t.rvs(3, 5, 2, size=1000, random_state=0)
+    model = StudentMixture(tol=1e-12, max_iter=1000).fit(x[:, None])
+    found = model.degrees_of_freedom_[0], model.means_[0, 0], model.scales_[0, 0, 0] ** 0.5
+    assert_allclose(found, stats.t.fit(x, 3, loc=5, scale=2), rtol=1e-3)
+
+
+@each_type
+def test_the_likelihood_rises_to_a_maximum_in_every_parameter(kind):
+    X = two_students()
+    model = StudentMixture(2, covariance_type=kind, tol=1e-10, max_iter=1000, random_state=0).fit(X)
+    assert np.diff(model.lower_bounds_).min() > -1e-10
+    best = model.score(X)
+    for name in ["means_", "scales_", "degrees_of_freedom_"]:
+        value = getattr(model, name)
+        for factor in (0.99, 1.01):
+            setattr(model, name, value * factor)
+            assert model.score(X) < best
+        setattr(model, name, value)
+
+
+def test_each_component_learns_its_degrees_of_freedom():
+    model = StudentMixture(2, tol=1e-5, random_state=0).fit(two_students(10_000))
+    assert_allclose(np.sort(model.degrees_of_freedom_), [2.5, 6], rtol=0.1)
+
+
+def test_many_fixed_degrees_of_freedom_give_the_gaussian_mixture():
+    X = make_blobs(300, centers=[[0, 0], [9, 9]], random_state=0)[0]
+    ours = StudentMixture(2, degrees_of_freedom=1e6, random_state=0).fit(X)
+    gaussian = GMMEM(2, random_state=0).fit(X)
+    assert_array_equal(ours.degrees_of_freedom_, 1e6)
+    assert_allclose(ours.bic(X), gaussian.bic(X), rtol=1e-6)
+
+
+@each_type
+@pytest.mark.parametrize(("n", "d"), [(600, 1), (600, 3), (1500, 20), (10_000, 3)])
+@pytest.mark.parametrize("reach", [100, 1e7])
+def test_means_hold_under_a_tenth_of_gross_outliers(kind, n, d, reach):
+    centres = np.outer([0, 10, 20], np.ones(d)) / np.sqrt(d)
+    X = make_blobs(n, centers=centres, random_state=0)[0]
+    X[: n // 10] = np.random.default_rng(0).uniform(-reach, 3 * reach, size=(n // 10, d))
+    model = StudentMixture(3, covariance_type=kind, random_state=0).fit(X)
+    assert cdist(centres, model.means_).min(axis=1).max() < 0.4
+
+
+def test_a_small_tight_distant_cluster_is_not_taken_for_outliers():
+    X = np.random.default_rng(0).normal(size=(2000, 2))
+    X[:100] += 1000
+    assert_allclose(StudentMixture(2, random_state=0).fit(X).weights_.min(), 0.05, rtol=1e-3)
+
+
+@pytest.mark.parametrize(("scale", "offset"), [(1e-40, 0), (1e40, 0), (1, 1.7e9)])
+def test_units_and_offsets_change_nothing(scale, offset):
+    X = two_students(100)
+    plain, moved = (StudentMixture(2, random_state=0).fit(Z) for Z in (X, X * scale + offset))
+    assert_allclose(moved.scales_ / scale**2, plain.scales_, rtol=1e-4)
+    assert_allclose(moved.degrees_of_freedom_, plain.degrees_of_freedom_, rtol=1e-4)
+
+
+@each_type
+@pytest.mark.parametrize("reg_covar", ["auto", 0])
+@pytest.mark.parametrize("n_distinct", [1, 2, 30])
+def test_repeated_rows_and_collinear_columns_give_a_finite_fit(kind, reg_covar, n_distinct):
+    X = np.outer(np.arange(60) % n_distinct, [1e6, 3e6, 0])
+    model = StudentMixture(3, covariance_type=kind, reg_covar=reg_covar, tol=0.1, random_state=0)
+    assert np.isfinite(model.fit(X).score_samples(X)).all()
+
+
+def test_draws_follow_the_model():
+    model = StudentMixture(2, random_state=0).fit(two_students())
+    draws, components = model.sample(20_000, random_state=0)
+    for c, freedom in enumerate(model.degrees_of_freedom_):
+        distances = cdist(
+            draws[components == c],
+            model.means_[[c]],
+            "mahalanobis",
+            VI=np.linalg.inv(model.scales_[c]),
+        )
+        assert stats.kstest(distances.ravel() ** 2 / 2, stats.f(2, freedom).cdf).pvalue > 0.01
+
+
+def test_bad_input_and_short_fits_say_so():
+    X = two_students(50)
+    with pytest.warns(ConvergenceWarning, match="max_iter=1"):
+        model = StudentMixture(2, max_iter=1).fit(X)
+    with pytest.raises(ValueError, match="NaN"):
+        model.predict([[0, np.nan]])
+    with pytest.raises(ValueError, match="overflows"):
+        model.score_samples([[1e200, 1e200]])
+    with pytest.raises(ValueError, match="at least as many rows"):
+        StudentMixture(101).fit(X)
