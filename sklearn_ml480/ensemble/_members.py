@@ -1,0 +1,103 @@
+"""Feeding, seeding, fitting and polling the user's estimators in a bag or under Hedge."""
+
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.base import BaseEstimator, clone, is_classifier
+from sklearn.dummy import DummyClassifier
+from sklearn.frozen import FrozenEstimator
+from sklearn.utils import _safe_indexing, check_consistent_length, get_tags
+from sklearn.utils.validation import validate_data
+
+from .._base.seeds import draw_seed
+from .._base.validation import check_fit_input, refuse_lazy
+
+Array = NDArray[Any]
+
+
+def check_table(owner: BaseEstimator, X: Any, *, reset: bool) -> tuple[Any, Any]:
+    """Return X for the members, who judge its values, and as numbers if it holds only those."""
+    is_frame = nw.dependencies.is_into_dataframe(X)
+    if is_frame:
+        dtypes = nw.from_native(X).schema.dtypes()
+        if not all(dtype.is_numeric() or dtype == nw.Boolean for dtype in dtypes):
+            return validate_data(owner, X, reset=reset, skip_check_array=True), None
+    checked = check_fit_input(
+        owner, X, reset=reset, accept_sparse="csr", ensure_all_finite=False, dtype=None
+    )
+    return X if is_frame else checked, checked if checked.dtype.kind in "biuf" else None
+
+
+def check_targets(owner: BaseEstimator, X: Any, y: Any) -> Array:
+    """Return y, with several columns only if the owner takes them."""
+    refuse_lazy(owner, y)
+    several = get_tags(owner).target_tags.multi_output
+    y = validate_data(owner, y=y, reset=False, multi_output=several)
+    if not isinstance(y, np.ndarray):
+        raise TypeError("Sparse y is not supported. Pass y.toarray().")
+    check_consistent_length(X, y)
+    return y
+
+
+def check_member(member: Any, kind: str) -> None:
+    """Refuse an estimator that is of another kind, or cannot be fitted on some of the rows."""
+    tags = get_tags(member)
+    if tags.estimator_type != kind:
+        raise ValueError(f"{member!r} is not a {kind}.")
+    if tags.input_tags.pairwise:
+        raise ValueError(
+            f"{member!r} takes a precomputed matrix, whose rows cannot be resampled alone. "
+            "Let it compute its kernel or distances from the features."
+        )
+
+
+def take(X: Any, rows: Array | None, columns: Array | None = None) -> Any:
+    """Return some rows and columns of an array, sparse matrix or frame. ``None`` is all."""
+    X = X if rows is None else _safe_indexing(X, rows)
+    return X if columns is None else _safe_indexing(X, columns, axis=1)
+
+
+def seeded(member: Any, rng: np.random.Generator, *, keep_seeds: bool = False) -> Any:
+    """Return a clone with a seed for each ``random_state`` in it."""
+    member = clone(member)
+    seeds = {
+        name: draw_seed(rng)
+        for name, value in sorted(member.get_params().items())
+        if name.rpartition("__")[2] == "random_state" and (value is None or not keep_seeds)
+    }
+    return member.set_params(**seeds) if seeds else member
+
+
+def fit_member(member: Any, X: Any, y: Array, **params: Any) -> Any:
+    """Fit a member. Rows of one class, which many classifiers refuse, give a constant."""
+    if is_classifier(member) and not isinstance(member, FrozenEstimator) and (y == y[0]).all():
+        return DummyClassifier().fit(X, y)
+    return member.fit(X, y, **params)
+
+
+def finite(votes: Array, member: Any) -> Array:
+    """Return a member's predictions, once they are known to be numbers."""
+    if not np.isfinite(votes).all():
+        raise ValueError(f"The member {member!r} predicted NaN or infinity.")
+    return votes
+
+
+def positions(classes: Array, labels: Any) -> Array:
+    """Return where each label stands among the sorted classes."""
+    known = np.isin(labels, classes)
+    if not known.all():
+        strays = np.unique(np.asarray(labels)[~known]).tolist()
+        raise ValueError(f"The labels {strays} are not among the classes {classes.tolist()}.")
+    return np.searchsorted(classes, labels)
+
+
+def class_votes(member: Any, X: Any, classes: Array) -> Array:
+    """Return a member's probabilities, or 1 for its prediction, in the columns of ``classes``."""
+    votes = np.zeros((X.shape[0], len(classes)))
+    if hasattr(member, "predict_proba"):
+        votes[:, positions(classes, member.classes_)] = finite(member.predict_proba(X), member)
+    else:
+        votes[np.arange(len(votes)), positions(classes, member.predict(X))] = 1
+    return votes

@@ -1,0 +1,174 @@
+"""Hedge against its definition and its bounds, and HedgeClassifier against its members."""
+
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.special import logsumexp, softmax
+from sklearn.compose import make_column_transformer
+from sklearn.datasets import load_iris, make_circles, make_classification
+from sklearn.dummy import DummyClassifier
+from sklearn.frozen import FrozenEstimator
+from sklearn.linear_model import LogisticRegression, Ridge, RidgeClassifier
+from sklearn.model_selection import GridSearchCV, GroupKFold, cross_val_predict
+from sklearn.naive_bayes import GaussianNB
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder
+from sklearn.svm import SVC
+from sklearn.tree import DecisionTreeClassifier
+
+from sklearn_ml480 import Hedge, HedgeClassifier
+
+seeds = st.integers(0, 2**32)
+
+
+@given(seed=seeds, beta=st.floats(0.01, 0.99), n_experts=st.integers(1, 9))
+def test_a_fixed_beta_follows_the_rule_and_its_bound(seed, beta, n_experts):
+    losses = np.random.default_rng(seed).random((40, n_experts)) ** 3
+    weights, paid = np.ones(n_experts), 0.0
+    for row in losses:
+        paid += weights @ row / weights.sum()
+        weights *= beta**row
+    hedge = Hedge(beta).fit(losses)
+    assert_allclose(hedge.weights_, weights / weights.sum())
+    assert hedge.total_loss_ == pytest.approx(paid)
+    assert paid <= (np.log(n_experts) - losses.sum(axis=0).min() * np.log(beta)) / (1 - beta)
+
+
+def test_adaptive_follows_adahedge():
+    losses = np.random.default_rng(0).random((60, 4))
+    totals, gap = losses[0].copy(), losses[0].mean() - losses[0].min()
+    for row in losses[1:]:
+        rate = np.log(4) / gap
+        weights = softmax(-rate * totals)
+        gap += weights @ row + logsumexp(-rate * row, b=weights) / rate
+        totals += row
+    hedge = Hedge().fit(losses)
+    assert hedge.beta_ == pytest.approx(np.exp(-np.log(4) / gap))
+    assert_allclose(hedge.weights_, softmax(-np.log(4) / gap * totals))
+
+
+@pytest.mark.parametrize("beta", [0.01, 0.9, "horizon", "adaptive"])
+@pytest.mark.parametrize("n_experts", [2, 7])
+def test_the_bounds_hold_against_an_adversary(beta, n_experts):
+    n_rounds, log_n = 300, np.log(n_experts)
+    hedge = Hedge(beta, horizon=n_rounds).partial_fit([np.linspace(0, 0.5, n_experts)])
+    for _ in range(n_rounds - 1):  # following the leader would lose 1 in every round
+        hedge.partial_fit([np.arange(n_experts) == hedge.weights_.argmax()])
+    if beta == "adaptive":
+        assert hedge.regret_ <= np.sqrt(n_rounds * log_n) + 4 / 3 * log_n + 2
+    elif beta == "horizon":
+        assert hedge.regret_ <= np.sqrt(2 * n_rounds * log_n) + log_n
+    else:
+        assert hedge.total_loss_ <= (log_n - hedge.expert_losses_.min() * np.log(beta)) / (1 - beta)
+
+
+@pytest.mark.parametrize("beta", [0.5, "horizon", "adaptive"])
+def test_batches_and_units_change_nothing(beta):
+    losses = np.random.default_rng(0).integers(9, size=(50, 3))
+    whole = Hedge(beta, loss_range=(0, 8)).fit(losses)
+    parts = Hedge(beta, horizon=50, loss_range=(1.7e9, 1.7e9 + 32))
+    for batch in np.split(1.7e9 + 4 * losses, [1, 20]):
+        parts.partial_fit(batch)
+    assert_array_equal(parts.weights_, whole.weights_)
+    assert (parts.regret_, parts.n_rounds_) == (whole.regret_, 50)
+
+
+def test_an_expert_comes_back_after_its_weight_has_underflowed():
+    hedge = Hedge(0.1).fit([[1, 0]] * 2000 + [[0, 1]] * 2001)
+    assert_allclose(hedge.weights_, [10 / 11, 1 / 11])
+
+
+def test_losses_out_of_range_are_clipped_with_a_warning():
+    with pytest.warns(UserWarning, match="clipped") as caught:
+        assert_allclose(Hedge(0.5).fit([[-3, 9]]).weights_, [2 / 3, 1 / 3])
+    assert caught[0].filename == __file__
+
+
+@pytest.mark.parametrize(
+    "options", [{"beta": "horizon"}, {"loss_range": (1, 1)}, {"loss_range": (0, np.inf)}]
+)
+def test_hedge_names_bad_options(options):
+    with pytest.raises(ValueError, match=next(iter(options))):
+        Hedge(**options).partial_fit([[0, 1]])
+
+
+@pytest.mark.parametrize("loss", ["zero_one", "brier"])
+@pytest.mark.parametrize("shape", ["rings", "linear"])
+def test_the_vote_tracks_the_best_member(shape, loss):
+    if shape == "rings":
+        X, y = make_circles(2000, noise=0.15, factor=0.5, random_state=0)
+    else:
+        X = np.random.default_rng(0).normal(size=(2000, 12))
+        y = X.sum(axis=1) > 0
+    members = [
+        ("linear", RidgeClassifier()),
+        ("memoriser", DecisionTreeClassifier()),
+        ("guess", DummyClassifier()),
+    ]
+    model = HedgeClassifier(members, loss=loss, random_state=0).fit(X[:400], y[:400])
+    scores = [member.score(X[400:], y[400:]) for member in model.estimators_]
+    assert model.weights_.argmax() == np.argmax(scores) == (shape == "rings")
+    assert model.score(X[400:], y[400:]) >= max(scores) - 0.005
+
+
+def test_the_losses_are_those_of_cross_validation():
+    (X, y), groups, cv = load_iris(return_X_y=True), np.arange(150) % 7, GroupKFold(3)
+    members = [("bayes", GaussianNB()), ("guess", DummyClassifier())]
+    model = HedgeClassifier(members, loss="brier", beta=0.99, cv=cv).fit(X, y, groups)
+    held_out = [
+        cross_val_predict(member, X, y, groups=groups, cv=cv, method="predict_proba")
+        for _, member in members
+    ]
+    losses = np.square(held_out - np.eye(3)[y]).sum(axis=(1, 2)) / 2
+    assert_allclose(model.hedge_.expert_losses_, losses)
+    assert_allclose(model.weights_, 0.99**losses / (0.99**losses).sum())
+
+
+def test_a_stream_is_scored_before_it_is_learnt():
+    X, y = make_classification(300, random_state=0)
+    frozen = FrozenEstimator(GaussianNB().fit(X[:20], y[:20]))
+    model = HedgeClassifier([("fixed", frozen), ("learner", GaussianNB())])
+    alone, mistakes = GaussianNB(), 0
+    for i, rows in enumerate(np.split(np.arange(300), 6)):
+        mistakes += (alone.predict(X[rows]) != y[rows]).sum() if i else 0
+        alone.partial_fit(X[rows], y[rows], classes=[0, 1])
+        model.partial_fit(X[rows], y[rows], classes=[0, 1])
+    expected = [(frozen.predict(X[50:]) != y[50:]).sum(), mistakes]
+    assert_array_equal(model.hedge_.expert_losses_, expected)
+    assert frozen.class_count_.sum() == 20
+    before = pickle.dumps(model)
+    with pytest.raises(ValueError, match=r"labels \[7\]"):
+        model.partial_fit(X[:2], [0, 7])
+    assert pickle.dumps(model) == before
+    assert not hasattr(HedgeClassifier(), "partial_fit")
+
+
+def test_members_are_tuned_by_name_and_get_text_columns():
+    frame = pd.DataFrame({"colour": ["red", "blue"] * 15, "day": pd.Timestamp(0), "size": 1.0})
+    encode = make_column_transformer((OneHotEncoder(), ["colour"]))
+    members = [("text", make_pipeline(encode, LogisticRegression())), ("guess", DummyClassifier())]
+    grid = {"text__logisticregression__C": [3.0]}
+    search = GridSearchCV(HedgeClassifier(members, cv=2), grid, cv=2).fit(frame, frame.colour)
+    assert search.best_score_ == 1
+    assert search.best_estimator_.named_estimators_.text[-1].C == 3
+
+
+@pytest.mark.parametrize(
+    ("members", "message"),
+    [
+        ([], "pairs"),
+        ([GaussianNB()], "pairs"),
+        ([("a", Ridge())], "not a classifier"),
+        ([("a", GaussianNB()), ("a", GaussianNB())], "not unique"),
+        ([("a", SVC(kernel="precomputed"))], "precomputed"),
+        ([("a", FrozenEstimator(GaussianNB().fit(np.eye(4), [0, 1, 2, 9])))], r"labels \[9\]"),
+    ],
+)
+def test_bad_members_are_named(members, message):
+    with pytest.raises(ValueError, match=message):
+        HedgeClassifier(members).fit(*load_iris(return_X_y=True))
