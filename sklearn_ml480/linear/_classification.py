@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from ..optimize import dual_ascent, minimize
+from ..optimize import minimize
 from . import _losses
 from ._design import Floats, Index, Rows
+from ._hinge import fit_hinge
 from ._solver import DAMPING, Solver
 
 PERCEPTRON_BATCHES = 8
@@ -51,37 +52,6 @@ def _logistic(solver: Solver, codes: Index, n_classes: int) -> Floats:
 
 def _middle(n: int) -> list[int]:
     return [(n - 1) // 2, n // 2]
-
-
-def _hinge(solver: Solver, sign: Floats) -> Floats:
-    """The hinge loss is a price on violating ``y f(x) >= 1``, so the method of multipliers
-    solves it exactly, through a few smooth problems."""
-    design = solver.design
-    price = np.maximum(design.share, 1e-300)  # a class weight may be zero
-    inner = []
-
-    def argmin(theta: Floats, multipliers: Floats, eta: Floats) -> Floats:
-        loss = _losses.augmented_hinge(sign, multipliers / price, eta[0] / price[0])
-        inner[:] = [solver.run(loss, theta, DAMPING, tol=solver.tol / 1000)]
-        inner[0].success |= abs(inner[0].fun) < 1e-18  # separated, with no penalty left to lower
-        return inner[0].x
-
-    result = dual_ascent(
-        solver.penalty,
-        solver.zeros(),
-        constraints=lambda theta: 1 - sign[0] * design.scores(theta)[0],
-        argmin=argmin,
-        price=price,
-        augmented=True,
-        step_size=price,
-        growth=4.0,
-        max_iter=solver.max_iter,
-        tol=solver.tol,
-        callback=lambda *_: not inner[0].success,
-    )
-    theta = solver.record(result)
-    solver.record(inner[0])  # the gap bounds the error only if the last problem was solved
-    return theta
 
 
 def _perceptron(solver: Solver, codes: Index, n_classes: int) -> Floats:
@@ -145,7 +115,7 @@ def _perceptron(solver: Solver, codes: Index, n_classes: int) -> Floats:
 
 FITS: dict[str, Callable[[Solver, Index, int], Floats]] = {
     "logistic": _logistic,
-    "hinge": partial(_one_against_rest, _hinge),
+    "hinge": partial(_one_against_rest, fit_hinge),
     "squared_hinge": partial(_one_against_rest, partial(_smooth, _losses.squared_hinge)),
     "exponential": partial(_one_against_rest, partial(_smooth, _losses.exponential)),
     "perceptron": _perceptron,

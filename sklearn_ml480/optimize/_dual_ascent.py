@@ -46,7 +46,7 @@ INNER_FAILED = (
         "step_size": [POSITIVE, "array-like"],
         "growth": [Interval(Real, 1, None, closed="left")],
         "max_iter": [COUNT],
-        "tol": [NON_NEGATIVE],
+        "tol": [NON_NEGATIVE, None],
         "callback": [callable, None],
     },
     prefer_skip_nested_validation=False,
@@ -66,7 +66,7 @@ def dual_ascent(
     step_size: ArrayLike = 1.0,
     growth: float = 1.0,
     max_iter: int = 1000,
-    tol: float = 1e-6,
+    tol: float | None = 1e-6,
     callback: Function | None = None,
 ) -> OptimizeResult:
     """Minimise a convex ``f(x)`` subject to ``c(x) <= 0`` by ascent on the multipliers.
@@ -105,9 +105,10 @@ def dual_ascent(
         Multiplies the step after each round, up to a million times in all. For ``augmented``.
     max_iter : int, default=1000
         The most steps.
-    tol : float, default=1e-6
+    tol : float or None, default=1e-6
         Stop when no hard constraint is violated by more than this, and the gap is less than
-        this share of the objective, or than its square.
+        this share of the objective, or than its square. None leaves the decision to
+        ``callback``, as an ``argmin`` that is not exact must.
     callback : callable, default=None
         Called as ``callback(x, multipliers)`` after each step. Returning True stops the run.
 
@@ -136,6 +137,7 @@ def dual_ascent(
     low = np.where(equality, -high, 0.0) if np.any(equality) else 0.0
     if argmin is None and (gradient is None or jacobian is None):
         raise ValueError("dual_ascent needs either argmin, or gradient and jacobian.")
+    accuracy = max(tol or 0.0, 1e-10)
 
     def values(x: Floats) -> Floats:
         return shaped_like(constraints(x), shape, "constraints")
@@ -156,8 +158,11 @@ def dual_ascent(
         n_steps += 1
         eta = sizes * (SCHEDULES[step](n_steps) * grown)
         if argmin is None:
-            inner = minimize(lagrangian, x, gradient=True, tol=tol / 100, max_iter=10_000)
-            x, solved = inner.x, np.abs(inner.jac).max() <= tol * max(1, np.abs(multipliers).max())
+            inner = minimize(lagrangian, x, gradient=True, tol=accuracy / 100, max_iter=10_000)
+            x, solved = (
+                inner.x,
+                np.abs(inner.jac).max() <= accuracy * max(1, np.abs(multipliers).max()),
+            )
         else:
             x, solved = shaped_like(argmin(x, multipliers, eta), x.shape, "argmin"), True
         c, value = values(x), float(fun(x))
@@ -175,8 +180,9 @@ def dual_ascent(
             message = INNER_FAILED
         elif not np.abs(multipliers).max() < np.sqrt(FARTHEST):
             message = DIVERGED
-        elif violation <= tol and abs(value - dual) <= tol * max(abs(value), tol):
-            message = CONVERGED
+        elif tol is not None and violation <= tol:
+            closed = abs(value - dual) <= tol * max(abs(value), tol)
+            message = CONVERGED if closed else message
     return OptimizeResult(
         x=x,
         multipliers=certified,

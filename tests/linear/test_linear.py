@@ -78,13 +78,27 @@ def test_margin_optimum_is_liblinears(loss, penalty, n_classes):
     ours = LinearClassifier(loss, penalty=penalty, C=0.1, fit_intercept=False, random_state=0)
     theirs = ours._baseline().set_params(tol=1e-8, max_iter=10**6)
     assert isinstance(theirs, LinearSVC)
-    assert_same_fit(ours.fit(X, y, weight), theirs.fit(X, y, weight), 1e-4)
+    assert_same_fit(ours.set_params(tol=1e-9).fit(X, y, weight), theirs.fit(X, y, weight), 1e-5)
 
 
 def test_hinge_with_an_intercept_is_libsvms():
     X, y, weight = classes()
     theirs = SVC(kernel="linear", tol=1e-9).fit(X, y, weight)
     assert_same_fit(LinearClassifier("hinge").fit(X, y, weight), theirs, 1e-4)
+
+
+@pytest.mark.parametrize("fit_intercept", [True, False])
+@pytest.mark.parametrize("first_column", [0.0, 30.0], ids=["in the dual", "handed to the primal"])
+def test_hinge_on_wide_sparse_rows_matches_dense(first_column, fit_intercept, monkeypatch):
+    rng = np.random.default_rng(0)
+    X = (rng.random((120, 520)) < 0.02) * 1.0
+    y, weight = X @ rng.normal(size=520) > 1.5, rng.integers(1, 4, size=120)
+    X[:, 0] = first_column * rng.normal(3, size=120)
+    model = LinearClassifier("hinge", fit_intercept=fit_intercept, C=0.1, tol=1e-8)
+    expected = clone(model).fit(X, y, weight)
+    if not first_column:
+        monkeypatch.delattr("sklearn_ml480.linear._hinge._in_the_primal")
+    assert_same_fit(model.fit(sparse.csr_array(X), y, weight), expected, 1e-4)
 
 
 @pytest.mark.parametrize("penalty", ["l1", None])

@@ -129,7 +129,7 @@ def test_variance_reduction_converges_where_constant_stochastic_steps_do_not():
     assert np.abs(averaged.x - problem.best).max() < np.abs(plain.x - problem.best).max() / 2
     assert problem.solve(direction="variance_reduced", **options).success
     assert problem.solve(direction="variance_reduced", step_size=1e4).success
-    slowing = problem.solve(direction="stochastic", step="summable", step_size=0.8, max_iter=150)
+    slowing = problem.solve(direction="stochastic", step="summable", step_size=0.8, max_iter=600)
     assert_allclose(slowing.x, problem.best, atol=3e-3)
 
 

@@ -1,0 +1,133 @@
+"""The hinge loss, minimised exactly by the method of multipliers."""
+
+from typing import Any
+
+import numpy as np
+
+from .._kernels.jit import REASSOCIATE, kernel
+from ..optimize import dual_ascent
+from . import _losses
+from ._design import Floats, Index, SparseRows
+from ._solver import DAMPING, Solver
+
+# Sparse rows wider than this are tried in the dual first.
+MAX_PRIMAL_WIDTH = 512
+DUAL_ROUNDS = 100
+SWEEPS_PER_ROUND = 8
+GROWTH = 2.5
+
+
+def fit_hinge(solver: Solver, sign: Any) -> Floats:
+    """Return theta for one row of signs."""
+    design = solver.design
+    wide = isinstance(design.rows, SparseRows) and design.width > MAX_PRIMAL_WIDTH
+    if wide and solver.l2 and not solver.l1 and solver.direction == "newton":
+        theta, converged = _in_the_dual(solver, sign[0].astype(np.float64))
+        if converged:
+            return theta
+    return _in_the_primal(solver, sign)
+
+
+def _in_the_primal(solver: Solver, sign: Any) -> Floats:
+    """The loss is a price on violating ``y f(x) >= 1``. Each round solves a rounded problem."""
+    design = solver.design
+    price = np.maximum(design.share, 1e-300)  # a class weight may be zero
+    inner: list[Any] = []
+
+    def argmin(theta: Floats, multipliers: Floats, eta: Floats) -> Floats:
+        loss = _losses.augmented_hinge(sign, multipliers / price, eta[0] / price[0])
+        inner[:] = [solver.run(loss, theta, DAMPING, tol=solver.tol / 1000)]
+        inner[0].success |= abs(inner[0].fun) < 1e-18  # separated, with no penalty left to lower
+        return inner[0].x
+
+    result = dual_ascent(
+        solver.penalty,
+        solver.zeros(),
+        constraints=lambda theta: 1 - sign[0] * design.scores(theta)[0],
+        argmin=argmin,
+        price=price,
+        augmented=True,
+        step_size=price,
+        growth=GROWTH,
+        max_iter=solver.max_iter,
+        tol=solver.tol,
+        callback=lambda *_: not inner[0].success,
+    )
+    theta = solver.record(result)
+    solver.record(inner[0])  # the gap bounds the error only if the last problem was solved
+    return theta
+
+
+@kernel(fastmath=REASSOCIATE)
+def _dual_sweep(
+    data: Floats,
+    indices: Any,
+    indptr: Any,
+    order: Index,
+    sign: Floats,
+    cap: Floats,
+    stiffness: float,
+    bias: float,
+    a: Floats,
+    w: Floats,
+) -> float:
+    """Minimise over each row's ``a`` in turn, keeping w up to date. Return the new bias."""
+    for row in order:
+        score, curvature = bias, stiffness + 1e-300
+        for entry in range(indptr[row], indptr[row + 1]):
+            score += w[np.uintp(indices[entry])] * data[entry]
+            curvature += data[entry] * data[entry]
+        new = min(max(a[row] + (1 - sign[row] * score) / curvature, 0.0), cap[row])
+        change, a[row] = (new - a[row]) * sign[row], new
+        if change != 0:
+            bias += stiffness * change
+            for entry in range(indptr[row], indptr[row + 1]):
+                w[np.uintp(indices[entry])] += change * data[entry]
+    return bias
+
+
+def _in_the_dual(solver: Solver, sign: Floats) -> tuple[Floats, bool]:
+    """Minimise ``|w|^2 / 2 - sum(a)``, for ``w = sum(a y x)``, ``0 <= a <= cap`` and ``a.y = 0``.
+
+    The multiplier of that equality is the bias. Coordinate descent is quick here on rows that are
+    nearly orthogonal, as text is, and slow on others: then this gives up.
+    """
+    design, X = solver.design, solver.design.rows.X
+    cap, w = design.share / solver.l2, np.zeros(X.shape[1])
+    stiffness = 0.1 * (X.data @ X.data) / len(cap) or 1.0
+    rng = np.random.default_rng(0)  # the order changes the path and not the optimum
+    active, converged = np.arange(len(cap)), False
+
+    def argmin(a: Floats, multiplier: Floats, eta: Floats) -> Floats:
+        pull = design.bias * float(eta)
+        bias = float(multiplier) + pull * (a @ sign)
+        for _ in range(SWEEPS_PER_ROUND):
+            order = rng.permutation(active)
+            bias = _dual_sweep(X.data, X.indices, X.indptr, order, sign, cap, pull, bias, a, w)
+        return a
+
+    def gap_has_closed(a: Floats, bias: Floats) -> bool:
+        nonlocal active, converged
+        solver.on_step()
+        shortfall = 1 - sign * (X @ w + bias)
+        loss = cap @ np.maximum(shortfall, 0)
+        gap = loss - a @ shortfall + design.bias * (1 + abs(bias)) * abs(a @ sign)
+        converged = bool(gap <= solver.tol * (w @ w / 2 + loss))
+        active = np.flatnonzero(np.where(shortfall > 0, a < cap, a > 0))
+        return converged
+
+    result = dual_ascent(
+        lambda a: w @ w / 2 - a.sum(),
+        np.zeros(len(cap)),
+        constraints=lambda a: design.bias * (a @ sign),
+        argmin=argmin,
+        equality=True,
+        augmented=True,
+        step_size=stiffness,
+        max_iter=min(DUAL_ROUNDS, solver.max_iter),
+        tol=None,
+        callback=gap_has_closed,
+    )
+    solver.n_iter = max(solver.n_iter, result.nit)
+    scaled = np.divide(w, design.unit, out=np.zeros_like(w), where=design.unit > 0)
+    return np.append(scaled, result.multipliers + w @ design.mean)[None], converged
