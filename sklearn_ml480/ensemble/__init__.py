@@ -1,5 +1,7 @@
 """Ensembles: boosting as Hedge played over the training rows."""
 
 from ._adaboost import AdaBoostHedge
+from ._hedge import Hedge
+from ._hedge_classifier import HedgeClassifier
 
-__all__ = ["AdaBoostHedge"]
+__all__ = ["AdaBoostHedge", "Hedge", "HedgeClassifier"]
