@@ -20,6 +20,7 @@ from .bayes import BayesianLinearRegression as BayesianLinearRegression
 from .bayes import GaussianDensity as GaussianDensity
 from .ensemble import AdaBoostHedge as AdaBoostHedge
 from .ensemble import Hedge as Hedge
+from .ensemble import HedgeClassifier as HedgeClassifier
 from .flows import FlowDensity as FlowDensity
 from .generative import WGANSampler as WGANSampler
 from .linear import LinearClassifier as LinearClassifier
