@@ -1,7 +1,8 @@
 """Ensembles: boosting as Hedge played over the training rows."""
 
 from ._adaboost import AdaBoostHedge
+from ._bagging import BaggingClassifier, BaggingRegressor
 from ._hedge import Hedge
 from ._hedge_classifier import HedgeClassifier
 
-__all__ = ["AdaBoostHedge", "Hedge", "HedgeClassifier"]
+__all__ = ["AdaBoostHedge", "BaggingClassifier", "BaggingRegressor", "Hedge", "HedgeClassifier"]
