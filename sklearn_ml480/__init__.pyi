@@ -19,6 +19,8 @@ from .bayes import BayesClassifier as BayesClassifier
 from .bayes import BayesianLinearRegression as BayesianLinearRegression
 from .bayes import GaussianDensity as GaussianDensity
 from .ensemble import AdaBoostHedge as AdaBoostHedge
+from .ensemble import BaggingClassifier as BaggingClassifier
+from .ensemble import BaggingRegressor as BaggingRegressor
 from .ensemble import Hedge as Hedge
 from .ensemble import HedgeClassifier as HedgeClassifier
 from .flows import FlowDensity as FlowDensity
