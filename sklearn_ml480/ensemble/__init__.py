@@ -2,7 +2,16 @@
 
 from ._adaboost import AdaBoostHedge
 from ._bagging import BaggingClassifier, BaggingRegressor
+from ._forest import RandomForestClassifier, RandomForestRegressor
 from ._hedge import Hedge
 from ._hedge_classifier import HedgeClassifier
 
-__all__ = ["AdaBoostHedge", "BaggingClassifier", "BaggingRegressor", "Hedge", "HedgeClassifier"]
+__all__ = [
+    "AdaBoostHedge",
+    "BaggingClassifier",
+    "BaggingRegressor",
+    "Hedge",
+    "HedgeClassifier",
+    "RandomForestClassifier",
+    "RandomForestRegressor",
+]
