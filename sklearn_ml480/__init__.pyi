@@ -23,6 +23,8 @@ from .ensemble import BaggingClassifier as BaggingClassifier
 from .ensemble import BaggingRegressor as BaggingRegressor
 from .ensemble import Hedge as Hedge
 from .ensemble import HedgeClassifier as HedgeClassifier
+from .ensemble import RandomForestClassifier as RandomForestClassifier
+from .ensemble import RandomForestRegressor as RandomForestRegressor
 from .flows import FlowDensity as FlowDensity
 from .generative import WGANSampler as WGANSampler
 from .linear import LinearClassifier as LinearClassifier
