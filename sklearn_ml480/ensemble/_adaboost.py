@@ -12,7 +12,7 @@ from sklearn.base import ClassifierMixin, clone
 from sklearn.ensemble import AdaBoostClassifier
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import accuracy_score
-from sklearn.utils import Tags, get_tags
+from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from .._base.estimator import Estimator, atomic_fit, public
@@ -33,10 +33,10 @@ from ._boosters import (
     members_of,
     n_outputs,
 )
-from ._calibration import IDEAL_TEMPERATURE, class_scores
-from ._inputs import input_options, keep_frame, weighted_sample
+from ._calibration import IDEAL_TEMPERATURE, class_scores, decision
+from ._inputs import input_options, keep_frame, weighted_sample, with_input_tags
 from ._rules import RULES, error_bounds
-from ._sample import Sample, hold_out
+from ._sample import Sample, validation_split
 from ._training import Training
 
 
@@ -232,12 +232,7 @@ class AdaBoostHedge(ClassifierMixin, Estimator):
 
     def _train(self, training: Training, sample: Sample, rng: np.random.Generator) -> list[Round]:
         if self.early_stopping:
-            train, held = hold_out(sample, 1 / self.validation_fraction, 0, draw_seed(rng))
-            if not len(held.rows):
-                raise ValueError(
-                    f"validation_fraction={self.validation_fraction} sets aside none of the "
-                    f"{len(sample.rows)} rows. Raise it, or set early_stopping=False."
-                )
+            train, held = validation_split(sample, self.validation_fraction, draw_seed(rng))
             rounds, self.temperatures_, losses = training.stop_early(
                 train, held, self.n_iter_no_change, self.tol
             )
@@ -301,7 +296,7 @@ class AdaBoostHedge(ClassifierMixin, Estimator):
         scores : ndarray of shape (n_samples,) or (n_samples, n_classes)
             For two classes, one score that is positive where ``classes_[1]`` wins.
         """
-        return _decision(self._scores(X))
+        return decision(self._scores(X))
 
     def predict(self, X: Any) -> NDArray[Any]:
         """Return the class with the highest score.
@@ -361,7 +356,7 @@ class AdaBoostHedge(ClassifierMixin, Estimator):
         scores : ndarray of shape (n_samples,) or (n_samples, n_classes)
             The scores so far.
         """
-        yield from map(_decision, self._staged_scores(X))
+        yield from map(decision, self._staged_scores(X))
 
     def staged_predict(self, X: Any) -> Iterator[NDArray[Any]]:
         """Yield ``predict`` after each round.
@@ -438,12 +433,4 @@ class AdaBoostHedge(ClassifierMixin, Estimator):
         )
 
     def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        inner = None if self.estimator is None else get_tags(self.estimator).input_tags
-        tags.input_tags.allow_nan = inner is None or inner.allow_nan
-        tags.input_tags.sparse = inner is None or inner.sparse
-        return tags
-
-
-def _decision(scores: Floats) -> Floats:
-    return scores[:, 0] if scores.shape[1] == 1 else scores
+        return with_input_tags(super().__sklearn_tags__(), self.estimator)

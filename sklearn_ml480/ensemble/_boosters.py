@@ -8,14 +8,13 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 from scipy.special import logsumexp
-from sklearn.base import clone
 from sklearn.utils import _safe_indexing
 from sklearn.utils.validation import has_fit_parameter
 
-from .._base.seeds import draw_seed
 from .._base.validation import refuse_oversized
 from .._kernels.jit import kernel
 from .._kernels.stumps import Floats, RowStatistics, Stumps, StumpSearch, bin_columns
+from ._learners import n_draws, seeded_clone
 from ._rules import LEAST_ERROR, Rule, pair_shares
 from ._sample import Sample
 
@@ -135,7 +134,7 @@ class StumpBooster:
 
 def _first_pair_weights(sample: Sample) -> RowStatistics:
     """Return Hedge's weights, with y = 0 in the first half of the channels and y = 1 after."""
-    share = np.maximum(sample.weight / sample.weight.sum(), LEAST_WEIGHT)
+    share = np.maximum(sample.share, LEAST_WEIGHT)
     labels = sample.labels.astype(np.uint32)
     if sample.n_classes == 2:
         return RowStatistics(np.empty((len(share), 0)), share, labels, 2)
@@ -244,21 +243,17 @@ class EstimatorBooster:
             yield Round(hypothesis, weight, error, log_bound, strength)
 
     def _fit(self, X: Any, y: NDArray[np.bool_], p: Floats, sample: Sample) -> Any:
-        member = clone(self.estimator)
-        seeded = [name for name in member.get_params() if name.split("__")[-1] == "random_state"]
-        member.set_params(**{name: draw_seed(self.rng) for name in sorted(seeded)})
+        member = seeded_clone(self.estimator, self.rng)
         p = np.maximum(p / p.sum(), LEAST_ERROR)
         target = y.astype(np.intp)
         if has_fit_parameter(member, "sample_weight"):
             # Weights that sum to the row count leave the estimator's own penalty its meaning.
             return member.fit(X, target, sample_weight=p * sample.weight.sum())
-        # Merged rows stand for more draws than there are rows, up to a point.
-        n_draws = min(sample.weight.sum(), max(len(y), 100_000))
-        drawn = np.concatenate([self._draw(p, part, n_draws) for part in (y, ~y)])
+        drawn = np.concatenate([self._draw(p, part, n_draws(sample)) for part in (y, ~y)])
         self.rng.shuffle(drawn)
         return member.fit(_safe_indexing(X, drawn), target[drawn])
 
-    def _draw(self, p: Floats, part: NDArray[np.bool_], n_draws: float) -> NDArray[np.intp]:
+    def _draw(self, p: Floats, part: NDArray[np.bool_], size: int) -> NDArray[np.intp]:
         """Draw one target's share of the rows by weight, and never none of them."""
         mass = p[part].sum()
-        return self.rng.choice(np.flatnonzero(part), math.ceil(n_draws * mass), p=p[part] / mass)
+        return self.rng.choice(np.flatnonzero(part), math.ceil(size * mass), p=p[part] / mass)

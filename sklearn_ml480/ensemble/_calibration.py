@@ -37,6 +37,11 @@ def class_scores(scores: Floats) -> Floats:
     return np.hstack([np.zeros_like(scores), scores]) if scores.shape[1] == 1 else scores
 
 
+def decision(scores: Floats) -> Floats:
+    """Return scores in the shape of ``decision_function``: flat, where two classes share one."""
+    return scores[:, 0] if scores.shape[1] == 1 else scores
+
+
 def fit_temperature(scores: Floats, targets: Targets, start: float) -> tuple[float, float]:
     """Return the temperature of least log loss, and that loss.
 

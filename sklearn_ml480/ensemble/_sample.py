@@ -20,6 +20,11 @@ class Sample(NamedTuple):
     copies: Floats
     n_classes: int
 
+    @property
+    def share(self) -> Floats:
+        """The weights, scaled to sum to one."""
+        return self.weight / self.weight.sum()
+
     def by_class(self, amount: Floats) -> Any:
         """Return the sum of ``amount`` over the rows of each class."""
         return np.bincount(self.labels, amount, self.n_classes)
@@ -51,6 +56,17 @@ def hold_out(sample: Sample, period: float, phase: int, seed: int) -> tuple[Samp
     held = every_nth(sample, period, phase, seed)
     held[(sample.by_class(sample.copies - held) == 0)[sample.labels]] = 0
     return sample.with_copies(sample.copies - held), sample.with_copies(held)
+
+
+def validation_split(sample: Sample, fraction: float, seed: int) -> tuple[Sample, Sample]:
+    """Return the rows to train on, and those that early stopping watches."""
+    train, held = hold_out(sample, 1 / fraction, 0, seed)
+    if not len(held.rows):
+        raise ValueError(
+            f"validation_fraction={fraction} sets aside none of the {len(sample.rows)} rows, "
+            "which are too few samples for it. Raise it, or set early_stopping=False."
+        )
+    return train, held
 
 
 def thin(sample: Sample, n_per_class: int, seed: int) -> Sample:

@@ -166,3 +166,19 @@ def test_evaluates_a_sum_of_stumps(container, n_outputs):
         for j, threshold, missing_right, outputs in zip(*model, strict=True)
     )
     assert_allclose(totals, expected)
+
+
+@pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
+@given(seed=st.integers(0, 10**6), n_rows=st.sampled_from([40, 900]), depth=st.sampled_from([3, 8]))
+def test_a_tree_sends_its_rows_to_leaves_that_hold_their_mean(container, seed, n_rows, depth):
+    rng = np.random.default_rng(seed)
+    X, y = container(messy_table(rng, n_rows, 4)), rng.normal(size=n_rows)
+    weight = rng.random(n_rows) * (rng.random(n_rows) < 0.7)
+    grower = stumps.TreeGrower(bin_columns(X, np.arange(n_rows), 1), depth, 1)
+    nodes, leaf = grower.grow(weight, weight * y)
+    predicted = np.zeros((n_rows, 1))
+    stumps.Trees([nodes], np.zeros(1, dtype=np.intp)).add_to(predicted, X, 1)
+    means = np.bincount(leaf, weight * y)[leaf] / np.bincount(leaf, weight)[leaf]
+    assert_allclose(predicted[:, 0], means, atol=1e-9)
+    fall = weight @ ((y - np.average(y, weights=weight)) ** 2 - (y - means) ** 2)
+    assert nodes["gain"].sum() == pytest.approx(fall)

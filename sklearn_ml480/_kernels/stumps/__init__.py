@@ -1,4 +1,4 @@
-"""Find the best decision stump, and evaluate sums of stumps.
+"""Find the best decision stump, grow small trees of them, and evaluate sums of either.
 
 A booster bins its columns once (``bin_columns``), says what each row carries
 (``RowStatistics``), and asks a ``StumpSearch`` for one split a round. What makes a
@@ -7,9 +7,10 @@ booster needs only a new case in ``search._cost``.
 """
 
 from .bins import bin_columns
-from .models import Stumps
+from .models import Stumps, Trees
 from .search import ERROR, EXPONENTIAL, TIE, StumpSearch
-from .sums import Floats, Indices, RowStatistics
+from .sums import Floats, Indices, RowStatistics, add_pairs
+from .trees import TreeGrower
 
 __all__ = [
     "ERROR",
@@ -20,5 +21,8 @@ __all__ = [
     "RowStatistics",
     "StumpSearch",
     "Stumps",
+    "TreeGrower",
+    "Trees",
+    "add_pairs",
     "bin_columns",
 ]

@@ -24,6 +24,7 @@ from .sums import (
     RowStatistics,
     add_stored_entries,
     add_tile_leading,
+    add_tile_pairs,
     add_tile_values,
     fill_zero_bins,
 )
@@ -135,9 +136,12 @@ class DenseColumns(BinnedColumns):
 
         def add_tiles(start: int, stop: int) -> None:
             tiles, slots = self._tiles[start:stop], self._first_slot[start:stop]
+            n_columns = len(self.features) - start * TILE
+            if leading.shape[1] == 1:
+                add_tile_pairs(tiles, slots, n_columns, rows, leading.ravel(), value, scale, sums)
+                return
             add_tile_values(tiles, slots, rows, value, channel, scale, sums)
             if leading.shape[1]:
-                n_columns = len(self.features) - start * TILE
                 add_tile_leading(tiles, slots, n_columns, rows, leading, scale, sums)
 
         work = len(rows) * TILE * (1 + leading.shape[1])

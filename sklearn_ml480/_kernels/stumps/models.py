@@ -1,5 +1,7 @@
-"""Evaluate sums of fitted stumps."""
+"""Evaluate sums of fitted stumps and trees."""
 
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +13,18 @@ from ..._base.blocks import BLOCK_CELLS
 from ..jit import kernel
 from ..threads import run_chunks
 from .sums import Floats, Indices
+
+# A row goes to node ``left``, or by the rule of a stump to the one after it. Leaves have left = 0.
+NODE = np.dtype(
+    [
+        ("feature", np.int64),
+        ("threshold", np.float64),
+        ("missing_right", np.bool_),
+        ("left", np.int64),
+        ("gain", np.float64),
+        ("value", np.float64),
+    ]
+)
 
 
 class Stumps(NamedTuple):
@@ -25,19 +39,37 @@ class Stumps(NamedTuple):
         """Add every stump's output, in order, to the total of each row of an array or CSR."""
         used, position = np.unique(self.feature, return_inverse=True)
 
-        def add_block(start: int, stop: int) -> None:
-            block = X[start:stop][:, used].T
-            block = block.toarray() if sparse.issparse(block) else block
-            _add_outputs(
-                np.ascontiguousarray(block, dtype=np.float64),
-                position,
-                self.threshold,
-                self.missing_right,
-                self.outputs,
-                totals[start:stop],
-            )
+        def add(columns: Floats, part: Floats) -> None:
+            _add_outputs(columns, position, self.threshold, self.missing_right, self.outputs, part)
 
-        run_chunks(add_block, X.shape[0], max(1, BLOCK_CELLS // 4 // len(used)), n_jobs)
+        _by_blocks(add, totals, X, used, n_jobs)
+
+
+class Trees:
+    """A list of trees, each an array of ``NODE``, and the output that each adds to."""
+
+    def __init__(self, trees: Sequence[NDArray[Any]], output: Indices) -> None:
+        self._nodes, self._output = np.concatenate(trees, dtype=NODE), output
+        self._roots = np.cumsum([0, *map(len, trees)])
+        self._used, self._nodes["feature"] = np.unique(self._nodes["feature"], return_inverse=True)
+
+    def add_to(self, totals: Floats, X: Any, n_jobs: int | None) -> None:
+        """Add every tree's leaf value, in order, to the totals of each row of an array or CSR."""
+        add = partial(_add_leaves, self._nodes, self._roots, self._output)
+        _by_blocks(add, totals, X, self._used, n_jobs)
+
+
+def _by_blocks(
+    add: Callable[[Floats, Floats], None], totals: Floats, X: Any, used: Indices, n_jobs: int | None
+) -> None:
+    """Call ``add`` on blocks of rows, with their ``used`` columns, transposed, and their totals."""
+
+    def add_block(start: int, stop: int) -> None:
+        block = X[start:stop][:, used].T
+        block = block.toarray() if sparse.issparse(block) else block
+        add(np.ascontiguousarray(block, dtype=np.float64), totals[start:stop])
+
+    run_chunks(add_block, X.shape[0], max(1, BLOCK_CELLS // 4 // len(used)), n_jobs)
 
 
 @kernel(inline="always")
@@ -65,3 +97,32 @@ def _add_outputs(
                 side = uintp(_goes_right(values[i], limit, nan_right))
                 for k in range(totals.shape[1]):
                     totals[i, k] += outputs[t, side, k]
+
+
+@kernel()
+def _add_leaves(
+    nodes: NDArray[Any], roots: Indices, output: Indices, columns: Floats, totals: Floats
+) -> None:
+    at = np.empty(len(totals), dtype=np.uintp)
+    for t in range(len(output)):
+        tree, k = nodes[roots[t] : roots[t + 1]], uintp(output[t])
+        for i in range(len(at)):
+            at[i] = 0
+        # Children follow their parent, so a pass for each split takes every row to its leaf.
+        # That vectorises, and beats a walk for each row while the tree is small.
+        if len(tree) < 64:
+            for parent in range(len(tree)):
+                node = tree[parent]
+                values, left = columns[node.feature], uintp(node.left)
+                limit, nan_right = node.threshold, node.missing_right
+                for i in range(len(at) if left else 0):
+                    child = left + uintp(_goes_right(values[i], limit, nan_right))
+                    at[i] = child if at[i] == uintp(parent) else at[i]
+        else:
+            for i in range(len(at)):
+                while tree[at[i]].left:
+                    node = tree[at[i]]
+                    value = columns[node.feature, i]
+                    at[i] = node.left + _goes_right(value, node.threshold, node.missing_right)
+        for i in range(len(at)):
+            totals[i, k] += tree[at[i]].value

@@ -13,9 +13,11 @@ from .sums import Floats, Indices, RowStatistics
 # Criteria. With L outputs, channel l is output l's weight against, and L + l its weight for.
 ERROR = 0  # min(for, against): the error of the better vote
 EXPONENTIAL = 1  # 2 sqrt(for * against): the exponential loss of the best real vote
+# Here channel 0 is a row's weight, and channel 1 that weight times its target.
+SQUARES = 2  # -sum^2 / weight: the squared error about the mean, less a constant
 
 # Costs this close, for statistics that sum to one, are tied. The first column and the lowest cut
-# then win, and not the one that rounding favours.
+# then win, and not the one that rounding favours. Squares have any scale, so there it is relative.
 TIE = 1e-11
 # Sums are rebuilt once their rounding error may have grown by this factor.
 MAX_DRIFT = 1e3
@@ -28,7 +30,7 @@ class Split(NamedTuple):
     threshold: float
     missing_right: bool
     gain: float  # the fall in cost against not splitting
-    side: NDArray[np.uint8]  # for each training row, 0 on the left and 1 on the right
+    side: NDArray[np.uint8]  # for each row searched, 0 on the left and 1 on the right
     sums: Floats  # of shape (2, n_channels), added up afresh from the rows
 
 
@@ -50,17 +52,24 @@ class StumpSearch:
         self.columns, self.statistics = columns, statistics
         self._criterion, self._smoothing, self._n_jobs = criterion, smoothing, n_jobs
         self._sums = columns.empty_sums(statistics.n_channels)
+        self.all_rows = np.arange(columns.n_rows)
         self.refresh()
 
     def refresh(self) -> None:
-        """Sum the statistics again, after any change to them."""
-        n_rows = self.columns.n_rows
-        self._total = self.statistics.sum_by(np.zeros(n_rows, dtype=np.uint8), 1)[0]
-        self._drift = self._total.copy()
+        """Sum the statistics of all rows again, after any change to them."""
+        one_group = np.zeros(self.columns.n_rows, dtype=np.uint8)
+        self.focus(self.all_rows, self.statistics.sum_by(one_group, 1)[0])
+
+    def focus(self, rows: Indices, total: Floats) -> None:
+        """Search only ``rows``, in increasing order, whose statistics add up to ``total``."""
+        self._rows, self._total, self._drift = rows, total, total.copy()
+        if self._criterion == SQUARES:
+            # Less weight than this on a side may be only the rounding error of a subtraction.
+            self._smoothing = 1e-13 * total[0]
         self._sums.fill(0)
         # The true sums are the stored ones times this, so that scaling a channel costs nothing.
         self._scale = np.ones(self.statistics.n_channels)
-        self.columns.add(self._sums, self.statistics, np.arange(n_rows), self._scale, self._total)
+        self.columns.add(self._sums, self.statistics, rows, self._scale, total)
 
     def follow_scaling(self, split: Split, factors: Floats) -> None:
         """Catch up after the statistics on each side were multiplied by ``factors[side]``.
@@ -80,7 +89,9 @@ class StumpSearch:
         columns = self.columns
         column, cut, missing_right = self._scan(self._sums, columns.offsets, columns.has_missing)
         first, missing = columns.slots(column)
-        codes = columns.codes(column)
+        codes, statistics = columns.codes(column), self.statistics
+        if len(self._rows) < columns.n_rows:
+            codes, statistics = codes.take(self._rows), statistics.take(self._rows)
         side = codes > cut
         if first + cut + 1 >= missing:
             threshold = np.inf
@@ -92,8 +103,8 @@ class StumpSearch:
             side[codes == missing - first] = missing_right
         else:
             missing_right = 2 * np.count_nonzero(side) > len(side)
-        sums = self.statistics.sum_by(side.view(np.uint8), 2)
-        gain = _gain(sums, self._criterion, self._smoothing)
+        sums = statistics.sum_by(side.view(np.uint8), 2)
+        gain = _gain(sums, self._criterion)
         feature = int(columns.features[column])
         return Split(
             feature, float(threshold), bool(missing_right), gain, side.view(np.uint8), sums
@@ -120,7 +131,7 @@ class StumpSearch:
             )
 
         share_out(scan, n_columns, 4 * sums.size // n_columns, self._n_jobs)
-        column = _first_least(costs)
+        column = _first_least(costs, self._criterion)
         cut, missing_right = divmod(int(choices[column]), 2)
         return column, cut, bool(missing_right)
 
@@ -142,12 +153,16 @@ class StumpSearch:
         stop = slot + 1 + int(low[slot + 1] < high[slot + 1])
         if start == stop:
             return _between(high[slot], low[slot + 1]), missing_right
-        rows = ((codes >= start - first) & (codes < stop - first)).nonzero()[0]
+        inside = ((codes >= start - first) & (codes < stop - first)).nonzero()[0]
+        rows = self._rows[inside]
         values = columns.values(column, rows)
-        distinct, rank = np.unique(values, return_inverse=True)
+        # This is np.unique with its inverse, which is slower on so few values.
+        ordered = np.sort(values)
+        distinct = np.concatenate([ordered[:1], ordered[1:][ordered[1:] > ordered[:-1]]])
+        rank = distinct.searchsorted(values)
         # One column of finer bins: all below as one, each distinct value, all above as one.
         below, above = int(start > first), int(stop < missing)
-        fine = self.statistics.sum_by(rank + below, below + len(distinct) + above + 1, rows)
+        fine = self.statistics.take(rows).sum_by(rank + below, below + len(distinct) + above + 1)
         fine /= self._scale
         fine[:below] = sums[first:start].sum(axis=0)
         fine[-1 - above : -1] = sums[stop:missing].sum(axis=0)
@@ -156,11 +171,11 @@ class StumpSearch:
         _, cut, missing_right = self._scan(
             fine, np.array([0, len(fine)]), columns.has_missing[column : column + 1]
         )
-        if cut + 1 == len(marks):  # tied with setting the missing values apart
+        if cut + 1 >= len(marks):  # tied with setting the missing values apart
             side[:] = False
             return np.inf, missing_right
         threshold = _between(marks[cut], marks[cut + 1])
-        side[rows] = values > threshold
+        side[inside] = values > threshold
         return threshold, missing_right
 
 
@@ -174,11 +189,19 @@ def _between(low: float, high: float) -> float:
 def _cost(against: float, in_favour: float, criterion: int, smoothing: float) -> float:
     if criterion == ERROR:
         return min(against, in_favour)
+    if criterion == SQUARES:
+        return -in_favour * in_favour / max(against, smoothing, 1e-300)
     return 2 * np.sqrt((against + smoothing) * (in_favour + smoothing))
 
 
 @kernel()
-def _gain(sums: Floats, criterion: int, smoothing: float) -> float:
+def _to_beat(cost: float, criterion: int) -> float:
+    """Return what a later split must cost less than, if it is not to be tied with this one."""
+    return cost * (1 + TIE) if criterion == SQUARES else cost - TIE
+
+
+@kernel()
+def _gain(sums: Floats, criterion: int) -> float:
     n_outputs = sums.shape[1] // 2
     gain = 0.0
     for k in range(n_outputs):
@@ -210,7 +233,7 @@ def _scan_columns(
     against, in_favour = np.empty(widest), np.empty(widest)
     for j in range(len(costs)):
         bins, missing = sums[offsets[j] :], offsets[j + 1] - 1
-        best, choice = np.inf, 0
+        best, limit, choice = np.inf, np.inf, 0
         for missing_right in range(1 + has_missing[j]):
             # With missing values on the right, a cut after the last bin sets them apart.
             n_cuts = missing - offsets[j] - 1 + missing_right
@@ -234,16 +257,17 @@ def _scan_columns(
                     right = _cost(all_minus - a, all_plus - b, criterion, smoothing)
                     cut_costs[cut] += left + right
             for cut in range(n_cuts):
-                if cut_costs[cut] < best - TIE:
+                if cut_costs[cut] < limit:
                     best, choice = cut_costs[cut], 2 * cut + missing_right
+                    limit = _to_beat(best, criterion)
         costs[j], choices[j] = best, choice
 
 
 @kernel()
-def _first_least(costs: Floats) -> int:
+def _first_least(costs: Floats, criterion: int) -> int:
     best = 0
     for j in range(1, len(costs)):
-        if costs[j] < costs[best] - TIE:
+        if costs[j] < _to_beat(costs[best], criterion):
             best = j
     return best
 

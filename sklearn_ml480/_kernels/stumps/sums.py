@@ -9,7 +9,7 @@ import numpy as np
 from numba import uintp
 from numpy.typing import NDArray
 
-from ..jit import kernel
+from ..jit import REASSOCIATE, kernel
 
 Floats = NDArray[np.float64]
 Indices = NDArray[np.intp]
@@ -22,7 +22,7 @@ class RowStatistics(NamedTuple):
     """A vector of ``n_channels`` numbers for each row, stored without its zeros.
 
     Row i holds ``leading[i]`` in its first channels, plus ``value[i]`` in ``channel[i]``.
-    ``leading`` may have no columns.
+    ``leading`` may have no columns. If it has just one, every value is in channel 1 of 2.
     """
 
     leading: Floats
@@ -30,14 +30,38 @@ class RowStatistics(NamedTuple):
     channel: NDArray[np.uint32]
     n_channels: int
 
-    def sum_by(self, group: NDArray[Any], n_groups: int, rows: Indices | None = None) -> Floats:
-        """Return the sums over each group. ``group`` runs along ``rows``, by default all."""
-        leading, value, channel, _ = self
-        if rows is not None:
-            leading, value, channel = leading[rows], value[rows], channel[rows]
+    def take(self, rows: Indices) -> "RowStatistics":
+        """Return a copy of some rows."""
+        leading, value, channel, n_channels = self
+        return RowStatistics(leading.take(rows, 0), value[rows], channel[rows], n_channels)
+
+    def sum_by(self, group: NDArray[Any], n_groups: int) -> Floats:
+        """Return the sums over the rows of each group."""
         sums = np.zeros((n_groups, self.n_channels))
-        _add_groups(group, leading, value, channel, sums)
+        if self.leading.shape[1] == 1:
+            add_pairs(group, self.leading.ravel(), self.value, sums)
+        else:
+            _add_groups(group, self.leading, self.value, self.channel, sums)
         return sums
+
+
+@kernel(fastmath=REASSOCIATE)
+def add_pairs(group: NDArray[Any], first: Floats, second: Floats, sums: Floats) -> None:
+    """Add each row's two numbers to its group's."""
+    if len(sums) > 4:
+        for i in range(len(first)):
+            sums[uintp(group[i]), 0] += first[i]
+            sums[uintp(group[i]), 1] += second[i]
+        return
+    # Additions to so few addresses wait for each other. A pass for each group vectorises.
+    for target in range(len(sums)):
+        a = b = 0.0
+        for i in range(len(first)):
+            member = np.float64(group[i] == target)
+            a += member * first[i]
+            b += member * second[i]
+        sums[target, 0] += a
+        sums[target, 1] += b
 
 
 @kernel()
@@ -77,6 +101,33 @@ def add_tile_values(
             amount = value[i] * scale[c]
             for j in range(TILE):
                 flat[(starts[j] + codes[i * uintp(TILE) + uintp(j)]) * stride + c] += amount
+
+
+@kernel()
+def add_tile_pairs(
+    tiles: NDArray[np.uint8],
+    first_slot: NDArray[np.uintp],
+    n_columns: int,
+    rows: Indices,
+    first: Floats,
+    second: Floats,
+    scale: Floats,
+    sums: Floats,
+) -> None:
+    """Add each row's two channels to its bin in the first ``n_columns`` of the tiles."""
+    flat, one, two = sums.reshape(-1), uintp(1), uintp(2)
+    scale_a, scale_b = scale[0], scale[1]
+    for t in range(len(tiles)):
+        codes, s, width = tiles[t].reshape(-1), first_slot[t], n_columns - t * TILE
+        starts = (s[0], s[1], s[2], s[3], s[4], s[5], s[6], s[7])
+        for r in range(len(rows)):
+            i = uintp(rows[r])
+            a, b = first[i] * scale_a, second[i] * scale_b
+            for j in range(TILE):
+                if j < width:
+                    at = (starts[j] + codes[i * uintp(TILE) + uintp(j)]) * two
+                    flat[at] += a
+                    flat[at + one] += b
 
 
 @kernel()

@@ -1,0 +1,137 @@
+"""The weak regressors of stagewise boosting and AdaBoost.R2: our own trees, or any estimator."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+from sklearn.base import clone
+from sklearn.utils import _safe_indexing
+from sklearn.utils.validation import has_fit_parameter
+
+from .._base.seeds import draw_seed
+from .._kernels.stumps import Floats, Indices, TreeGrower, Trees, bin_columns
+from ._losses import Direction, one_group
+from ._sample import Sample
+
+# Merged rows stand for more draws than there are rows, up to a point.
+MOST_DRAWS = 100_000
+
+
+def seeded_clone(estimator: Any, rng: np.random.Generator) -> Any:
+    """Return an unfitted copy in which every ``random_state`` has a fresh seed."""
+    member = clone(estimator)
+    seeded = [name for name in member.get_params() if name.split("__")[-1] == "random_state"]
+    return member.set_params(**{name: draw_seed(rng) for name in sorted(seeded)})
+
+
+def n_draws(sample: Sample) -> int:
+    """Return how many rows to draw in place of a sample."""
+    return round(min(sample.weight.sum(), max(len(sample.rows), MOST_DRAWS)))
+
+
+class Fit(NamedTuple):
+    """A fitted model, whose predictions on the training rows are ``steps`` along ``direction``."""
+
+    model: Any
+    direction: Direction
+    steps: Floats
+
+
+class Learner(Protocol):
+    """Fits models to one sample."""
+
+    def fit(self, weight: Floats, weighted_target: Floats) -> Fit:
+        """Fit by weighted least squares."""
+
+    def fit_drawn(self, counts: Indices, target: Floats) -> Fit:
+        """Fit to so many copies of each row."""
+
+    def member(self, fit: Fit, factor: float) -> Any:
+        """Return what is stored of a fit, scaled by ``factor``."""
+
+
+class TreeLearner:
+    """Trees on the stump search. A member is an array of nodes."""
+
+    def __init__(self, X: Any, sample: Sample, max_depth: int, n_jobs: int | None) -> None:
+        self._grower = TreeGrower(bin_columns(X, sample.rows, n_jobs), max_depth, n_jobs)
+
+    def fit(self, weight: Floats, weighted_target: Floats) -> Fit:
+        nodes, leaf = self._grower.grow(weight, weighted_target)
+        return Fit(nodes, Direction(leaf, len(nodes)), nodes["value"].copy())
+
+    def fit_drawn(self, counts: Indices, target: Floats) -> Fit:
+        # Centred, so that an offset in the target cannot hide the gain of a split.
+        centre = target[counts.argmax()]
+        fit = self.fit(counts.astype(np.float64), counts * (target - centre))
+        return fit._replace(steps=fit.steps + centre)
+
+    def member(self, fit: Fit, factor: float) -> Any:
+        fit.model["value"] = np.where(fit.model["left"], 0.0, factor * fit.steps)
+        return fit.model
+
+
+class EstimatorLearner:
+    """Clones of a regressor. A member is a dict of the ``"estimator"`` and its ``"step"``."""
+
+    def __init__(self, X: Any, sample: Sample, estimator: Any, rng: np.random.Generator) -> None:
+        self._X, self._sample = _safe_indexing(X, sample.rows), sample
+        self._estimator, self._rng = estimator, rng
+
+    def fit(self, weight: Floats, weighted_target: Floats) -> Fit:
+        weight = np.maximum(weight, 1e-300)
+        target, share = weighted_target / weight, weight / weight.sum()
+        if not has_fit_parameter(self._estimator, "sample_weight"):
+            # Evenly spaced draws, so that whole weights come out as exactly that many copies.
+            ends = np.floor(share.cumsum() * n_draws(self._sample) + self._rng.uniform(0.01, 0.99))
+            return self.fit_drawn(np.diff(ends, prepend=0).astype(np.intp), target)
+        # Weights that sum to the row count leave the estimator's own penalty its meaning.
+        weight = share * self._sample.weight.sum()
+        model = seeded_clone(self._estimator, self._rng)
+        return self._as_fit(model.fit(self._X, target, sample_weight=weight))
+
+    def fit_drawn(self, counts: Indices, target: Floats) -> Fit:
+        drawn = self._rng.permutation(np.repeat(np.arange(len(counts)), counts))
+        model = seeded_clone(self._estimator, self._rng)
+        return self._as_fit(model.fit(_safe_indexing(self._X, drawn), target[drawn]))
+
+    def _as_fit(self, model: Any) -> Fit:
+        along = _predict(model, self._X)
+        return Fit(model, one_group(len(along), along), np.ones(1))
+
+    def member(self, fit: Fit, factor: float) -> Any:
+        return {"estimator": fit.model, "step": float(factor * fit.steps[0])}
+
+
+def _predict(model: Any, X: Any) -> Floats:
+    predictions = np.asarray(model.predict(X), dtype=np.float64).reshape(X.shape[0])
+    if not np.isfinite(predictions).all():
+        raise ValueError(f"{type(model).__name__}.predict gave NaN or infinity.")
+    return predictions
+
+
+class Members:
+    """Stored members, ready to be evaluated. The i-th adds to output ``i % n_outputs``."""
+
+    def __init__(self, members: Sequence[Any], n_outputs: int) -> None:
+        self._members, self._output = members, np.arange(len(members)) % n_outputs
+        self._trees = None if isinstance(members[0], dict) else Trees(members, self._output)
+
+    def add_to(self, totals: Floats, X: Any, n_jobs: int | None) -> None:
+        """Add the predictions on X to ``totals``, of shape (n_rows, n_outputs)."""
+        if self._trees:
+            self._trees.add_to(totals, X, n_jobs)
+            return
+        for member, k in zip(self._members, self._output, strict=True):
+            totals[:, k] += member["step"] * _predict(member["estimator"], X)
+
+
+def importances(members: Sequence[Any], weights: Any, n_features: int) -> Floats:
+    """Return each column's share of the trees' gains, or of the estimators' own importances."""
+    total = np.zeros(n_features)
+    for member, weight in zip(members, weights, strict=True):
+        if isinstance(member, dict):
+            total += weight * abs(member["step"]) * member["estimator"].feature_importances_
+        else:
+            np.add.at(total, member["feature"], weight * member["gain"])
+    return total / (total.sum() or 1.0)

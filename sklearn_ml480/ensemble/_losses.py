@@ -1,0 +1,374 @@
+"""The losses that stagewise boosting descends, and the step that each takes along a direction.
+
+A loss belongs to some weighted rows. Scores have shape (n_outputs, n_rows). A *direction* is
+either a regressor's predictions, with one step for all rows, or the leaves of a tree, with a step
+for each leaf.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import log_expit, log_softmax
+
+from .._kernels.jit import REASSOCIATE, kernel
+from .._kernels.stumps import Floats, add_pairs
+
+LossFunction = Callable[[Floats, Floats], tuple[Floats, Floats]]
+
+# In log-odds. Where the curvature vanishes, Newton's step has no bound of its own.
+MAX_NEWTON_STEP = 50.0
+# LogitBoost's working response is kept within this, as Friedman, Hastie and Tibshirani advise.
+MAX_RESPONSE = 4.0
+
+
+class Direction(NamedTuple):
+    """Row i moves by ``step[group[i]] * along[i]``."""
+
+    group: NDArray[Any]
+    n_groups: int
+    along: Floats | None = None  # None is all ones
+
+    def times(self, amount: Floats) -> Floats:
+        return amount if self.along is None else amount * self.along
+
+    def move(self, scores: Floats, steps: Floats) -> Floats:
+        """Add the steps to ``scores``, and return them."""
+        if self.along is None:
+            _add_steps(scores, steps, self.group)
+        else:
+            scores += steps[self.group] * self.along
+        return scores
+
+    def sums(self, amount: Floats) -> Any:
+        """Return each group's inner product with ``amount``."""
+        return np.bincount(self.group, self.times(amount), self.n_groups)
+
+
+@kernel()
+def _add_steps(scores: Floats, steps: Floats, group: NDArray[Any]) -> None:
+    for i in range(len(scores)):
+        scores[i] += steps[group[i]]
+
+
+def one_group(n_rows: int, along: Floats | None = None) -> Direction:
+    """Return the direction in which all rows share a step."""
+    return Direction(np.zeros(n_rows, dtype=np.uint8), 1, along)
+
+
+class Loss(ABC):
+    """A mean loss. ``y`` is a target or a class number, and ``share`` sums to one."""
+
+    # Whether a fixed loss is being descended, so that a round which raises it can be shortened.
+    is_fixed = True
+    # Whether the least-squares fit is the step already, and needs no line search.
+    fits_step = False
+    damping = 1.0
+
+    def __init__(self, y: NDArray[Any], share: Floats, n_outputs: int) -> None:
+        self.y, self.share = y, share
+        # Minus the gradient of the mean loss, at the scores last evaluated.
+        self.descent = np.empty((n_outputs, len(y)))
+
+    @abstractmethod
+    def best_constant(self) -> Floats:
+        """Return the scores of least loss that are the same for all rows."""
+
+    @abstractmethod
+    def evaluate(self, scores: Floats) -> float:
+        """Return the loss, and update ``descent``."""
+
+    def fitting_weight(self, k: int) -> Floats:
+        """Return w, where output k's learner is fitted to ``descent[k] / w`` with weights w."""
+        return self.share
+
+    def steps(self, k: int, scores: Floats, direction: Direction) -> Floats:
+        """Return the step of each group that about minimises the loss, for output k."""
+        raise NotImplementedError
+
+
+class SquaredError(Loss):
+    """(y - F)^2 / 2."""
+
+    fits_step = True
+
+    def best_constant(self) -> Floats:
+        return np.array([self.y[0] + np.sum(self.share * (self.y - self.y[0]))])
+
+    def evaluate(self, scores: Floats) -> float:
+        return _squares(self.y, self.share, scores[0], self.descent[0])
+
+
+@kernel(fastmath=REASSOCIATE)
+def _squares(y: Floats, share: Floats, scores: Floats, descent: Floats) -> float:
+    total = 0.0
+    for i in range(len(y)):
+        residual = y[i] - scores[i]
+        descent[i] = share[i] * residual
+        total += descent[i] * residual
+    return total / 2
+
+
+class LogLoss(Loss):
+    """-log p(y), where p is the logistic function of one score or the softmax of several."""
+
+    def __init__(self, y: NDArray[Any], share: Floats, n_outputs: int) -> None:
+        super().__init__(y, share, n_outputs)
+        # Each class steps as if the others stood still, which overshoots by this factor.
+        self.damping = 1.0 if n_outputs == 1 else (n_outputs - 1) / n_outputs
+
+    def best_constant(self) -> Floats:
+        log_prior = np.log(np.bincount(self.y, self.share))
+        return np.diff(log_prior) if len(self.descent) == 1 else log_prior - log_prior.mean()
+
+    def evaluate(self, scores: Floats) -> float:
+        # Exponentials and logarithms are left to NumPy, which vectorises them.
+        odds, y, share = self.descent, self.y, self.share
+        if len(scores) == 1:
+            np.exp(np.negative(np.abs(scores, out=odds), out=odds), out=odds)
+            log_total = np.log1p(odds[0])
+            return _logistic(y, share, scores[0], log_total, odds[0])
+        largest = scores.max(axis=0)
+        np.exp(np.subtract(scores, largest, out=odds), out=odds)
+        total = odds.sum(axis=0)
+        odds *= -share / total
+        return _add_own_class(y, share, scores, np.log(total) + largest, odds)
+
+    def curvature(self, k: int) -> Floats:
+        """Return the second derivative in each row's score: share * p * (1 - p)."""
+        return _logistic_curvature(self.descent[k], self.share)
+
+    def steps(self, k: int, scores: Floats, direction: Direction) -> Floats:
+        sums = np.zeros((direction.n_groups, 2))
+        curvature = direction.times(direction.times(self.curvature(k)))
+        add_pairs(direction.group, curvature, direction.times(self.descent[k]), sums)
+        newton = sums[:, 1] / np.maximum(sums[:, 0], 1e-300)
+        reach = 1.0 if direction.along is None else np.abs(direction.along).max() + 1e-300
+        return newton.clip(-MAX_NEWTON_STEP / reach, MAX_NEWTON_STEP / reach)
+
+
+@kernel(fastmath=REASSOCIATE)
+def _logistic(
+    y: NDArray[Any], share: Floats, scores: Floats, log_total: Floats, odds: Floats
+) -> float:
+    """Return the loss, and turn the odds of the less likely class into the descent."""
+    total = 0.0
+    for i in range(len(y)):
+        sign = 2.0 * y[i] - 1.0
+        margin = sign * scores[i]
+        total += share[i] * (log_total[i] + max(-margin, 0.0))
+        odds[i] = share[i] * sign * (odds[i] if margin > 0 else 1.0) / (1 + odds[i])
+    return total
+
+
+@kernel()
+def _logistic_curvature(descent: Floats, share: Floats) -> Floats:
+    curvature = np.empty(len(descent))
+    for i in range(len(descent)):
+        size = abs(descent[i])
+        curvature[i] = size * max(1 - size / share[i], 0.0)
+    return curvature
+
+
+@kernel()
+def _add_own_class(
+    y: NDArray[Any], share: Floats, scores: Floats, log_total: Floats, descent: Floats
+) -> float:
+    """Return the loss, and complete the descent, which holds -share * p."""
+    total = 0.0
+    for i in range(len(y)):
+        total += share[i] * (log_total[i] - scores[y[i], i])
+        descent[y[i], i] += share[i]
+    return total
+
+
+class NewtonLogLoss(LogLoss):
+    """The log loss, with the learner fitted to (y - p) / (p (1 - p)) under weights p (1 - p)."""
+
+    fits_step = True
+
+    def fitting_weight(self, k: int) -> Floats:
+        # Raising the weight bounds the response, and leaves their product the true gradient.
+        return np.maximum(self.curvature(k), np.abs(self.descent[k]) / MAX_RESPONSE)
+
+
+class Exponential(LogLoss):
+    """exp(-(2y - 1) F), for each class against the rest."""
+
+    def __init__(self, y: NDArray[Any], share: Floats, n_outputs: int) -> None:
+        super().__init__(y, share, n_outputs)
+        self.damping = 1.0
+        self._sign = np.where(_indicators(y, n_outputs), np.int8(1), np.int8(-1))
+
+    def best_constant(self) -> Floats:
+        return np.array(
+            [np.log(self.share @ (s > 0) / (self.share @ (s < 0))) / 2 for s in self._sign]
+        )
+
+    def evaluate(self, scores: Floats) -> float:
+        each = np.multiply(scores, self._sign, out=self.descent)
+        np.exp(np.negative(each, out=each), out=each)
+        each *= self.share
+        total = float(each.sum())
+        each *= self._sign
+        return total
+
+    def curvature(self, k: int) -> Floats:
+        return np.abs(self.descent[k])
+
+
+def _indicators(labels: NDArray[Any], n_outputs: int) -> NDArray[np.bool_]:
+    return labels == (np.arange(n_outputs) if n_outputs > 1 else np.ones(1))[:, None]
+
+
+class SearchedLoss(Loss):
+    """A loss known only by its value and gradient on each row. Steps come from a line search."""
+
+    _unit = 1.0  # the size of the last steps, where the next search begins
+
+    @abstractmethod
+    def pointwise(self, k: int, scores: Floats) -> tuple[Floats, Floats]:
+        """Return the loss of each row's k-th score, and its derivative."""
+
+    def best_constant(self) -> Floats:
+        zeros, direction = np.zeros(len(self.y)), one_group(len(self.y))
+        found = [self._search(k, zeros, direction, 1e-14) for k in range(len(self.descent))]
+        self._unit = 1.0
+        return np.concatenate(found)
+
+    def evaluate(self, scores: Floats) -> float:
+        total = 0.0
+        for k, row in enumerate(scores):
+            value, gradient = self.pointwise(k, row)
+            self.descent[k] = -self.share * gradient
+            total += float(np.sum(self.share * value))
+        return total if np.isfinite(self.descent).all() else np.nan
+
+    def steps(self, k: int, scores: Floats, direction: Direction) -> Floats:
+        return self._search(k, scores, direction, 1e-2)
+
+    def _search(self, k: int, scores: Floats, direction: Direction, tol: float) -> Floats:
+        """Double, then bisect, until each group's slope or bracket has shrunk by ``tol``."""
+
+        def slopes(step: Floats) -> Floats:
+            moved = direction.move(scores.copy(), step)
+            return direction.sums(self.share * self.pointwise(k, moved)[1])
+
+        low, high = np.zeros(direction.n_groups), np.full(direction.n_groups, np.inf)
+        first = slopes(low)
+        downhill, size = -np.sign(first), np.where(first == 0, 0.0, self._unit)
+        for _ in range(400):
+            slope = downhill * slopes(downhill * size)
+            low, high = np.where(slope < 0, size, low), np.where(slope < 0, high, size)
+            negligible = high < 1e-13 * self._unit
+            done = (np.abs(slope) <= tol * np.abs(first)) | (high - low <= tol * low) | negligible
+            if (done | ~np.isfinite(first)).all():
+                size[negligible] = 0.0
+                self._unit = float(size.max()) or self._unit
+                return np.nan_to_num(downhill) * size
+            size = np.where(done, size, np.where(high < np.inf, (low + high) / 2, 2 * size))
+        raise ValueError("The loss falls without end. Check the sign of its gradient.")
+
+
+class UserLoss(SearchedLoss):
+    """A user's function of y and one score. Classes are each set against the rest, as 0 and 1."""
+
+    def __init__(
+        self, y: NDArray[Any], share: Floats, n_outputs: int, function: LossFunction
+    ) -> None:
+        super().__init__(y, share, n_outputs)
+        self._function = function
+        self._targets = _indicators(y, n_outputs) if y.dtype.kind == "i" else y[None]
+
+    def pointwise(self, k: int, scores: Floats) -> tuple[Floats, Floats]:
+        return call_loss(self._function, self._targets[k], scores)
+
+
+def call_loss(function: LossFunction, y: NDArray[Any], scores: Floats) -> tuple[Floats, Floats]:
+    """Return a user's loss and gradient, computed on copies and checked for shape."""
+    with np.errstate(all="ignore"):  # a line search tries scores that overflow
+        answer = function(y.astype(np.float64), scores.copy())
+    if not isinstance(answer, tuple | list) or [np.shape(a) for a in answer] != [y.shape] * 2:
+        raise ValueError(
+            "loss(y, score) must return two arrays shaped like y: each row's loss, and its "
+            "derivative with respect to the score."
+        )
+    return np.asarray(answer[0], dtype=np.float64), np.asarray(answer[1], dtype=np.float64)
+
+
+class Quantile(SearchedLoss):
+    """The pinball loss, least at the ``alpha``-quantile. At one half it is |y - F| / 2."""
+
+    def __init__(self, y: Floats, share: Floats, n_outputs: int, alpha: float) -> None:
+        super().__init__(y, share, n_outputs)
+        self._alpha = alpha
+
+    def best_constant(self) -> Floats:
+        return np.array([_quantile(self.y, self.share, self._alpha)])
+
+    def pointwise(self, k: int, scores: Floats) -> tuple[Floats, Floats]:
+        residual = self.y - scores
+        # A row that is fitted exactly pulls neither way.
+        gradient = (residual < 0) * (1 - self._alpha) - (residual > 0) * self._alpha
+        return -gradient * residual, gradient
+
+    def steps(self, k: int, scores: Floats, direction: Direction) -> Floats:
+        if direction.along is not None:
+            return super().steps(k, scores, direction)
+        steps, residual = np.zeros(direction.n_groups), self.y - scores
+        for leaf in np.flatnonzero(np.bincount(direction.group)):
+            rows = np.flatnonzero(direction.group == leaf)
+            steps[leaf] = _quantile(residual[rows], self.share[rows], self._alpha)
+        return steps
+
+
+class Huber(SearchedLoss):
+    """Squared up to the ``alpha``-quantile of the current |y - F|, and linear beyond."""
+
+    is_fixed = False
+
+    def __init__(self, y: Floats, share: Floats, n_outputs: int, alpha: float) -> None:
+        super().__init__(y, share, n_outputs)
+        self._alpha, self._delta = alpha, np.inf
+
+    def best_constant(self) -> Floats:
+        return np.array([_quantile(self.y, self.share, 0.5)])
+
+    def evaluate(self, scores: Floats) -> float:
+        size = np.abs(self.y - scores[0])
+        # Where most rows are fitted exactly, a bend at zero would leave nothing to descend.
+        self._delta = _quantile(size, self.share, self._alpha) or float(np.sum(self.share * size))
+        return super().evaluate(scores)
+
+    def pointwise(self, k: int, scores: Floats) -> tuple[Floats, Floats]:
+        error = scores - self.y
+        gradient = error.clip(-self._delta, self._delta)
+        return gradient * (error - gradient / 2), gradient
+
+
+def _quantile(values: Floats, weight: Floats, alpha: float) -> float:
+    order = values.argsort()
+    running = weight[order].cumsum()
+    # The margin keeps rounding from breaking an exact tie.
+    return float(values[order[running.searchsorted(alpha * running[-1] * (1 - 1e-12))]])
+
+
+def log_probabilities(scores: Floats, loss: str | LossFunction) -> Floats:
+    """Return the class probabilities for which ``scores``, one row a sample, are the best scores.
+
+    A score F is best where p L'(1, F) + (1 - p) L'(0, F) = 0, which gives p for any loss L.
+    """
+    if loss == "log_loss" and scores.shape[1] > 1:
+        return log_softmax(scores, axis=1)
+    if callable(loss):
+        flat = scores.ravel()
+        down, up = (call_loss(loss, np.full(len(flat), y), flat)[1] for y in (0, 1))
+        log_odds = np.log(down.clip(1e-300, 1e300)) - np.log((-up).clip(1e-300, 1e300))
+        log_odds = log_odds.reshape(scores.shape)
+    else:
+        log_odds = scores if loss == "log_loss" else 2 * scores
+    if scores.shape[1] == 1:
+        return log_expit(np.hstack([-log_odds, log_odds]))
+    return log_softmax(log_expit(log_odds), axis=1)
