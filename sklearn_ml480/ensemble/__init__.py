@@ -2,6 +2,7 @@
 
 from ._adaboost import AdaBoostHedge
 from ._bagging import BaggingClassifier, BaggingRegressor
+from ._boost_classifiers import GradBoostClassifier, LogitBoost
 from ._forest import RandomForestClassifier, RandomForestRegressor
 from ._hedge import Hedge
 from ._hedge_classifier import HedgeClassifier
@@ -10,8 +11,10 @@ __all__ = [
     "AdaBoostHedge",
     "BaggingClassifier",
     "BaggingRegressor",
+    "GradBoostClassifier",
     "Hedge",
     "HedgeClassifier",
+    "LogitBoost",
     "RandomForestClassifier",
     "RandomForestRegressor",
 ]
