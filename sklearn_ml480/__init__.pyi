@@ -21,8 +21,10 @@ from .bayes import GaussianDensity as GaussianDensity
 from .ensemble import AdaBoostHedge as AdaBoostHedge
 from .ensemble import BaggingClassifier as BaggingClassifier
 from .ensemble import BaggingRegressor as BaggingRegressor
+from .ensemble import GradBoostClassifier as GradBoostClassifier
 from .ensemble import Hedge as Hedge
 from .ensemble import HedgeClassifier as HedgeClassifier
+from .ensemble import LogitBoost as LogitBoost
 from .ensemble import RandomForestClassifier as RandomForestClassifier
 from .ensemble import RandomForestRegressor as RandomForestRegressor
 from .flows import FlowDensity as FlowDensity
