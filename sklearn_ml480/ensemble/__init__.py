@@ -3,6 +3,7 @@
 from ._adaboost import AdaBoostHedge
 from ._bagging import BaggingClassifier, BaggingRegressor
 from ._boost_classifiers import GradBoostClassifier, LogitBoost
+from ._boost_regressors import GradBoostRegressor, L2Boost
 from ._forest import RandomForestClassifier, RandomForestRegressor
 from ._hedge import Hedge
 from ._hedge_classifier import HedgeClassifier
@@ -12,8 +13,10 @@ __all__ = [
     "BaggingClassifier",
     "BaggingRegressor",
     "GradBoostClassifier",
+    "GradBoostRegressor",
     "Hedge",
     "HedgeClassifier",
+    "L2Boost",
     "LogitBoost",
     "RandomForestClassifier",
     "RandomForestRegressor",
