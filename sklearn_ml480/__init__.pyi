@@ -22,8 +22,10 @@ from .ensemble import AdaBoostHedge as AdaBoostHedge
 from .ensemble import BaggingClassifier as BaggingClassifier
 from .ensemble import BaggingRegressor as BaggingRegressor
 from .ensemble import GradBoostClassifier as GradBoostClassifier
+from .ensemble import GradBoostRegressor as GradBoostRegressor
 from .ensemble import Hedge as Hedge
 from .ensemble import HedgeClassifier as HedgeClassifier
+from .ensemble import L2Boost as L2Boost
 from .ensemble import LogitBoost as LogitBoost
 from .ensemble import RandomForestClassifier as RandomForestClassifier
 from .ensemble import RandomForestRegressor as RandomForestRegressor
