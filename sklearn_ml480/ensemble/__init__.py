@@ -1,6 +1,7 @@
 """Ensembles: boosting as Hedge played over the training rows."""
 
 from ._adaboost import AdaBoostHedge
+from ._adaboost_regressor import AdaBoostRegressor
 from ._bagging import BaggingClassifier, BaggingRegressor
 from ._boost_classifiers import GradBoostClassifier, LogitBoost
 from ._boost_regressors import GradBoostRegressor, L2Boost
@@ -10,6 +11,7 @@ from ._hedge_classifier import HedgeClassifier
 
 __all__ = [
     "AdaBoostHedge",
+    "AdaBoostRegressor",
     "BaggingClassifier",
     "BaggingRegressor",
     "GradBoostClassifier",
