@@ -19,6 +19,7 @@ from .bayes import BayesClassifier as BayesClassifier
 from .bayes import BayesianLinearRegression as BayesianLinearRegression
 from .bayes import GaussianDensity as GaussianDensity
 from .ensemble import AdaBoostHedge as AdaBoostHedge
+from .ensemble import AdaBoostRegressor as AdaBoostRegressor
 from .ensemble import BaggingClassifier as BaggingClassifier
 from .ensemble import BaggingRegressor as BaggingRegressor
 from .ensemble import GradBoostClassifier as GradBoostClassifier
