@@ -8,6 +8,7 @@ from ._boost_regressors import GradBoostRegressor, L2Boost
 from ._forest import RandomForestClassifier, RandomForestRegressor
 from ._hedge import Hedge
 from ._hedge_classifier import HedgeClassifier
+from ._rankboost import RankBoost
 
 __all__ = [
     "AdaBoostHedge",
@@ -22,4 +23,5 @@ __all__ = [
     "LogitBoost",
     "RandomForestClassifier",
     "RandomForestRegressor",
+    "RankBoost",
 ]
