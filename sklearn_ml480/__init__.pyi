@@ -30,6 +30,7 @@ from .ensemble import L2Boost as L2Boost
 from .ensemble import LogitBoost as LogitBoost
 from .ensemble import RandomForestClassifier as RandomForestClassifier
 from .ensemble import RandomForestRegressor as RandomForestRegressor
+from .ensemble import RankBoost as RankBoost
 from .flows import FlowDensity as FlowDensity
 from .generative import WGANSampler as WGANSampler
 from .linear import LinearClassifier as LinearClassifier
