@@ -153,6 +153,7 @@ def mlp_speed(settings: Settings) -> list[Row]:
         "activation": "relu",
         "solver": "adam",
         "alpha": 0.0,
+        "beta_2": 0.999,
         "batch_size": 200,
         "learning_rate": "constant",
         "learning_rate_init": 1e-3,

@@ -171,6 +171,7 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
         "class_weight": [None, dict, StrOptions({"balanced"})],
     }
     _habits = CLASSIFICATION
+    classes_: NDArray[Any]
 
     def __init__(
         self,

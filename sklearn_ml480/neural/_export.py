@@ -29,7 +29,8 @@ class InputScaling(nn.Module):
 
 def linear(coef: NDArray[Any], intercept: NDArray[Any]) -> nn.Linear:
     """Return the float64 layer ``x @ coef + intercept``."""
-    layer = nn.Linear(*coef.shape, device="meta", dtype=torch.float64).to_empty(device="cpu")
+    n_in, n_out = coef.shape
+    layer = nn.Linear(n_in, n_out, device="meta", dtype=torch.float64).to_empty(device="cpu")
     return load_weights(layer, {"weight": coef.T, "bias": intercept})
 
 
@@ -57,4 +58,5 @@ def sequential(scaling: Scaling | None, layers: Layers, activation: str) -> nn.S
             norm = nn.BatchNorm1d(len(intercept), dtype=torch.float64)
             stack.append(load_weights(norm, layers.norms[position]))
         stack.append(ACTIVATIONS[activation]())
-    return stack[:-1]
+    del stack[-1]
+    return stack

@@ -39,6 +39,10 @@ class BaseMLP(Estimator):
 
     _parameter_constraints: dict[str, list[Any]] = options.CONSTRAINTS
     _habits: options.Habits
+    _level: float
+    _solver_memory: dict[str, list[Any]]
+    n_iter_: int
+    t_: int
 
     def _learn_target(
         self, y: NDArray[Any], weight: NDArray[np.float64], classes: Any, fresh: bool

@@ -14,7 +14,6 @@ from .._torch import ACTIVATIONS, BatchNorm, dump_weights, keep_mask, load_weigh
 
 # How many more values a noise pool holds than one draw takes.
 POOL_SLACK = 2**16
-OUTPUT_GAIN = 0.5
 
 
 class Layers(NamedTuple):
@@ -35,9 +34,12 @@ def initial_layers(
 
     hidden = list(pairwise(sizes[:-1]))
     coefs = [uniform(math.sqrt(6), n_in, n_in, n_out) for n_in, n_out in hidden]
-    intercepts = [uniform(math.sqrt(6), n_in, n_out) for n_in, n_out in hidden]
+    # Wide biases in the first layer spread its bends over the range of a few columns.
+    intercepts = [
+        uniform(1 if depth else math.sqrt(6), *shape) for depth, shape in enumerate(hidden)
+    ]
     return Layers(
-        [*coefs, uniform(OUTPUT_GAIN, sizes[-2], *sizes[-2:])],
+        [*coefs, uniform(1, sizes[-2], *sizes[-2:])],
         [*intercepts, output_bias.astype(np.float32)],
         [dump_weights(BatchNorm(size)) for size in sizes[1:-1] if batch_norm],
     )

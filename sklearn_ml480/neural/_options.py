@@ -62,6 +62,8 @@ RATES = {
 }
 FULL_RATE_ROWS = 3000
 BATCH_SIZE = 256
+FEWEST_STEPS = 150
+STEPS_PER_ROW = 3
 MAX_STEPS = 20_000
 MIN_EPOCHS = 5
 OPEN_ENDED_EPOCHS = 200
@@ -73,6 +75,7 @@ class Habits(NamedTuple):
     """Where "auto" differs between classes and numeric targets."""
 
     epochs: int
+    # A short table gets more epochs, up to this many steps but no more than its rows need.
     min_steps: int
     # The share of the full rate that the smallest tables get; it is full from FULL_RATE_ROWS on.
     smallest_rate: float
@@ -137,7 +140,8 @@ def make_recipe(model: Any, n_rows: int, batch_size: int, *, one_pass: bool) -> 
     share = min(1, max(habits.smallest_rate, (n_rows / FULL_RATE_ROWS) ** 0.5))
     rate = resolve(model.learning_rate_init, share * full_rate if planned else steady_rate)
     epochs = min(habits.epochs, MAX_STEPS // n_batches)
-    epochs = max(epochs, MIN_EPOCHS, -(-habits.min_steps // n_batches))
+    min_steps = min(habits.min_steps, max(FEWEST_STEPS, STEPS_PER_ROW * n_rows))
+    epochs = max(epochs, MIN_EPOCHS, -(-min_steps // n_batches))
     epochs = int(resolve(model.max_iter, epochs if planned else OPEN_ENDED_EPOCHS))
     return Recipe(
         epochs=1 if one_pass else epochs,

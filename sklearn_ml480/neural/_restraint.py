@@ -28,8 +28,10 @@ MEMORY = 0.7
 FULL_GAP = 0.2
 # The level of a run that cannot measure one.
 FIXED_LEVEL = 0.15
-# The peak rate at which a total decay is reckoned. A slower run decays less.
+# The peak rate and the width at which a total decay is reckoned. A slower run decays less, and so
+# does a narrower network, which needs larger weights to say the same thing.
 USUAL_RATE = 0.02
+USUAL_WIDTH = 192
 
 
 class Ranges(NamedTuple):
@@ -44,10 +46,11 @@ class Ranges(NamedTuple):
         low, high = self.noise
         return low + (high - low) * level**2
 
-    def weight_decay(self, level: float, rate: float, n_steps: int) -> float:
+    def weight_decay(self, level: float, rate: float, n_steps: int, width: int) -> float:
         """Return AdamW's decay for a planned run, whose rate averages about half of its peak."""
         low, high = self.total_decay
-        return 2 * (low + (high - low) * level) / (max(rate, USUAL_RATE) * max(n_steps, 150))
+        total = (low + (high - low) * level) * min(1, width / USUAL_WIDTH) ** 0.5
+        return 2 * total / (max(rate, USUAL_RATE) * max(n_steps, 150))
 
 
 def choose_probes(

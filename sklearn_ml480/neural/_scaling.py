@@ -65,7 +65,8 @@ def fit_scaling(X: Any, rows: NDArray[np.intp], earlier: Scaling | None = None) 
     else:
         center, width, gain = (part.copy() for part in earlier)
     is_open = gain == 0
-    if stays_sparse(X):
+    if sparse.issparse(X):
+        # Hollow columns are mostly zeros, so their stored entries say everything.
         counts = np.zeros(n_columns, np.intp)
         for block in row_blocks(len(rows), X.nnz // X.shape[0]):
             counts += np.bincount(X[rows[block]].indices, minlength=n_columns)

@@ -93,6 +93,7 @@ class Trainer:
             load_optimizer(self.optimizer, memory)
         self.meter: GapMeter | None = None
         self.step = self.n_steps = 0
+        self.width = min((len(bias) for _, bias in network.dense[:-1]), default=1)
 
     def run(
         self,
@@ -137,7 +138,9 @@ class Trainer:
     def decay(self) -> float:
         if self.amounts.decay is not None:
             return self.amounts.decay
-        return self.amounts.ranges.weight_decay(self.level, self.recipe.learning_rate, self.n_steps)
+        return self.amounts.ranges.weight_decay(
+            self.level, self.recipe.learning_rate, self.n_steps, self.width
+        )
 
     def _loss(self, x: Tensor, target: Tensor, is_probe: Tensor, weight: Tensor) -> Tensor:
         smoothing = self.amounts.smoothing

@@ -127,7 +127,12 @@ def test_regularisation_follows_the_noise_in_the_targets(kind):
     assert firm.input_noise_ > light.input_noise_
     bare = kind(input_noise=0, weight_decay=0, random_state=0).fit(X[:600], noisy[:600])
     assert (bare.input_noise_, bare.weight_decay_) == (0, 0)
-    assert firm.score(X[600:], noisy[600:]) > bare.score(X[600:], noisy[600:]) + 0.02
+    truth = 0.3 + 0.4 * clean[600:]
+    firm_error, bare_error = (
+        np.mean((output(model, X[600:]).reshape(2400, -1)[:, -1] - truth) ** 2)
+        for model in (firm, bare)
+    )
+    assert firm_error < bare_error / 2
 
 
 def test_withheld_rows_are_trained_on_in_the_end():
