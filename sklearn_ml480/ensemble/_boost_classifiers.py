@@ -36,11 +36,9 @@ class StagewiseClassifier(ClassifierMixin, Stagewise):
     _parameter_constraints: dict[str, list[Any]] = {
         **Stagewise._parameter_constraints,
         **STOPPING_CONSTRAINTS,
-        "class_weight": [dict, StrOptions({"balanced"}), None],
     }
 
     loss: str | LossFunction
-    class_weight: dict[Any, float] | str | None
 
     @atomic_fit
     def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
@@ -61,7 +59,7 @@ class StagewiseClassifier(ClassifierMixin, Stagewise):
             The fitted model.
         """
         X, checked, y = self._check_fit(X, y)
-        self.classes_, sample = weighted_sample(checked, y, sample_weight, self.class_weight)
+        self.classes_, sample = weighted_sample(checked, y, sample_weight, None)
         self.n_classes_, self._fitted_loss = len(self.classes_), self.loss
         self._boost(X, y, sample)
         return self
@@ -203,8 +201,6 @@ class LogitBoost(StagewiseClassifier):
         The share of each step that is taken, in (0, 1].
     max_depth : int, default=1
         The depth of the trees, from 1 for stumps to 16. Not used with an ``estimator``.
-    class_weight : dict or "balanced", default=None
-        Multiplies the weight of each class's rows. "balanced" gives all classes the same total.
     early_stopping : bool, default=False
         Set rows aside, stop when their loss no longer falls, and keep the best round.
     validation_fraction : float, default=0.1
@@ -262,7 +258,6 @@ class LogitBoost(StagewiseClassifier):
         n_estimators: int = 100,
         learning_rate: float = 0.5,
         max_depth: int = 1,
-        class_weight: dict[Any, float] | str | None = None,
         early_stopping: bool = False,
         validation_fraction: float = 0.1,
         n_iter_no_change: int = 10,
@@ -275,7 +270,6 @@ class LogitBoost(StagewiseClassifier):
         self.n_estimators = n_estimators
         self.learning_rate = learning_rate
         self.max_depth = max_depth
-        self.class_weight = class_weight
         self.early_stopping = early_stopping
         self.validation_fraction = validation_fraction
         self.n_iter_no_change = n_iter_no_change
@@ -315,8 +309,6 @@ class GradBoostClassifier(StagewiseClassifier):
         The share of each step that is taken, in (0, 1].
     max_depth : int, default=3
         The depth of the trees, from 1 for stumps to 16. Not used with an ``estimator``.
-    class_weight : dict or "balanced", default=None
-        Multiplies the weight of each class's rows. "balanced" gives all classes the same total.
     early_stopping : bool, default=False
         Set rows aside, stop when their loss no longer falls, and keep the best round.
     validation_fraction : float, default=0.1
@@ -381,7 +373,6 @@ class GradBoostClassifier(StagewiseClassifier):
         n_estimators: int = 100,
         learning_rate: float = 0.1,
         max_depth: int = 3,
-        class_weight: dict[Any, float] | str | None = None,
         early_stopping: bool = False,
         validation_fraction: float = 0.1,
         n_iter_no_change: int = 10,
@@ -395,7 +386,6 @@ class GradBoostClassifier(StagewiseClassifier):
         self.n_estimators = n_estimators
         self.learning_rate = learning_rate
         self.max_depth = max_depth
-        self.class_weight = class_weight
         self.early_stopping = early_stopping
         self.validation_fraction = validation_fraction
         self.n_iter_no_change = n_iter_no_change

@@ -83,8 +83,11 @@ class EstimatorLearner:
         target, share = weighted_target / weight, weight / weight.sum()
         if not has_fit_parameter(self._estimator, "sample_weight"):
             # Evenly spaced draws, so that whole weights come out as exactly that many copies.
-            ends = np.floor(share.cumsum() * n_draws(self._sample) + self._rng.uniform(0.01, 0.99))
-            return self.fit_drawn(np.diff(ends, prepend=0).astype(np.intp), target)
+            # The rows are shuffled, or the spacing could fall in step with a pattern in them.
+            order, counts = self._rng.permutation(len(share)), np.empty(len(share), dtype=np.intp)
+            ends = share[order].cumsum() * n_draws(self._sample) + self._rng.uniform(0.01, 0.99)
+            counts[order] = np.diff(np.floor(ends), prepend=0)
+            return self.fit_drawn(counts, target)
         # Weights that sum to the row count leave the estimator's own penalty its meaning.
         weight = share * self._sample.weight.sum()
         model = seeded_clone(self._estimator, self._rng)

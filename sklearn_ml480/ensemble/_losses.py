@@ -226,7 +226,10 @@ def _indicators(labels: NDArray[Any], n_outputs: int) -> NDArray[np.bool_]:
 class SearchedLoss(Loss):
     """A loss known only by its value and gradient on each row. Steps come from a line search."""
 
-    _unit = 1.0  # the size of the last steps, where the next search begins
+    def __init__(self, y: NDArray[Any], share: Floats, n_outputs: int) -> None:
+        super().__init__(y, share, n_outputs)
+        # The size of each output's last steps, where its next search begins.
+        self._unit = np.ones(n_outputs)
 
     @abstractmethod
     def pointwise(self, k: int, scores: Floats) -> tuple[Floats, Floats]:
@@ -235,7 +238,7 @@ class SearchedLoss(Loss):
     def best_constant(self) -> Floats:
         zeros, direction = np.zeros(len(self.y)), one_group(len(self.y))
         found = [self._search(k, zeros, direction, 1e-14) for k in range(len(self.descent))]
-        self._unit = 1.0
+        self._unit.fill(1.0)
         return np.concatenate(found)
 
     def evaluate(self, scores: Floats) -> float:
@@ -258,15 +261,15 @@ class SearchedLoss(Loss):
 
         low, high = np.zeros(direction.n_groups), np.full(direction.n_groups, np.inf)
         first = slopes(low)
-        downhill, size = -np.sign(first), np.where(first == 0, 0.0, self._unit)
+        downhill, size = -np.sign(first), np.where(first == 0, 0.0, self._unit[k])
         for _ in range(400):
             slope = downhill * slopes(downhill * size)
             low, high = np.where(slope < 0, size, low), np.where(slope < 0, high, size)
-            negligible = high < 1e-13 * self._unit
+            negligible = high < 1e-13 * self._unit[k]
             done = (np.abs(slope) <= tol * np.abs(first)) | (high - low <= tol * low) | negligible
             if (done | ~np.isfinite(first)).all():
                 size[negligible] = 0.0
-                self._unit = float(size.max()) or self._unit
+                self._unit[k] = size.max() or self._unit[k]
                 return np.nan_to_num(downhill) * size
             size = np.where(done, size, np.where(high < np.inf, (low + high) / 2, 2 * size))
         raise ValueError("The loss falls without end. Check the sign of its gradient.")

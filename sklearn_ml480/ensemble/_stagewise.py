@@ -1,12 +1,14 @@
 """Forward stagewise descent of a loss, and what the estimators that run it share."""
 
+import warnings
 from collections.abc import Iterator
-from itertools import chain, islice
+from itertools import chain, count, islice
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 from sklearn.base import is_classifier
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags, _safe_indexing
 from sklearn.utils.validation import check_is_fitted
 
@@ -56,7 +58,7 @@ def descend(
             fit if loss.fits_step else fit._replace(steps=loss.steps(k, scores[k], fit.direction))
         )
 
-    while True:
+    for number in count():
         fits = [fit_output(k) for k in range(len(scores))]
         ceiling = value + 1e-12 * abs(value) if loss.is_fixed else np.inf
         taken = 0.0
@@ -67,6 +69,13 @@ def descend(
             taken, value = factor, loss.evaluate(scores)
             if value <= ceiling:
                 break
+        if number == 0 and not taken:
+            warnings.warn(
+                "Any step along the first weak learner raises the training loss. Check that the "
+                "estimator can fit these rows, and that a custom loss agrees with its gradient.",
+                ConvergenceWarning,
+                stacklevel=2,
+            )
         yield [learner.member(fit, taken) for fit in fits], value
 
 

@@ -63,7 +63,9 @@ def test_routed_queries_reverse_a_trend_across_them():
     assert RankBoost().fit(X, y).predict([[0.5], [1.5]]).argmax() == 0
     with sklearn.config_context(enable_metadata_routing=True):
         model = RankBoost().set_fit_request(qid=True).set_score_request(qid=True)
-        scores = cross_val_score(model, X, y, cv=GroupKFold(2), params={"qid": qid, "groups": qid})
+        scores = cross_val_score(
+            model, X, y, cv=GroupKFold(2), params={"qid": qid, "groups": qid // 10}
+        )
     assert scores.min() > 0.9
 
 
