@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy import sparse
+from sklearn.base import is_classifier
 from sklearn.datasets import make_classification, make_regression
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import train_test_split
@@ -56,7 +57,8 @@ def _beside_peer(name: str, data: list[Any], *models: Any) -> Iterator[Row]:
         jobs = {"ours": partial(_fit, model, X, y), "peer": partial(_fit, peer, X, y)}
         jobs["ours"]()  # compiles the kernels
         memory = [peak_memory(job) for job in jobs.values()]
-        ours, theirs = time_in_turn(jobs, repeats=1).values()
+        repeats = 3 if X.shape[0] * X.shape[1] < 150_000 and not is_classifier(model) else 1
+        ours, theirs = time_in_turn(jobs, repeats=repeats).values()
         yield {
             "Data": name,
             "Model": f"{model.loss}, {model.penalty}",
@@ -74,7 +76,7 @@ def _beside_peer(name: str, data: list[Any], *models: Any) -> Iterator[Row]:
 
 @benchmark("LinearClassifier: accuracy, time and memory")
 def linear_classifier(settings: Settings) -> list[Row]:
-    """One warm fit at default settings, and test accuracy. Columns are standardised unless marked
+    """A warm fit at default settings, and test accuracy. Columns are standardised unless marked
     raw, and text is one-hot encoded. The last two data sets are generated. A star marks a fit
     that warned that it had not converged. Memory is the rise in the peak.
     """

@@ -90,7 +90,7 @@ def _perceptron(solver: Solver, codes: Index, n_classes: int) -> Floats:
     def has_settled(theta: Floats) -> bool:
         solver.on_step()
         earlier = min(history[:-PERCEPTRON_PATIENCE], default=np.inf)
-        return history[-1] == 0 or min(history) > 0.99 * earlier
+        return min(history) == 0 or min(history) > 0.99 * earlier
 
     result = minimize(
         evaluate,

@@ -75,7 +75,7 @@ class DenseRows:
     def take_dense(self, rows: Rows, columns: Index) -> Floats:
         return self.take(rows)[:, columns]
 
-    def squares(self, weight: Floats) -> Floats:
+    def squares(self, weight: Floats) -> Any:
         return sum(weight[:, rows] @ self.take(rows) ** 2 for rows in self.slices(1))
 
     def gram(self, weight: Floats, columns: Index) -> tuple[Floats, Floats]:

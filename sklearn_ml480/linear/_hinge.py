@@ -92,7 +92,8 @@ def _in_the_dual(solver: Solver, sign: Floats) -> tuple[Floats, bool]:
     The multiplier of that equality is the bias. Coordinate descent is quick here on rows that are
     nearly orthogonal, as text is, and slow on others: then this gives up.
     """
-    design, X = solver.design, solver.design.rows.X
+    design = solver.design
+    X: Any = design.rows.X
     cap, w = design.share / solver.l2, np.zeros(X.shape[1])
     stiffness = 0.1 * (X.data @ X.data) / len(cap) or 1.0
     rng = np.random.default_rng(0)  # the order changes the path and not the optimum

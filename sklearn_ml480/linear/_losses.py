@@ -30,11 +30,11 @@ def exponential(z: Floats) -> Terms:
 
 def squared_hinge(z: Floats) -> Terms:
     gap = np.maximum(1 - z, 0)
-    return gap * gap, -2 * gap, 2.0 * (gap > 0)
+    return gap * gap, -2 * gap, 2 * np.sign(gap)
 
 
 def perceptron(z: Floats) -> Terms:
-    return np.maximum(-z, 0), -1.0 * (z <= 0), z[:0]
+    return np.maximum(-z, 0), -(z <= 0).astype(np.float64), z[:0]
 
 
 def of_margin(curve: Curve, sign: Floats) -> Loss:

@@ -1,6 +1,7 @@
 """How each regression loss is minimised."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -115,7 +116,8 @@ def _best_scale(residual: Floats, share: Floats, epsilon: float, floor: float) -
 
 def _alternate_with_scale(solver: Solver, target: Floats, epsilon: float) -> tuple[Floats, float]:
     """Minimise over theta and the scale, in which the objective is jointly convex."""
-    design, inner = solver.design, []
+    design = solver.design
+    inner: list[Any] = []
     y, centre, spread = _centre(design, target)
 
     def objective(theta: Floats, scale: Floats) -> float:

@@ -30,8 +30,8 @@ class Gradient:
     def __call__(self, point: Point) -> Floats:
         if self.last is not None:
             moved, turned = point.x - self.last.x, point.gradient - self.last.gradient
-            curvature = moved @ turned
-            self.length = curvature / (turned @ turned) if curvature > 0 else 2 * self.length
+            curvature, size = float(moved @ turned), float(turned @ turned)
+            self.length = curvature / size if min(curvature, size) > 0 else 2 * self.length
         self.last = point
         if self.problem.is_plain:
             return -self.length * point.gradient

@@ -5,6 +5,7 @@ from collections.abc import Callable, Generator
 from itertools import count
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ._directions import Direction
 from ._problem import CONVERGED, Floats, Function, Point, Problem, shaped_like
@@ -36,7 +37,7 @@ def searched(
     ftol: float,
 ) -> Points:
     """Follow a direction with a line search."""
-    floor = 1e-16 * abs(point.value)  # for objectives whose least value is zero
+    floor = 1e-14 * abs(point.value)  # for objectives whose least value is zero
     while True:
         line = Line(problem, point, direction(point))
         if ftol and abs(line.promise) <= max(ftol * abs(point.value), floor):
@@ -80,7 +81,7 @@ class Epochs:
         self.n_terms, self.n_batches = n_terms, math.ceil(n_terms / batch_size)
         self.reduce_variance = reduce_variance
 
-    def _gradient(self, x: Floats, terms: Floats) -> Floats:
+    def _gradient(self, x: Floats, terms: NDArray[np.intp]) -> Floats:
         shape = self.problem.shape
         gradient = self.batch_gradient(x.reshape(shape), terms)
         return shaped_like(gradient, shape, "batch_gradient").ravel()
@@ -89,7 +90,8 @@ class Epochs:
         for terms in np.array_split(self.rng.permutation(self.n_terms), self.n_batches):
             estimate = self._gradient(x, terms)
             if self.reduce_variance:
-                estimate += anchor.gradient - self._gradient(anchor.x, terms)
+                estimate -= self._gradient(anchor.x, terms)
+                estimate += anchor.gradient
             # A shorter batch takes a shorter step, so that every term counts equally.
             length = size * len(terms) * self.n_batches / self.n_terms
             x = self.problem.prox(x - length * estimate, length)

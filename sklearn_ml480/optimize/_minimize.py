@@ -1,6 +1,7 @@
 """``minimize``: a direction and a step rule, put together."""
 
 import math
+from collections.abc import Mapping
 from numbers import Real
 
 import numpy as np
@@ -221,7 +222,7 @@ def minimize(
 
 
 def _check_combination(
-    direction: str, step: str | None, average: bool, given: dict[str, object]
+    direction: str, step: str | None, average: bool, given: Mapping[str, object]
 ) -> str:
     needs, rules = DIRECTIONS[direction]
     if any(given[name] is None for name in needs):

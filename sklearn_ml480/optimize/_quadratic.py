@@ -134,7 +134,7 @@ def proximal_move(
         pulled = point.x + ahead - (point.gradient + image_ahead) / metric
         new = problem.prox(pulled, 1 / metric) - point.x
         new_image, change = product(new), new - ahead
-        size = change @ (metric * change)
+        size = float(change @ (metric * change))
         if size and change @ (new_image - image_ahead) > 1.001 * size:
             metric = 2 * metric
             continue
