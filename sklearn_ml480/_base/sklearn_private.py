@@ -10,6 +10,7 @@ from sklearn.utils._param_validation import (
     Options,
     RealNotInt,
     StrOptions,
+    validate_parameter_constraints,
     validate_params,
 )
 from sklearn.utils.metaestimators import _BaseComposition as BaseComposition
@@ -31,6 +32,7 @@ __all__ = [
     "fit_context",
     "num_samples",
     "openmp_threads",
+    "validate_parameter_constraints",
     "validate_params",
 ]
 

@@ -22,7 +22,10 @@ class WeightedRows(NamedTuple):
 
 def check_weights(sample_weight: ArrayLike | None, X: Any) -> NDArray[np.float64]:
     """Return finite, non-negative weights that are not all zero. Never write into them."""
-    return check_sample_weight(sample_weight, X, dtype=np.float64, ensure_non_negative=True)
+    weight = check_sample_weight(sample_weight, X, dtype=np.float64, ensure_non_negative=True)
+    if not np.isfinite(weight[:1]).all():  # scikit-learn checks arrays, but not a single number
+        raise ValueError(f"sample_weight must be finite, not {weight[0]}.")
+    return weight
 
 
 def canonical_rows(

@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
+from contextvars import copy_context
 from numbers import Integral
 from typing import TypeVar
 
@@ -45,7 +46,8 @@ def map_chunks(
     pool = ThreadPoolExecutor(n_threads)
     try:
         for chunk in chunks:
-            pending.append(pool.submit(work, *chunk))
+            # The context carries the caller's np.errstate.
+            pending.append(pool.submit(copy_context().run, functools.partial(work, *chunk)))
             if len(pending) > 2 * n_threads:
                 yield pending.popleft().result()
         while pending:

@@ -1,4 +1,5 @@
 import numba
+import numpy as np
 import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
@@ -14,6 +15,11 @@ def blas_threads():
 def test_chunks_come_back_in_order(n_jobs):
     chunks = list(map_chunks(lambda start, stop: (start, stop), 41, 2, n_jobs))
     assert chunks == [(start, min(start + 2, 41)) for start in range(0, 41, 2)]
+
+
+def test_threads_follow_the_callers_floating_point_settings():
+    with np.errstate(over="ignore"):
+        assert set(map_chunks(lambda *_: np.geterr()["over"], 4, 1, 2)) == {"ignore"}
 
 
 def test_a_failure_stops_the_remaining_chunks():

@@ -42,3 +42,9 @@ def test_column_moments_survive_an_offset_and_a_constant():
     mean, deviation = column_moments(X, np.arange(5), np.ones(5))
     assert_array_equal(mean, [1.7e9 + 2, 0.1])
     assert_allclose(deviation, [np.sqrt(2), 0], rtol=1e-14)
+
+
+@pytest.mark.parametrize("weight", [np.nan, np.inf])
+def test_one_weight_for_all_rows_must_be_finite(weight):
+    with pytest.raises(ValueError, match="finite"):
+        check_weights(weight, np.ones((3, 1)))
