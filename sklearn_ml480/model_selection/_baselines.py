@@ -10,15 +10,6 @@ from sklearn.pipeline import Pipeline
 from .._base.sklearn_private import BaseSearchCV, copy_requests_and_output
 
 
-def final_step(model: Any) -> Any:
-    """Return the estimator whose ``score`` a pipeline or search calls."""
-    if isinstance(model, Pipeline):
-        return final_step(model[-1])
-    if isinstance(model, BaseSearchCV | FrozenEstimator):
-        return final_step(model.estimator)
-    return model
-
-
 def describe(model: Any) -> str:
     """Return a short name for a table."""
     if isinstance(model, Pipeline):

@@ -6,25 +6,35 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import clone, is_classifier
-from sklearn.utils import Bunch, _safe_indexing, check_array, check_consistent_length, indexable
+from sklearn.utils import (
+    Bunch,
+    _safe_indexing,
+    check_array,
+    check_consistent_length,
+    get_tags,
+    indexable,
+)
 from sklearn.utils.parallel import Parallel, delayed
 
 from .._base.progress import progress_bar
 from .._base.seeds import Seed, draw_seed, make_rng
-from .._base.sklearn_private import HasMethods, Interval, num_samples, validate_params
+from .._base.sklearn_private import (
+    HasMethods,
+    Interval,
+    num_samples,
+    validate_parameter_constraints,
+)
 from .._base.validation import refuse_lazy
 
+_CONSTRAINTS = {
+    "estimator": [HasMethods(["fit", "predict"])],
+    "n_rounds": [Interval(Integral, 2, None, closed="left")],
+    "random_state": ["random_state"],
+    "n_jobs": [Integral, None],
+    "verbose": ["verbose"],
+}
 
-@validate_params(
-    {
-        "estimator": [HasMethods(["fit", "predict"])],
-        "n_rounds": [Interval(Integral, 2, None, closed="left")],
-        "random_state": ["random_state"],
-        "n_jobs": [Integral, None],
-        "verbose": ["verbose"],
-    },
-    prefer_skip_nested_validation=False,
-)
+
 def bias_variance_decomposition(
     estimator: Any,
     X_train: Any,
@@ -47,9 +57,11 @@ def bias_variance_decomposition(
     ----------
     estimator : regressor
         An estimator, pipeline or search. Each fit gets new values for all its ``random_state``
-        parameters, since their effect is part of the variance.
+        parameters, since their effect is part of the variance. A sample repeats rows, so a search
+        meets them on both sides of its splits and favours flexible settings: tune first.
     X_train : array-like of shape (n_train, n_features)
-        The rows to resample, passed on as they are.
+        The rows to resample, passed on as they are. A precomputed kernel or distance matrix is
+        resampled along both axes.
     y_train : array-like of shape (n_train,) or (n_train, n_outputs)
         Their targets.
     X_test : array-like of shape (n_test, n_features)
@@ -80,6 +92,8 @@ def bias_variance_decomposition(
     >>> abs(parts.error - parts.squared_bias - parts.variance) < 1e-9
     True
     """
+    # Not the decorator, which would report a model's bad parameter as this function's.
+    validate_parameter_constraints(_CONSTRAINTS, locals(), "bias_variance_decomposition")
     if is_classifier(estimator):
         raise ValueError("The decomposition is of squared loss, so it needs a regressor.")
     refuse_lazy(estimator, X_train, y_train, X_test, y_test)
@@ -115,5 +129,9 @@ def _predict_after_resampling(
     rows = rng.integers(num_samples(X), size=num_samples(X))
     seeded = [name for name in model.get_params() if name.split("__")[-1] == "random_state"]
     model.set_params(**{name: draw_seed(rng) for name in seeded})
+    if get_tags(model).input_tags.pairwise:  # the columns are training rows too
+        tables = (check_array(each, accept_sparse="csr") for each in (X, X_test))
+        X, X_test = (table[:, rows] for table in tables)
     predicted = model.fit(_safe_indexing(X, rows), _safe_indexing(y, rows)).predict(X_test)
-    return np.asarray(predicted, dtype=np.float64).reshape(num_samples(X_test), -1)
+    predicted = check_array(predicted, ensure_2d=False, dtype=np.float64, input_name="predictions")
+    return predicted.reshape(num_samples(X_test), -1)

@@ -5,37 +5,34 @@ from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
-from sklearn.base import is_classifier, is_regressor
-from sklearn.covariance import EmpiricalCovariance
-from sklearn.metrics import check_scoring
+from sklearn.base import is_classifier
 from sklearn.model_selection import check_cv
-from sklearn.neighbors import KernelDensity
 from sklearn.utils import indexable
 from sklearn.utils.parallel import Parallel, delayed
 
 from .._base.progress import progress_bar
-from .._base.sklearn_private import HasMethods, Interval, validate_params
+from .._base.sklearn_private import HasMethods, Interval, validate_parameter_constraints
 from .._base.validation import refuse_lazy
-from ._baselines import describe, final_step, swap_for_baselines
+from ._baselines import describe, swap_for_baselines
 from ._comparison import Comparison
-from ._timing import run_fold
+from ._fit_params import params_for
+from ._scoring import make_scorer, refuse_unlike_scores
+from ._timing import FoldResult, run_fold
 
 _MODELS = [HasMethods(["fit"]), dict, list]
 
+_CONSTRAINTS = {
+    "estimator": _MODELS,
+    "baselines": [*_MODELS, None],
+    "cv": ["cv_object"],
+    "scoring": [str, callable, None],
+    "n_jobs": [Integral, None],
+    "params": [dict, None],
+    "confidence": [Interval(Real, 0, 1, closed="neither")],
+    "verbose": ["verbose"],
+}
 
-@validate_params(
-    {
-        "estimator": _MODELS,
-        "baselines": [*_MODELS, None],
-        "cv": ["cv_object"],
-        "scoring": [str, callable, None],
-        "n_jobs": [Integral, None],
-        "params": [dict, None],
-        "confidence": [Interval(Real, 0, 1, closed="neither")],
-        "verbose": ["verbose"],
-    },
-    prefer_skip_nested_validation=False,
-)
+
 def compare(
     estimator: Any,
     X: Any,
@@ -74,7 +71,8 @@ def compare(
     groups : array-like of shape (n_samples,), default=None
         Passed to the splitter.
     params : dict or None, default=None
-        Passed to every fit, as in :func:`~sklearn.model_selection.cross_validate`.
+        Passed to every fit, as in :func:`~sklearn.model_selection.cross_validate`. Without metadata
+        routing, ``sample_weight`` reaches each step of a pipeline that takes it, and no score.
     confidence : float, default=0.95
         Level of the interval around each difference.
     verbose : bool, default=False
@@ -93,6 +91,8 @@ def compare(
     >>> result.pairs
     [('KNN', 'KNeighborsClassifier')]
     """
+    # Not the decorator, which would report a model's bad parameter as this function's.
+    validate_parameter_constraints(_CONSTRAINTS, locals(), "compare")
     models = _named(estimator)
     if not models:
         raise ValueError("compare needs at least one estimator.")
@@ -100,8 +100,8 @@ def compare(
     refuse_lazy(first, X, y)
     entrants, pairs = _pair_up(models, baselines)
     if scoring is None and baselines is not None:
-        _refuse_unlike_scores(entrants, pairs)
-    scorers = {name: _scorer(model, scoring) for name, model in entrants.items()}
+        refuse_unlike_scores(entrants, pairs)
+    scorers = {name: make_scorer(model, scoring) for name, model in entrants.items()}
     X, y, groups = indexable(X, y, groups)
     folds = list(check_cv(cv, y, classifier=is_classifier(first)).split(X, y, groups))
     if not folds:
@@ -109,7 +109,9 @@ def compare(
 
     # Models take turns within a fold, so that a busy spell on the machine slows them alike.
     results = Parallel(n_jobs=n_jobs, return_as="generator")(
-        delayed(run_fold)(model, X, y, fold, scorers[name], params)
+        delayed(_run_named)(
+            name, name not in models, model, X, y, fold, scorers[name], params_for(model, params)
+        )
         for fold in folds
         for name, model in entrants.items()
     )
@@ -122,6 +124,15 @@ def compare(
             raise ValueError(f"{name} has a score that is not finite: {values}.")
     ratio = float(np.mean([len(test) / len(train) for train, test in folds]))
     return Comparison(scores, fit_times, score_times, pairs, ratio, confidence)
+
+
+def _run_named(name: str, is_baseline: bool, *arguments: Any) -> FoldResult:
+    try:
+        return run_fold(*arguments)
+    except Exception as error:
+        note = f"Raised by the baseline {name}. Pass baselines= for another, or [] for none."
+        error.add_note(note if is_baseline else f"Raised by {name}.")
+        raise
 
 
 def _named(models: Any) -> dict[str, Any]:
@@ -160,30 +171,3 @@ def _pair_up(
             "Pass baselines=, or baselines=[] for none."
         )
     return entrants, pairs
-
-
-def _refuse_unlike_scores(entrants: dict[str, Any], pairs: list[tuple[str, str]]) -> None:
-    for pair in pairs:
-        kinds = {_score_kind(final_step(entrants[name])) for name in pair}
-        if len(kinds) > 1:
-            raise ValueError(
-                f"The scores of {' and '.join(pair)} cannot be compared: only one is "
-                f"{max(kinds)}. Pass scoring=, or leave baselines=None for a twin scored alike."
-            )
-
-
-def _score_kind(model: Any) -> str:
-    is_density = hasattr(model, "score_samples") or isinstance(model, EmpiricalCovariance)
-    if is_density and not (is_classifier(model) or is_regressor(model)):
-        return "a log-density"
-    return getattr(model, "_score_kind", "")
-
-
-def _scorer(model: Any, scoring: Any) -> Any:
-    if scoring is None and isinstance(final_step(model), KernelDensity):
-        return _mean_log_density  # its own score is a sum
-    return check_scoring(model, scoring)
-
-
-def _mean_log_density(model: Any, X: Any, y: Any = None) -> float:
-    return float(model.score_samples(X).mean())

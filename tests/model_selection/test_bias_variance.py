@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from sklearn.datasets import make_friedman1
 from sklearn.dummy import DummyClassifier, DummyRegressor
+from sklearn.kernel_ridge import KernelRidge
 from sklearn.pipeline import make_pipeline
 from sklearn.tree import ExtraTreeRegressor
 
@@ -32,3 +33,17 @@ def test_repeats_for_any_n_jobs_with_an_unseeded_step():
 def test_a_classifier_is_refused():
     with pytest.raises(ValueError, match="needs a regressor"):
         decompose(DummyClassifier())
+
+
+def test_a_precomputed_kernel_equals_its_coordinates():
+    gram = X @ X[:100].T
+    parts = bias_variance_decomposition(
+        KernelRidge(kernel="precomputed"),
+        gram[:100],
+        y[:100],
+        gram[100:],
+        y[100:],
+        n_rounds=4,
+        random_state=0,
+    )
+    assert dict(parts) == pytest.approx(dict(decompose(KernelRidge(), n_rounds=4)))

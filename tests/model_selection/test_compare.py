@@ -1,4 +1,5 @@
 import pickle
+import re
 
 import numba
 import numpy as np
@@ -10,7 +11,7 @@ from sklearn.compose import make_column_transformer
 from sklearn.datasets import load_wine
 from sklearn.dummy import DummyClassifier
 from sklearn.frozen import FrozenEstimator
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.manifold import LocallyLinearEmbedding
 from sklearn.mixture import GaussianMixture
 from sklearn.model_selection import (
@@ -34,6 +35,7 @@ from sklearn_ml480 import (
     AdaBoostHedge,
     Comparison,
     DPMean,
+    LinearRegressor,
     MLPClassifier,
     PrivacyBudget,
     WGANSampler,
@@ -67,7 +69,7 @@ def test_every_counterpart_runs_and_is_not_ours(name):
         return
     result = compare(model, *make_data(model), cv=ShuffleSplit(1, test_size=0.3, random_state=0))
     assert list(result.scores) == list(result.pairs[0])
-    assert "nan" not in str(result)
+    assert not re.search(r"\bnan", str(result))
 
 
 def test_folds_are_shared_even_if_the_splitter_is_random():
@@ -136,6 +138,49 @@ def test_weights_and_groups_reach_both_models():
     assert all(scores.max() <= 0.7 for scores in result.scores.values())
 
 
+@pytest.mark.parametrize("place", ["alone", "wrapped", "wrapped step", "wrapped search"])
+def test_weights_reach_every_step_of_a_pipeline(place):
+    weight = np.where(y == 0, 0.02, 1.0)
+    pipeline = make_pipeline(StandardScaler(), LogisticRegression())
+    by_step = {f"{name}__sample_weight": weight for name in pipeline.named_steps}
+    options = {"cv": SHUFFLED, "scoring": "neg_log_loss"}
+    model, name = {
+        "alone": (pipeline, "sample_weight"),
+        "wrapped": (AbstainingClassifier(pipeline), "sample_weight"),
+        "wrapped step": (Pipeline([("a", AbstainingClassifier(pipeline))]), "a__sample_weight"),
+        "wrapped search": (AbstainingClassifier(GridSearchCV(pipeline, {}, cv=2)), "sample_weight"),
+    }[place]
+    baselines = [] if place == "alone" else None
+    result = compare(model, X, y, baselines=baselines, params={name: weight}, **options)
+    for scores in result.scores.values():
+        assert_allclose(scores, cross_val_score(pipeline, X, y, params=by_step, **options))
+
+
+def test_weights_reach_a_search_whose_counterparts_differ_in_type():
+    search = GridSearchCV(LinearRegressor(), {"penalty": ["l1", "l2"]}, cv=2)
+    rows, weight = StandardScaler().fit_transform(X), np.arange(len(X)) % 2
+    target = np.where(weight, rows[:, 0], 100)
+    result = compare(
+        search,
+        rows,
+        target,
+        cv=[(np.arange(150), np.arange(151, 178, 2))],
+        params={"sample_weight": weight},
+    )
+    assert all(scores[0] > 0 for scores in result.scores.values())
+
+
+def test_a_baseline_that_takes_no_weights_is_named():
+    model = make_pipeline(StandardScaler(), KNN())
+    with pytest.raises(TypeError, match="Pass baselines="):
+        compare(model, X, y, params={"sample_weight": np.ones(len(X))})
+
+
+def test_a_search_scored_by_accuracy_stands_beside_a_classifier():
+    search = GridSearchCV(KNN(), {}, scoring=["f1_macro", "accuracy"], refit="accuracy", cv=2)
+    assert_array_equal(*compare(search, X, y, baselines=KNN(), cv=2).scores.values())
+
+
 def test_kernel_density_is_scored_by_its_mean():
     result = compare(GMMEM(), X[:, :2], baselines=KernelDensity(), cv=SHUFFLED)
     sums = cross_val_score(KernelDensity(), X[:, :2], cv=SHUFFLED)
@@ -171,10 +216,13 @@ def test_compilation_is_not_timed(monkeypatch):
 @pytest.mark.parametrize(
     ("model", "options", "message"),
     [
-        (KNN(n_neighbors=-1), {}, "n_neighbors"),
+        (KNN(n_neighbors=-1), {}, "(?s)n_neighbors.*Raised by KNN"),
         (KNeighborsClassifier(), {}, "Pass baselines="),
         (WGANSampler(), {"baselines": GaussianMixture()}, "only one is a log-density"),
         (AbstainingClassifier(max_risk=0.1), {"baselines": KNN()}, "only one is a coverage"),
+        (KNN(), {"baselines": Ridge()}, "only one is scored by r2"),
+        (KNN(), {"baselines": GridSearchCV(KNN(), {}, scoring="f1")}, "only one is scored by f1"),
+        (KNN(), {"baselines": KNeighborsClassifier(-1)}, "Raised by the baseline KNeighbors"),
         ({}, {}, "at least one"),
         (KNN(), {"scoring": lambda *_: np.nan}, "not finite"),
         (KNN(), {"scoring": ["accuracy", "f1"]}, "scoring"),

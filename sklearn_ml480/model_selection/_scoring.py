@@ -1,0 +1,58 @@
+"""Score every model in one way, or refuse."""
+
+from typing import Any
+
+from sklearn.base import is_classifier, is_regressor
+from sklearn.covariance import EmpiricalCovariance
+from sklearn.frozen import FrozenEstimator
+from sklearn.metrics import check_scoring
+from sklearn.neighbors import KernelDensity
+from sklearn.pipeline import Pipeline
+
+from .._base.sklearn_private import BaseSearchCV
+
+
+def make_scorer(model: Any, scoring: Any) -> Any:
+    if scoring is None and isinstance(_score_owner(model), KernelDensity):
+        return _mean_log_density  # its own score is a sum
+    return check_scoring(model, scoring)
+
+
+def refuse_unlike_scores(entrants: dict[str, Any], pairs: list[tuple[str, str]]) -> None:
+    for pair in pairs:
+        kinds = {_score_kind(_score_owner(entrants[name])) for name in pair}
+        if len(kinds) > 1:
+            raise ValueError(
+                f"The scores of {' and '.join(pair)} cannot be compared: only one is "
+                f"{max(kinds)}. Pass scoring=, or leave baselines=None for a twin scored alike."
+            )
+
+
+def _score_owner(model: Any) -> Any:
+    """Return the part that decides what ``score`` means: the last step, or a search's scoring."""
+    if isinstance(model, Pipeline):
+        return _score_owner(model[-1])
+    if isinstance(model, FrozenEstimator) or (
+        isinstance(model, BaseSearchCV) and model.scoring is None
+    ):
+        return _score_owner(model.estimator)
+    return model
+
+
+def _score_kind(model: Any) -> str:
+    """Say what a score is. Accuracy, and whatever is unknown, have no name."""
+    if isinstance(model, BaseSearchCV):
+        scoring = model.scoring
+        if isinstance(scoring, dict | list | tuple | set):  # ``refit`` names the one that counts
+            scoring = scoring.get(model.refit) if isinstance(scoring, dict) else model.refit
+        return "" if scoring == "accuracy" else f"scored by {scoring}"
+    if is_regressor(model):
+        return "scored by r2"
+    is_density = hasattr(model, "score_samples") or isinstance(model, EmpiricalCovariance)
+    if is_density and not is_classifier(model):
+        return "a log-density"
+    return getattr(model, "_score_kind", "")
+
+
+def _mean_log_density(model: Any, X: Any, y: Any = None) -> float:
+    return float(model.score_samples(X).mean())
