@@ -2,7 +2,9 @@
 
 import warnings
 from functools import partial
+from unittest import mock
 
+import numpy as np
 from scipy.linalg import subspace_angles
 from sklearn.datasets import load_wine, make_swiss_roll
 from sklearn.manifold import LocallyLinearEmbedding
@@ -12,8 +14,9 @@ from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import StandardScaler
 
 from sklearn_ml480 import LLE
+from sklearn_ml480.manifold import _spectrum
 
-from .harness import Row, Settings, benchmark, peak_memory, time_in_turn
+from .harness import Row, Settings, benchmark, machine_gflops, peak_memory, time_in_turn
 
 
 @benchmark("LLE: time and memory")
@@ -44,6 +47,30 @@ def lle_speed(settings: Settings) -> list[Row]:
             }
         )
     return rows
+
+
+@benchmark("LLE: distance from the arithmetic limit")
+def lle_limit(settings: Settings) -> list[Row]:
+    """A fit on the Swiss roll, and within it SciPy's sparse LU factorisation, which runs on one
+    core. Its operations are counted from the factors, and its time includes the ordering. The
+    limit is the float64 rate of a large matrix product on all cores.
+    """
+    X, _ = make_swiss_roll(5_000 if settings.quick else 50_000, random_state=0)
+    with mock.patch.object(_spectrum, "splu", wraps=_spectrum.splu) as spy:
+        fit = time_in_turn({"": partial(LLE(n_neighbors=12).fit, X)}, repeats=2)[""]
+    factor = partial(_spectrum.splu, *spy.call_args.args, **spy.call_args.kwargs)
+    seconds, lu = time_in_turn({"": factor}, repeats=2)[""]
+    below, beside = (np.diff(part.indptr) - 1.0 for part in (lu.L.tocsc(), lu.U.tocsr()))
+    gflops = float(below @ (2 * beside + 1)) / seconds / 1e9
+    return [
+        {
+            "Rows": f"{len(X):,}",
+            "Fit (s)": fit.seconds,
+            "Factoring (s)": seconds,
+            "Its GFLOP/s": gflops,
+            "Share of the limit": f"{gflops / machine_gflops(np.float64):.1%}",
+        }
+    ]
 
 
 @benchmark("LLE: a grid search on small data")

@@ -8,7 +8,7 @@ from scipy.sparse.csgraph import connected_components
 
 from ._joining import join_pieces, neighbor_graph, open_closed_groups
 from ._reconstruction import Method
-from ._spaces import Floats, Indices, Space
+from ._spaces import MAX_DISTANCE, Floats, Indices, Space
 from ._spectrum import bottom_eigenvectors
 
 N_STAGES = 3
@@ -65,7 +65,10 @@ def embed(
 
 def _other_points(space: Space, k: int) -> tuple[Floats, Indices]:
     distance, neighbors = space.nearest(space.own_queries, k + 1)
-    if not (distance[:, 1].all() and distance.max() < 1e150):
+    radius = distance[:, -1]
+    if not (
+        distance[:, 1].all() and 1 / MAX_DISTANCE < radius.min() <= radius.max() < MAX_DISTANCE
+    ):
         raise ValueError(
             "Distances between distinct rows underflow or overflow when squared. Rescale the data."
         )

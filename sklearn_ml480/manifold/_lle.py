@@ -190,8 +190,8 @@ class LLE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
     def score(self, X: ArrayLike, y: Any = None) -> float:
         """Return the trustworthiness of ``transform(X)`` at 5 neighbours; 1 is best.
 
-        Rows are ranked among themselves or, with precomputed distances, against the training
-        rows. Above 2,000 rows the mean is taken over a fixed 2,000 of them.
+        Distinct rows are ranked among themselves or, with precomputed distances, against the
+        training rows. Above 2,000 rows the mean is taken over a fixed 2,000 of them.
         """
         queries = self._queries(X)
         if self._precomputed:
@@ -246,7 +246,9 @@ class LLE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         from ._baseline import ScoredLocallyLinearEmbedding
 
         if self._precomputed:
-            raise ValueError("LocallyLinearEmbedding takes no precomputed distances.")
+            raise ValueError(
+                "LocallyLinearEmbedding takes no precomputed distances. Pass baselines=."
+            )
         shared = self.get_params()
         del shared["metric"], shared["verbose"]
         return ScoredLocallyLinearEmbedding(**shared)

@@ -12,7 +12,7 @@ from scipy import sparse
 
 from .._base.blocks import BLOCK_CELLS
 from .._kernels.threads import map_chunks
-from ._spaces import Floats, Indices, Space
+from ._spaces import MAX_DISTANCE, Floats, Indices, Space
 
 
 def barycenter_weights(gram: Floats, reg: float) -> Floats:
@@ -51,6 +51,8 @@ def interpolate(
 ) -> Floats:
     """Carry ``values`` from the points to the queries, by reconstruction weights."""
     distance, neighbors = space.nearest(queries, k)
+    if not distance.max() < MAX_DISTANCE:
+        raise ValueError("Some rows lie so far away that their squared distances overflow.")
     weights = map_neighborhoods(
         lambda gram: barycenter_weights(gram, reg), space, queries, neighbors, n_jobs
     )
@@ -112,7 +114,7 @@ def modified_residuals(
     return _residuals(weights[owners, slots], owners, neighbors)
 
 
-def _flatness(eigenvalues: Floats, n_components: int) -> Floats:
+def _flatness(eigenvalues: NDArray[Any], n_components: int) -> Floats:
     """Return the sum of the s smallest eigenvalues over the rest, for s up to k - n_components."""
     significant = np.where(eigenvalues > 1e-12 * eigenvalues[:, -1:], eigenvalues, 0)
     smallest = np.cumsum(significant, axis=1)

@@ -14,6 +14,9 @@ from .._kernels.search import build_index
 Floats = NDArray[np.float64]
 Indices = NDArray[np.intp]
 
+# Beyond this distance, or within its inverse, a local Gram matrix loses its digits.
+MAX_DISTANCE = 1e150
+
 
 class Space(Protocol):
     """Distinct points. ``queries`` are rows of coordinates, or of distances to the points."""
@@ -98,7 +101,8 @@ def distinct_by_distance(matrix: NDArray[Any]) -> tuple[Indices, Indices]:
         raise ValueError(f"Precomputed distances must be square in fit, not {matrix.shape}.")
     if matrix.diagonal().any():
         raise ValueError(
-            "Precomputed distances must be zero on the diagonal. Is this a matrix of similarities?"
+            "Precomputed distances must be zero on the diagonal. Is this a matrix of "
+            "similarities? If it is only rounding, call numpy.fill_diagonal(X, 0)."
         )
     tolerance = 1e-5 * matrix.max()
     for rows in row_blocks(*matrix.shape):

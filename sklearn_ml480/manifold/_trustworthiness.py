@@ -16,10 +16,9 @@ MAX_QUERIES = 2000
 
 
 def trustworthiness_among(X: NDArray[Any], embedded: Floats) -> float:
-    """Score rows against each other."""
-    rows, which = distinct_rows(X)
-    order = np.argsort(which, kind="stable")  # so that row order changes nothing
-    X, embedded = X[rows[which[order]]].astype(np.float64), embedded[order]
+    """Score distinct rows against each other. Copies would be neighbours in any embedding."""
+    rows, _ = distinct_rows(X)
+    X, embedded = X[rows].astype(np.float64), embedded[rows]
     return _trustworthiness(lambda at: cdist(X[at], X), embedded, embedded, np.arange(len(X)))
 
 
@@ -37,7 +36,7 @@ def _trustworthiness(
 ) -> float:
     """Return 1 minus the mean excess rank of the embedded neighbours, over its largest value."""
     if len(reference) < 3:
-        raise ValueError(f"Trustworthiness needs at least 3 rows, got {len(reference)}.")
+        raise ValueError(f"Trustworthiness needs at least 3 distinct rows, got {len(reference)}.")
     k = min(N_NEIGHBORS, (len(reference) - 1) // 2)
     queries = np.linspace(0, len(embedded) - 1, min(len(embedded), MAX_QUERIES)).round().astype(int)
     penalty = 0.0

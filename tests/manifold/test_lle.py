@@ -169,6 +169,14 @@ def test_score_is_trustworthiness_on_new_rows(roll):
     model = LLE(n_neighbors=9).fit(roll[:400])
     expected = trustworthiness(roll[400:], model.transform(roll[400:]))
     assert model.score(roll[400:]) == pytest.approx(expected)
+    assert model.score(roll[400:].repeat(6, axis=0)) == pytest.approx(expected)
+
+
+def test_rows_too_far_to_place_are_refused(roll):
+    model = LLE(n_neighbors=12).fit(roll)
+    for call, rows in [(model.transform, roll), (model.inverse_transform, model.embedding_)]:
+        with pytest.raises(ValueError, match="overflow"):
+            call(rows[:2] + 1e154)
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "precomputed"])
@@ -189,6 +197,8 @@ def test_a_search_avoids_too_few_and_too_many_neighbours(metric):
         ({"metric": "precomputed"}, np.ones((8, 3)), "square"),
         ({"metric": "precomputed"}, np.eye(8), "similarities"),
         ({"metric": "precomputed"}, np.tri(8, k=-1), "symmetric"),
+        ({}, 1e-160 * np.eye(8), "underflow"),
+        ({"metric": "precomputed"}, 1e-200 * (1 - np.eye(8)), "underflow"),
         ({"eigen_solver": "dense"}, np.arange(60000.0).reshape(-1, 2), "Fit on a sample"),
         ({"n_neighbors": 9000}, np.arange(60000.0).reshape(-1, 2), "Lower n_neighbors"),
     ],
