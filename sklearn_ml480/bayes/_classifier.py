@@ -17,7 +17,7 @@ from .._base.progress import progress_bar
 from .._base.sklearn_private import HasMethods
 from .._base.validation import encode_labels, refuse_lazy
 from .._base.weights import check_weights
-from ._gaussian import GaussianDensity
+from ._gaussian import GaussianDensity, widen_alike
 from ._moments import Floats
 
 
@@ -80,7 +80,7 @@ class BayesClassifier(ClassifierMixin, MetaEstimatorMixin, Estimator):
         validate_data(self, X, skip_check_array=True)
         classes, codes = encode_labels(labels)
         weight = check_weights(sample_weight, labels)
-        totals = np.bincount(codes, weight)
+        totals = np.bincount(codes, weight).astype(np.float64)
         self.classes_ = classes[totals > 0]
         self.priors_ = self._check_priors(totals[totals > 0])
         self.estimators_ = []
@@ -96,6 +96,8 @@ class BayesClassifier(ClassifierMixin, MetaEstimatorMixin, Estimator):
                 except ValueError as error:
                     error.add_note(f"While fitting class {classes[code]}, of {len(rows)} rows.")
                     raise
+        if isinstance(self._density, GaussianDensity):
+            widen_alike(self.estimators_)
         return self
 
     def predict_joint_log_proba(self, X: Any) -> Floats:
@@ -147,6 +149,12 @@ class BayesClassifier(ClassifierMixin, MetaEstimatorMixin, Estimator):
     def _check_priors(self, totals: Floats) -> Floats:
         if self.priors is None:
             return totals / totals.sum()
+        # value_counts lists the classes by frequency.
+        labels = list(self.priors.keys()) if hasattr(self.priors, "keys") else []
+        if isinstance(self.priors, dict) or (
+            set(labels) == set(self.classes_) and labels != list(self.classes_)
+        ):
+            raise ValueError(f"priors go by position: list them in the order {self.classes_}.")
         priors = check_array(self.priors, ensure_2d=False, dtype=np.float64, input_name="priors")
         if priors.shape != totals.shape or priors.min() < 0 or not np.isclose(priors.sum(), 1):
             raise ValueError(

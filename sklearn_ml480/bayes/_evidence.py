@@ -59,7 +59,7 @@ class Spectrum:
         grid = np.arange(min(landmarks) - MARGIN, max(landmarks) + MARGIN, 0.25)
         heights, slopes, _ = self.evidence(grid, noise, prior)
         # Along a plateau, take its start: which point is highest there is a matter of rounding.
-        best = np.argmax(heights >= heights.max() - 1e-9 * max(1, self.dof))
+        best = int(np.argmax(heights >= heights.max() - 1e-9 * max(1, self.dof)))
         low, high = max(best - 1, 0), min(best + 1, len(grid) - 1)
         if not slopes[low] > 0 > slopes[high]:
             return grid[best]

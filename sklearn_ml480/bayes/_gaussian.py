@@ -77,6 +77,11 @@ class GaussianDensity(DensityMixin, Estimator):
     (array([3.]), array([[5.]]))
     """
 
+    n_samples_seen_: float
+    _origin: Floats
+    _shift: Floats
+    _scatter: Floats
+
     _parameter_constraints = {
         "method": [StrOptions({"ml", "map"})],
         "reg_covar": [Interval(Real, 0, None, closed="left")],
@@ -132,7 +137,8 @@ class GaussianDensity(DensityMixin, Estimator):
     def score(self, X: ArrayLike, y: Any = None, sample_weight: ArrayLike | None = None) -> float:
         """Return the mean log-density."""
         scores = self.score_samples(X)
-        return float(np.average(scores, weights=check_weights(sample_weight, scores)))
+        weight = check_weights(sample_weight, scores)
+        return float(np.average(scores[weight > 0], weights=weight[weight > 0]))
 
     def sample(self, n_samples: int = 1, random_state: Seed = None) -> Floats:
         """Return draws, which are fresh on each call unless ``random_state`` is set."""
@@ -159,11 +165,22 @@ class GaussianDensity(DensityMixin, Estimator):
         refuse_overflow(scatter)
         self.n_samples_seen_, self._scatter = float(mean.count), scatter
         self._origin, self._shift = mean.origin, mean.shift
-        self.location_, covariance = mean.origin + mean.shift, scatter / mean.count
-        if self.method == "map":
-            self.location_, covariance = self._posterior_mode(self.location_, scatter, mean.count)
-        self._store(covariance + self.reg_covar * np.eye(d))
+        self.location_, covariance = self._estimate()
+        self._store(covariance, covariance.diagonal())
+        if self._n_widened:
+            warnings.warn(
+                f"The covariance is singular in {self._n_widened} direction(s): a column is "
+                "constant or follows from others, or there are too few rows. The density is "
+                'very sharp there. Set reg_covar, or method="map" for columns that vary.',
+                stacklevel=5,
+            )
         return self
+
+    def _estimate(self) -> tuple[Floats, Floats]:
+        mean, covariance = self._origin + self._shift, self._scatter / self.n_samples_seen_
+        if self.method == "map":
+            mean, covariance = self._posterior_mode(mean, self._scatter, self.n_samples_seen_)
+        return mean, covariance + self.reg_covar * np.eye(len(mean))
 
     def _check_prior(self, d: int) -> None:
         params = self.get_params().items()
@@ -194,18 +211,13 @@ class GaussianDensity(DensityMixin, Estimator):
         total = psi + scatter + kappa * n / (kappa + n) * np.outer(gap, gap)
         return mean + kappa / (kappa + n) * gap, total / (nu + n + d + 2)
 
-    def _store(self, covariance: Floats) -> None:
-        """Factor the correlations, so that no column's unit costs accuracy."""
-        unit = np.sqrt(covariance.diagonal())
+    def _store(self, covariance: Floats, variances: Floats) -> None:
+        """Factor the covariance in units of ``variances``, so that no unit costs accuracy."""
+        unit = np.sqrt(variances)
         unit[unit == 0] = unit.max() or 1.0
         values, vectors = np.linalg.eigh(covariance / np.outer(unit, unit))
-        if values[0] < THINNEST:
-            warnings.warn(
-                f"The covariance is singular in {np.sum(values < THINNEST)} direction(s): a column "
-                "is constant or follows from others, or there are too few rows. The density is "
-                'very sharp there. Set reg_covar, or method="map" for columns that vary.',
-                stacklevel=6,
-            )
+        self._n_widened = int(np.sum(values < THINNEST))
+        if self._n_widened:
             values = np.maximum(values, THINNEST)
             covariance = (vectors * values) @ vectors.T * np.outer(unit, unit)
         self._whitening = (vectors / np.sqrt(values)) @ vectors.T / unit[:, None]
@@ -214,3 +226,19 @@ class GaussianDensity(DensityMixin, Estimator):
 
     def _baseline(self) -> BaseEstimator:
         return EmpiricalCovariance()
+
+
+def widen_alike(densities: list[GaussianDensity]) -> None:
+    """Widen the singular ones of several normals in one set of units.
+
+    Each on its own would get a height that depends on its other columns, so a constant or
+    repeated column, which says nothing, would decide between them.
+    """
+    if not any(each._n_widened for each in densities):
+        return
+    means, covariances = zip(*(each._estimate() for each in densities), strict=True)
+    within = np.mean([covariance.diagonal() for covariance in covariances], axis=0)
+    variances = np.where(within > 0, within, np.ptp(means, axis=0) ** 2)
+    for each, covariance in zip(densities, covariances, strict=True):
+        if each._n_widened:
+            each._store(covariance, variances)

@@ -1,5 +1,6 @@
 """The BayesianLinearRegression estimator."""
 
+import warnings
 from numbers import Real
 from typing import Any, Self
 
@@ -8,6 +9,7 @@ from numpy.typing import ArrayLike
 from scipy.linalg import qr
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.linear_model import BayesianRidge
+from sklearn.utils.validation import check_is_fitted
 
 from .._base.blocks import row_blocks
 from .._base.estimator import Estimator, atomic_fit, public
@@ -68,6 +70,11 @@ class BayesianLinearRegression(RegressorMixin, Estimator):
     array([0.1, 1.6])
     """
 
+    n_samples_seen_: float
+    _origin: Floats
+    _shift: Floats
+    _root: Floats
+
     _parameter_constraints = {
         "noise_precision": _PRECISION,
         "weight_precision": _PRECISION,
@@ -114,6 +121,7 @@ class BayesianLinearRegression(RegressorMixin, Estimator):
 
     @property
     def sigma_(self) -> Floats:
+        check_is_fitted(self)
         rank, d = self._basis.shape
         refuse_oversized("sigma_", 8 * d**2, MEMORY_LIMIT, "Use predict(X, return_std=True).")
         seen = (self._basis.T * self._variances) @ self._basis
@@ -152,6 +160,7 @@ class BayesianLinearRegression(RegressorMixin, Estimator):
             )
         if not self.fit_intercept:
             root, center = np.vstack([root, np.sqrt(count) * center]), np.zeros_like(center)
+        _check_scales(np.abs(root).max(axis=0))
         spectrum = Spectrum(root, count - self.fit_intercept)
         log_ratio = spectrum.best_log_ratio(noise, prior)
         evidence, _, precision = spectrum.evidence(log_ratio, noise, prior)
@@ -165,3 +174,16 @@ class BayesianLinearRegression(RegressorMixin, Estimator):
 
     def _baseline(self) -> BaseEstimator:
         return BayesianRidge(fit_intercept=self.fit_intercept)
+
+
+def _check_scales(scales: Floats) -> None:
+    """Check the sizes of the columns of X and, last, of y."""
+    columns = scales[:-1]
+    if 0 < columns.max() < 1e-140 or 0 < scales[-1] < 1e-140:
+        raise ValueError("The squares of the data underflow. Rescale it.")
+    if len(lost := np.flatnonzero((columns > 0) & (columns < 1e-13 * columns.max()))):
+        warnings.warn(
+            f"{len(lost)} column(s), such as column {lost[0]}, are over 1e13 times smaller than "
+            f"column {columns.argmax()}, and are lost to rounding. Put a StandardScaler in front.",
+            stacklevel=7,
+        )

@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
@@ -36,6 +37,23 @@ def test_nears_the_bayes_error_where_one_normal_cannot(density):
     assert error == pytest.approx(2 * flip * (1 - flip), abs=0.01)
 
 
+@pytest.mark.filterwarnings("ignore:The covariance is singular")
+@pytest.mark.parametrize(
+    "extra", [np.ones((178, 9)), 3 * X[:, [12] * 9], X[:, :1] - X[:, 1:2]], ids=range(3)
+)
+def test_columns_that_say_nothing_change_nothing(extra):
+    rows = X[:, [0, 1, 12]]
+    wider = np.c_[rows, extra]
+    expected = QuadraticDiscriminantAnalysis().fit(rows, y).predict_proba(rows)
+    assert_allclose(BayesClassifier().fit(wider, y).predict_proba(wider), expected, atol=1e-6)
+
+
+@pytest.mark.filterwarnings("ignore:The covariance is singular")
+def test_a_column_that_is_the_label_decides_in_any_unit():
+    rows = np.c_[1e9 * X[:, 2], y]
+    assert BayesClassifier().fit(rows, y).score(rows, y) == 1
+
+
 def test_missing_cells_reach_a_density_that_takes_them():
     holes = np.where(np.random.default_rng(0).random(X.shape) < 0.1, np.nan, X)
     assert BayesClassifier(GMMEM(covariance_type="diag")).fit(holes, y).score(holes, y) > 0.95
@@ -55,6 +73,8 @@ SCALED = make_pipeline(StandardScaler(), GMMEM())
     [
         ({"estimator": SCALED}, "different units"),
         ({"estimator": GridSearchCV(SCALED, {})}, "different units"),
+        ({"priors": pd.Series(y).value_counts(normalize=True)}, "by position"),
+        ({"priors": {0: 0.2, 1: 0.3, 2: 0.5}}, "by position"),
         ({"priors": [0.5, 0.5]}, "3 probabilities"),
         ({"estimator": GMMEM(50, covariance_type="diag", max_iter=0)}, "class 2, of 48 rows"),
     ],

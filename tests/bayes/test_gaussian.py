@@ -94,3 +94,8 @@ def test_draws_have_the_fitted_moments():
 def test_bad_input_is_named(parameters, X, message):
     with pytest.raises(ValueError, match=message):
         GaussianDensity(**parameters).fit(X)
+
+
+def test_a_row_of_zero_weight_is_not_scored():
+    model = GaussianDensity().fit([[0.0], [1.0]])
+    assert model.score([[0.0], [1e200]], sample_weight=[1, 0]) == model.score([[0.0]])

@@ -87,3 +87,21 @@ def test_an_exact_target_is_recovered(slope):
 def test_weights_that_sum_to_one_row_are_refused():
     with pytest.raises(ValueError, match="counting sample_weight as rows"):
         BayesianLinearRegression().fit(*linear(20, 2), sample_weight=np.full(20, 1 / 20))
+
+
+@pytest.mark.parametrize("units", [(1e-200, 1), (1, 1e-200)])
+def test_underflow_is_refused(units):
+    X, y = linear(20, 2)
+    with pytest.raises(ValueError, match="underflow"):
+        BayesianLinearRegression().fit(X * units[0], y * units[1])
+
+
+def test_a_column_that_drowns_the_others_is_named():
+    X, y = linear(500, 3)
+    expected = BayesianLinearRegression().fit(X, y).score(X, y)
+    wide = X * [1, 1e11, 1]
+    assert BayesianLinearRegression().fit(wide, y).score(wide, y) == pytest.approx(
+        expected, abs=0.01
+    )
+    with pytest.warns(UserWarning, match="smaller than column 1"):
+        BayesianLinearRegression().fit(X * [1, 1e16, 1], y)
