@@ -17,7 +17,7 @@ Floats = NDArray[np.float64]
 DIVERGENCES: dict[str, Callable[[Floats, Floats], Floats]] = {
     "kl": rel_entr,
     "reverse_kl": lambda p, q: rel_entr(q, p),
-    "js": lambda p, q: (rel_entr(p, (p + q) / 2) + rel_entr(q, (p + q) / 2)) / 2,
+    "js": lambda p, q: (rel_entr(2 * p, p + q) + rel_entr(2 * q, p + q)) / 4,
     "total_variation": lambda p, q: np.abs(p - q) / 2,
 }
 
@@ -153,7 +153,8 @@ def mutual_information(joint: ArrayLike) -> float:
     0.693...
     """
     table = _table(joint)
-    return f_divergence(table, np.outer(table.sum(axis=1), table.sum(axis=0)))
+    # The product of two small margins would underflow.
+    return max(entropy(table.sum(axis=0)) - conditional_entropy(table), 0.0)
 
 
 def _distribution(values: ArrayLike, name: str) -> Floats:

@@ -62,7 +62,11 @@ def mmd(
         )
     if unbiased and min(len(A), len(B)) < 2:
         raise ValueError("The unbiased estimate needs two rows in each sample.")
-    width = _median_distance(np.vstack([A, B])) if isinstance(bandwidth, str) else bandwidth
+    # A power of two rescales exactly, and keeps squared distances in range.
+    unit = np.ldexp(1.0, np.frexp(max(np.abs(A).max(), np.abs(B).max()))[1] - 1)
+    A, B = A / unit, B / unit
+    width = _median_distance(np.vstack([A, B])) if isinstance(bandwidth, str) else bandwidth / unit
+    width = np.clip(width, 1e-150, 1e150)
     within = sum(
         (_kernel_sum(rows, rows, width) - unbiased * len(rows))
         / (len(rows) * (len(rows) - unbiased))

@@ -63,8 +63,15 @@ def test_mmd_is_unbiased_for_the_closed_form_between_normals():
 
 def test_mmd_with_the_median_ignores_order_and_units():
     x, y = np.random.default_rng(0).normal(size=(2, 900, 3))
-    assert mmd(1e-6 * x[::-1], 1e-6 * (y + 1)) == pytest.approx(mmd(y + 1, x))
+    for unit in (1e-6, 1e-170, 1e170):
+        assert mmd(unit * x[::-1], unit * (y + 1)) == pytest.approx(mmd(y + 1, x))
     assert mmd(x, x, unbiased=False) == close(0)
+    assert mmd(x, y, bandwidth=1e-200) == 0
+
+
+def test_vanishing_probabilities_count_for_nothing():
+    assert mutual_information([[1, 0], [0, 1e-200]]) == close(0)
+    assert f_divergence([1, 5e-324], [1, 0], "js") == close(0)
 
 
 @pytest.mark.parametrize(
