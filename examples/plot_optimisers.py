@@ -16,7 +16,7 @@ _, (valley, game, dual) = plt.subplots(1, 3, figsize=(13, 4.3), layout="constrai
 H = np.array([[1.0, 0.0], [0.0, 8.0]])
 
 
-def bowl(x):
+def bowl(x: np.ndarray) -> float:
     return x @ H @ x / 2
 
 
