@@ -54,7 +54,7 @@ def student_outliers(settings: Settings) -> list[Row]:
         }
         errors = {who: cdist(centres, m.means_).min(axis=1).max() for who, m in models.items()}
         shape = {"Rows x columns x components": f"{n:,} x {d} x {k}"}
-        rows.append(shape | errors | {"Target": "as on clean rows"})
+        rows.append(shape | errors | {"Target": "near the clean error"})
     return rows
 
 

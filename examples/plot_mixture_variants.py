@@ -23,7 +23,7 @@ left.scatter(*X.T, s=6, color="0.7")
 for estimator, marker in [(StudentMixture, "o"), (GaussianMixture, "X")]:
     means = estimator(3, random_state=0).fit(X).means_
     left.scatter(*means.T, marker=marker, s=50, label=estimator.__name__)
-left.set_title("Centres under 10% outliers")
+left.set(title="Centres under 10% outliers, most out of view", xlim=(-18, 18), ylim=(-18, 18))
 
 angle = rng.uniform(0, 2 * np.pi, 1000)
 ring = np.column_stack([np.cos(angle), np.sin(angle)]) + rng.normal(0, 0.04, (1000, 2))
@@ -32,7 +32,7 @@ imputer = GMMImputer(12, reg_covar=1e-3, random_state=0).fit(ring)
 middle.scatter(*ring[150:].T, s=6, color="0.7")
 middle.scatter(*imputer.sample_imputations(ring[:150], random_state=0)[0].T, s=9, label="draws")
 middle.scatter(*imputer.transform(ring[:150]).T, s=9, label="conditional means")
-middle.set_title("Filling in the vertical coordinate")
+middle.set(title="Filling in the vertical coordinate", ylim=(-1.55, 1.2))
 
 x = np.sort(rng.uniform(-3, 3, 600))
 piece = np.digitize(x, [-1, 1])

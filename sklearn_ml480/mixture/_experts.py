@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.linalg import cho_factor, cho_solve
 
 from .._kernels.jit import kernel
@@ -47,7 +48,7 @@ def _gate_shares(gate: Floats, chunk: Chunk) -> tuple[Floats, Floats, float]:
     return normalised(logits, chunk, NEGLIGIBLE)
 
 
-def _with_target(maps: Floats, coefficient: float) -> Floats:
+def _with_target(maps: NDArray[Any], coefficient: float) -> Floats:
     return np.concatenate([maps, np.full((len(maps), 1), coefficient)], axis=1)
 
 

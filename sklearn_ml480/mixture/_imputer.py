@@ -1,7 +1,9 @@
 """The imputer that stands on a Gaussian mixture."""
 
+import copy
 import functools
 from collections.abc import Callable
+from itertools import accumulate
 from numbers import Integral, Real
 from typing import Any, Self
 
@@ -32,6 +34,8 @@ _SHARED += ["random_state", "n_jobs", "verbose"]
 USUAL, SMOOTHER, SHARPER = 1e-2, [0.03, 0.1, 0.3], [1e-3, 1e-4, 1e-6]
 # The search fits to at most so many rows and judges on a quarter as many, if it has enough.
 SEARCH_ROWS, LEAST_SEARCH_ROWS = 16_384, 20
+# Imputations settle long before the likelihood does.
+TRIAL_ITERATIONS = 10
 
 
 @public
@@ -201,8 +205,8 @@ class GMMImputer(OneToOneFeatureMixin, TransformerMixin, Estimator):
         rng = make_rng(random_state)
         mixture, rows = self.mixture_._query(in_deviations(checked - self.mean_, self.scale_))
         out = np.empty((n_imputations, *checked.shape), checked.dtype)
-        for copy in out:
-            copy[:] = self._fill(checked, drawn_in(mixture, rows, rng))
+        for table in out:
+            table[:] = self._fill(checked, drawn_in(mixture, rows, rng))
         return out
 
     def score(self, X: ArrayLike, y: None = None) -> float:
@@ -252,29 +256,46 @@ class GMMImputer(OneToOneFeatureMixin, TransformerMixin, Estimator):
         new = functools.partial(GMMEM, init_params="kmeans", random_state=draw_seed(rng), **options)
         asked = "auto" in (self.n_components, self.reg_covar)
         if not asked or len(rows) < max(LEAST_SEARCH_ROWS, 2 * k):
-            return new(k, reg_covar=reg_covar)
+            return new(n_components=k, reg_covar=reg_covar)
         train, weight, held_out = _split(rows, rng)
 
-        @functools.cache
-        def trial(k: int, reg_covar: float) -> tuple[float, GMMEM]:
-            model = new(k, reg_covar=reg_covar)
-            model._fit(train, weight, resume=False)  # without fit's warning: a trial may stop short
-            report()
-            return hidden_cell_error(model.impute, held_out, np.sign(self.scale_)), model
+        # Trials call _fit, which spares the user a warning about a mixture that is not kept.
+        def with_count(count: int) -> GMMEM:
+            model = new(n_components=count, reg_covar=reg_covar)
+            model.max_iter = min(self.max_iter, TRIAL_ITERATIONS)
+            model._fit(train, weight, resume=False)
+            return model
 
-        if self.n_components == "auto":
-            kind, d = COVARIANCE_TYPES[self.covariance_type], rows.n_columns
-            most = min(
-                self.max_components, len(train) // kind.rows_needed(d), most_components(kind, d)
-            )
-            counts = [2**power for power in range(int(max(most, 1)).bit_length())]
-            k, _ = first_minimum(counts, lambda k: trial(k, reg_covar)[0], patience=2)
-        if self.reg_covar == "auto":
-            for others in (SMOOTHER, SHARPER):
-                reg_covar, _ = first_minimum([USUAL, *others], lambda r: trial(k, r)[0], patience=1)
-                if reg_covar != USUAL:
-                    break
-        return trial(k, reg_covar)[1]
+        def with_reg_covar(start: GMMEM, value: float) -> GMMEM:
+            model = _to_continue(start).set_params(reg_covar=value)
+            model._fit(train, weight, resume=True)
+            return model
+
+        @functools.cache
+        def error(model: GMMEM) -> float:
+            report()
+            return hidden_cell_error(model.impute, held_out, np.sign(self.scale_))
+
+        counts = self._counts(*train.shape) if self.n_components == "auto" else [k]
+        usual = best = first_minimum(map(with_count, counts), error, patience=2)[0]
+        for values in (SMOOTHER, SHARPER):
+            if self.reg_covar == "auto" and best is usual:
+                trials = accumulate(values, with_reg_covar, initial=usual)
+                best = first_minimum(trials, error, patience=1)[0]
+        return _to_continue(best).set_params(max_iter=self.max_iter)
+
+    def _counts(self, n: int, d: int) -> list[int]:
+        """Return the powers of two that leave each component twice the rows that it needs."""
+        kind = COVARIANCE_TYPES[self.covariance_type]
+        most = min(self.max_components, n // (2 * kind.rows_needed(d)), most_components(kind, d))
+        return [2**power for power in range(int(max(most, 1)).bit_length())]
+
+
+def _to_continue(model: GMMEM) -> GMMEM:
+    """Return a copy to fit further, whose last likelihood cannot be taken for convergence."""
+    model = copy.copy(model)
+    model.lower_bound_ = -np.inf
+    return model
 
 
 def _split(rows: Rows, rng: np.random.Generator) -> tuple[Floats, Floats, Floats]:

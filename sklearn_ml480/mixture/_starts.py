@@ -45,7 +45,8 @@ Partitions = Callable[[Sample, int, np.random.Generator], Iterator[Partition]]
 
 
 def _partition(sample: Sample, labels: Index, centres: Floats) -> Partition:
-    filled = np.where(np.isnan(sample.centred), centres[labels], sample.centred)
+    missing = np.isnan(sample.centred)
+    filled = np.where(missing, centres[labels], sample.centred) if missing.any() else sample.centred
     return Partition(filled, sample.weight, labels)
 
 

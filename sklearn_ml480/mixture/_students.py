@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.spatial.distance import cdist
 from scipy.special import betaln, digamma, gammaln
 
@@ -141,22 +142,26 @@ class StudentFitter(Fitter):
     @cached_property
     def _core(self) -> Survey:
         rows = self.survey.sample(SAMPLE_ROWS)
-        points = rows.X[rows.index].astype(np.float64)
-        kept = ~_isolated(points, rows.share, self.survey.units)
+        kept = ~_isolated(rows, self.survey.units)
         weight = rows.share[kept] * self.survey.rows.total_weight
-        return Survey(Rows(points, np.flatnonzero(kept), weight, rows.n_jobs))
+        return Survey(Rows(rows.X, rows.index[kept], weight, rows.n_jobs))
 
 
-def _isolated(points: Floats, share: Floats, fallback_units: Floats) -> np.ndarray:
+def _isolated(rows: Rows, fallback_units: Floats) -> NDArray[np.bool_]:
     """Return which rows lie in very sparse regions. They hold at most a quarter of the weight."""
     steps = (np.arange(REFERENCES) + 0.5) / REFERENCES
-    references = points[np.unique(share.cumsum().searchsorted(steps))]
+    references = rows.X[rows.index[np.unique(rows.share.cumsum().searchsorted(steps))]].astype(
+        np.float64
+    )
     if len(references) <= 2 * NEIGHBOURS:
-        return np.zeros(len(points), dtype=bool)
+        return np.zeros(len(rows), dtype=bool)
     low, high = np.quantile(references, [0.25, 0.75], axis=0)
     units = np.where(high > low, high - low, fallback_units)
-    distances = cdist((points - low) / units, (references - low) / units, "sqeuclidean")
-    distances.partition(NEIGHBOURS, axis=1)
-    radius = distances[:, NEIGHBOURS]
-    usual = np.quantile(radius, 0.75, weights=share, method="inverted_cdf")
+    radius, references = np.empty(len(rows)), (references - low) / units
+    for start in range(0, len(rows), REFERENCES):
+        block = slice(start, start + REFERENCES)
+        distances = cdist((rows.X[rows.index[block]] - low) / units, references, "sqeuclidean")
+        distances.partition(NEIGHBOURS, axis=1)
+        radius[block] = distances[:, NEIGHBOURS]
+    usual = np.quantile(radius, 0.75, weights=rows.share, method="inverted_cdf")
     return radius > ISOLATION**2 * usual

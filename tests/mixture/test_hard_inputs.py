@@ -3,9 +3,10 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from sklearn.datasets import make_blobs
+from sklearn.datasets import load_digits, make_blobs
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import adjusted_rand_score
+from sklearn.model_selection import train_test_split
 
 from sklearn_ml480 import GMMEM
 
@@ -230,10 +231,8 @@ def test_assigned_parameters_are_used_and_their_shapes_checked():
 
 
 def test_rare_indicators_do_not_get_components_of_their_own():
-    X = np.column_stack([two_groups()[0], np.eye(200, 6)])
-    for seed in range(5):
-        model = GMMEM(4, covariance_type="diag", random_state=seed).fit(X)
-        assert model.weights_.min() > 2 / len(X)
+    X = train_test_split(load_digits().data, random_state=1)[0]  # border pixels are rarely lit
+    assert GMMEM(10, random_state=1).fit(X).weights_.min() * len(X) > 10
 
 
 def test_a_table_little_larger_than_the_sample_starts_from_all_its_rows():
