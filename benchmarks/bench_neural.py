@@ -25,10 +25,14 @@ def scaled(peer: Any) -> Any:
     return make_pipeline(StandardScaler(), peer(random_state=0))
 
 
+def warm_up() -> None:
+    sklearn_ml480.MLPClassifier(4).fit(np.eye(2), [0, 1])
+
+
 def fit_in_turn(models: dict[str, Any], X: Any, y: Any, settings: Settings) -> dict[str, Any]:
+    warm_up()
     n_rows = 300 if settings.quick else len(X)
     with quiet():
-        sklearn_ml480.MLPClassifier(max_iter=1).fit(np.eye(2), [0, 1])
         jobs = {name: partial(model.fit, X[:n_rows], y[:n_rows]) for name, model in models.items()}
         return time_in_turn(jobs, repeats=1)
 
@@ -204,6 +208,7 @@ def mlp_growth(settings: Settings) -> list[Row]:
     """One epoch of a (64,) network on float32 rows of 200 columns. Memory is the rise in the
     process's peak during the fit, beside the size of X itself.
     """
+    warm_up()
     rows = []
     for n_rows in (1000, 10_000) if settings.quick else (100_000, 1_000_000):
         X = np.random.default_rng(0).standard_normal((n_rows, 200), np.float32)
