@@ -133,7 +133,7 @@ class Bagger(Estimator):
         return tree_table(X, self.feature_offsets_, self.feature_scales_) if self._own_trees else X
 
     def _task(self, X: Any, numbers: Any, targets: Array, weight: Array) -> Task:
-        member = self._member(max(weight.sum(), np.count_nonzero(weight)))
+        member = self._member(max(float(weight.sum()), float(np.count_nonzero(weight))))
         pool = make_pool(X, numbers, targets, weight, self._most_copies(member))
         n_draws = how_many(
             self.max_samples, pool.weight.sum() if self.bootstrap else len(pool.rows)
@@ -172,13 +172,14 @@ class Bagger(Estimator):
 
     def _fit_member(self, task: Task, rng: np.random.Generator) -> tuple[Any, Any, Array, Any]:
         """Return a member, its columns, the rows that it did not see, and its votes on them."""
-        member, columns = seeded(task.member, rng), self._draw_columns(rng)
+        columns = self._draw_columns(rng)
         counts = (bootstrap if self.bootstrap else subsample)(task.weight, task.n_draws, rng)
         y = self._randomise(task.y, task.weight, rng) if self._noise() else task.y
         if self._own_trees:
             weight = self._reweigh_bag(task.y, counts)
-            member = grow(member, take(task.X, None, columns), y, weight, task.has_nan)
+            member = grow(task.member, take(task.X, None, columns), y, weight, task.has_nan, rng)
         else:
+            member = seeded(task.member, rng)
             if has_fit_parameter(member, "sample_weight"):
                 rows = np.flatnonzero(counts)
                 params = {"sample_weight": counts[rows]}

@@ -135,7 +135,7 @@ class BaggingClassifier(_AnyMember, ClassBagger):
     --------
     >>> from sklearn.datasets import load_iris
     >>> from sklearn_ml480 import BaggingClassifier
-    >>> model = BaggingClassifier(n_estimators=30, flip_probability=0.1, oob_score=True, random_state=0)
+    >>> model = BaggingClassifier(n_estimators=30, oob_score=True, random_state=0)
     >>> model.fit(*load_iris(return_X_y=True)).oob_score_ > 0.9
     True
     """

@@ -8,7 +8,13 @@ from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, clone, is_classifier
 from sklearn.dummy import DummyClassifier
 from sklearn.frozen import FrozenEstimator
-from sklearn.utils import _safe_indexing, check_consistent_length, get_tags
+from sklearn.utils import (
+    _safe_indexing,
+    check_array,
+    check_consistent_length,
+    column_or_1d,
+    get_tags,
+)
 from sklearn.utils.validation import validate_data
 
 from .._base.seeds import draw_seed
@@ -33,10 +39,13 @@ def check_table(owner: BaseEstimator, X: Any, *, reset: bool) -> tuple[Any, Any]
 def check_targets(owner: BaseEstimator, X: Any, y: Any) -> Array:
     """Return y, with several columns only if the owner takes them."""
     refuse_lazy(owner, y)
-    several = get_tags(owner).target_tags.multi_output
-    y = validate_data(owner, y=y, reset=False, multi_output=several)
-    if not isinstance(y, np.ndarray):
-        raise TypeError("Sparse y is not supported. Pass y.toarray().")
+    if y is None:
+        raise ValueError(
+            f"{type(owner).__name__} requires y to be passed, but the target y is None."
+        )
+    y = check_array(y, ensure_2d=False, dtype=None, input_name="y")
+    if not get_tags(owner).target_tags.multi_output:
+        y = column_or_1d(y, warn=True)
     check_consistent_length(X, y)
     return y
 

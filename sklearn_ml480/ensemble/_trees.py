@@ -4,6 +4,7 @@ The trees read float32, take values within 1e-7 as equal, and stop at a variance
 column is shifted or scaled if, and only if, its offset or unit would cost accuracy.
 """
 
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from sklearn import config_context
 from sklearn.base import is_classifier
 
 from .._base.blocks import row_blocks
+from .._base.seeds import draw_seed
 from ._members import Array
 
 # A column is shifted if it lies this many of its ranges from zero, and scaled if its range is
@@ -72,8 +74,12 @@ def tree_table(X: Any, offsets: Array, scales: Array, rows: Array | None = None)
     return table
 
 
-def grow(tree: Any, X: Any, y: Array, weight: Array, has_nan: bool) -> Any:
-    """Fit a tree whose parameters are known to be valid on a table from :func:`tree_table`."""
+def grow(
+    tree: Any, X: Any, y: Array, weight: Array, has_nan: bool, rng: np.random.Generator
+) -> Any:
+    """Fit a copy of a tree whose parameters are valid on a table from :func:`tree_table`."""
+    tree = deepcopy(tree)
+    tree.random_state = draw_seed(rng)
     offsets, scale = np.zeros(y.shape[1]), 1.0
     if not is_classifier(tree):
         low, high = y.min(axis=0), y.max(axis=0)
