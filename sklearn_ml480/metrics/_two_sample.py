@@ -139,7 +139,11 @@ def two_sample_auc(
     if min(len(A), len(B)) < cv:
         raise ValueError(f"Each sample needs at least cv={cv} rows; got {len(A)} and {len(B)}.")
     seed = draw_seed(make_rng(random_state))
+    rows = np.vstack([A, B])
     if estimator is None:
+        # Boosting fails on a fold with an empty column, so frequent gaps get a value apart.
+        gaps = np.isnan(rows) & (np.isnan(rows).mean(axis=0) >= 1 / 3)
+        rows = np.where(gaps, 2 * np.abs(np.nan_to_num(rows)).max(axis=0) + 1, rows)
         # With leaves of 20 rows a small sample allows no split, and would pass as a perfect match.
         estimator = HistGradientBoostingClassifier(
             min_samples_leaf=int(np.clip(min(len(A), len(B)) // 10, 1, 20)),
@@ -150,7 +154,7 @@ def two_sample_auc(
         raise ValueError("categorical_features is for the default estimator. Set it on yours.")
     scores = cross_val_score(
         clone(estimator),
-        np.vstack([A, B]),
+        rows,
         np.repeat([0, 1], [len(A), len(B)]),
         scoring="roc_auc",
         cv=StratifiedKFold(cv, shuffle=True, random_state=seed),

@@ -69,3 +69,20 @@ def test_mismatched_or_infinite_samples_are_refused(metric):
 def test_auc_needs_a_row_per_fold():
     with pytest.raises(ValueError, match="at least cv=3 rows"):
         two_sample_auc(np.eye(2), np.eye(2))
+
+
+@pytest.mark.parametrize("n_seen", [0, 1])
+def test_auc_takes_a_column_that_is_empty_in_a_fold(n_seen):
+    X, Y = np.random.default_rng(0).normal(size=(2, 30, 2))
+    X[n_seen:, 0] = Y[:, 0] = np.nan
+    assert two_sample_auc(X, Y + 10) > 0.95
+
+
+@pytest.mark.parametrize("metric", [energy_distance, two_sample_auc])
+def test_lazy_samples_are_refused(metric):
+    class Lazy(list):
+        def __dask_graph__(self):
+            return {}
+
+    with pytest.raises(TypeError, match="Dask"):
+        metric(np.eye(4), Lazy(np.eye(4)))
