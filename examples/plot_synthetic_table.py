@@ -25,7 +25,8 @@ print(synthetic[["mean radius", "mean texture", "mean area", "diagnosis"]].head(
 
 # %%
 # The draws keep the curve that ties area to radius, the overlap of the two diagnoses, and the
-# place where the gaps fall.
+# place where the gaps fall. At default settings that is the work of the mixture from which the
+# generator starts, not of the adversarial training.
 
 figure, axes = plt.subplots(2, 3, figsize=(11, 6), sharex="col", sharey="col", layout="constrained")
 pairs = [("mean radius", "mean area"), ("mean concavity", "mean smoothness")]

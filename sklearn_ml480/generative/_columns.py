@@ -40,8 +40,13 @@ def describe_categories(cells: Cells, name: Any) -> Column:
 def read_codes(cells: Cells, column: Column) -> NDArray[np.int16]:
     """Return each cell's position among the column's labels, or ``UNSEEN``."""
     position = {label: code for code, label in enumerate(column["labels"])}
+    seen = cells.values[~cells.missing].tolist()
+    was_text = {isinstance(label, str) for label in position if label is not None}
+    if seen and was_text and not any(isinstance(v, str) in was_text for v in seen):
+        then, now = ("text", "numbers") if True in was_text else ("numbers", "text")
+        raise ValueError(f"Column {column['name']!r} held {then} in fit, and now holds {now}.")
     codes = np.full(len(cells.values), position.get(None, UNSEEN), dtype=np.int16)
-    codes[~cells.missing] = [position.get(v, UNSEEN) for v in cells.values[~cells.missing].tolist()]
+    codes[~cells.missing] = [position.get(v, UNSEEN) for v in seen]
     return codes
 
 
@@ -75,10 +80,10 @@ def describe_numbers(cells: Cells, name: Any) -> Column:
 
 def _decimals(values: NDArray[np.float64]) -> int | None:
     """Return the number of decimals that the values were recorded to, if there is one."""
-    if np.abs(values).max() < 2**53:
-        for decimals in range(1, MAX_DECIMALS + 1):
-            if (values.round(decimals) == values).all():
-                return decimals
+    size = np.abs(values).max()
+    for decimals in range(1, MAX_DECIMALS + 1):
+        if size < 2**53 / 10**decimals and (values.round(decimals) == values).all():
+            return decimals
     return None
 
 
@@ -126,6 +131,11 @@ def level_range(
 
 
 def quantile(levels: NDArray[np.float64], column: Column) -> NDArray[np.float64]:
-    """Return the column's values at these levels, to as many decimals as the data had."""
+    """Return the column's values at these levels, on the grid that the data was on, if any."""
     numbers = np.interp(levels, column["levels"], column["knots"])
-    return numbers if column["decimals"] is None else numbers.round(column["decimals"])
+    if not column["decimals"]:
+        return numbers if column["decimals"] is None else numbers.round()
+    scale = 10 ** column["decimals"]
+    ticks = np.rint(column["knots"] * scale).astype(np.int64)
+    step = max(1, np.gcd.reduce(ticks - ticks[0]))  # 5 for halves, 25 for quarters
+    return (ticks[0] + step * np.rint((numbers * scale - ticks[0]) / step)) / scale

@@ -47,6 +47,19 @@ def read_table(X: Any, fitted: Layout | None = None) -> tuple[list[Cells], Layou
     return cells, {"library": library, "names": names, "dtypes": dtypes}
 
 
+def check_layout(columns: list[Cells], layout: Layout, fitted: Layout) -> None:
+    """Refuse what would be misread. scikit-learn checks column names only if they are text."""
+    names, known = layout["names"], fitted["names"]
+    if names != known and set(names) == set(known) and layout["library"] != "numpy":
+        raise ValueError("X must have its columns in the same order as in fit.")
+    for name, cells, now, then in zip(
+        known, columns, layout["dtypes"], fitted["dtypes"], strict=True
+    ):
+        if ("ticks" in now) != ("ticks" in then) and not cells.missing.all():
+            held = "held" if "ticks" in then else "did not hold"
+            raise ValueError(f"Column {name!r} {held} times in fit. Give it the same dtype.")
+
+
 def write_table(columns: list[Cells], layout: Layout) -> Any:
     """Return the array or frame that ``read_table`` would take apart into these columns."""
     names, dtypes = layout["names"], layout["dtypes"]
@@ -77,7 +90,7 @@ def _with_gaps(cells: Cells, gap: Any) -> NDArray[np.object_]:
     return np.where(cells.missing, gap, cells.values.astype(object))
 
 
-def _is_gap(value: Any) -> bool:
+def is_gap(value: Any) -> bool:
     if isinstance(value, float | np.floating):
         return bool(value != value)
     return type(value).__name__ in ("NoneType", "NAType", "NaTType")  # the last two are pandas'
@@ -96,7 +109,7 @@ def _read_array(x: NDArray[Any], name: Any, missing: NDArray[np.bool_] | None = 
     if x.dtype.kind == "f":
         if np.isinf(x).any():
             raise ValueError(f"Column {name!r} contains infinity. Replace it with NaN or a number.")
-        return Cells(x.astype(np.float64, copy=False), missing | np.isnan(x))
+        return Cells(_widen(x), missing | np.isnan(x))
     if x.dtype.kind in "iu":
         if x.max() >= 2**62 or x.min() <= -(2**62):
             raise ValueError(f"Column {name!r} has integers beyond 2**62. Cast it to float.")
@@ -105,7 +118,7 @@ def _read_array(x: NDArray[Any], name: Any, missing: NDArray[np.bool_] | None = 
         return Cells(x.astype(object), missing)
     if x.dtype.kind != "O":
         raise _unsupported(name, f"values of dtype {x.dtype}")
-    missing = missing | list(map(_is_gap, x))
+    missing = missing | list(map(is_gap, x))
     types = set(map(type, x[~missing]))
     for kind in types:
         if not issubclass(kind, str | Real | np.bool_):
@@ -116,10 +129,22 @@ def _read_array(x: NDArray[Any], name: Any, missing: NDArray[np.bool_] | None = 
     return _read_array(np.where(missing, 0, x).astype(np.int64 if whole else float), name, missing)
 
 
+def _widen(x: NDArray[Any]) -> NDArray[np.float64]:
+    """Return floats as float64. A float32 that prints as 19.99 becomes that, not 19.98999977."""
+    wide = x.astype(np.float64, copy=False)
+    if x.dtype != np.float32:
+        return wide
+    scale = 10.0 ** (6 - np.floor(np.log10(np.abs(wide).clip(1e-2, 1e6))))  # seven digits
+    short = np.rint(wide * scale) / scale
+    return np.where(short.astype(np.float32) == x, short, wide)
+
+
 def _read_pandas(frame: Any) -> Iterator[tuple[Cells, dict[str, Any]]]:
     for name, series in frame.items():
         # pandas would read the name of Arrow's string type back as that of its own.
         dtype: dict[str, Any] = {"name": re.sub(r"^string\[", "utf8[", str(series.dtype))}
+        if dtype["name"].startswith("Sparse"):
+            raise TypeError(f"Column {name!r} is sparse. Call .sparse.to_dense() on it first.")
         missing = series.isna().to_numpy()
         kind = series.dtype.kind
         if dtype["name"] == "category":

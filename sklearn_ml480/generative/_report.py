@@ -59,11 +59,17 @@ def usefulness(
         else:
             y = rows.numbers[:, position]
             known = ~np.isnan(y)
+        if not known.any():
+            raise ValueError(
+                f"The target {column['name']!r} is missing in all the training rows, test rows "
+                "or draws."
+            )
         others = np.arange(len(categorical)) != position
         return features[known][:, others], y[known], categorical[others]
 
     def score(rows: Rows) -> float:
         X, y, categorical = split(rows)
+        X[:, np.isnan(X).all(axis=0)] = 0  # gradient boosting cannot bin an empty column
         model = HistGradientBoostingClassifier if classify else HistGradientBoostingRegressor
         # Early stopping splits by class, which a class of one row does not allow.
         options = {"categorical_features": categorical, "early_stopping": False}

@@ -16,7 +16,7 @@ from .._base.validation import encode_labels, refuse_lazy, refuse_oversized
 from .._base.weights import canonical_rows
 from ..metrics import energy_distance
 from . import _report
-from ._frames import read_table, write_table
+from ._frames import check_layout, is_gap, read_table, write_table
 from ._table import Rows, Table, describe
 
 REFERENCE_DRAWS = 4000
@@ -228,7 +228,10 @@ class TableSampler(Estimator):
         labels = np.zeros(rows.n_rows, dtype=np.intp)
         if self.conditional:
             check_consistent_length(labels, y)
-            self.classes_, labels = encode_labels(column_or_1d(y, warn=True))
+            y = column_or_1d(y, warn=True)
+            if y.dtype == object and any(map(is_gap, y)):
+                raise ValueError("y has missing labels. Drop those rows, or give them a class.")
+            self.classes_, labels = encode_labels(y)
             if len(self.classes_) > MAX_CLASSES:
                 raise ValueError(
                     f"y has {len(self.classes_)} classes, over the limit of {MAX_CLASSES}. "
@@ -255,8 +258,9 @@ class TableSampler(Estimator):
         """Return checked rows, with the class as a last code if there is one."""
         check_is_fitted(self)
         refuse_lazy(self, X, y)
-        cells, _ = read_table(X, self._layout)
+        cells, layout = read_table(X, self._layout)
         validate_data(self, X, reset=False, skip_check_array=True)
+        check_layout(cells, layout, self._layout)
         rows = self._table.read(cells)
         if y is None or not hasattr(self, "classes_"):
             return rows

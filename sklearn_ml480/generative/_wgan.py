@@ -59,6 +59,10 @@ class WGANSampler(TableSampler):
     data's own distribution, so ranges, integers, point masses and missing values come out as
     they went in.
 
+    At default settings the mixture and that matching do the work: the adversarial stage takes
+    most of the time and adds no measurable fidelity. It matters when the noise is poor, as with
+    ``n_components=1``.
+
     The draws are **not private**: they can reveal the training rows.
 
     Parameters
@@ -242,7 +246,8 @@ class WGANSampler(TableSampler):
         """Return the critic's value of each row.
 
         It is higher where real rows were denser than generated ones. Only differences mean
-        anything, and it is not a density. A category that fit never saw sets no indicator.
+        anything, and it is not a density. A category that fit never saw sets no indicator, and a
+        number beyond the range seen in fit counts as the nearest end of it.
 
         Parameters
         ----------

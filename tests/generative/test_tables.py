@@ -192,6 +192,7 @@ def test_times_are_compared_in_one_unit():
         (pl.DataFrame({"a": [[1], [2]]}), {}, TypeError, "'a' holds values of dtype List"),
         (pl.LazyFrame({"a": [1]}), {}, TypeError, "LazyFrame"),
         (sparse.eye_array(3), {}, TypeError, "Sparse"),
+        (pd.DataFrame({"a": pd.arrays.SparseArray([0, 1])}), {}, TypeError, "'a' is sparse"),
         (np.eye(3), {"categorical_features": ["b"]}, ValueError, "'b', which is not a column"),
         (np.eye(3), {"categorical_features": [True]}, ValueError, "mask of length 1"),
     ],
@@ -199,3 +200,46 @@ def test_times_are_compared_in_one_unit():
 def test_bad_tables_are_refused_by_name(X, options, error, message):
     with pytest.raises(error, match=message):
         quick(**options).fit(X)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("cents", [1, 5, 25, 50])
+def test_fractions_stay_on_their_grid(cents, dtype):
+    X = (np.random.default_rng(0).integers(-900, 900, (N, 1)) * cents / 100).astype(dtype)
+    model = quick().fit(X)
+    draws = model.sample(200, random_state=0)
+    assert np.isin(draws, (np.arange(-900, 900) * cents / 100).astype(dtype)).all()
+    assert not np.isin(draws, X).all()
+    assert model.score(X) == model.score(X.astype(np.float64).round(2))
+
+
+@given(st.lists(st.floats(width=32, allow_nan=False, allow_infinity=False), min_size=1))
+def test_any_float32_is_written_as_it_was_read(values):
+    X = np.array(values, dtype=np.float32)[:, None]
+    np.testing.assert_array_equal(write_table(*read_table(X)), X)
+
+
+def test_columns_that_changed_kind_or_place_are_refused():
+    days = pd.date_range("2020", periods=N)
+    frame = pd.DataFrame({0: days, 1: np.arange(N), 2: ["1", "2"] * 30, 3: [1, 2] * 30})
+    model = quick(categorical_features=[3]).fit(frame)
+    for changed, message in [
+        (frame.astype({0: "int64"}), "0 held times"),
+        (frame.astype({1: "datetime64[s]"}), "1 did not hold times"),
+        (frame.astype({2: int}), "2 held text"),
+        (frame.astype({3: str}), "3 held numbers"),
+        (frame[[0, 3, 2, 1]], "same order"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            model.score(changed)
+
+
+def test_gaps_in_labels_and_targets():
+    X = np.random.default_rng(0).normal(size=(N, 3))
+    with pytest.raises(ValueError, match="y has missing labels"):
+        quick(conditional=True).fit(X, pd.Series(["a", "b", None] * 20))
+    X[1:, 2] = np.nan
+    model = quick().fit(X)
+    with pytest.raises(ValueError, match="target 2 is missing"):
+        model.report(X[:40], X[40:], target=2)
+    assert np.isfinite(model.report(X[1:40], X[40:], target=0).real_score)
