@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
+from scipy.linalg.blas import dnrm2
 from scipy.sparse.linalg import LinearOperator
 
 from ._problem import Floats, Function, Point, Problem
@@ -84,7 +85,7 @@ class Newton:
 
     def __call__(self, point: Point) -> Floats:
         residual = self.problem.residual(point)
-        norm = math.sqrt(residual @ residual)
+        norm = float(dnrm2(residual))  # does not underflow
         self.first_norm = max(self.first_norm, norm)
         accuracy = min(max(math.sqrt(norm / self.first_norm), 1e-2), 0.3)
         matrix = self.matrix_at(point.x.reshape(self.problem.shape))

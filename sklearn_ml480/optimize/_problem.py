@@ -100,7 +100,10 @@ class Problem:
         """Return the part of the gradient that the L1 term or the constraints do not cancel."""
         x, _, gradient = point
         if self.projection is not None:
-            return x - self.prox(x - gradient, 1.0)
+            # Far from zero, rounding swallows a unit step, and any point would look stationary.
+            steps = {1.0, max(1.0, 1e-7 * np.abs(x).max())}
+            moves = [(x - self.prox(x - step * gradient, step)) / step for step in steps]
+            return max(moves, key=lambda move: np.abs(move).max())
         if self.l1 is None:
             return gradient
         return np.where(x == 0, soft_threshold(gradient, self.l1), gradient + self.l1 * np.sign(x))

@@ -175,3 +175,8 @@ def test_conjugates_of_several_variables():
 def test_a_convex_function_is_its_own_biconjugate():
     twice = fenchel_conjugate(lambda y: fenchel_conjugate(np.cosh, y), 0.7)
     assert twice == pytest.approx(np.cosh(0.7))
+
+
+def test_a_conjugate_that_is_unbounded_within_its_domain_is_infinite():
+    value = fenchel_conjugate(np.sum, [2, 2], gradient=np.ones_like, domain=(0, np.inf))
+    assert value == np.inf

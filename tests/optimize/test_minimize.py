@@ -191,3 +191,27 @@ def test_failures_are_reported():
 def test_bad_arguments_are_named(options, message):
     with pytest.raises(ValueError, match=message):
         Squares().solve(**options)
+
+
+def test_an_unbounded_descent_within_a_set_is_not_called_converged():
+    result = minimize(
+        lambda x: -x.sum(), [1.0], gradient=lambda x: -np.ones(1), projection=lambda x: x.clip(0)
+    )
+    assert not result.success
+
+
+def test_a_bound_far_from_zero_is_still_a_solution():
+    result = minimize(
+        lambda x: -x.sum(), [1.0], gradient=lambda x: -np.ones(1),
+        projection=lambda x: x.clip(0, 1e20),
+    )  # fmt: skip
+    assert result.success
+    assert result.x == [1e20]
+
+
+def test_newton_takes_a_gradient_whose_square_underflows():
+    result = minimize(
+        lambda x: 1e-200 * x @ x, [1.0], gradient=lambda x: 2e-200 * x, direction="newton",
+        hessian=lambda x: 2e-200, tol=1e-210,
+    )  # fmt: skip
+    assert_allclose(result.x, 0, atol=1e-10)
