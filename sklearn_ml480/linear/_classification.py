@@ -67,6 +67,8 @@ def _perceptron(solver: Solver, codes: Index, n_classes: int) -> Floats:
     # From zero every row is a mistake, so the first step takes them all at once.
     start = design.sums(signs * design.share)
     penalised = np.append(design.unit > 0, False)
+    l1 = np.tile(solver.l1 * penalised, (len(start), 1))
+    start -= start.clip(-l1, l1)
     # The step is 1, and a decay of more than that would flip the weights.
     decay = penalised * solver.l2 / (1 + solver.l2)
     history: list[float] = []
@@ -98,7 +100,7 @@ def _perceptron(solver: Solver, codes: Index, n_classes: int) -> Floats:
         gradient=True,
         direction="stochastic",
         step="constant",
-        l1=np.tile(solver.l1 * penalised, (len(start), 1)),
+        l1=l1,
         batch_gradient=lambda x, terms: solver.batch_gradient(loss, x, terms) + decay * x,
         n_terms=n_terms,
         batch_size=-(-n_terms // PERCEPTRON_BATCHES),

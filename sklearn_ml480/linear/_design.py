@@ -173,6 +173,17 @@ class Design:
         self.mean = self.rows.mean
         self.rescale(self.rows.variance)
 
+    def refuse_underflow(self) -> None:
+        """Raise if a column seems constant only because its squares round to zero."""
+        flat = np.flatnonzero(self.rows.variance < 1e-300)
+        if not len(flat):
+            return
+        X = self.rows.X
+        sizes = abs(X[:, flat]).max(axis=0)
+        sizes = sizes.data if sparse.issparse(X) else sizes.astype(np.float64)
+        if ((sizes > 0) & (sizes < 1e-140)).any():
+            raise ValueError("X has a column so small that its squares underflow. Rescale it.")
+
     def rescale(self, squared_scale: Any) -> None:
         """Divide each column that varies by the root of this."""
         varies = self.rows.variance > 0

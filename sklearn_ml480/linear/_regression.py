@@ -28,6 +28,8 @@ def _centre(design: Design, y: Floats) -> tuple[Floats, float, float]:
         spread = math.sqrt(centred**2 @ design.share)
     if spread > 1e40:
         raise ValueError(f"y has a spread of {spread:.3g}, over the limit of 1e40. Rescale it.")
+    if spread < 1e-100 and centred.any():
+        raise ValueError("y has a spread under the limit of 1e-100. Rescale it.")
     return centred, origin + shift, spread or 1.0
 
 
@@ -125,7 +127,8 @@ def _alternate_with_scale(solver: Solver, target: Floats, epsilon: float) -> tup
         return loss(design.scores(theta), slice(None))[0][0] @ design.share + solver.penalty(theta)
 
     def best_theta(theta: Floats, scale: Floats) -> Floats:
-        inner[:] = [solver.run(_losses.huber(y, float(scale), epsilon), theta, DAMPING / spread)]
+        loss = _losses.huber(y, float(scale), epsilon)
+        inner[:] = [solver.run(loss, theta, DAMPING / spread, step_size=float(scale))]
         return inner[0].x
 
     def best_scale(theta: Floats, scale: Floats) -> float:

@@ -39,6 +39,8 @@ class Solver:
         self.max_iter, self.tol, self.on_step = max_iter, tol, on_step
         self.l1, self.l2 = l1, l2
         variance = design.rows.variance
+        if not (l1 or l2):  # under a penalty, such a column rightly counts for nothing
+            design.refuse_underflow()
         # With no penalty, gradient descent picks among equal fits by its own geometry, which must
         # then be the user's. Otherwise the units change only the speed.
         unbiased = direction == "gradient" and not (l1 or l2)
@@ -72,13 +74,18 @@ class Solver:
         self.on_step()
 
     def run(
-        self, loss: Loss, start: Floats, damping: float = 0.0, tol: float | None = None
+        self,
+        loss: Loss,
+        start: Floats,
+        damping: float = 0.0,
+        tol: float | None = None,
+        step_size: float = 1.0,
     ) -> OptimizeResult:
-        """Minimise a smooth loss."""
+        """Minimise a smooth loss, whose curvature is about ``1 / step_size``."""
         l1, l2 = self.penalties(len(start))
         tol = self.tol if tol is None else tol
         risk = Risk(self.design, loss, l2, len(start))
-        options: dict[str, Any] = {"tol": tol * self.gradient_unit}
+        options: dict[str, Any] = {"tol": tol * self.gradient_unit, "step_size": step_size}
         if self.direction == "newton":
             options = {"hessian": risk.hessian, "damping": damping, "tol": 0.0, "ftol": tol}
         elif self.direction == "variance_reduced":

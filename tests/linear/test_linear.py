@@ -288,3 +288,30 @@ def test_bad_input_is_named():
         LinearRegressor().fit(X, [None, *y[1:]])
     with pytest.raises(ValueError, match="GiB"):
         LinearClassifier().fit(np.zeros((60_000, 1)), np.arange(60_000) // 3)
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+def test_values_whose_squares_underflow_are_refused(form):
+    X, y, _ = quantities()
+    with pytest.raises(ValueError, match="underflow"):
+        LinearRegressor(penalty=None).fit(form(X * 1e-170), y)
+    with pytest.raises(ValueError, match="spread"):
+        LinearRegressor().fit(form(X), y * 1e-170)
+    constant = form(np.c_[X, np.zeros(len(X)), np.ones(len(X))])
+    assert not LinearRegressor(penalty=None).fit(constant, y).coef_[-2:].any()
+
+
+@pytest.mark.parametrize("solver", ["gradient", "variance_reduced"])
+@pytest.mark.parametrize("unit", [1e-12, 1e12])
+def test_hubers_first_order_solvers_ignore_the_unit_of_y(solver, unit):
+    X, y, _ = quantities()
+    model = LinearRegressor("huber", penalty=None, random_state=0)
+    expected = model.fit(X, y).coef_
+    model.set_params(solver=solver).fit(X, unit * y)
+    assert_allclose(model.coef_ / unit, expected, atol=1e-4)
+
+
+def test_a_strong_l1_penalty_empties_the_perceptron():
+    X, y, _ = classes()
+    model = LinearClassifier("perceptron", penalty="l1", C=1e-5, random_state=0)
+    assert not model.fit(X, y).coef_.any()
