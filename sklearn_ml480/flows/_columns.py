@@ -1,7 +1,7 @@
 """The fixed, column-by-column part of a flow, computed in float64 on the user's own units.
 
-Each column is freed from its bounds, has its tails drawn in by ``asinh``, and is standardised.
-While fitting, repeated values are first spread over a cell, so that no spike can form on them.
+Each column is freed from its bounds, has the gaps between distant clusters closed and its tails
+drawn in by ``asinh``, and is standardised. While fitting, values are first spread over their cells.
 """
 
 from typing import Any, NamedTuple
@@ -10,10 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import expit
 
-Floats = NDArray[np.float64]
+from ._cells import Cells, Floats, find_cells, weighted_quantile
+from ._clusters import Clusters, find_clusters
 
-N_POINT_MASSES = 16
-MIN_POINT_MASS = 0.005
 N_WARP_POINTS = 1024
 N_WARP_WINDOWS = 16
 MAX_SHARPENING = 1.2
@@ -23,60 +22,13 @@ WARP_WIDTHS = 2.0 ** np.arange(3, -5, -1)
 STRAIGHT = 1e30
 # Beyond this, squares overflow. The density there is zero in floating point anyway.
 FARTHEST = 1e100
-LOG_LARGEST = 700.0
+TINY = np.finfo(np.float64).tiny
+# Values are measured from a bound. Past this many ranges of the column, that rounds them away.
+FARTHEST_BOUND = 1e10
 # A column is in a linear relation if the others leave this share of its deviation or less.
 RELATION_SLACK = 0.05
 # What straightening a column must gain, in nats a row, to be worth its lighter tails.
 RELATION_GAIN = 0.3
-
-
-class Cells(NamedTuple):
-    """The width over which each value of one column is spread."""
-
-    step: float
-    masses: Floats
-    mass_widths: Floats
-    n_values: int
-
-    def width(self, values: Floats) -> Floats:
-        width = np.full(len(values), self.step)
-        for mass, mass_width in zip(self.masses, self.mass_widths, strict=True):
-            width[values == mass] = mass_width
-        return width
-
-
-def weighted_quantile(ordered: Floats, weight: Floats, levels: Any) -> Any:
-    """Return quantiles of values that are already sorted."""
-    total = np.cumsum(weight)
-    return ordered[np.searchsorted(total, levels * total[-1]).clip(max=len(ordered) - 1)]
-
-
-def find_cells(column: Floats, weight: Floats) -> Cells:
-    """Return the cells of one column.
-
-    A column of whole numbers, or one whose values mostly repeat, lies on a grid, and every value
-    gets the median gap. A point mass (a cap, a run of zeros) gets its share of the rows times
-    half the median distance to the others, which holds its density near that of its column.
-    """
-    values, codes, n_rows = np.unique(column, return_inverse=True, return_counts=True)
-    if len(values) == 1:
-        return Cells(1.0, np.empty(0), np.empty(0), 1)
-    mass = np.bincount(codes, weight)
-    share = mass / mass.sum()
-    repeated = (n_rows > 1) | (mass >= 2) | (share > min(0.5, 5 * np.median(share)))
-    # Every large enough float is whole, which says nothing about a grid.
-    whole = (values == np.round(values)).all() and np.ptp(values) < 2**32
-    on_grid = whole or repeated.mean() >= 0.5
-    step = float(np.quantile(np.diff(values), 0.5, method="lower")) if on_grid else 0.0
-    heavy = np.flatnonzero(repeated & (share >= MIN_POINT_MASS))
-    heavy = heavy[np.argsort(-share[heavy], kind="stable")[:N_POINT_MASSES]]
-    widths = np.empty(len(heavy))
-    for k, position in enumerate(heavy):
-        distance = np.abs(values - values[position])
-        others = np.argsort(distance, kind="stable")[1:]
-        widths[k] = share[position] * weighted_quantile(distance[others], share[others], 0.5) / 2
-    wider = widths > step
-    return Cells(step, values[heavy[wider]], widths[wider], len(values))
 
 
 class Support(NamedTuple):
@@ -85,6 +37,8 @@ class Support(NamedTuple):
     low: Floats
     high: Floats
     origin: Floats
+    # The distance from a lone bound at which the logarithm gives way to a straight line.
+    reach: Floats
 
     def read(self, X: NDArray[Any]) -> Floats:
         """Return X in float64, with a bound that float32 rounded put back exactly."""
@@ -102,25 +56,34 @@ class Support(NamedTuple):
         return start + (stop - start) * uniform
 
     def release(self, offset: Floats) -> tuple[Floats, Floats]:
-        """Map onto the whole line, by a logarithm or a logit. Also return the log slope."""
-        has_low, has_high = np.isfinite(self.low), np.isfinite(self.high)
-        if not (has_low | has_high).any():
-            return offset, np.zeros_like(offset)
-        tiny = np.finfo(np.float64).tiny
-        above = np.log(np.where(has_low, offset, 1).clip(tiny))
-        below = np.log(np.where(has_high, self.high - self.origin - offset, 1).clip(tiny))
-        log_span = np.log(np.where(has_low & has_high, self.high - self.low, 1))
-        return np.where(has_low | has_high, above - below, offset), log_span - above - below
+        """Map onto the whole line, by a logit or an inverse softplus. Also return the log slope."""
+        free, log_slope = offset.copy(), np.zeros_like(offset)
+        both, lone, inward = self._kinds()
+        if both.any():
+            span = (self.high - self.low)[both]
+            above, below = np.log(np.clip([offset[:, both], span - offset[:, both]], TINY, None))
+            free[:, both], log_slope[:, both] = above - below, np.log(span) - above - below
+        if lone.any():
+            with np.errstate(over="ignore"):
+                distance = (inward * offset[:, lone] / self.reach[lone]).clip(TINY, FARTHEST)
+            bend = np.log(-np.expm1(-distance))
+            free[:, lone] = inward * (distance + bend)
+            log_slope[:, lone] = -bend - np.log(self.reach[lone])
+        return free, log_slope
 
     def confine(self, free: Floats) -> Floats:
         """Invert ``release``, and return values in the user's units."""
-        has_low, has_high = np.isfinite(self.low), np.isfinite(self.high)
+        both, lone, inward = self._kinds()
         offset = free.copy()
-        both, lower, upper = has_low & has_high, has_low & ~has_high, has_high & ~has_low
         offset[:, both] = (self.high - self.low)[both] * expit(free[:, both])
-        offset[:, lower] = np.exp(free[:, lower].clip(max=LOG_LARGEST))
-        offset[:, upper] = -np.exp(-free[:, upper].clip(min=-LOG_LARGEST))
+        offset[:, lone] = inward * self.reach[lone] * np.logaddexp(0, inward * free[:, lone])
         return (self.origin + offset).clip(self.low, self.high)
+
+    def _kinds(self) -> tuple[NDArray[np.bool_], NDArray[np.bool_], Floats]:
+        """Return the columns with two bounds, those with one, and the side of it that is in."""
+        has_low, has_high = np.isfinite(self.low), np.isfinite(self.high)
+        lone = has_low ^ has_high
+        return has_low & has_high, lone, np.where(has_low[lone], 1.0, -1.0)
 
 
 class Warp(NamedTuple):
@@ -174,41 +137,50 @@ class Columns(NamedTuple):
     """The whole column-by-column map."""
 
     support: Support
+    clusters: Clusters
     warp: Warp
     # A value that lies on a bound, where the map is infinite, is read as this far inside it.
     insets: Floats
 
     def forward(self, X: NDArray[Any]) -> tuple[Floats, Floats]:
         """Return the standardised rows and the log-determinant of each."""
-        low, high, origin = self.support
+        low, high, origin, _ = self.support
         X = self.support.read(X)
         offset = X - origin + self.insets[0] * (low == X) - self.insets[1] * (high == X)
         free, log_release = self.support.release(offset)
-        standard, log_warp = self.warp.forward(free)
-        return standard, (log_release + log_warp).sum(axis=1)
+        standard, log_slope = self.standardise(free)
+        return standard, (log_release + log_slope).sum(axis=1)
+
+    def standardise(self, free: Floats) -> tuple[Floats, Floats]:
+        """Return standardised values and the log slope, from values freed of their bounds."""
+        packed, log_packing = self.clusters.forward(free)
+        standard, log_warp = self.warp.forward(packed)
+        return standard, log_packing + log_warp
 
     def inverse(self, standard: Floats) -> Floats:
-        return self.support.confine(self.warp.inverse(standard))
+        return self.support.confine(self.clusters.inverse(self.warp.inverse(standard)))
 
     def outside(self, X: NDArray[Any]) -> NDArray[np.bool_]:
         X = self.support.read(X)
         return (self.support.low > X) | (self.support.high < X)
 
     def dequantise(self, X: NDArray[Any], cells: list[Cells], rng: np.random.Generator) -> Floats:
-        """Return standardised rows, with each value moved to a random place in its cell."""
+        """Return rows freed of their bounds, each value moved to a random place in its cell."""
         X = self.support.read(X)
         width = np.column_stack([c.width(values) for c, values in zip(cells, X.T, strict=True)])
         width = _widen_on_bounds(X, width, self.support, self.insets)
         offset = self.support.offsets(X, width, rng.random(X.shape))
-        return self.warp.forward(self.support.release(offset)[0])[0]
+        return self.support.release(offset)[0]
 
-    def to_arrays(self) -> dict[str, Floats]:
-        return {**self.support._asdict(), **self.warp._asdict(), "insets": self.insets}
+    def to_arrays(self) -> dict[str, Any]:
+        parts = self.support._asdict() | self.clusters._asdict() | self.warp._asdict()
+        return {**parts, "insets": self.insets}
 
     @classmethod
-    def from_arrays(cls, arrays: dict[str, Floats]) -> "Columns":
+    def from_arrays(cls, arrays: dict[str, Any]) -> "Columns":
         support = Support(*(arrays[name] for name in Support._fields))
-        return cls(support, Warp(*(arrays[name] for name in Warp._fields)), arrays["insets"])
+        warp = Warp(*(arrays[name] for name in Warp._fields))
+        return cls(support, Clusters(arrays["edges"]), warp, arrays["insets"])
 
 
 def _widen_on_bounds(X: Floats, width: Floats, support: Support, insets: Floats) -> Floats:
@@ -223,9 +195,12 @@ def fit_columns(
 ) -> tuple[Columns, list[Cells]]:
     """Fit the map and the cells to ``X[rows]``. ``bounds`` has shape (2, n_columns)."""
     fitted = [_fit_column(X[rows, j], weight, bounds[:, j], j, bend) for j in range(X.shape[1])]
-    cells, origin, warp, insets = zip(*fitted, strict=True)
-    support = Support(bounds[0], bounds[1], np.array(origin))
-    return Columns(support, Warp(*np.transpose(warp)), np.transpose(insets)), list(cells)
+    cells, supports, edges, warp, insets = zip(*fitted, strict=True)
+    support = Support(*np.hstack(supports))
+    columns = Columns(
+        support, Clusters(list(edges)), Warp(*np.transpose(warp)), np.transpose(insets)
+    )
+    return columns, list(cells)
 
 
 def keep_linear_relations(
@@ -239,7 +214,7 @@ def keep_linear_relations(
     if len(X) < 4 * X.shape[1]:
         return columns
     share = weight / weight.sum()
-    free = columns.warp.inverse(columns.dequantise(X, cells, rng))
+    free = columns.dequantise(X, cells, rng)
     span, centre = np.ptp(free, axis=0), share @ free
     if not span.all():
         return columns
@@ -250,22 +225,24 @@ def keep_linear_relations(
         centred = standard - share @ standard
         return (centred.T * share) @ centred + 1e-6 * np.eye(len(centre))
 
-    def likelihood(warp: Warp) -> float:
-        standard, log_slope = warp.forward(free)
+    def likelihood(candidate: Columns) -> float:
+        standard, log_slope = candidate.standardise(free)
         return share @ log_slope.sum(axis=1) - np.linalg.slogdet(covariance(standard))[1] / 2
 
     slack = np.linalg.inv(covariance(straight.forward(free)[0])).diagonal() ** -0.5
     tight = slack < RELATION_SLACK
-    mixed = Warp(*np.where(tight, straight, columns.warp))
-    gain = likelihood(mixed) - likelihood(columns.warp)
-    return columns._replace(warp=mixed) if gain > RELATION_GAIN * tight.sum() else columns
+    edges = [np.empty(0) if tight[j] else kept for j, kept in enumerate(columns.clusters.edges)]
+    warp = Warp(*np.where(tight, straight, columns.warp))
+    mixed = columns._replace(clusters=Clusters(edges), warp=warp)
+    gain = likelihood(mixed) - likelihood(columns)
+    return mixed if gain > RELATION_GAIN * tight.sum() else columns
 
 
 def _fit_column(
     column: NDArray[Any], weight: Floats, bounds: Floats, position: int, bend: bool
-) -> tuple[Cells, float, tuple[float, ...], Floats]:
+) -> tuple[Cells, Support, Floats, tuple[float, ...], Floats]:
     low, high = bounds
-    column = Support(low, high, low).read(column)
+    column = Support(low, high, low, low).read(column)
     least, most = column.min(), column.max()
     if least < low or most > high:
         raise ValueError(
@@ -279,7 +256,16 @@ def _fit_column(
     levels = (np.arange(N_WARP_POINTS) + 0.5) / N_WARP_POINTS
     points = weighted_quantile(column[order], weight[order], levels)
     origin = next(value for value in (low, high, points[len(points) // 2]) if np.isfinite(value))
-    support = Support(*np.array([[low], [high], [origin]]))
+    if abs(least - origin) / FARTHEST_BOUND > max(most - least, cells.step):
+        raise ValueError(
+            f"The bound {origin:g} is so far from the values of column {position} that it would "
+            "round them away. Give None for that side."
+        )
+    # Beyond the data, a logarithm would turn the flow's tail into wild draws. The heavier the
+    # column's own tail, the further out it is kept.
+    farthest = max(abs(least - origin), abs(most - origin), cells.step)
+    reach = farthest / max(np.abs(points - origin).mean() / farthest, 1 / N_WARP_POINTS)
+    support = Support(*np.array([[low], [high], [origin], [reach]]))
 
     insets = np.zeros(2)
     for side, bound in enumerate((low, high)):
@@ -293,4 +279,6 @@ def _fit_column(
     uniform = ((np.arange(N_WARP_POINTS) + 1) * (np.sqrt(5) - 1) / 2) % 1
     free = support.release(support.offsets(points[:, None], width[:, None], uniform[:, None]))[0]
     n_rows = max(len(column), weight.sum(), 2)
-    return cells, origin, fit_warp(free[:, 0], n_rows, bend), insets
+    edges = find_clusters(free[:, 0], n_rows) if bend else np.empty(0)
+    packed, _ = Clusters([edges]).forward(free)
+    return cells, support, edges, fit_warp(packed[:, 0], n_rows, bend), insets

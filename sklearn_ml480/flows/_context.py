@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.utils import check_array
 
-from ._columns import Columns, Floats, fit_columns
+from ._cells import Floats
+from ._columns import Columns, fit_columns
 
 MAX_GUESSED_LABELS = 20
 MAX_LABELS = 1000

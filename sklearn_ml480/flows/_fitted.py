@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 
 from .._base.blocks import row_blocks
 from .._torch import for_inference
-from ._columns import Columns, Floats
+from ._cells import Floats
+from ._columns import Columns
 from ._context import encode_context
 from ._network import Flow
 

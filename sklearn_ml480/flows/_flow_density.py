@@ -1,36 +1,29 @@
 """The ``FlowDensity`` estimator."""
 
-import warnings
 from numbers import Integral, Real
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.special import ndtr, ndtri
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, DensityMixin, TransformerMixin
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags, check_array, check_consistent_length
 from sklearn.utils.validation import check_is_fitted, check_scalar
 
 from .._base.estimator import Estimator, atomic_fit, public
 from .._base.seeds import Seed, make_rng
 from .._base.sklearn_private import Interval, StrOptions
-from .._base.validation import FLOATS, check_fit_input, check_query, refuse_lazy, refuse_oversized
-from .._base.weights import WeightedRows, canonical_rows, check_weights
-from .._torch import DEVICE_CONSTRAINT, Recipe, check_device, dump_weights, hold_out, make_generator
+from .._base.validation import FLOATS, check_fit_input, check_query, refuse_lazy
+from .._base.weights import canonical_rows, check_weights
+from .._torch import DEVICE_CONSTRAINT, check_device, dump_weights, make_generator
 from . import _training
 from ._baseline import KernelBaseline
-from ._columns import Floats, fit_columns, keep_linear_relations
+from ._cells import Floats
+from ._columns import fit_columns, keep_linear_relations
 from ._context import as_table, check_context, context_size, encode_context, fit_context
 from ._fitted import FittedFlow
-from ._network import KINDS, Flow, count_weights
-from ._options import read_bounds, read_order
-
-MAX_BYTES = 2**30
-# A weight, its gradient, two moments, an average and the best value so far, in float32.
-BYTES_PER_WEIGHT = 24
-
-Number = TypeVar("Number", int, float)
+from ._network import KINDS, Flow
+from ._options import read_bounds, read_layout, read_order
 
 
 @public
@@ -66,8 +59,8 @@ class FlowDensity(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMixi
         Limits outside which the density is zero. ``low`` and ``high`` are each a number, ``None``
         or one of those per column. A dict maps a column's name or position to its pair.
     warp : bool, default=True
-        First draw in each column's tails and skew with a fitted ``asinh``. Without it columns are
-        only standardised, and the tails of the density are normal.
+        First close the gaps between each column's distant clusters, and draw in its tails and skew
+        with a fitted ``asinh``. Without it columns are only standardised, and tails are normal.
     dropout : float or "auto", default="auto"
         The share of the last hidden units that is dropped at each training step. "auto" is 0.15
         up to 2,000 rows and falls to none at 20,000.
@@ -224,7 +217,8 @@ class FlowDensity(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMixi
             raise ValueError("A density needs 2 distinct rows of positive weight, and X has 1.")
 
         context = fit_context(given, *rows, self.conditional) if self.conditional else {}
-        layout = self._layout(data.shape[1], context_size(context))
+        params = self.get_params()
+        layout = read_layout(params, data.shape[1], context_size(context))
         columns, cells = fit_columns(data, *rows, bounds, self.warp)
         rows = _training.separate_grid_copies(rows, cells)
         probe = _training.probe_rows(rows, data.shape[1])
@@ -234,11 +228,14 @@ class FlowDensity(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMixi
         )
 
         def inputs(positions: NDArray[np.intp], rng: np.random.Generator) -> tuple[Floats, Floats]:
-            standard = columns.dequantise(data[positions], cells, rng)
+            standard, _ = columns.standardise(columns.dequantise(data[positions], cells, rng))
             return standard[:, order], encode_context(given[positions], context)
 
         flow = Flow(**layout)
-        self._train(flow, inputs, rows, rng, generator)
+        outcome = _training.fit_flow(flow, inputs, rows, params, rng, generator)
+        self.n_iter_ = len(outcome.losses)
+        self.loss_curve_ = outcome.losses
+        self.validation_scores_ = outcome.scores or None
         self._state: dict[str, Any] = {
             "layout": layout,
             "weights": dump_weights(flow),
@@ -249,67 +246,6 @@ class FlowDensity(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMixi
         if "classes" in context:
             self.classes_ = context["classes"]
         return self
-
-    def _layout(self, n_columns: int, n_context: int) -> dict[str, Any]:
-        kind = KINDS[self.flow]
-        sizes = self.hidden_layer_sizes
-        hidden = np.atleast_1d(kind.hidden if isinstance(sizes, str) else sizes).tolist()
-        if not all(isinstance(width, int) and width > 0 for width in hidden):
-            raise ValueError(f"hidden_layer_sizes must be positive integers; got {hidden}.")
-        layout: dict[str, Any] = {
-            "flow": str(self.flow),
-            "n_columns": n_columns,
-            "n_context": n_context,
-            "n_layers": _or_auto(self.n_layers, kind.n_layers),
-            "n_components": _or_auto(self.n_components, kind.n_components),
-            "hidden": hidden,
-        }
-        refuse_oversized(
-            f"Training a flow on {n_columns} columns",
-            count_weights(**layout) * BYTES_PER_WEIGHT,
-            MAX_BYTES,
-            "Reduce the columns first (with PCA, say), or lower hidden_layer_sizes.",
-        )
-        triangular = self.order is not None or n_columns == 1 or layout["n_layers"] == 1
-        return {**layout, "triangular": triangular}
-
-    def _train(
-        self, flow: Flow, inputs: Any, rows: WeightedRows, rng: np.random.Generator, generator: Any
-    ) -> None:
-        n_rows, held = len(rows.rows), None
-        if self.early_stopping and n_rows > 2:
-            limit = _training.MAX_VALIDATION_ROWS
-            rows, held = hold_out(rows, self.validation_fraction, rng, max_rows=limit)
-        recipe = Recipe(
-            epochs=_or_auto(self.max_iter, _training.auto_epochs(n_rows)),
-            learning_rate=self.learning_rate_init,
-            weight_decay=0.01,
-            betas=(0.9, 0.99),
-            clip_norm=5.0,
-            schedule="one_cycle",
-            warmup=0.1,
-            average_decay=0.99,
-            patience=None if held is None else self.n_iter_no_change,
-            tol=self.tol,
-            verbose=self.verbose,
-            label=type(self).__name__,
-        )
-        batch_size = _or_auto(self.batch_size, _training.auto_batch_size(n_rows))
-        dropout = _or_auto(self.dropout, _training.auto_dropout(n_rows))
-        outcome = _training.fit_flow(
-            flow, inputs, rows, held, recipe, batch_size, dropout, rng, generator
-        )
-        self.n_iter_ = len(outcome.losses)
-        self.loss_curve_ = outcome.losses
-        self.validation_scores_ = outcome.scores or None
-        watched = [-np.inf, *(outcome.scores or np.negative(outcome.losses))]
-        cut_short = recipe.epochs < _training.auto_epochs(n_rows)
-        if cut_short and watched[-1] > max(watched[:-1]) + self.tol:
-            warnings.warn(
-                f"The likelihood was still rising after max_iter={self.max_iter} epochs.",
-                ConvergenceWarning,
-                stacklevel=5,
-            )
 
     def score_samples(self, X: ArrayLike, y: Any = None) -> Floats:
         """Return the log-density of each row, in the units of X; ``-inf`` outside ``bounds``.
@@ -528,7 +464,3 @@ class FlowDensity(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMixi
         tags = super().__sklearn_tags__()
         tags.target_tags.required = bool(self.conditional)
         return tags
-
-
-def _or_auto(value: Any, auto: Number) -> Number:
-    return auto if value == "auto" else type(auto)(value)

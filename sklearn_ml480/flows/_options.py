@@ -1,11 +1,24 @@
-"""Read ``bounds`` and ``order``, which name columns by position or by name."""
+"""Read the options that depend on the columns: ``bounds``, ``order`` and the network's size."""
 
 from collections.abc import Mapping, Sequence
 from numbers import Integral
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
+
+from .._base.validation import refuse_oversized
+from ._network import KINDS, count_weights
+
+MAX_BYTES = 2**30
+# A weight, its gradient, two moments, an average and the best value so far, in float32.
+BYTES_PER_WEIGHT = 24
+
+Number = TypeVar("Number", int, float)
+
+
+def or_auto(value: Any, auto: Number) -> Number:
+    return auto if value == "auto" else type(auto)(value)
 
 
 def _position(column: Any, n_columns: int, names: Sequence[str], option: str) -> int:
@@ -63,3 +76,27 @@ def read_order(order: Any, n_columns: int, names: Sequence[str]) -> NDArray[np.i
     if sorted(positions) != list(range(n_columns)):
         raise ValueError(f"order must name each of the {n_columns} columns once; got {order!r}.")
     return np.array(positions, dtype=np.intp)
+
+
+def read_layout(params: Mapping[str, Any], n_columns: int, n_context: int) -> dict[str, Any]:
+    """Return the arguments of ``Flow`` that the estimator's parameters settle."""
+    kind, sizes = KINDS[params["flow"]], params["hidden_layer_sizes"]
+    hidden = np.atleast_1d(kind.hidden if isinstance(sizes, str) else sizes).tolist()
+    if not all(isinstance(width, int) and width > 0 for width in hidden):
+        raise ValueError(f"hidden_layer_sizes must be positive integers; got {hidden}.")
+    layout: dict[str, Any] = {
+        "flow": str(params["flow"]),
+        "n_columns": n_columns,
+        "n_context": n_context,
+        "n_layers": or_auto(params["n_layers"], kind.n_layers),
+        "n_components": or_auto(params["n_components"], kind.n_components),
+        "hidden": hidden,
+    }
+    refuse_oversized(
+        f"Training a flow on {n_columns} columns",
+        count_weights(**layout) * BYTES_PER_WEIGHT,
+        MAX_BYTES,
+        "Reduce the columns first (with PCA, say), or lower hidden_layer_sizes.",
+    )
+    triangular = params["order"] is not None or n_columns == 1 or layout["n_layers"] == 1
+    return {**layout, "triangular": triangular}

@@ -1,19 +1,32 @@
 """Fit a flow by maximum likelihood on dequantised batches."""
 
 import math
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from sklearn.exceptions import ConvergenceWarning
 from torch import Tensor
 
 from .._base.blocks import row_blocks
 from .._base.weights import WeightedRows
-from .._torch import Batches, Outcome, Recipe, dump_weights, load_weights, to_tensor, train
-from ._columns import Cells, Floats
+from .._torch import (
+    Batches,
+    Outcome,
+    Recipe,
+    dump_weights,
+    hold_out,
+    load_weights,
+    to_tensor,
+    train,
+)
+from ._cells import Cells, Floats
 from ._network import Flow
+from ._options import or_auto
 
 # From positions in X, and a generator for the dequantising noise, to the inputs of the flow.
 Inputs = Callable[[NDArray[np.intp], np.random.Generator], tuple[Floats, Floats]]
@@ -69,6 +82,46 @@ def probe_rows(rows: WeightedRows, n_columns: int) -> WeightedRows:
 
 
 def fit_flow(
+    flow: Flow,
+    inputs: Inputs,
+    rows: WeightedRows,
+    params: Mapping[str, Any],
+    rng: np.random.Generator,
+    generator: torch.Generator,
+) -> Outcome:
+    """Train ``flow`` in place as the estimator's parameters ask, and warn if it was cut short."""
+    n_rows, held = len(rows.rows), None
+    if params["early_stopping"] and n_rows > 2:
+        fraction = params["validation_fraction"]
+        rows, held = hold_out(rows, fraction, rng, max_rows=MAX_VALIDATION_ROWS)
+    recipe = Recipe(
+        epochs=or_auto(params["max_iter"], auto_epochs(n_rows)),
+        learning_rate=params["learning_rate_init"],
+        weight_decay=0.01,
+        betas=(0.9, 0.99),
+        clip_norm=5.0,
+        schedule="one_cycle",
+        warmup=0.1,
+        average_decay=0.99,
+        patience=None if held is None else params["n_iter_no_change"],
+        tol=params["tol"],
+        verbose=params["verbose"],
+        label="FlowDensity",
+    )
+    batch_size = or_auto(params["batch_size"], auto_batch_size(n_rows))
+    dropout = or_auto(params["dropout"], auto_dropout(n_rows))
+    outcome = _maximise(flow, inputs, rows, held, recipe, batch_size, dropout, rng, generator)
+    watched = [-np.inf, *(outcome.scores or np.negative(outcome.losses))]
+    if recipe.epochs < auto_epochs(n_rows) and watched[-1] > max(watched[:-1]) + recipe.tol:
+        warnings.warn(
+            f"The likelihood was still rising after max_iter={recipe.epochs} epochs.",
+            ConvergenceWarning,
+            stacklevel=5,
+        )
+    return outcome
+
+
+def _maximise(
     flow: Flow,
     inputs: Inputs,
     fitted: WeightedRows,

@@ -95,9 +95,17 @@ def test_far_outliers_get_low_scores_and_no_nan(flow):
 
 
 @pytest.mark.gpu
+@pytest.mark.parametrize("setting", SETTINGS)
 @pytest.mark.parametrize("flow", KINDS)
-def test_a_fit_on_cuda_is_as_good_as_one_on_the_cpu(flow):
-    model, X, y = fitted(flow, "bounded, ordered, conditional")
+def test_a_fit_on_cuda_is_as_good_as_one_on_the_cpu(flow, setting):
+    model, X, y = fitted(flow, setting)
     on_gpu = FlowDensity(**{**model.get_params(), "device": "cuda"}).fit(X, y)
     assert on_gpu.score(X, y) == pytest.approx(model.score(X, y), abs=0.15)
     assert all(isinstance(array, np.ndarray) for array in on_gpu._state["weights"].values())
+
+
+@pytest.mark.gpu
+def test_a_default_fit_on_cuda_holds_rows_out_and_finds_a_normal():
+    train, test = np.random.default_rng(0).normal(size=(2, 500, 2))
+    model = FlowDensity(device="cuda", random_state=0).fit(train)
+    assert model.score(test) == pytest.approx(stats.norm.logpdf(test).sum(1).mean(), abs=0.15)

@@ -86,11 +86,62 @@ def test_skewed_parts_still_add_up_to_their_total(rng):
     assert np.median(np.abs(draws[:, :2].sum(axis=1) - draws[:, 2])) < 0.02
 
 
-def test_tight_clusters_far_apart_keep_their_own_spread(rng):
-    X = rng.normal(size=(1000, 1)) + 200 * rng.integers(2, size=(1000, 1))
-    draws = FlowDensity(random_state=0).fit(X).sample(1000, random_state=0)[:, 0]
-    for cluster in (draws[draws < 100], draws[draws > 100]):
-        assert stats.iqr(cluster, scale="normal") == pytest.approx(1, abs=0.25)
+@pytest.mark.parametrize(
+    ("centres", "spreads"),
+    [
+        ([[0], [200]], [1, 1]),
+        ([[0], [2000]], [1, 1]),
+        ([[0], [3e3], [1e8]], [1, 0.01, 50]),
+        ([[0, 0], [1e6, -2e3]], [1, 3]),
+    ],
+)
+def test_tight_clusters_far_apart_keep_their_own_spread(centres, spreads, rng):
+    centres, spreads = np.array(centres), np.array(spreads)
+    group = rng.integers(len(centres), size=1000)
+    X = centres[group] + spreads[group, None] * rng.normal(size=(1000, centres.shape[1]))
+    X[:3] = [[0.5], [0.7], [-4]] * centres[-1]  # strays, between the clusters and beyond them
+    model = quick(max_iter=50).fit(X)
+    draws = model.sample(4000, random_state=0)
+    nearest = np.abs(draws[:, None] - centres).sum(axis=2).argmin(axis=1)
+    for k, spread in enumerate(spreads):
+        width = stats.iqr(draws[nearest == k], axis=0, scale="normal")
+        np.testing.assert_allclose(width, spread, rtol=0.25)
+
+
+@pytest.mark.parametrize(
+    ("draw", "bounds"),
+    [
+        (lambda rng: rng.poisson(1, 300), None),
+        (lambda rng: rng.poisson(1, 300), (0, None)),
+        (lambda rng: rng.integers(2, size=300), (0, 1)),
+        (lambda rng: rng.normal(size=300).clip(max=0), (None, 0)),
+        (lambda rng: rng.normal(size=300) + 2000 * rng.integers(3, size=300), (-10, None)),
+    ],
+    ids=["counts", "counts from a bound", "binary", "capped", "clusters"],
+)
+def test_mass_is_one_with_cells_bounds_and_closed_gaps(draw, bounds, rng):
+    X = draw(rng)[:, None]
+    model = quick(bounds=bounds).fit(X)
+    levels = np.linspace(0.0005, 0.9995, 20_000)[:, None]
+    edges = model.quantile(levels)
+    np.testing.assert_allclose(model.cdf(edges[::100]), levels[::100], atol=1e-6)
+    mass = np.exp(model.score_samples((edges[1:] + edges[:-1]) / 2)) @ np.diff(edges[:, 0])
+    assert mass == pytest.approx(0.999, abs=0.005)
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_lone_bound_gives_no_wild_draws(sign, rng):
+    rain = rng.normal(size=(500, 1)).clip(0)
+    model = quick(bounds=(0, None)[::sign], max_iter=15).fit(sign * rain)
+    draws = sign * model.sample(20_000, random_state=0)
+    assert draws.min() >= 0
+    assert draws.mean() == pytest.approx(rain.mean(), rel=0.5)
+
+
+def test_zero_inflated_counts_keep_their_zeros(rng):
+    counts = rng.poisson(30, (1000, 1)) * rng.integers(2, size=(1000, 1))
+    model = quick(bounds=(-0.5, None), max_iter=15).fit(counts)
+    assert (model.sample(2000, random_state=0).round() == 0).mean() == pytest.approx(0.5, abs=0.06)
 
 
 def test_few_rows_and_many_columns_do_as_well_as_the_true_normal_allows(rng):
@@ -144,6 +195,9 @@ def test_bounds_hold_draws_and_values_on_them_score_finitely(rng):
     [
         ({"bounds": [(-9, 9), (-8, 8)]}, "ambiguous"),
         ({"bounds": (0, None)}, "outside its bounds"),
+        ({"bounds": (-1e15, None)}, "so far from"),
+        ({"bounds": (None, 1e15)}, "so far from"),
+        ({"bounds": (-1e20, 1e20)}, "so far from"),
         ({"bounds": (9, -9)}, "low < high"),
         ({"bounds": (np.nan, 9)}, "low < high"),
         ({"bounds": ([-9] * 3, 9)}, "3 entries"),
@@ -304,8 +358,9 @@ def test_early_stopping_and_the_warning_for_a_run_cut_short(rng):
     X = rng.normal(size=(100, 8))
     model = FlowDensity(n_iter_no_change=3, random_state=0).fit(X)
     assert model.n_iter_ == len(model.validation_scores_) < 15
-    with pytest.warns(ConvergenceWarning, match="max_iter=2"):
+    with pytest.warns(ConvergenceWarning, match="max_iter=2") as caught:
         quick(max_iter=2).fit(rng.integers(2, size=(600, 1)) * 9 + rng.normal(size=(600, 1)))
+    assert caught[0].filename == __file__
 
 
 def test_the_baseline_scores_in_the_same_units(rng):
