@@ -4,24 +4,16 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
-from sklearn.base import clone
 from sklearn.utils import _safe_indexing
 from sklearn.utils.validation import has_fit_parameter
 
-from .._base.seeds import draw_seed
 from .._kernels.stumps import Floats, Indices, TreeGrower, Trees, bin_columns
 from ._losses import Direction, one_group
+from ._members import finite, seeded
 from ._sample import Sample
 
 # Merged rows stand for more draws than there are rows, up to a point.
 MOST_DRAWS = 100_000
-
-
-def seeded_clone(estimator: Any, rng: np.random.Generator) -> Any:
-    """Return an unfitted copy in which every ``random_state`` has a fresh seed."""
-    member = clone(estimator)
-    seeded = [name for name in member.get_params() if name.split("__")[-1] == "random_state"]
-    return member.set_params(**{name: draw_seed(rng) for name in sorted(seeded)})
 
 
 def n_draws(sample: Sample) -> int:
@@ -90,12 +82,12 @@ class EstimatorLearner:
             return self.fit_drawn(counts, target)
         # Weights that sum to the row count leave the estimator's own penalty its meaning.
         weight = share * self._sample.weight.sum()
-        model = seeded_clone(self._estimator, self._rng)
+        model = seeded(self._estimator, self._rng)
         return self._as_fit(model.fit(self._X, target, sample_weight=weight))
 
     def fit_drawn(self, counts: Indices, target: Floats) -> Fit:
         drawn = self._rng.permutation(np.repeat(np.arange(len(counts)), counts))
-        model = seeded_clone(self._estimator, self._rng)
+        model = seeded(self._estimator, self._rng)
         return self._as_fit(model.fit(_safe_indexing(self._X, drawn), target[drawn]))
 
     def _as_fit(self, model: Any) -> Fit:
@@ -107,10 +99,7 @@ class EstimatorLearner:
 
 
 def _predict(model: Any, X: Any) -> Floats:
-    predictions = np.asarray(model.predict(X), dtype=np.float64).reshape(X.shape[0])
-    if not np.isfinite(predictions).all():
-        raise ValueError(f"{type(model).__name__}.predict gave NaN or infinity.")
-    return predictions
+    return finite(np.asarray(model.predict(X), dtype=np.float64).reshape(X.shape[0]), model)
 
 
 class Members:

@@ -148,6 +148,21 @@ class RankBoost(Stagewise):
         """
         return self._scores(X)[:, 0]
 
+    def decision_function(self, X: Any) -> Floats:
+        """Return ``predict``, under the name that scorers such as "roc_auc" look for.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
+            The rows.
+
+        Returns
+        -------
+        scores : ndarray of shape (n_samples,)
+            One for each row.
+        """
+        return self.predict(X)
+
     def staged_predict(self, X: Any) -> Iterator[Floats]:
         """Yield ``predict`` after each round.
 

@@ -144,6 +144,7 @@ class Stagewise(WeakRegressors):
     validation_fraction: float
     n_iter_no_change: int
     tol: float
+    validation_scores_: Floats | None
 
     def _loss_on(self, sample: Sample, y: Any) -> Loss:
         raise NotImplementedError

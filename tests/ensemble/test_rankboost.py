@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from sklearn.datasets import load_breast_cancer
-from sklearn.metrics import roc_auc_score
+from sklearn.metrics import get_scorer
 from sklearn.model_selection import GroupKFold, cross_val_score
 from sklearn.tree import DecisionTreeRegressor
 
@@ -52,7 +52,7 @@ def test_bipartite_score_is_the_auc_and_level_with_the_baseline():
     y = np.array(["no", "yes"])[y]
     model = RankBoost().fit(X[::2], y[::2])
     auc = model.score(X[1::2], y[1::2])
-    assert auc == pytest.approx(roc_auc_score(y[1::2], model.predict(X[1::2])))
+    assert auc == pytest.approx(get_scorer("roc_auc")(model, X[1::2], y[1::2]))
     assert auc > model._baseline().fit(X[::2], y[::2]).score(X[1::2], y[1::2]) - 0.002
 
 

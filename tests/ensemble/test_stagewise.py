@@ -95,13 +95,14 @@ def test_classification_follows_the_counterpart(loss, n_classes, max_depth):
 
 @pytest.mark.parametrize("loss", ["absolute_error", "huber", "quantile"])
 def test_robust_losses_are_level_with_the_counterpart(loss):
-    X, y = table(1600)
     ours = GradBoostRegressor(loss=loss, n_estimators=40, max_depth=2, learning_rate=0.3)
+    # Gradients that are only signs tie often, so the two fits part ways: compare over six tables.
+    tables = [table(1600, seed=seed) for seed in range(6)]
     errors = [
-        np.abs(model.fit(X[:600], y[:600]).predict(X[600:]) - y[600:]).mean()
+        np.mean([np.abs(model.fit(X[:600], y[:600]).predict(X[600:]) - y[600:]) for X, y in tables])
         for model in (ours, ours._baseline().set_params(random_state=0))
     ]
-    assert errors[0] == pytest.approx(errors[1], rel=0.08)
+    assert errors[0] == pytest.approx(errors[1], rel=0.05)
 
 
 @pytest.mark.parametrize("learner", [None, DecisionTreeRegressor(max_depth=1)])
@@ -243,6 +244,12 @@ def test_a_learner_without_weights_gets_whole_weights_as_copies():
     weight = np.random.default_rng(0).integers(4, size=len(y))
     model = L2Boost(KNeighborsRegressor(weight.sum()), n_estimators=1).fit(X, y, weight)
     assert_allclose(model.predict(X[:3]), np.average(y, weights=weight))
+
+
+def test_a_threshold_lies_midway_between_its_own_nodes_rows():
+    X, y = [[0, 0], [0, 10], [1, 1], [1, 2], [1, 11], [1, -1]], [0, 1, 9, 9, 9, 9]
+    model = L2Boost(max_depth=2, n_estimators=1, learning_rate=1).fit(X, y)
+    assert_allclose(model.predict([[0, 4.9], [0, 5.1]]), [0, 1], atol=1e-12)
 
 
 def test_depth_two_learns_an_exact_parity():

@@ -102,7 +102,7 @@ class StumpSearch:
         if columns.has_missing[column]:
             side[codes == missing - first] = missing_right
         else:
-            missing_right = 2 * np.count_nonzero(side) > len(side)
+            missing_right = bool(2 * np.count_nonzero(side) > len(side))
         sums = statistics.sum_by(side.view(np.uint8), 2)
         gain = _gain(sums, self._criterion)
         feature = int(columns.features[column])
@@ -148,11 +148,16 @@ class StumpSearch:
         low, high = columns.low, columns.high
         first, missing = columns.slots(column)
         slot = first + cut
+        after = slot + 1
+        if len(codes) < columns.n_rows:
+            # Skip the bins that these rows leave empty. Codes up to the cut wrap round.
+            gap = int((codes - np.uint8(cut + 1)).min())
+            after += gap if after + gap < missing else 0
         # A bin of one value, however many rows it holds, has nothing inside to search.
-        start = slot + int(low[slot] == high[slot])
-        stop = slot + 1 + int(low[slot + 1] < high[slot + 1])
+        start = after if low[slot] == high[slot] else slot
+        stop = after + int(low[after] < high[after])
         if start == stop:
-            return _between(high[slot], low[slot + 1]), missing_right
+            return _between(high[slot], low[after]), missing_right
         inside = ((codes >= start - first) & (codes < stop - first)).nonzero()[0]
         rows = self._rows[inside]
         values = columns.values(column, rows)
@@ -167,7 +172,8 @@ class StumpSearch:
         fine[:below] = sums[first:start].sum(axis=0)
         fine[-1 - above : -1] = sums[stop:missing].sum(axis=0)
         fine[-1] = sums[missing]
-        marks = np.concatenate([high[start - below : start], distinct, low[stop : stop + above]])
+        edge = min(start, slot + 1)
+        marks = np.concatenate([high[edge - below : edge], distinct, low[stop : stop + above]])
         _, cut, missing_right = self._scan(
             fine, np.array([0, len(fine)]), columns.has_missing[column : column + 1]
         )
@@ -185,12 +191,12 @@ def _between(low: float, high: float) -> float:
     return middle if low <= middle < high else low
 
 
-@kernel(inline="always")
+@kernel(forceinline=True, fastmath=REASSOCIATE)
 def _cost(against: float, in_favour: float, criterion: int, smoothing: float) -> float:
     if criterion == ERROR:
         return min(against, in_favour)
     if criterion == SQUARES:
-        return -in_favour * in_favour / max(against, smoothing, 1e-300)
+        return -in_favour * in_favour / (against if against > smoothing else smoothing + 1e-300)
     return 2 * np.sqrt((against + smoothing) * (in_favour + smoothing))
 
 

@@ -46,7 +46,7 @@ class TreeGrower:
                 continue
             left = len(nodes) + len(waiting)
             nodes[-1] = (*split[:3], left, split.gain, mean)
-            leaf[rows if depth else slice(None)] = split.side + leaf.dtype.type(left)
+            leaf[rows if depth else slice(None)] = np.add(split.side, left, dtype=leaf.dtype)
             for side in range(2):
                 is_last = depth + 1 == self._max_depth
                 part = rows[:0] if is_last else rows.take((split.side == side).nonzero()[0])
