@@ -36,7 +36,7 @@ axes[0].set_ylabel("Prediction")
 
 # %%
 # Hedge sees the experts' losses one round at a time. Its regret, what it has paid beyond the best
-# expert so far, levels off once that expert stands out.
+# expert so far, levels off once the weight has gathered on that expert.
 
 losses = rng.random((3000, 8)) < np.linspace(0.35, 0.6, 8)
 _, ax = plt.subplots(figsize=(6, 3.2), layout="constrained")
