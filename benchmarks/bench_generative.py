@@ -1,7 +1,10 @@
 """WGANSampler beside a Gaussian mixture and CTGAN."""
 
+import time
 import warnings
+from collections.abc import Iterable, Iterator
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -78,10 +81,15 @@ def numeric_rows(settings: Settings, name: str, target: str) -> list[Row]:
 def wgan_adult(settings: Settings) -> list[Row]:
     """Default settings on the standard split, with its text columns and gaps as they are.
 
-    CTGAN trains for 50 epochs (its default is 300) and is otherwise at its defaults. The AUC and
-    the nearest ratio are as for tables of numbers, with categories as indicators. Accuracy is that
-    on the test rows of `HistGradientBoostingClassifier`, trained to predict income on as many
-    draws as there are training rows.
+    CTGAN gets more time than ours, but not its default of 300 epochs: it stops after the first
+    epoch by which its training alone has lasted as long as our whole fit and draw. Its
+    preprocessing and drawing come on top, and it is otherwise at its defaults. The table says
+    nothing of CTGAN trained to the end.
+
+    The AUC and the nearest ratio are as for tables of numbers, with categories as such for the
+    first and as indicators for the second. Accuracy is that on the test rows of
+    `HistGradientBoostingClassifier`, trained to predict income on as many draws as there are
+    training rows.
     """
     from ctgan import CTGAN
 
@@ -92,14 +100,28 @@ def wgan_adult(settings: Settings) -> list[Row]:
         train, test = train[:500], test[:200]
     text = table.columns.difference(table.select_dtypes("number").columns).tolist()
 
+    timed = time_in_turn(our_jobs(train, len(train)), repeats=1)
+    model = CTGAN(enable_gpu=False)
+    model.set_random_state(0)
+
+    def until_time_is_up(epochs: Iterable[int], **_: Any) -> Iterator[int]:
+        deadline = time.perf_counter() + timed["ours"].seconds
+        for epoch in epochs:
+            yield epoch
+            if time.perf_counter() >= deadline:
+                return
+
     def ctgan() -> pd.DataFrame:
-        model = CTGAN(epochs=1 if settings.quick else 50, enable_gpu=False)
-        model.set_random_state(0)
-        with warnings.catch_warnings(action="ignore"):
+        # CTGAN has no callbacks, but takes its epochs from a progress bar.
+        with (
+            mock.patch("ctgan.synthesizers.ctgan.tqdm", until_time_is_up),
+            warnings.catch_warnings(action="ignore"),
+        ):
             model.fit(train.fillna("?").astype(dict.fromkeys(text, object)), text)
             return model.sample(len(train))
 
-    timed = time_in_turn({**our_jobs(train, len(train)), "CTGAN": ctgan}, repeats=1)
+    peer = time_in_turn({"": ctgan}, repeats=1)[""]
+    timed[f"CTGAN, {len(model.loss_values)} epochs"] = peer
     dtypes = {name: table[name].fillna("?").astype("category").dtype for name in text}
     scaler = StandardScaler().fit(train.drop(columns=text))
 
