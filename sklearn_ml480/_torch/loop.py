@@ -9,13 +9,14 @@ from typing import Any
 
 import torch
 from skorch import NeuralNet
-from skorch.callbacks import Callback, EarlyStopping, EpochTimer
+from skorch.callbacks import EarlyStopping, EpochTimer, LRScheduler
 from skorch.utils import TeeGenerator
 from torch import nn
 from torch.optim import Optimizer
 
 from .._base.progress import progress_bar
 from .averaging import WeightAverage
+from .callbacks import check_callbacks
 from .optimizers import descend, make_optimizer
 from .recipe import Recipe
 from .schedules import MAX_SLOWDOWNS, SCHEDULES, Clock
@@ -73,7 +74,7 @@ def train(
     ValueError
         If the loss or the weights stop being finite.
     """
-    _check_callbacks(recipe.callbacks or [])
+    check_callbacks(recipe)
     optimizers = optimizers or [make_optimizer(module.parameters(), recipe)]
     average = WeightAverage(module if averaged is None else averaged)
     bar = progress_bar(
@@ -90,13 +91,6 @@ def train(
         net.notify("on_train_end", X=batches, y=None)
     module.eval().zero_grad()
     return run.outcome
-
-
-def _check_callbacks(callbacks: Sequence[Any]) -> None:
-    for item in callbacks:
-        callback = item[-1] if isinstance(item, tuple | list) and len(item) == 2 else item
-        if not issubclass(callback if isinstance(callback, type) else type(callback), Callback):
-            raise ValueError(f"callbacks must be skorch callbacks; got {item!r}.")
 
 
 class _Stop(Exception):
@@ -121,7 +115,7 @@ class _Run:
         self.average, self.bar = average, bar
         self.loss, self.step, self.score = loss, step, score
         self.schedule = SCHEDULES[recipe.schedule]
-        self.rates = [(group, group["lr"]) for each in optimizers for group in each.param_groups]
+        self.rates = [group["lr"] for group in self._groups()]
         self.factor = 1.0
         self.outcome = Outcome()
         self.best = -math.inf
@@ -143,9 +137,9 @@ class _Run:
                 total += torch.stack(pending).sum().item()
                 pending.clear()
                 if not math.isfinite(total):
-                    raise self._diverged("the loss is")
-        if recipe.n_snapshots > 1 and epoch >= recipe.epochs - recipe.n_snapshots:
-            self.average.add()
+                    raise recipe.diverged("the loss is no longer finite")
+        if recipe.n_snapshots > 1:
+            self.average.add_snapshot(recipe.n_snapshots)
         self.outcome.losses.append(total / n_batches)
 
     def take_step(self, batch: Any, on_gradient: Callable[[], None] | None = None) -> torch.Tensor:
@@ -187,23 +181,21 @@ class _Run:
         else:
             self.average.apply()
         if not all(parameter.isfinite().all() for parameter in self.module.parameters()):
-            raise self._diverged("the weights are")
+            raise self.recipe.diverged("the weights are no longer finite")
         if self.score is not None and self.outcome.best_epoch is None:
-            raise self._diverged("the validation score is")
+            raise self.recipe.diverged("the validation score is no longer finite")
 
     def _set_rates(self, clock: Clock) -> None:
         factor = self.schedule(clock, self.recipe)
         # A constant schedule never writes, which leaves the rate to a callback.
         if factor != self.factor:
             self.factor = factor
-            for group, rate in self.rates:
+            for group, rate in zip(self._groups(), self.rates, strict=True):
                 group["lr"] = rate * factor
 
-    def _diverged(self, what: str) -> ValueError:
-        return ValueError(
-            f"{self.recipe.label} diverged: {what} no longer finite. "
-            f"Lower learning_rate_init (it is {self.recipe.learning_rate:g})."
-        )
+    def _groups(self) -> list[dict[str, Any]]:
+        # Looked up each time, since loading a checkpoint replaces them.
+        return [group for optimizer in self.optimizers for group in optimizer.param_groups]
 
 
 class _Net(NeuralNet):
@@ -215,6 +207,7 @@ class _Net(NeuralNet):
             nn.Identity,
             lr=run.recipe.learning_rate,
             max_epochs=run.recipe.epochs,
+            batch_size=1,  # Each item of the data set is a whole batch.
             callbacks=list(run.recipe.callbacks or []),
             verbose=run.recipe.verbose,
             device=next(run.module.parameters()).device,
@@ -244,7 +237,6 @@ class _Net(NeuralNet):
         self.history.record("train_loss", losses[-1])
         self.history.record("train_loss_best", losses[-1] == min(losses))
         if scores:
-            self.history.record("valid_score", scores[-1])
             self.history.record("valid_loss", -scores[-1])
             self.history.record("valid_loss_best", run.outcome.best_epoch == len(scores) - 1)
 
@@ -266,6 +258,10 @@ class _Net(NeuralNet):
         for _, callback in self.callbacks_:
             try:
                 getattr(callback, method_name)(self, **cb_kwargs)
+            except KeyError:
+                if isinstance(callback, EarlyStopping) and self.history:
+                    self._check_recorded(callback.monitor)
+                raise
             except KeyboardInterrupt:
                 # skorch's EarlyStopping stops by faking Ctrl-C. Any other is the user's.
                 if not (
@@ -275,3 +271,16 @@ class _Net(NeuralNet):
                 self.run.outcome.stopped_early = True
         if method_name == "on_epoch_end" and self.run.outcome.stopped_early:
             raise _Stop
+
+    def _check_recorded(self, name: str) -> None:
+        if name not in self.history[-1]:
+            raise ValueError(
+                f"EarlyStopping monitors {name!r}, which is not in the history. "
+                "There is 'train_loss' and, given validation rows, 'valid_loss'."
+            ) from None
+
+    def on_train_end(self, net: Any, **kwargs: Any) -> None:
+        for _, callback in self.callbacks_:
+            if isinstance(callback, LRScheduler):
+                # It would carry the optimiser, on its device, into the saved estimator.
+                callback.initialize()

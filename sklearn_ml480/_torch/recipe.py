@@ -49,3 +49,13 @@ class Recipe:
     verbose: bool | int = False
     # The estimator's name, for the progress bar and for errors.
     label: str = "The network"
+    # What the user might do about divergence, besides lowering the rate.
+    remedy: str | None = None
+
+    def diverged(self, symptom: str) -> ValueError:
+        """Return the error that ends a run which has blown up."""
+        other = f", or {self.remedy}" if self.remedy else ""
+        return ValueError(
+            f"{self.label} diverged: {symptom}. "
+            f"Lower learning_rate_init (it is {self.learning_rate:g}){other}."
+        )

@@ -103,12 +103,12 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
     n_iter_no_change : int, default=10
         How many epochs without progress make a stall.
     n_snapshots : int, default=1
-        Average the weights as they stand after each of the last so many of the ``max_iter`` epochs.
+        Average the weights as they stand after each of the last so many epochs that were run.
     warm_start : bool, default=False
         Whether ``fit`` continues from the fitted weights, with the schedule run anew.
     callbacks : list of skorch callbacks or None, default=None
         They see the skorch net, whose history has ``train_loss`` and, with validation rows,
-        ``valid_loss``.
+        ``valid_loss``. ``EpochScoring`` and ``BatchScoring`` are refused.
     device : str, default="cpu"
         Where to train: "cpu", "cuda", "cuda:N" or "auto". Prediction runs on the CPU.
     verbose : bool, default=False

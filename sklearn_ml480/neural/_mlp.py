@@ -29,6 +29,8 @@ from ._training import Trainer, Validation
 
 # Weights, gradients and two moments, in float32.
 BYTES_PER_WEIGHT = 16
+# A snapshot of a weight, and its copy while the mean is taken.
+BYTES_PER_SNAPSHOT = 8
 MAX_NETWORK_BYTES = 4 * 2**30
 # Past this, a factor for each column would cost more than the rest of a sparse step.
 MAX_FACTORED_COLUMNS = 4096
@@ -150,9 +152,9 @@ class BaseMLP(Estimator):
         n_weights = sum(a * b for a, b in pairwise([self.n_features_in_, *hidden, self.n_outputs_]))
         refuse_oversized(
             f"Training {n_weights:,} weights",
-            n_weights * BYTES_PER_WEIGHT,
+            n_weights * (BYTES_PER_WEIGHT + BYTES_PER_SNAPSHOT * (int(self.n_snapshots) - 1)),
             MAX_NETWORK_BYTES,
-            "Use smaller hidden_layer_sizes, or fewer columns.",
+            "Use smaller hidden_layer_sizes or n_snapshots, or fewer columns.",
         )
         structure = {
             "hidden_layer_sizes": hidden,
@@ -300,8 +302,9 @@ class BaseMLP(Estimator):
         shared = {"random_state": self.random_state}
         if not np.array_equal(self.hidden_layer_sizes, type(self)().hidden_layer_sizes):
             shared["hidden_layer_sizes"] = self.hidden_layer_sizes
-        if self.activation in ("identity", "logistic", "tanh"):
-            shared["activation"] = self.activation
+        activation = "logistic" if self.activation == "sigmoid" else self.activation
+        if activation in ("identity", "logistic", "tanh"):
+            shared["activation"] = activation
         return shared
 
     def __sklearn_tags__(self) -> Tags:

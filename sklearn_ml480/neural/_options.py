@@ -158,8 +158,9 @@ def make_recipe(model: Any, n_rows: int, batch_size: int, *, one_pass: bool) -> 
         patience=model.n_iter_no_change if model.early_stopping or not planned else None,
         tol=model.tol,
         restore_best=bool(model.early_stopping),
-        n_snapshots=model.n_snapshots,
+        n_snapshots=int(model.n_snapshots),
         callbacks=model.callbacks,
         verbose=model.verbose,
         label=type(model).__name__,
+        remedy=None if model.scale_inputs else "scale X, as scale_inputs=True does",
     )

@@ -118,10 +118,7 @@ class Trainer:
         )
         worst = max(outcome.losses)
         if fresh and worst > BLOW_UP * (start + 0.1) and outcome.losses[-1] > 0.9 * start:
-            raise ValueError(
-                f"{recipe.label} diverged: the loss rose from {start:.3g} to {worst:.3g} and did "
-                f"not recover. Lower learning_rate_init (it is {recipe.learning_rate:g})."
-            )
+            raise recipe.diverged(f"the loss rose from {start:.3g} to {worst:.3g} and stayed high")
         return outcome
 
     def memory(self) -> list[Any]:

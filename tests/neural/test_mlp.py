@@ -16,6 +16,7 @@ from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.linear_model import Lasso, LogisticRegression, PoissonRegressor, Ridge
 from sklearn.metrics import log_loss, recall_score
 from sklearn.pipeline import make_pipeline
+from skorch import callbacks
 from skorch.callbacks import Callback, EarlyStopping
 
 from sklearn_ml480 import MLPClassifier, MLPRegressor
@@ -353,6 +354,39 @@ def test_a_skorch_callback_can_end_a_fit():
     assert small(callbacks=[stop]).fit(X, Y).n_iter_ == 4
 
 
+@pytest.mark.parametrize(
+    ("callback", "message"),
+    [
+        (callbacks.EpochScoring("accuracy"), "EpochScoring.*validation_scores_"),
+        (("named", callbacks.BatchScoring("accuracy")), "BatchScoring.*validation_scores_"),
+        (callbacks.LRScheduler("StepLR", step_size=1), "learning_rate='constant'"),
+        (callbacks.InputShapeSetter, "shape from X"),
+        (callbacks.Checkpoint(f_pickle="net.pkl"), "cannot be pickled"),
+        (EarlyStopping(), "'valid_loss'.*given validation rows"),
+    ],
+)
+def test_a_callback_that_cannot_work_is_refused(callback, message):
+    with pytest.raises(ValueError, match=message):
+        small(callbacks=[callback]).fit(X, Y)
+
+
+def test_a_scheduler_acts_and_leaves_no_tensor_in_the_model():
+    halt = callbacks.LRScheduler("StepLR", step_size=1, gamma=0.0)
+    model = small(learning_rate="constant", max_iter=4, callbacks=[halt]).fit(X, Y)
+    assert_array_equal(
+        output(model, X), output(small(learning_rate="constant", max_iter=1).fit(X, Y), X)
+    )
+    assert b"_rebuild_tensor" not in pickle.dumps(model)
+
+
+def test_frozen_parameters_keep_the_values_that_a_callback_gave_them():
+    chosen = [
+        callbacks.Initializer("coefs.0", fn=torch.nn.init.ones_),
+        callbacks.Freezer(["coefs.0", "column_factors"]),
+    ]
+    assert_array_equal(small(max_iter=3, callbacks=chosen).fit(X, Y).coefs_[0], 1)
+
+
 def test_only_a_run_cut_short_warns():
     for options in ({"max_iter": 1}, {"max_iter": 5, "learning_rate": "constant"}):
         with pytest.warns(ConvergenceWarning, match="max_iter") as caught:
@@ -374,6 +408,8 @@ def continued(**changes):
         (lambda: small(hidden_layer_sizes=(4, 0)).fit(X, Y), "hidden_layer_sizes"),
         (lambda: small(hidden_layer_sizes=(10**5,) * 2).fit(X, Y), "GiB.*hidden_layer_sizes"),
         (lambda: small(dropout=[0.1, 0.1]).fit(X, Y), "dropout"),
+        (lambda: small(n_snapshots=10**9).fit(X, Y), "GiB.*n_snapshots"),
+        (lambda: small(scale_inputs=False).fit(X, Y), "diverged.*scale_inputs=True"),
         (lambda: small(dropout=[1.0]).fit(X, Y), "dropout"),
         (lambda: small(device="tpu").fit(X, Y), "device"),
         (lambda: small(callbacks=[print]).fit(X, Y), "callbacks"),
@@ -406,3 +442,4 @@ def test_the_baseline_carries_only_what_the_user_set():
     assert isinstance(baseline, neural_network.MLPRegressor)
     assert (baseline.hidden_layer_sizes, baseline.activation) == ((7, 3), "tanh")
     assert baseline.random_state == 4
+    assert MLPClassifier(activation="sigmoid")._baseline().activation == "logistic"

@@ -1,5 +1,6 @@
 import signal
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -107,6 +108,14 @@ def test_snapshots_are_averaged():
     assert_allclose(found, np.mean(recorder.path[-3:], axis=0), rtol=1e-5)
 
 
+def test_snapshots_are_of_the_last_epochs_run_when_a_stall_ends_the_run():
+    recorder = Recorder()
+    recipe = Recipe(epochs=99, learning_rate=0.1, n_snapshots=3, patience=4, tol=1e9)
+    found, outcome = run(replace(recipe, callbacks=[recorder]))
+    assert len(outcome.losses) == 5
+    assert_allclose(found, np.mean(recorder.path[-3:], axis=0), rtol=1e-5)
+
+
 def test_the_moving_average_is_scored_and_kept_without_disturbing_training():
     module, batches, loss = least_squares()
     recorder, scored = Recorder(), []
@@ -142,6 +151,29 @@ def test_adam_takes_torchs_own_steps(solver, stock):
     assert_array_equal(run(recipe, 8)[0], module.weight.detach()[0])
 
 
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize(("solver", "stock"), [("adam", "Adam"), ("adamw", "AdamW")])
+def test_adam_equals_torchs_over_groups_changing_settings_and_gaps(solver, stock, device):
+    def descent(build):
+        rng = np.random.default_rng(0)
+        a, b, c = (torch.ones(n, device=device, requires_grad=True) for n in (3, 40, 5))
+        optimizer = build([{"params": [a, b]}, {"params": []}, {"params": [c], "lr": 0.3}])
+        for step in range(12):
+            optimizer.param_groups[0].update(lr=0.1 / (1 + step), weight_decay=0.1 * step)
+            for p in (a, b, c):
+                p.grad = torch.tensor(rng.normal(size=len(p)), dtype=p.dtype, device=device)
+            if step in (0, 5):
+                b.grad = None
+            optimizer.step()
+        return torch.cat([a, b, c]).numpy(force=True)
+
+    recipe = Recipe(epochs=1, solver=solver, betas=(0.5, 0.9), epsilon=0.01, weight_decay=0.2)
+    ours = descent(partial(make_optimizer, recipe=recipe))
+    theirs = partial(getattr(torch.optim, stock), betas=(0.5, 0.9), eps=0.01, weight_decay=0.2)
+    assert_array_equal(ours, descent(partial(theirs, fused=True)))
+    assert_allclose(ours, descent(partial(theirs, foreach=False)), atol=1e-5)
+
+
 def test_a_game_reaches_its_saddle_point():
     players = torch.nn.ParameterDict({"u": torch.tensor(3.0), "v": torch.tensor(3.0)})
     recipe = Recipe(epochs=10, solver="sgd", momentum=0, learning_rate=0.1)
@@ -173,6 +205,22 @@ def test_skorch_callbacks_stop_and_schedule():
     _, outcome = run(Recipe(epochs=9, learning_rate=1, callbacks=chosen), score=lambda: -1.0)
     assert outcome.stopped_early
     assert recorder.rates == [1, 0.5, 0.25]
+
+
+def test_the_schedule_outlives_a_loaded_checkpoint(tmp_path):
+    saved = callbacks.Checkpoint("train_loss_best", dirname=str(tmp_path))
+    first, second = Recorder(), Recorder()
+    recipe = Recipe(epochs=4, learning_rate=0.1, schedule="cosine")
+    _, before = run(replace(recipe, callbacks=[saved, first]))
+    _, after = run(replace(recipe, callbacks=[callbacks.LoadInitState(saved), second]))
+    assert after.losses[0] < before.losses[-1]
+    assert second.rates == first.rates
+
+
+def test_skorchs_progress_bar_counts_the_batches():
+    bar = callbacks.ProgressBar()
+    run(Recipe(epochs=1, callbacks=[bar]), batch_size=8)
+    assert bar.pbar_.n == bar.pbar_.total > 1
 
 
 @pytest.mark.parametrize("base", [callbacks.Callback, callbacks.EarlyStopping])
