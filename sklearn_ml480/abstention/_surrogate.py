@@ -1,7 +1,6 @@
 """A linear classifier that learns its reject region through a convex loss."""
 
 import warnings
-from itertools import islice
 from numbers import Integral, Real
 from typing import Any, Self
 
@@ -20,9 +19,10 @@ from .._base.progress import progress_bar
 from .._base.sklearn_private import Interval, StrOptions
 from .._base.validation import check_fit_input, check_query, encode_labels
 from .._base.weights import canonical_rows, check_weights
+from ..optimize import minimize
 from ._decisions import LABEL_CONSTRAINT, Decisions, check_abstain_label, labelled, mean_cost
 from ._losses import LOSSES, Floats
-from ._newton import newton_steps
+from ._risk import Risk
 
 
 def _signed_design(X: Any, rows: NDArray[np.intp], sign: Floats) -> tuple[Any, Floats]:
@@ -197,14 +197,27 @@ class SurrogateAbstainingClassifier(ClassifierMixin, Estimator):
         penalty = np.append(np.ones(len(theta) - 1), 1e-8) / self.C
         self.n_iter_ = 0
         with progress_bar(label=type(self).__name__, verbose=self.verbose, unit="step") as bar:
+
+            def step_done(theta: Floats) -> None:
+                bar.update()
+
             for curve in LOSSES[self.loss].stages(self.cost):
-                steps = newton_steps(design, weight, penalty, curve, theta)
-                for theta, promised in islice(steps, self.max_iter - self.n_iter_):  # noqa: B007
-                    self.n_iter_ += 1
-                    bar.update()
-                    if promised <= self.tol:
-                        break
-                else:
+                risk, converged = Risk(design, weight, penalty, curve), False
+                if self.n_iter_ < self.max_iter:
+                    result = minimize(
+                        risk,
+                        theta,
+                        gradient=True,
+                        direction="newton",
+                        hessian=risk.hessian,
+                        max_iter=self.max_iter - self.n_iter_,
+                        tol=0.0,
+                        ftol=2 * self.tol,  # a Newton step gains half of what its slope promises
+                        callback=step_done,
+                    )
+                    theta, converged = result.x, result.success
+                    self.n_iter_ += max(result.nit, 1)
+                if not converged:
                     warnings.warn(
                         f"Newton's method did not converge in max_iter={self.max_iter} steps. "
                         "Raise max_iter, lower C, or standardise the columns.",
