@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,10 @@ MAX_FORMED = 2048
 # A matrix that costs fewer products than this is formed at every step.
 CHEAP = 5
 MAX_PRODUCTS = 500
+# Proximal steps seldom finish in fewer products than the first.
+FEW_PROXIMAL_PRODUCTS, MAX_PROXIMAL_PRODUCTS = 50, 2000
+# About how many times one direct solve with an L1 term factorises its matrix.
+LASSO_FACTORISATIONS = 5
 
 
 class Gradient:
@@ -82,6 +87,7 @@ class Newton:
         self.first_norm = 0.0
         self.solve: Map | None = None
         self.products_since_formed = 0
+        self.products_suffice = True
 
     def __call__(self, point: Point) -> Floats:
         residual = self.problem.residual(point)
@@ -92,15 +98,22 @@ class Newton:
         curvature = _Curvature(matrix, len(point.x), self.damping * norm)
         if self.problem.is_plain:
             return self._linear_solve(curvature, -point.gradient, accuracy)
+        iterate = partial(proximal_move, self.problem, point, curvature.product)
         l1 = self.problem.l1
-        if l1 is not None:
-            index = _working_set(point.x, residual, l1, curvature)
-            if curvature.can_form(len(index)):
-                move = np.zeros_like(point.x)
-                parts = point.gradient[index], point.x[index], l1[index]
-                move[index] = lasso_move(curvature.form(index), *parts)
+        index = None if l1 is None else _working_set(point.x, residual, l1, curvature)
+        if l1 is None or index is None or not curvature.can_form(len(index)):
+            return iterate(curvature.diagonal(), accuracy, MAX_PROXIMAL_PRODUCTS)[0]
+        # Where factorising is dear, try products for as long, until they first fall short.
+        cost = LASSO_FACTORISATIONS * curvature.cost * (len(index) / len(point.x)) ** 3
+        if self.products_suffice and FEW_PROXIMAL_PRODUCTS < cost < math.inf:
+            allowed = int(min(cost, MAX_PRODUCTS))
+            move, self.products_suffice = iterate(curvature.diagonal(), accuracy, allowed)
+            if self.products_suffice:
                 return move
-        return proximal_move(self.problem, point, curvature.product, curvature.diagonal(), accuracy)
+        move = np.zeros_like(point.x)
+        parts = point.gradient[index], point.x[index], l1[index]
+        move[index] = lasso_move(curvature.form(index), *parts)
+        return move
 
     def _linear_solve(self, curvature: _Curvature, target: Floats, accuracy: float) -> Floats:
         """Use conjugate gradients until they have cost as much as forming the matrix would.

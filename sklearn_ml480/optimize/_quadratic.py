@@ -123,14 +123,19 @@ def lasso_move(matrix: Floats, gradient: Floats, start: Floats, l1: Floats) -> F
 
 
 def proximal_move(
-    problem: Problem, point: Point, product: Map, diagonal: Floats, accuracy: float
-) -> Floats:
-    """Minimise the model by accelerated proximal steps, which need only products with H."""
+    problem: Problem,
+    point: Point,
+    product: Map,
+    diagonal: Floats,
+    accuracy: float,
+    max_products: int,
+) -> tuple[Floats, bool]:
+    """Minimise the model by accelerated proximal steps, and say if the products sufficed."""
     # A projection is Euclidean, so it allows one step length only.
     metric = diagonal if problem.projection is None else np.full_like(diagonal, diagonal.mean())
     move = ahead = image = image_ahead = np.zeros_like(point.x)
     age, first_size = 0, 0.0
-    for _ in range(2000):
+    for _ in range(max_products):
         pulled = point.x + ahead - (point.gradient + image_ahead) / metric
         new = problem.prox(pulled, 1 / metric) - point.x
         new_image, change = product(new), new - ahead
@@ -140,10 +145,10 @@ def proximal_move(
             continue
         first_size = first_size or size
         if size <= (accuracy / 10) ** 2 * first_size:
-            return new
+            return new, True
         age = 0 if change @ (metric * (new - move)) < 0 else age + 1
         momentum = age / (age + 3)
         ahead = new + momentum * (new - move)
         image_ahead = new_image + momentum * (new_image - image)
         move, image = new, new_image
-    return move
+    return move, False

@@ -315,3 +315,17 @@ def test_a_strong_l1_penalty_empties_the_perceptron():
     X, y, _ = classes()
     model = LinearClassifier("perceptron", penalty="l1", C=1e-5, random_state=0)
     assert not model.fit(X, y).coef_.any()
+
+
+@pytest.mark.parametrize("twins", [False, True], ids=["independent", "correlated"])
+def test_a_sparse_lasso_with_many_columns_in_use(twins, monkeypatch):
+    rng = np.random.default_rng(0)
+    X = sparse.random_array((900, 500), density=0.02, rng=rng, format="csr")
+    if twins:
+        X = sparse.hstack([X[:, :250], X[:, :250] + 0.03 * X[:, 250:]], format="csr")
+    y = X @ rng.normal(size=500) + rng.normal(scale=0.1, size=900)
+    monkeypatch.setattr(_directions, "FEW_PROXIMAL_PRODUCTS", 1)
+    ours = LinearRegressor(penalty="l1", alpha=1e-5).fit(X, y)
+    gradient, used = (ours.predict(X) - y) @ X / len(y), ours.coef_ != 0
+    assert_allclose(gradient[used], -1e-5 * np.sign(ours.coef_[used]), atol=1e-7)
+    assert np.abs(gradient[~used]).max() <= 1.01e-5
