@@ -17,7 +17,7 @@ from ._fitted import FittedMixture
 from ._fitting import fitting, warn_unless_converged
 from ._gmm import GMMEM
 from ._rows import Rows
-from ._students import StudentEM, StudentFitter, Students
+from ._students import StudentEM, StudentFitter, Students, core_of
 from ._survey import Survey
 
 _SHARED = ["covariance_type", "tol", "reg_covar", "n_init", "random_state", "n_jobs", "verbose"]
@@ -158,9 +158,11 @@ class StudentMixture(FittedMixture):
         freedom = None if isinstance(self.degrees_of_freedom, str) else self.degrees_of_freedom
         with fitting(type(self).__name__, self.verbose) as report:
             survey, rng = Survey(rows), make_rng(self.random_state)
-            floor = make_floor(self.reg_covar, survey.floor)
+            core = core_of(survey)
+            # Outliers that are gross enough would lift the floor above the clusters.
+            floor = make_floor(self.reg_covar, np.minimum(survey.floor, core.floor))
             em = StudentEM(kind, floor, self.tol, self.max_iter, freedom)
-            run = StudentFitter(em, survey, "auto", self.n_init, rng, report).fit(k)
+            run = StudentFitter(em, survey, "auto", self.n_init, rng, report, core=core).fit(k)
         self._covariance_type, self._learnt_freedom = self.covariance_type, freedom is None
         self.n_components_ = k
         self.weights_ = run.mixture.weights

@@ -1,7 +1,6 @@
 """Mixtures of t distributions: Gaussians whose precision each row scales by a gamma variable."""
 
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
@@ -127,6 +126,7 @@ def _freedom(spread: Floats, d: int) -> Floats:
     return np.exp(found)
 
 
+@dataclass(frozen=True)
 class StudentFitter(Fitter):
     """Starts from a Gaussian mixture of the rows that are not isolated.
 
@@ -134,17 +134,19 @@ class StudentFitter(Fitter):
     """
 
     em: StudentEM
+    core: Survey = field(kw_only=True)
 
     def start(self, k: int) -> Students:
         em = EM(self.em.kind, self.em.floor, self.em.tol, self.em.max_iter)
-        return self.em.from_gaussians(find_start(em, self._core, k, self.method, None, self.rng))
+        return self.em.from_gaussians(find_start(em, self.core, k, self.method, None, self.rng))
 
-    @cached_property
-    def _core(self) -> Survey:
-        rows = self.survey.sample(SAMPLE_ROWS)
-        kept = ~_isolated(rows, self.survey.units)
-        weight = rows.share[kept] * self.survey.rows.total_weight
-        return Survey(Rows(rows.X, rows.index[kept], weight, rows.n_jobs))
+
+def core_of(survey: Survey) -> Survey:
+    """Return the survey of a sample of the rows that are not isolated."""
+    rows = survey.sample(SAMPLE_ROWS)
+    kept = ~_isolated(rows, survey.units)
+    weight = rows.share[kept] * survey.rows.total_weight
+    return Survey(Rows(rows.X, rows.index[kept], weight, rows.n_jobs))
 
 
 def _isolated(rows: Rows, fallback_units: Floats) -> NDArray[np.bool_]:

@@ -77,7 +77,7 @@ def test_many_fixed_degrees_of_freedom_give_the_gaussian_mixture():
 
 @each_type
 @pytest.mark.parametrize(("n", "d"), [(600, 1), (600, 3), (1500, 20), (10_000, 3)])
-@pytest.mark.parametrize("reach", [100, 1e7])
+@pytest.mark.parametrize("reach", [100, 1e7, 1e30])
 def test_means_hold_under_a_tenth_of_gross_outliers(kind, n, d, reach):
     centres = np.outer([0, 10, 20], np.ones(d)) / np.sqrt(d)
     X = make_blobs(n, centers=centres, random_state=0)[0]
