@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.special import log_softmax, logsumexp
 from sklearn.base import RegressorMixin
-from sklearn.utils import check_scalar
+from sklearn.utils import check_array, check_scalar
 from sklearn.utils.validation import check_is_fitted
 
 from .._base.blocks import row_blocks
@@ -142,7 +142,7 @@ class MixtureOfExperts(RegressorMixin, Estimator):
         y : array-like of shape (n_samples,)
             The targets.
         sample_weight : array-like of shape (n_samples,), default=None
-            How many times each row counts.
+            How many times each row counts. Small weights strengthen both priors.
 
         Returns
         -------
@@ -292,7 +292,8 @@ class MixtureOfExperts(RegressorMixin, Estimator):
 
     def _check_pairs(self, X: Any, y: Any, reset: bool) -> tuple[NDArray[Any], Floats]:
         X, y = check_fit_input(self, X, y, reset=reset, y_numeric=True)
-        return X, np.asarray(y, dtype=np.float64)
+        # None and text become NaN only in this conversion, after the check above.
+        return X, check_array(y.astype(np.float64), ensure_2d=False, input_name="y")
 
     def _blocks(self, X: NDArray[Any], copies: int = 1) -> Iterator[tuple[slice, Floats, Floats]]:
         """Yield blocks of rows with their log gate probabilities and each expert's prediction."""

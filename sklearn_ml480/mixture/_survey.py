@@ -59,13 +59,19 @@ class Survey:
 def standardise(rows: Rows) -> tuple[Rows, Floats, Floats]:
     """Return the rows with the columns of their float64 table standardised in place.
 
-    The columns' means and deviations follow.
+    The columns' means and deviations follow. A column that varies only by rounding is constant.
     """
     means, deviations = _column_moments(rows)
     rows.X -= means
-    rows.X /= units_of(deviations)
+    deviations = without_rounding(deviations, means)
+    rows.X /= np.where(deviations > 0, deviations, np.inf)
     weight = rows.share * rows.total_weight
     return Rows(rows.X, rows.index, weight, rows.n_jobs), means, deviations
+
+
+def without_rounding(deviations: Floats, means: Floats) -> Floats:
+    """Return the deviations, with zero for those within the last bits of the means."""
+    return np.where(deviations > 2**-51 * np.abs(means), deviations, 0.0)
 
 
 def units_of(deviations: Floats) -> Floats:

@@ -125,3 +125,18 @@ def test_bad_input_and_short_fits_say_so():
         MixtureOfExperts(101).fit(X, y)
     with pytest.raises(ValueError, match="fewer columns"):
         MixtureOfExperts(5).fit(np.eye(10, 2000), y[:10])
+
+
+@pytest.mark.parametrize("gap", [None, "nan", "inf"])
+def test_a_missing_target_is_refused_however_it_is_held(gap):
+    X, y, _ = three_pieces(100)
+    for method in (MixtureOfExperts().fit, MixtureOfExperts(1).fit(X, y).log_density):
+        with pytest.raises(ValueError, match="Input y contains"):
+            method(X, [gap, *y[1:]])
+
+
+def test_a_column_that_varies_only_by_rounding_is_constant():
+    X, y, _ = three_pieces(100)
+    model = MixtureOfExperts(random_state=0)
+    model.fit(np.column_stack([X, np.resize([0.3, 0.1 + 0.2], 100)]), y)
+    assert_array_equal([model.coef_[:, 1], model.gate_coef_[:, 1]], 0)
