@@ -18,14 +18,18 @@ from .._base.seeds import Seed, draw_seed, make_rng
 from .._base.sklearn_private import Interval, StrOptions
 from .._base.validation import check_fit_input, check_query
 from .._base.weights import canonical_rows
+from .._kernels.threads import single_threaded_blas
 from ._checks import check_row_count, check_size, most_components
 from ._covariance import COVARIANCE_TYPES
+from ._em import Run
+from ._gaussians import Gaussians
 from ._gmm import GMMEM
 from ._hidden_cells import hidden_cell_error, in_deviations
-from ._inference import drawn_in
+from ._inference import drawn_in, imputed
 from ._lanes import Floats
 from ._rows import Rows
 from ._search import first_minimum
+from ._sparse_columns import refit_sparse_columns
 from ._survey import standardise
 
 _SHARED = ["n_components", "covariance_type", "max_components", "tol"]
@@ -158,7 +162,7 @@ class GMMImputer(OneToOneFeatureMixin, TransformerMixin, Estimator):
         reg_covar = USUAL if isinstance(self.reg_covar, str) else self.reg_covar
         with progress_bar(label=type(self).__name__, verbose=self.verbose, unit="fit") as bar:
             mixture = self._choose(rows, k, reg_covar, bar.update)
-            self.mixture_ = mixture.set_params(warm_start=True).fit(table)
+            self.mixture_ = _finish(mixture.set_params(warm_start=True).fit(table), rows)
             bar.update()
         mixture.set_params(warm_start=False)
         self.n_components_ = mixture.n_components_
@@ -203,7 +207,7 @@ class GMMImputer(OneToOneFeatureMixin, TransformerMixin, Estimator):
         checked = check_query(self, X, ensure_all_finite="allow-nan")
         check_scalar(n_imputations, "n_imputations", Integral, min_val=1)
         rng = make_rng(random_state)
-        mixture, rows = self.mixture_._query(in_deviations(checked - self.mean_, self.scale_))
+        mixture, rows = self._query(checked)
         out = np.empty((n_imputations, *checked.shape), checked.dtype)
         for table in out:
             table[:] = self._fill(checked, drawn_in(mixture, rows, rng))
@@ -239,7 +243,12 @@ class GMMImputer(OneToOneFeatureMixin, TransformerMixin, Estimator):
         return IterativeImputerBaseline(random_state=self.random_state)
 
     def _impute(self, X: NDArray[Any]) -> NDArray[Any]:
-        return self._fill(X, self.mixture_.impute(in_deviations(X - self.mean_, self.scale_)))
+        return self._fill(X, imputed(*self._query(X)))
+
+    def _query(self, X: NDArray[Any]) -> tuple[Gaussians, Rows]:
+        mixture, rows = self.mixture_._query(in_deviations(X - self.mean_, self.scale_))
+        rows.n_jobs = self.n_jobs
+        return mixture, rows
 
     def _fill(self, X: NDArray[Any], standard: Floats) -> NDArray[Any]:
         """Return X completed from standardised rows, which are overwritten."""
@@ -258,18 +267,19 @@ class GMMImputer(OneToOneFeatureMixin, TransformerMixin, Estimator):
         if not asked or len(rows) < max(LEAST_SEARCH_ROWS, 2 * k):
             return new(n_components=k, reg_covar=reg_covar)
         train, weight, held_out = _split(rows, rng)
+        train_rows = Rows(train, np.arange(len(train)), weight, self.n_jobs)
 
         # Trials call _fit, which spares the user a warning about a mixture that is not kept.
         def with_count(count: int) -> GMMEM:
             model = new(n_components=count, reg_covar=reg_covar)
             model.max_iter = min(self.max_iter, TRIAL_ITERATIONS)
             model._fit(train, weight, resume=False)
-            return model
+            return _finish(model, train_rows)
 
         def with_reg_covar(start: GMMEM, value: float) -> GMMEM:
             model = _to_continue(start).set_params(reg_covar=value)
             model._fit(train, weight, resume=True)
-            return model
+            return _finish(model, train_rows)
 
         @functools.cache
         def error(model: GMMEM) -> float:
@@ -289,6 +299,14 @@ class GMMImputer(OneToOneFeatureMixin, TransformerMixin, Estimator):
         kind = COVARIANCE_TYPES[self.covariance_type]
         most = min(self.max_components, n // (2 * kind.rows_needed(d)), most_components(kind, d))
         return [2**power for power in range(int(max(most, 1)).bit_length())]
+
+
+def _finish(model: GMMEM, rows: Rows) -> GMMEM:
+    """Return the model, with the steps taken that EM leaves undone in sparse columns."""
+    with single_threaded_blas():
+        mixture = refit_sparse_columns(model._em(), model._mixture(), rows)
+    model._store(Run(mixture, model.lower_bounds_, model.converged_, model.n_restarts_))
+    return model
 
 
 def _to_continue(model: GMMEM) -> GMMEM:

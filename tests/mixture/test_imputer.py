@@ -112,3 +112,48 @@ def test_bad_input_names_its_cause():
         GMMImputer().fit(X).score(X * np.nan)
     with pytest.raises(ValueError, match='covariance_type="diag"'):
         GMMImputer().fit(np.eye(5, 3000))
+
+
+@pytest.mark.parametrize("kind", ["full", "tied"])
+@pytest.mark.parametrize("share", [0.5, 0.9])
+@pytest.mark.parametrize("at_random", [True, False])
+def test_a_mostly_missing_column_gets_the_regression_on_the_rows_that_have_it(
+    kind, share, at_random
+):
+    X = np.random.default_rng(0).normal(size=(3000, 4))
+    X[:, 0] = X[:, 1] + 0.3 * X[:, 0]
+    cause = X[:, 3 if at_random else 1]
+    gap, X = cause > np.quantile(cause, 1 - share), X[:, :3]
+    holes, design = X.copy(), np.column_stack([np.ones(len(X)), X[:, 1:]])
+    holes[gap, 0] = np.nan
+    line = design[gap] @ np.linalg.lstsq(design[~gap], X[~gap, 0])[0]
+    imputer = GMMImputer(1, covariance_type=kind, reg_covar=1e-6).fit(holes)
+    assert np.sqrt(np.mean((imputer.transform(holes)[gap, 0] - line) ** 2)) < 0.03
+    draws = imputer.sample_imputations(holes, random_state=0)[0]
+    assert np.std(draws[gap, 0] - line) == pytest.approx(0.3, rel=0.1)
+
+
+# Tied components share one slope, so they bend in steps. One line would leave 0.87.
+@pytest.mark.parametrize(("kind", "error"), [("full", 0.15), ("tied", 0.25)])
+def test_a_mostly_missing_column_can_bend(kind, error):
+    rng = np.random.default_rng(0)
+    x = rng.uniform(-3, 3, 3000)
+    X = np.column_stack([x, np.abs(x) + rng.normal(0, 0.1, 3000)])
+    holes = X.copy()
+    holes[300:, 1] = np.nan
+    filled = GMMImputer(covariance_type=kind, random_state=0).fit_transform(holes)
+    assert np.std(filled[300:, 1] - X[300:, 1]) < error
+
+
+def test_a_column_that_varies_only_by_rounding_is_constant():
+    holes = with_holes(crossing_lines(100))
+    column = np.resize([0.3, 0.1 + 0.2], 100)
+    imputer = GMMImputer(2, random_state=0).fit(np.column_stack([holes, column]))
+    exact, rounded = (np.column_stack([holes, c]) for c in (column, column.astype(np.float32)))
+    assert_allclose(imputer.transform(rounded), imputer.transform(exact), atol=1e-7)
+    assert imputer._baseline().fit(exact[~np.isnan(exact).any(axis=1)]).scale_[-1] == 0
+
+
+def test_n_jobs_can_change_after_fit():
+    X = crossing_lines(30)
+    assert GMMImputer(n_jobs=2).fit(X).set_params(n_jobs=1)._query(X)[1].n_jobs == 1
