@@ -61,7 +61,7 @@ class StagewiseClassifier(ClassifierMixin, Stagewise):
         X, checked, y = self._check_fit(X, y)
         self.classes_, sample = weighted_sample(checked, y, sample_weight, None)
         self.n_classes_, self._fitted_loss = len(self.classes_), self.loss
-        self._boost(X, y, sample)
+        self._boost(X, y, sample, sample_weight)
         return self
 
     def _labels(self, scores: Floats) -> NDArray[Any]:
@@ -208,7 +208,7 @@ class LogitBoost(StagewiseClassifier):
     n_iter_no_change : int, default=10
         Stop after this many rounds in which the held-out loss has not fallen by ``tol``.
     tol : float, default=1e-4
-        The fall that counts as progress, as a share of the held-out loss before the first round.
+        The fall that counts as progress, as a share of the held-out loss's fall so far.
     n_jobs : int, default=None
         Threads for the trees. ``None`` follows OpenMP's thread count. Results do not depend on it.
     random_state : int, RandomState instance or None, default=None
@@ -316,7 +316,7 @@ class GradBoostClassifier(StagewiseClassifier):
     n_iter_no_change : int, default=10
         Stop after this many rounds in which the held-out loss has not fallen by ``tol``.
     tol : float, default=1e-4
-        The fall that counts as progress, as a share of the held-out loss before the first round.
+        The fall that counts as progress, as a share of the held-out loss's fall so far.
     n_jobs : int, default=None
         Threads for the trees. ``None`` follows OpenMP's thread count. Results do not depend on it.
     random_state : int, RandomState instance or None, default=None

@@ -61,7 +61,7 @@ class StagewiseRegressor(RegressorMixin, Stagewise):
         """
         X, checked, y = self._check_fit(X, y)
         y = real_targets(y)
-        self._boost(X, y, unlabelled_sample(checked, y, sample_weight))
+        self._boost(X, y, unlabelled_sample(checked, y, sample_weight), sample_weight)
         return self
 
     def predict(self, X: Any) -> Floats:
@@ -124,7 +124,7 @@ class L2Boost(StagewiseRegressor):
     n_iter_no_change : int, default=10
         Stop after this many rounds in which the held-out loss has not fallen by ``tol``.
     tol : float, default=1e-4
-        The fall that counts as progress, as a share of the held-out loss before the first round.
+        The fall that counts as progress, as a share of the held-out loss's fall so far.
     n_jobs : int, default=None
         Threads for the trees. ``None`` follows OpenMP's thread count. Results do not depend on it.
     random_state : int, RandomState instance or None, default=None
@@ -231,7 +231,7 @@ class GradBoostRegressor(StagewiseRegressor):
     n_iter_no_change : int, default=10
         Stop after this many rounds in which the held-out loss has not fallen by ``tol``.
     tol : float, default=1e-4
-        The fall that counts as progress, as a share of the held-out loss before the first round.
+        The fall that counts as progress, as a share of the held-out loss's fall so far.
     n_jobs : int, default=None
         Threads for the trees. ``None`` follows OpenMP's thread count. Results do not depend on it.
     random_state : int, RandomState instance or None, default=None

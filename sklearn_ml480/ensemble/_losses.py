@@ -230,6 +230,7 @@ class SearchedLoss(Loss):
         super().__init__(y, share, n_outputs)
         # The size of each output's last steps, where its next search begins.
         self._unit = np.ones(n_outputs)
+        self._spread = float(np.ptp(y) or abs(y[0]) or 1.0)
 
     @abstractmethod
     def pointwise(self, k: int, scores: Floats) -> tuple[Floats, Floats]:
@@ -237,7 +238,8 @@ class SearchedLoss(Loss):
 
     def best_constant(self) -> Floats:
         zeros, direction = np.zeros(len(self.y)), one_group(len(self.y))
-        found = [self._search(k, zeros, direction, 1e-14) for k in range(len(self.descent))]
+        # Under a link, the slope at zero can dwarf any near the optimum: only the bracket counts.
+        found = [self._search(k, zeros, direction, 1e-14, 0.0) for k in range(len(self.descent))]
         self._unit.fill(1.0)
         return np.concatenate(found)
 
@@ -250,10 +252,12 @@ class SearchedLoss(Loss):
         return total if np.isfinite(self.descent).all() else np.nan
 
     def steps(self, k: int, scores: Floats, direction: Direction) -> Floats:
-        return self._search(k, scores, direction, 1e-2)
+        return self._search(k, scores, direction, 1e-2, 1e-2)
 
-    def _search(self, k: int, scores: Floats, direction: Direction, tol: float) -> Floats:
-        """Double, then bisect, until each group's slope or bracket has shrunk by ``tol``."""
+    def _search(
+        self, k: int, scores: Floats, direction: Direction, tol: float, slope_tol: float
+    ) -> Floats:
+        """Double, then bisect, until each group's bracket or slope has shrunk by its tolerance."""
 
         def slopes(step: Floats) -> Floats:
             moved = direction.move(scores.copy(), step)
@@ -262,11 +266,12 @@ class SearchedLoss(Loss):
         low, high = np.zeros(direction.n_groups), np.full(direction.n_groups, np.inf)
         first = slopes(low)
         downhill, size = -np.sign(first), np.where(first == 0, 0.0, self._unit[k])
-        for _ in range(400):
+        for _ in range(600):
             slope = downhill * slopes(downhill * size)
             low, high = np.where(slope < 0, size, low), np.where(slope < 0, high, size)
-            negligible = high < 1e-13 * self._unit[k]
-            done = (np.abs(slope) <= tol * np.abs(first)) | (high - low <= tol * low) | negligible
+            negligible = high < 1e-13 * min(self._unit[k], self._spread)
+            is_flat = np.abs(slope) <= slope_tol * np.abs(np.nan_to_num(first))
+            done = is_flat | (high - low <= tol * low) | negligible
             if (done | ~np.isfinite(first)).all():
                 size[negligible] = 0.0
                 self._unit[k] = size.max() or self._unit[k]

@@ -6,6 +6,7 @@ A row's *key* is its query's number and its level of relevance.
 import math
 from typing import Any
 
+import narwhals.stable.v2 as nw
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.utils import assert_all_finite, check_consistent_length, column_or_1d
@@ -16,10 +17,21 @@ from .._kernels.stumps import Floats, Indices
 from ._losses import Loss
 
 
+def in_stated_order(y: Any) -> Any:
+    """Return ordered categories as their positions, NaN if missing, and any other y as it is."""
+    if getattr(y, "ordered", False):  # what pandas.cut makes of an array: not a series
+        return np.where(y.codes < 0, np.nan, y.codes)
+    series = nw.from_native(y, series_only=True, pass_through=True)
+    if not (isinstance(series, nw.Series) and nw.is_ordered_categorical(series)):
+        return y
+    position = {label: i for i, label in enumerate(series.cat.get_categories().to_list())}
+    return np.array([position.get(label, np.nan) for label in series.to_list()])
+
+
 def ranking_keys(y: ArrayLike, qid: ArrayLike | None) -> Indices:
     """Return each row's query and level, as two columns of numbers from zero."""
     check_consistent_length(y, qid)
-    labels, level = _number(y, "y")
+    labels, level = _number(in_stated_order(y), "y")
     if len(labels) > 2 and any(isinstance(label, str | bytes) for label in labels.tolist()):
         raise ValueError(
             f"y has {len(labels)} text labels, whose order is unknown. Give relevance as numbers."
@@ -30,8 +42,11 @@ def ranking_keys(y: ArrayLike, qid: ArrayLike | None) -> Indices:
 
 def _number(values: ArrayLike, name: str) -> tuple[NDArray[Any], Indices]:
     column = column_or_1d(values, input_name=name)
-    assert_all_finite(column, input_name=name)
-    return np.unique(column, return_inverse=True)
+    try:
+        assert_all_finite(column, input_name=name)
+        return np.unique(column, return_inverse=True)
+    except TypeError as error:
+        raise ValueError(f"{name} has missing values, or mixes text with numbers.") from error
 
 
 class PairwiseExponential(Loss):

@@ -11,10 +11,8 @@ from .._base.seeds import Seed
 from .._kernels.stumps import Floats
 from ._baseline_ranker import GradientBoostingRanker
 from ._inputs import unlabelled_sample
-from ._losses import (
-    Loss,
-)
-from ._pairs import PairwiseExponential, ranking_keys, ranking_score
+from ._losses import Loss
+from ._pairs import PairwiseExponential, in_stated_order, ranking_keys, ranking_score
 from ._sample import Sample
 from ._stagewise import Stagewise
 
@@ -114,7 +112,7 @@ class RankBoost(Stagewise):
         X : {array-like, sparse matrix} of shape (n_samples, n_features)
             The training rows.
         y : array-like of shape (n_samples,)
-            Their relevance: numbers, where higher should rank first, or any two labels.
+            Their relevance: numbers or ordered categories, higher ranking first, or two labels.
         sample_weight : array-like of shape (n_samples,), default=None
             How many times each row counts.
         qid : array-like of shape (n_samples,), default=None
@@ -125,9 +123,9 @@ class RankBoost(Stagewise):
         self : object
             The fitted model.
         """
-        X, checked, y = self._check_fit(X, y)
+        X, checked, y = self._check_fit(X, in_stated_order(y))
         keys = ranking_keys(y, qid)
-        self._boost(X, keys, unlabelled_sample(checked, keys, sample_weight))
+        self._boost(X, keys, unlabelled_sample(checked, keys, sample_weight), sample_weight)
         return self
 
     def _loss_on(self, sample: Sample, y: Any) -> Loss:
@@ -193,7 +191,7 @@ class RankBoost(Stagewise):
         X : {array-like, sparse matrix} of shape (n_samples, n_features)
             The rows.
         y : array-like of shape (n_samples,)
-            Their relevance: numbers, where higher should rank first, or any two labels.
+            Their relevance: numbers or ordered categories, higher ranking first, or two labels.
         sample_weight : array-like of shape (n_samples,), default=None
             How many times each row counts.
         qid : array-like of shape (n_samples,), default=None

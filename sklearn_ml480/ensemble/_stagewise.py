@@ -79,6 +79,16 @@ def descend(
         yield [learner.member(fit, taken) for fit in fits], value
 
 
+def _with_observed_copies(sample: Sample, sample_weight: Any) -> Sample:
+    """Keep a heavy row from being both trained on and held out, unless the weights are counts."""
+    if sample_weight is None:
+        return sample
+    weight = np.asarray(sample_weight, dtype=np.float64)
+    if not (weight % 1).any():
+        return sample
+    return sample._replace(copies=np.maximum(sample.copies // np.ceil(weight.max()), 1))
+
+
 class WeakRegressors(Estimator):
     """A booster of our own trees, or of a user's regressor."""
 
@@ -149,7 +159,7 @@ class Stagewise(WeakRegressors):
     def _loss_on(self, sample: Sample, y: Any) -> Loss:
         raise NotImplementedError
 
-    def _boost(self, X: Any, y: Any, sample: Sample) -> None:
+    def _boost(self, X: Any, y: Any, sample: Sample, sample_weight: Any) -> None:
         refuse_oversized(
             f"Scores for {len(sample.rows)} rows and {sample.n_classes} classes",
             16.0 * len(sample.rows) * sample.n_classes,
@@ -158,6 +168,7 @@ class Stagewise(WeakRegressors):
         )
         rng, held = make_rng(self.random_state), None
         if self.early_stopping:
+            sample = _with_observed_copies(sample, sample_weight)
             sample, held = validation_split(sample, self.validation_fraction, draw_seed(rng))
         loss = self._loss_on(sample, y)
         self.init_score_ = loss.best_constant()
@@ -174,13 +185,14 @@ class Stagewise(WeakRegressors):
     def _stop_early(self, rounds: Iterator[Any], X: Any, loss: Loss) -> list[Any]:
         """Return the rounds up to the one of least loss on the held-out X."""
         scores = np.tile(self.init_score_, (X.shape[0], 1))
-        # A share of the first loss, so that the unit of y does not matter.
-        least_fall = self.tol * abs(loss.evaluate(np.ascontiguousarray(scores.T)))
+        first = loss.evaluate(np.ascontiguousarray(scores.T))
         played, losses, to_beat, waited = [], [], np.inf, 0
         for members, value in rounds:
             Members(members, len(members)).add_to(scores, X, self.n_jobs)
             played.append((members, value))
             losses.append(loss.evaluate(np.ascontiguousarray(scores.T)))
+            # Neither the unit of the loss nor a constant added to it may matter.
+            least_fall = self.tol * abs(first - losses[-1])
             improved = losses[-1] < to_beat
             to_beat, waited = (losses[-1] - least_fall, 0) if improved else (to_beat, waited + 1)
             if waited == self.n_iter_no_change:

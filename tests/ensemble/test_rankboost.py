@@ -1,6 +1,8 @@
 """RankBoost against sums over the listed pairs."""
 
 import numpy as np
+import pandas as pd
+import polars as pl
 import pytest
 import sklearn
 from hypothesis import given
@@ -77,11 +79,26 @@ def test_routed_queries_reverse_a_trend_across_them():
         (["low", "mid", "high", "low"], None, "order is unknown"),
         ([0, 1, 0, 1], [0, 0, 1], "inconsistent"),
         ([0, 1, 0, 1], [0, 0, 1, np.nan], "qid contains NaN"),
+        ([0, 1, 0, 1], ["a", "a", None, "b"], "qid has missing"),
+        ([0, 1, 0, 1], pd.Series(["a", "a", None, "b"], dtype="string"), "qid has missing"),
+        ([0, 1, None, 1], None, "y has missing"),
+        (pd.Series(pd.Categorical([0, 1, None, 1], ordered=True)), None, "y contains NaN"),
     ],
 )
 def test_bad_input_names_its_cause(y, qid, message):
     with pytest.raises(ValueError, match=message):
         RankBoost().fit([[0], [1], [2], [3]], y, qid=qid)
+
+
+@pytest.mark.parametrize("names", [["low", "high"], ["low", "mid", "high"]])
+def test_ordered_categories_keep_their_order(names):
+    X, y, *_ = queries(0, len(names), 1)
+    labels, model = [names[level] for level in y], RankBoost(n_estimators=3)
+    expected, score = model.fit(X, y).predict(X), model.score(X, y)
+    ordered = pd.Categorical(labels, names, ordered=True)
+    for target in (pd.Series(ordered), pl.Series(labels, dtype=pl.Enum(names)), ordered):
+        assert_allclose(model.fit(X, target).predict(X), expected)
+        assert model.score(X, target) == score
 
 
 def test_rows_without_a_pair_cannot_be_scored():

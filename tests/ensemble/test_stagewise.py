@@ -138,7 +138,7 @@ def test_a_users_loss_reaches_its_own_optimum():
     assert_allclose(np.exp(model.fit(X, y).predict(X)), exact.predict(X), rtol=1e-3)
 
 
-@pytest.mark.parametrize(("offset", "unit"), [(0, 1), (1.7e9, 1), (0, 1e-9), (0, 1e12)])
+@pytest.mark.parametrize(("offset", "unit"), [(0, 1), (1.7e9, 1), (0, 1e-9), (0, 1e-90), (0, 1e12)])
 @pytest.mark.parametrize("loss", ["squared_error", "huber", squared])
 def test_the_offset_and_unit_of_y_change_nothing(loss, offset, unit):
     X, y = table()
@@ -284,6 +284,27 @@ def test_early_stopping_keeps_the_best_round(booster, load):
     assert (
         len(model.train_score_) == len(model.estimators_) == model.validation_scores_.argmax() + 1
     )
+
+
+def test_a_constant_in_the_loss_does_not_move_early_stopping():
+    X, y = table()
+    plain = GradBoostRegressor(loss=squared, max_depth=1, early_stopping=True, random_state=0)
+    raised = clone(plain).set_params(loss=lambda y, f: (squared(y, f)[0] + 1e6, f - y))
+    assert raised.fit(X, y).n_iter_ == plain.fit(X, y).n_iter_ > 20
+
+
+def test_a_heavy_row_is_not_both_trained_on_and_held_out():
+    rng = np.random.default_rng(0)
+    X, noise = rng.normal(size=(300, 4)), rng.integers(2, size=300)
+    model = GradBoostClassifier(early_stopping=True, random_state=0)
+    assert model.fit(X, noise, rng.uniform(20, 30, 300)).n_iter_ < 40
+
+
+@pytest.mark.parametrize("unit", [1e-20, 1e20])
+@pytest.mark.parametrize("loss", [poisson, lambda y, f: (y / np.exp(f) + f, 1 - y / np.exp(f))])
+def test_a_log_link_starts_at_the_mean(loss, unit):
+    model = GradBoostRegressor(loss=loss, n_estimators=1).fit([[0], [1]], [unit, 3 * unit])
+    assert_allclose(np.exp(model.init_score_), 2 * unit)
 
 
 def test_a_loss_that_disagrees_with_its_gradient_warns():
