@@ -24,7 +24,8 @@ class Risk:
         value, slope, curvature = self.curve(self.design @ theta)
         self._theta, self._curvature = theta, self.weight * curvature
         pull = self.penalty * theta
-        return self.weight @ value + pull @ theta / 2, (self.weight * slope) @ self.design + pull
+        objective = float(self.weight @ value + pull @ theta / 2)
+        return objective, (self.weight * slope) @ self.design + pull
 
     def hessian(self, theta: Floats) -> Any:
         if not np.array_equal(theta, self._theta):
