@@ -12,11 +12,12 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 FLOATS = [np.float64, np.float32]
 
 
-def refuse_lazy(estimator: BaseEstimator, *data: Any) -> None:
+def refuse_lazy(taker: BaseEstimator | str, *data: Any) -> None:
     """Refuse Dask collections, which ``validate_data`` would silently load whole."""
     if any(hasattr(item, "__dask_graph__") for item in data):
+        name = taker if isinstance(taker, str) else type(taker).__name__
         raise TypeError(
-            f"{type(estimator).__name__} does not take lazy Dask input. "
+            f"{name} does not take lazy Dask input. "
             "Call .compute() on it first if it fits in memory."
         )
 

@@ -14,6 +14,7 @@ from sklearn.utils import check_array
 from .._base.blocks import row_blocks
 from .._base.seeds import Seed, draw_seed, make_rng
 from .._base.sklearn_private import HasMethods, Interval, validate_params
+from .._base.validation import refuse_lazy
 
 MAX_PAIRS = 10**8
 
@@ -164,8 +165,7 @@ def two_sample_auc(
 
 
 def _check_samples(X: Any, Y: Any, allow_nan: bool) -> tuple[NDArray[Any], NDArray[Any]]:
-    if hasattr(X, "__dask_graph__") or hasattr(Y, "__dask_graph__"):
-        raise TypeError("Lazy Dask input is not taken. Call .compute() on it first.")
+    refuse_lazy("A two-sample score", X, Y)
     finite = "allow-nan" if allow_nan else True
     A = check_array(X, dtype=np.float64, ensure_all_finite=finite, input_name="X")
     B = check_array(Y, dtype=np.float64, ensure_all_finite=finite, input_name="Y")
