@@ -117,8 +117,9 @@ def mlp_small_tables(settings: Settings) -> list[Row]:
 
 @benchmark("MLPRegressor: default settings")
 def mlp_regression(settings: Settings) -> list[Row]:
-    """Root mean squared error on a quarter of the rows. scikit-learn's `MLPRegressor` and
-    `HistGradientBoostingRegressor` get standardised columns and a standardised target.
+    """Root mean squared error on a quarter of the rows, after training on at most 5,000 of the
+    others. scikit-learn's `MLPRegressor` and `HistGradientBoostingRegressor` get standardised
+    columns and a standardised target.
     """
 
     def peer(kind: Any) -> Any:
@@ -134,7 +135,7 @@ def mlp_regression(settings: Settings) -> list[Row]:
         }
         errors = {
             label: root_mean_squared_error(y_test, fit.result.predict(X_test))
-            for label, fit in fit_in_turn(models, X, y, settings).items()
+            for label, fit in fit_in_turn(models, X[:5000], y[:5000], settings).items()
         }
         rows.append({"Table": name, **errors})
     return rows
@@ -144,7 +145,9 @@ def mlp_regression(settings: Settings) -> list[Row]:
 def mlp_speed(settings: Settings) -> list[Row]:
     """Five epochs on 20,000 rows of 16 columns and 4 classes: layers (128, 128), ReLU, Adam at a
     constant 0.001, batches of 200, no noise and no penalty. The best of three fits. Stock skorch
-    is `NeuralNetClassifier` with its own data loader, no validation split and no printing.
+    is `NeuralNetClassifier` on float32 arrays, with its own data loader, its default callbacks
+    and torch's default Adam. Its validation split is off, so that all three train on the same
+    rows, and so is its printing.
     """
     import skorch
     from torch import nn, optim
@@ -210,7 +213,7 @@ def mlp_growth(settings: Settings) -> list[Row]:
     """
     warm_up()
     rows = []
-    for n_rows in (1000, 10_000) if settings.quick else (100_000, 1_000_000):
+    for n_rows in (1000, 10_000) if settings.quick else (50_000, 500_000):
         X = np.random.default_rng(0).standard_normal((n_rows, 200), np.float32)
         fit = partial(sklearn_ml480.MLPClassifier(64, max_iter=1).fit, X, X[:, 0] > X[:, 1])
         with quiet():
