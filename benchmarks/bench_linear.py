@@ -55,7 +55,7 @@ def _beside_peer(name: str, data: list[Any], *models: Any) -> Iterator[Row]:
     for model in models:
         peer = model.set_params(random_state=0)._baseline()
         jobs = {"ours": partial(_fit, model, X, y), "peer": partial(_fit, peer, X, y)}
-        jobs["ours"]()  # compiles the kernels
+        _fit(model, X[::10], y[::10])  # compiles the kernels
         memory = [peak_memory(job) for job in jobs.values()]
         repeats = 3 if X.shape[0] * X.shape[1] < 150_000 and not is_classifier(model) else 1
         ours, theirs = time_in_turn(jobs, repeats=repeats).values()
@@ -89,8 +89,8 @@ def linear_classifier(settings: Settings) -> list[Row]:
     for name in ("spambase", "satimage"):
         rows += _beside_peer(f"{name}, raw", load(name, scaled=False), model())
     n = 4_000 if settings.quick else 40_000
-    X, y = make_classification(5 * n, 100, n_informative=30, random_state=0)
-    rows += _beside_peer(f"dense {5 * n:,} x 100", train_test_split(X, y, random_state=0), model())
+    X, y = make_classification(3 * n, 100, n_informative=30, random_state=0)
+    rows += _beside_peer(f"dense {3 * n:,} x 100", train_test_split(X, y, random_state=0), model())
     X, y = _words(n, n)
     data = train_test_split(X, y > np.median(y), random_state=0)
     sparse_models = [model(), model("squared_hinge"), model("squared_hinge", penalty="l1", C=0.1)]
@@ -104,10 +104,10 @@ def linear_regressor(settings: Settings) -> list[Row]:
     """
     load, model, rows = partial(_table, settings, classes=False), LinearRegressor, []
     n = 4_000 if settings.quick else 40_000
-    X, y = make_regression(5 * n, 100, noise=50, random_state=0)
+    X, y = make_regression(3 * n, 100, noise=50, random_state=0)
     tables = {name: load(name) for name in ("california_housing", "power_plant", "wine_white")}
     tables["california_housing, raw"] = load("california_housing", scaled=False)
-    tables[f"dense {5 * n:,} x 100"] = train_test_split(X, y, random_state=0)
+    tables[f"dense {3 * n:,} x 100"] = train_test_split(X, y, random_state=0)
     for name, data in tables.items():
         lasso = model(penalty="l1", alpha=float(np.std(data[2])) / 100)
         rows += _beside_peer(name, data, model(), lasso, model("huber", alpha=1e-4))
