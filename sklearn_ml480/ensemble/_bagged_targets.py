@@ -163,7 +163,8 @@ class NumberBagger(RegressorMixin, Bagger):
         return self.target_noise
 
     def _randomise(self, targets: Array, weight: Array, rng: np.random.Generator) -> Array:
-        spread = column_moments(targets, np.arange(len(targets)), weight)[1]
+        unit = np.ldexp(0.5, np.frexp(abs(targets).max(axis=0))[1])  # keeps the squares in range
+        spread = unit * column_moments(targets / unit, np.arange(len(targets)), weight)[1]
         return targets + self.target_noise * spread * rng.standard_normal(targets.shape)
 
     def _n_votes(self) -> int:

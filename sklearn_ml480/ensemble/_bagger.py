@@ -19,7 +19,18 @@ from .._base.sklearn_private import Interval, RealNotInt
 from .._base.validation import FLOATS, check_fit_input
 from .._base.weights import check_weights
 from .._kernels.threads import N_JOBS_CONSTRAINT
-from ._bags import Pool, bootstrap, how_many, left_out, make_pool, refuse_copies, subsample
+from ._bags import (
+    Pool,
+    as_counts,
+    bootstrap,
+    how_many,
+    left_out,
+    make_pool,
+    refuse_copies,
+    shuffled,
+    subsample,
+    whole_copies,
+)
 from ._members import Array, check_table, check_targets, fit_member, seeded, take
 from ._trees import column_units, grow, tree_table
 
@@ -96,7 +107,7 @@ class Bagger(Estimator):
         y = check_targets(self, X, y)
         weight = check_weights(sample_weight, y)
         targets = self._read_targets(y, weight)
-        task = self._task(X, numbers, targets, weight)
+        task = self._task(X, numbers, targets, as_counts(weight))
         jobs = (
             delayed(self._fit_member)(task, rng)
             for rng in make_rng(self.random_state).spawn(self.n_estimators)
@@ -133,7 +144,7 @@ class Bagger(Estimator):
         return tree_table(X, self.feature_offsets_, self.feature_scales_) if self._own_trees else X
 
     def _task(self, X: Any, numbers: Any, targets: Array, weight: Array) -> Task:
-        member = self._member(max(float(weight.sum()), float(np.count_nonzero(weight))))
+        member = self._member(float(whole_copies(weight).sum()))
         pool = make_pool(X, numbers, targets, weight, self._most_copies(member))
         n_draws = how_many(
             self.max_samples, pool.weight.sum() if self.bootstrap else len(pool.rows)
@@ -181,10 +192,11 @@ class Bagger(Estimator):
         else:
             member = seeded(task.member, rng)
             if has_fit_parameter(member, "sample_weight"):
-                rows = np.flatnonzero(counts)
+                rows = shuffled(task.pool, np.flatnonzero(counts), rng)
                 params = {"sample_weight": counts[rows]}
             else:
-                rows, params = np.repeat(np.arange(len(y)), counts.round().astype(np.intp)), {}
+                copies = np.repeat(np.arange(len(y)), counts.round().astype(np.intp))
+                rows, params = shuffled(task.pool, copies, rng), {}
             rows_drawn = take(task.X, rows, columns)
             member = fit_member(member, rows_drawn, self._as_given(y[rows]), **params)
         unseen = left_out(task.pool, counts, rng) if self.oob_score else np.empty(0, np.intp)

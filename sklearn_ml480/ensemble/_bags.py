@@ -28,21 +28,29 @@ class Pool(NamedTuple):
     share_of_row: Array  # of its group's weight
 
 
+def as_counts(weight: Array) -> Array:
+    """Return the weights with a mean of at least 1, so that shares do not pass for one row."""
+    total, n_rows = weight.sum(), np.count_nonzero(weight)
+    if not total <= MOST_WEIGHT:
+        raise ValueError(f"sample_weight adds up to {total:g} rows. Divide it by its mean.")
+    return weight / total * n_rows if total < n_rows else weight
+
+
+def whole_copies(weight: Array) -> Array:
+    """Return how many rows each weight is written out as."""
+    return np.maximum(np.floor(weight * (1 + 1e-9)), weight > 0)
+
+
 def make_pool(X: Any, numbers: Any, y: Array, weight: Array, most_copies: float) -> Pool:
     """Give each group one entry for each unit of its weight, up to ``most_copies``.
 
     ``numbers`` is X as a numeric matrix. If it is None, each row is a group of its own.
     """
-    total, n_rows = weight.sum(), np.count_nonzero(weight)
-    if not total <= MOST_WEIGHT:
-        raise ValueError(f"sample_weight adds up to {total:g} rows. Divide it by its mean.")
-    if total < n_rows:  # shares that sum to one must not pass for a single observation
-        weight = weight / total * n_rows
     first = group_of_row = np.arange(len(y))
     if numbers is not None:
         first, group_of_row = distinct_rows(np.column_stack([distinct_rows(numbers)[1], y]))
     totals = np.bincount(group_of_row, weight)
-    copies = np.clip(np.floor(totals * (1 + 1e-9)), 1, most_copies) * (totals > 0)
+    copies = np.minimum(whole_copies(totals), most_copies)
     refuse_copies(X, copies.sum())
     group = np.repeat(np.arange(len(totals)), copies.astype(np.intp))
     share = np.divide(weight, totals[group_of_row], out=np.zeros(len(y)), where=weight > 0)
@@ -92,6 +100,15 @@ def bootstrap(weight: Array, n_draws: int, rng: np.random.Generator) -> Array:
 def subsample(weight: Array, n_draws: int, rng: np.random.Generator) -> Array:
     """Return the weights of entries drawn evenly without replacement, and 0 for the rest."""
     return np.where(rng.permutation(len(weight)) < n_draws, weight, 0.0)
+
+
+def shuffled(pool: Pool, entries: Array, rng: np.random.Generator) -> Array:
+    """Return entries in random order, with the copies of a row side by side.
+
+    A member that cuts its rows into folds must find them neither sorted nor in two folds at once.
+    """
+    groups, which = np.unique(pool.group[entries], return_inverse=True)
+    return entries[np.argsort(rng.permutation(len(groups))[which], kind="stable")]
 
 
 def left_out(pool: Pool, counts: Array, rng: np.random.Generator) -> Array:

@@ -35,6 +35,7 @@ from ._members import (
     class_votes,
     fit_member,
     positions,
+    raw_class_votes,
     seeded,
     take,
 )
@@ -58,6 +59,13 @@ def _fold_losses(
     train, test = fold
     member = fit_member(deepcopy(member), take(X, train), classes[codes[train]])
     return LOSSES[loss](class_votes(member, take(X, test), classes), codes[test])
+
+
+def _stream_losses(member: Any, X: Any, codes: Array, classes: Array, loss: str) -> Array:
+    # A member that has seen too few rows may answer NaN. An error would keep it from learning.
+    with np.errstate(divide="ignore", invalid="ignore"):
+        votes = raw_class_votes(member, X, classes)
+        return np.where(np.isfinite(votes).all(axis=1), LOSSES[loss](votes, codes), 1.0)
 
 
 def _can_stream(self: "HedgeClassifier") -> bool:
@@ -214,7 +222,7 @@ class HedgeClassifier(ClassifierMixin, MetaEstimatorMixin, Estimator, BaseCompos
         """Score the members on a batch, update the weights, then let the members learn from it.
 
         Each member must have ``partial_fit`` or be frozen. The first batch is scored only if
-        all are frozen.
+        all are frozen. A member that cannot answer yet, and gives NaN, loses 1 on that row.
 
         Parameters
         ----------
@@ -247,8 +255,8 @@ class HedgeClassifier(ClassifierMixin, MetaEstimatorMixin, Estimator, BaseCompos
         codes = positions(self.classes_, y)
         frozen = [isinstance(member, FrozenEstimator) for member in self.estimators_]
         if not is_first or all(frozen):
-            votes = (class_votes(member, X, self.classes_) for member in self.estimators_)
-            losses = np.column_stack([LOSSES[self.loss](vote, codes) for vote in votes])
+            batch = X, codes, self.classes_, self.loss
+            losses = np.column_stack([_stream_losses(m, *batch) for m in self.estimators_])
             hedge = deepcopy(self.hedge_).set_params(beta=self.beta, horizon=self.horizon)
             self.hedge_ = hedge.partial_fit(losses)
             self.weights_ = self.hedge_.weights_
@@ -308,7 +316,8 @@ class HedgeClassifier(ClassifierMixin, MetaEstimatorMixin, Estimator, BaseCompos
                 ("tree", DecisionTreeClassifier(min_samples_leaf=5)),
             ]
         pairs = self.estimators if isinstance(self.estimators, list) else []
-        return [pair for pair in pairs if isinstance(pair, tuple | list) and len(pair) == 2]
+        pairs = [pair for pair in pairs if isinstance(pair, tuple | list) and len(pair) == 2]
+        return [pair for pair in pairs if hasattr(pair[1], "fit")]
 
     def _new_members(self, rng: np.random.Generator) -> list[Any]:
         named = self._named_members()
@@ -325,7 +334,11 @@ class HedgeClassifier(ClassifierMixin, MetaEstimatorMixin, Estimator, BaseCompos
     ) -> list[tuple[Array, Array]]:
         splitter = check_cv(self.cv, codes, classifier=True)
         if not (self.cv is None or isinstance(self.cv, Integral)):
-            return list(splitter.split(X, codes, groups))
+            if not (folds := list(splitter.split(X, codes, groups))):
+                raise ValueError(
+                    "cv gave no folds. A generator is used up by one fit: pass a list."
+                )
+            return folds
         if groups is not None:
             raise ValueError("groups needs a cv that keeps them together, such as GroupKFold.")
         if len(codes) < 2:

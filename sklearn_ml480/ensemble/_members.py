@@ -43,6 +43,8 @@ def check_targets(owner: BaseEstimator, X: Any, y: Any) -> Array:
         raise ValueError(
             f"{type(owner).__name__} requires y to be passed, but the target y is None."
         )
+    if nw.dependencies.is_into_series(y):  # check_array turns nullable labels into floats
+        y = nw.from_native(y, series_only=True).to_numpy()
     y = check_array(y, ensure_2d=False, dtype=None, input_name="y")
     if not get_tags(owner).target_tags.multi_output:
         y = column_or_1d(y, warn=True)
@@ -65,7 +67,11 @@ def check_member(member: Any, kind: str) -> None:
 def take(X: Any, rows: Array | None, columns: Array | None = None) -> Any:
     """Return some rows and columns of an array, sparse matrix or frame. ``None`` is all."""
     X = X if rows is None else _safe_indexing(X, rows)
-    return X if columns is None else _safe_indexing(X, columns, axis=1)
+    if columns is None:
+        return X
+    if nw.dependencies.is_into_dataframe(X) and len(set(columns)) < len(columns):
+        X = nw.from_native(X).to_numpy()  # a frame cannot hold a column twice
+    return _safe_indexing(X, columns, axis=1)
 
 
 def seeded(member: Any, rng: np.random.Generator, *, keep_seeds: bool = False) -> Any:
@@ -103,10 +109,15 @@ def positions(classes: Array, labels: Any) -> Array:
 
 
 def class_votes(member: Any, X: Any, classes: Array) -> Array:
+    """Return :func:`raw_class_votes`, once they are known to be numbers."""
+    return finite(raw_class_votes(member, X, classes), member)
+
+
+def raw_class_votes(member: Any, X: Any, classes: Array) -> Array:
     """Return a member's probabilities, or 1 for its prediction, in the columns of ``classes``."""
     votes = np.zeros((X.shape[0], len(classes)))
     if hasattr(member, "predict_proba"):
-        votes[:, positions(classes, member.classes_)] = finite(member.predict_proba(X), member)
+        votes[:, positions(classes, member.classes_)] = member.predict_proba(X)
     else:
         votes[np.arange(len(votes)), positions(classes, member.predict(X))] = 1
     return votes

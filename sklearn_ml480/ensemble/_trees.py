@@ -31,7 +31,7 @@ def _offsets(low: Array, high: Array) -> Array:
 def _scales(low: Array, high: Array) -> Array:
     spread = high / 2 - low / 2
     power = np.ldexp(1.0, -np.frexp(spread)[1].clip(-1000, 1000))
-    return np.where(spread < NARROW, power, 1.0)
+    return np.where((spread < NARROW) | (spread > LARGEST), power, 1.0)
 
 
 def column_units(X: Any, rows: Array) -> tuple[Array, Array]:

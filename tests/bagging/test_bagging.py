@@ -12,6 +12,7 @@ from sklearn.compose import make_column_transformer
 from sklearn.datasets import load_digits, load_iris, make_friedman1
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.metrics import mean_absolute_error
+from sklearn.model_selection import GridSearchCV
 from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
@@ -78,6 +79,56 @@ def test_without_replacement_no_row_comes_twice():
     first, second = (m.rows_ for m in model.fit(numbered(100), np.zeros(100)).estimators_)
     assert len(first) == len(set(first)) == 29
     assert set(first) != set(second)
+
+
+def test_a_member_gets_shuffled_rows_with_copies_side_by_side():
+    model = BaggingRegressor(NumberRecorder(), 1, random_state=0)
+    rows = model.fit(numbered(500), np.zeros(500), np.full(500, 2)).estimators_[0].rows_
+    assert abs(np.corrcoef(rows, np.arange(1000))[0, 1]) < 0.2
+    assert np.count_nonzero(np.diff(rows)) == len(set(rows)) - 1
+
+
+@pytest.mark.parametrize("member", [DecisionTreeRegressor(), KNeighborsRegressor()], ids=str)
+def test_a_member_that_tunes_itself_is_not_misled_by_the_order_of_its_rows(member):
+    X = np.random.default_rng(0).normal(size=(300, 1))
+    name, poor, good = (
+        ("max_depth", 1, 6) if "max_depth" in vars(member) else ("n_neighbors", 90, 3)
+    )
+    search = GridSearchCV(member, {name: [poor, good]}, cv=3)
+    model = BaggingRegressor(search, 3, random_state=0).fit(X, np.sin(4 * X[:, 0]))
+    assert [m.best_params_[name] for m in model.estimators_] == [good] * 3
+
+
+@pytest.mark.parametrize("weight", [0.5, 1.9, 2, 2.9])
+def test_a_share_of_the_rows_ignores_the_unit_of_even_weights(weight):
+    X, y = numbered(100), np.arange(100)
+    model = RandomForestRegressor(1, min_samples_leaf=0.25, bootstrap=False)
+    assert_array_equal(model.fit(X, y, np.full(100, weight)).predict(X).round(), y // 25 * 25 + 12)
+
+
+@pytest.mark.parametrize("noise", [0, 0.3])
+@pytest.mark.parametrize("unit", [2.0**-600, 2.0**600])
+def test_the_unit_of_the_target_changes_nothing(unit, noise):
+    X, y = make_friedman1(50, 5, random_state=0)
+    model = RandomForestRegressor(2, max_depth=2, target_noise=noise, random_state=0)
+    assert_allclose(model.fit(X, y * unit).predict(X) / unit, model.fit(X, y).predict(X))
+
+
+@pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame])
+def test_a_frames_columns_can_be_drawn_twice(frame):
+    X, y = make_friedman1(50, 5, random_state=0)
+    table = frame(dict(zip("abcde", X.T, strict=True)))
+    model = BaggingRegressor(Ridge(), 3, bootstrap_features=True, random_state=0)
+    assert_allclose(model.fit(table, y).predict(table), model.fit(X, y).predict(X))
+
+
+@pytest.mark.parametrize(
+    ("labels", "dtype"), [([2**60, 2**60 + 1], "Int64"), ([False, True], "boolean")]
+)
+def test_nullable_labels_come_back_as_given(labels, dtype):
+    model = RandomForestClassifier(1, bootstrap=False)
+    predicted = model.fit(numbered(2), pd.Series(labels, dtype=dtype)).predict(numbered(2))
+    assert_array_equal(predicted, np.array(labels), strict=True)
 
 
 def test_labels_flip_evenly_and_afresh_for_each_member():

@@ -148,6 +148,22 @@ def test_a_stream_is_scored_before_it_is_learnt():
     assert not hasattr(HedgeClassifier(), "partial_fit")
 
 
+@pytest.mark.parametrize("loss", ["zero_one", "brier"])
+def test_a_member_that_cannot_answer_yet_pays_in_full_and_goes_on_learning(loss):
+    X, y = load_iris(return_X_y=True)
+    rows = np.arange(50).repeat(3) + [0, 50, 100] * 50
+    model = HedgeClassifier([("bayes", GaussianNB())], loss=loss)
+    for row in rows[:2]:  # one row has no variance
+        model.partial_fit(X[[row]], y[[row]], classes=[0, 1, 2])
+    assert model.hedge_.total_loss_ == 1
+    assert model.partial_fit(X[rows[2:]], y[rows[2:]]).score(X, y) > 0.9
+
+
+def test_a_cv_that_is_used_up_is_named():
+    with pytest.raises(ValueError, match="no folds"):
+        HedgeClassifier(cv=iter([])).fit(*load_iris(return_X_y=True))
+
+
 def test_members_are_tuned_by_name_and_get_text_columns():
     frame = pd.DataFrame({"colour": ["red", "blue"] * 15, "day": pd.Timestamp(0), "size": 1.0})
     encode = make_column_transformer((OneHotEncoder(), ["colour"]))
@@ -163,6 +179,7 @@ def test_members_are_tuned_by_name_and_get_text_columns():
     [
         ([], "pairs"),
         ([GaussianNB()], "pairs"),
+        ([("a", "drop"), ("b", GaussianNB())], "pairs"),
         ([("a", Ridge())], "not a classifier"),
         ([("a", GaussianNB()), ("a", GaussianNB())], "not unique"),
         ([("a", SVC(kernel="precomputed"))], "precomputed"),
