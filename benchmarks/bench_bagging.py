@@ -30,7 +30,9 @@ def fit_and_score(model: Any, X: Any, X_test: Any, y: Any, y_test: Any) -> float
     return clone(model).fit(X, y).score(X_test, y_test)
 
 
-def race(settings: Settings, classifier: Any, regressor: Any) -> list[Row]:
+def race(settings: Settings, classifier: Any, regressor: Any, repeats: int) -> list[Row]:
+    for model in (classifier, classifier._baseline()):  # warm up
+        clone(model).fit([[0], [1]], [0, 1])
     rows = []
     for name, ours in (
         dict.fromkeys(CLASSES, classifier) | dict.fromkeys(NUMBERS, regressor)
@@ -38,7 +40,7 @@ def race(settings: Settings, classifier: Any, regressor: Any) -> list[Row]:
         data = load(settings, name, stratify=is_classifier(ours))
         models = {"Ours": ours, "scikit-learn": ours._baseline()}
         jobs = {label: partial(fit_and_score, model, *data) for label, model in models.items()}
-        timed = time_in_turn(jobs, 1 if settings.quick else 2)
+        timed = time_in_turn(jobs, 1 if settings.quick else repeats)
         row: Row = {"Data": name}
         row |= {f"{label}: score": f"{timed[label].result:.4f}" for label in jobs}
         row |= {f"{label} (s)": timed[label].seconds for label in jobs}
@@ -49,19 +51,19 @@ def race(settings: Settings, classifier: Any, regressor: Any) -> list[Row]:
 
 @benchmark("Random forests")
 def forests(settings: Settings) -> list[Row]:
-    """Fit 100 trees at the defaults on every core, and score the test rows, best of two.
+    """Fit 100 trees at the defaults on every core, and score the test rows, timed once.
 
     The score is accuracy on the first three tables and R squared on the rest, from one seed. A
     table with no standard split is split 75/25. Memory is the rise of the process's peak.
     """
     options = {"n_jobs": -1, "random_state": 0}
-    return race(settings, RandomForestClassifier(**options), RandomForestRegressor(**options))
+    return race(settings, RandomForestClassifier(**options), RandomForestRegressor(**options), 1)
 
 
 @benchmark("Bagging")
 def bagging(settings: Settings) -> list[Row]:
-    """Fit 10 full trees on one core and score the test rows, measured as the forests are."""
-    return race(settings, BaggingClassifier(random_state=0), BaggingRegressor(random_state=0))
+    """Fit 10 full trees on one core and score the test rows, as the forests do, best of two."""
+    return race(settings, BaggingClassifier(random_state=0), BaggingRegressor(random_state=0), 2)
 
 
 @benchmark("Bagging: output randomisation")
