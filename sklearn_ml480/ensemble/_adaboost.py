@@ -36,7 +36,7 @@ from ._boosters import (
 from ._calibration import IDEAL_TEMPERATURE, class_scores, decision
 from ._inputs import input_options, keep_frame, weighted_sample, with_input_tags
 from ._rules import RULES, error_bounds
-from ._sample import Sample, validation_split
+from ._sample import Sample, validation_split, with_observed_copies
 from ._training import Training
 
 
@@ -219,7 +219,7 @@ class AdaBoostHedge(ClassifierMixin, Estimator):
         rng = make_rng(self.random_state)
         X = keep_frame(X, checked, self.estimator)
         training = Training(self._booster(rng), X, self.n_estimators, self.verbose)
-        self._store(self._train(training, sample, rng))
+        self._store(self._train(training, with_observed_copies(sample, sample_weight), rng))
         return self
 
     def _booster(self, rng: np.random.Generator) -> Booster:

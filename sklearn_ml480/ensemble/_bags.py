@@ -7,7 +7,7 @@ from scipy import sparse
 
 from .._base.validation import refuse_oversized
 from .._base.weights import distinct_rows
-from ._inputs import _class_factors
+from ._inputs import class_factors
 from ._members import Array
 
 MOST_WEIGHT = 2.0**52
@@ -86,7 +86,7 @@ def weigh_classes(class_weight: Any, classes: list[Array], codes: Array, weight:
         raise ValueError(f"class_weight needs one dict for each of y's {len(classes)} outputs.")
     product = weight.copy()
     for rule, names, column in zip(wanted, classes, codes.T, strict=True):
-        product *= _class_factors(rule, names, np.bincount(column, weight, len(names)))[column]
+        product *= class_factors(rule, names, np.bincount(column, weight, len(names)))[column]
     if not 0 < product.sum() < np.inf:
         raise ValueError(f"With class_weight, the weights add up to {product.sum():g}.")
     return product

@@ -51,7 +51,7 @@ def weighted_sample(
     """Return the classes that have any weight, and the distinct rows in a canonical order."""
     all_classes, labels = encode_labels(y)
     weight = check_weights(sample_weight, X)
-    factors = _class_factors(class_weight, all_classes, np.bincount(labels, weight))
+    factors = class_factors(class_weight, all_classes, np.bincount(labels, weight))
     weight = np.where(factors[labels] > 0, weight, 0.0)
     present = np.bincount(labels, weight) > 0
     if present.sum() < 2:
@@ -101,7 +101,7 @@ def _as_counts(weight: Floats) -> Floats:
     return np.maximum(weight, 1e-250)
 
 
-def _class_factors(
+def class_factors(
     class_weight: dict[Any, float] | str | None, classes: NDArray[Any], totals: NDArray[Any]
 ) -> Floats:
     if class_weight is None:

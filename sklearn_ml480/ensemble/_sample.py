@@ -36,6 +36,16 @@ class Sample(NamedTuple):
         return Sample(self.rows[kept], self.labels[kept], weight, copies[kept], self.n_classes)
 
 
+def with_observed_copies(sample: Sample, sample_weight: Any) -> Sample:
+    """Keep a heavy row from being both trained on and held out, unless the weights are counts."""
+    if sample_weight is None:
+        return sample
+    weight = np.asarray(sample_weight, dtype=np.float64)
+    if not (weight % 1).any():
+        return sample
+    return sample._replace(copies=np.maximum(sample.copies // np.ceil(weight.max()), 1))
+
+
 def every_nth(sample: Sample, period: float | Floats, phase: int, seed: int) -> Floats:
     """Shuffle each class, line up the copies, and count each row's among every ``period``-th.
 

@@ -23,7 +23,7 @@ from ._boosters import MAX_BYTES
 from ._inputs import input_options, keep_frame, with_input_tags
 from ._learners import EstimatorLearner, Fit, Learner, Members, TreeLearner, importances
 from ._losses import Loss
-from ._sample import Sample, validation_split
+from ._sample import Sample, validation_split, with_observed_copies
 
 MAX_DEPTH = 16
 MOST_HALVINGS = 12
@@ -77,16 +77,6 @@ def descend(
                 stacklevel=2,
             )
         yield [learner.member(fit, taken) for fit in fits], value
-
-
-def _with_observed_copies(sample: Sample, sample_weight: Any) -> Sample:
-    """Keep a heavy row from being both trained on and held out, unless the weights are counts."""
-    if sample_weight is None:
-        return sample
-    weight = np.asarray(sample_weight, dtype=np.float64)
-    if not (weight % 1).any():
-        return sample
-    return sample._replace(copies=np.maximum(sample.copies // np.ceil(weight.max()), 1))
 
 
 class WeakRegressors(Estimator):
@@ -168,7 +158,7 @@ class Stagewise(WeakRegressors):
         )
         rng, held = make_rng(self.random_state), None
         if self.early_stopping:
-            sample = _with_observed_copies(sample, sample_weight)
+            sample = with_observed_copies(sample, sample_weight)
             sample, held = validation_split(sample, self.validation_fraction, draw_seed(rng))
         loss = self._loss_on(sample, y)
         self.init_score_ = loss.best_constant()

@@ -356,3 +356,10 @@ def test_oversized_work_is_refused():
     wide = sparse.random_array((2000, 200_000), density=1e-3, rng=0)
     with pytest.raises(ValueError, match=r"bins and 1000 classes.*fewer columns"):
         AdaBoostHedge().fit(wide, np.arange(2000) // 2)
+
+
+def test_heavy_rows_do_not_calibrate_on_themselves():
+    rng = np.random.default_rng(0)
+    X, noise = rng.normal(size=(300, 4)), rng.integers(2, size=300)
+    model = AdaBoostHedge(n_estimators=200).fit(X, noise, rng.uniform(20, 30, 300))
+    assert np.abs(model.predict_proba(rng.normal(size=(300, 4))) - 0.5).mean() < 0.1
