@@ -1,5 +1,7 @@
 """Sphinx configuration."""
 
+from typing import Any
+
 import sklearn_ml480
 
 project = "sklearn_ml480"
@@ -32,4 +34,18 @@ sphinx_gallery_conf = {
 
 html_theme = "pydata_sphinx_theme"
 html_title = project
-html_sidebars = {"benchmarks/index": [], "limits": [], "contributing": [], "auto_examples/index": []}
+html_sidebars = {
+    "benchmarks/index": [],
+    "limits": [],
+    "contributing": [],
+    "auto_examples/index": [],
+}
+
+
+def unlink_inherited_reference(app: Any, env: Any, node: Any, text: Any) -> Any:
+    """Inherited docstrings cite scikit-learn's guide, which an offline build cannot resolve."""
+    return text if "docstring of sklearn." in (node.source or "") else None
+
+
+def setup(app: Any) -> None:
+    app.connect("missing-reference", unlink_inherited_reference)
