@@ -17,6 +17,7 @@ import functools
 import gc
 import re
 import time
+import timeit
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -111,5 +112,7 @@ def peak_memory(job: Callable[[], Any]) -> float:
 @functools.cache
 def machine_gflops(dtype: type) -> float:
     """Return the machine's arithmetic limit, taken as the rate of a large matrix product."""
-    square = np.ones((2000, 2000), dtype)
-    return 2 * 2000**3 / time_in_turn({"": lambda: square @ square})[""].seconds / 1e9
+    square, product = np.ones((2, 2400, 2400), dtype)
+    # Back to back and into touched memory: after a pause, the first products run slowly.
+    seconds = timeit.repeat(lambda: np.matmul(square, square, out=product), number=1, repeat=20)
+    return 2 * 2400**3 / min(seconds) / 1e9
