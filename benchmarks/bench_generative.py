@@ -1,10 +1,7 @@
 """WGANSampler beside a Gaussian mixture and CTGAN."""
 
-import time
 import warnings
-from collections.abc import Iterable, Iterator
 from typing import Any
-from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -81,10 +78,8 @@ def numeric_rows(settings: Settings, name: str, target: str) -> list[Row]:
 def wgan_adult(settings: Settings) -> list[Row]:
     """Default settings on the standard split, with its text columns and gaps as they are.
 
-    CTGAN gets more time than ours, but not its default of 300 epochs: it stops after the first
-    epoch by which its training alone has lasted as long as our whole fit and draw. Its
-    preprocessing and drawing come on top, and it is otherwise at its defaults. The table says
-    nothing of CTGAN trained to the end.
+    CTGAN trains for 50 epochs, not its default of 300, and is otherwise at its defaults. The table
+    says nothing of CTGAN trained to the end.
 
     The AUC and the nearest ratio are as for tables of numbers, with categories as such for the
     first and as indicators for the second. Accuracy is that on the test rows of
@@ -101,22 +96,11 @@ def wgan_adult(settings: Settings) -> list[Row]:
     text = table.columns.difference(table.select_dtypes("number").columns).tolist()
 
     timed = time_in_turn(our_jobs(train, len(train)), repeats=1)
-    model = CTGAN(enable_gpu=False)
+    model = CTGAN(epochs=1 if settings.quick else 50, enable_gpu=False)
     model.set_random_state(0)
 
-    def until_time_is_up(epochs: Iterable[int], **_: Any) -> Iterator[int]:
-        deadline = time.perf_counter() + timed["ours"].seconds
-        for epoch in epochs:
-            yield epoch
-            if time.perf_counter() >= deadline:
-                return
-
     def ctgan() -> pd.DataFrame:
-        # CTGAN has no callbacks, but takes its epochs from a progress bar.
-        with (
-            mock.patch("ctgan.synthesizers.ctgan.tqdm", until_time_is_up),
-            warnings.catch_warnings(action="ignore"),
-        ):
+        with warnings.catch_warnings(action="ignore"):
             model.fit(train.fillna("?").astype(dict.fromkeys(text, object)), text)
             return model.sample(len(train))
 
