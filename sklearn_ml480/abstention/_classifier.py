@@ -100,7 +100,7 @@ class AbstainingClassifier(ClassifierMixin, MetaEstimatorMixin, Estimator):
         The arrays of the calibration map.
     n_features_in_ : int
         The number of columns, if the classifier reports it.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (n_features,)
         Their names, if the classifier reports them.
 
     Examples

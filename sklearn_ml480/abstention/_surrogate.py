@@ -92,7 +92,7 @@ class SurrogateAbstainingClassifier(ClassifierMixin, Estimator):
         The Newton steps taken.
     n_features_in_ : int
         The number of columns.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (n_features,)
         Their names, if X had any.
 
     Examples

@@ -116,15 +116,15 @@ class AdaBoostHedge(ClassifierMixin, Estimator):
         That bound after each round.
     temperatures_ : ndarray of shape (n_rounds,)
         After each round, probabilities are the softmax of the scores divided by this.
-    validation_scores_ : ndarray of shape (n_iter_,) or None
+    validation_scores_ : ndarray of shape (n_iter,) or None
         Minus the held-out log loss after each round, with early stopping.
     n_iter_ : int
         The rounds run, including those that early stopping then dropped.
-    feature_importances_ : ndarray of shape (n_features_in_,)
+    feature_importances_ : ndarray of shape (n_features,)
         Each column's share of the stumps' gains, or the weighted mean of the estimators' own.
     n_features_in_ : int
         The number of columns seen in ``fit``.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (n_features,)
         Their names, if they were all strings.
 
     Examples

@@ -104,11 +104,11 @@ class AdaBoostRegressor(RegressorMixin, WeakRegressors):
         Each member's weight in the median.
     estimator_errors_ : ndarray of shape (n_rounds,)
         Each round's ``e``.
-    feature_importances_ : ndarray of shape (n_features_in_,)
+    feature_importances_ : ndarray of shape (n_features,)
         Each column's share of the trees' gains, or the weighted mean of the estimators' own.
     n_features_in_ : int
         The number of columns seen in ``fit``.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (n_features,)
         Their names, if they were all strings.
 
     Examples

@@ -128,7 +128,7 @@ class BaggingClassifier(_AnyMember, ClassBagger):
         The number of columns of y.
     n_features_in_ : int
         The number of columns seen in the fit.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (n_features,)
         Their names, if X had names that are all strings.
 
     Examples
@@ -227,7 +227,7 @@ class BaggingRegressor(_AnyMember, NumberBagger):
         The number of columns of y.
     n_features_in_ : int
         The number of columns seen in the fit.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (n_features,)
         Their names, if X had names that are all strings.
 
     Examples

@@ -229,15 +229,15 @@ class LogitBoost(StagewiseClassifier):
         of a fitted ``"estimator"`` and the ``"step"`` that multiplies it.
     train_score_ : ndarray of shape (n_rounds,)
         The mean training loss after each round.
-    validation_scores_ : ndarray of shape (n_iter_,) or None
+    validation_scores_ : ndarray of shape (n_iter,) or None
         Minus the held-out loss after each round, with early stopping.
     n_iter_ : int
         The rounds run, including those that early stopping then dropped.
-    feature_importances_ : ndarray of shape (n_features_in_,)
+    feature_importances_ : ndarray of shape (n_features,)
         Each column's share of the trees' gains, or the weighted mean of the estimators' own.
     n_features_in_ : int
         The number of columns seen in ``fit``.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (n_features,)
         Their names, if they were all strings.
 
     Examples
@@ -337,15 +337,15 @@ class GradBoostClassifier(StagewiseClassifier):
         of a fitted ``"estimator"`` and the ``"step"`` that multiplies it.
     train_score_ : ndarray of shape (n_rounds,)
         The mean training loss after each round.
-    validation_scores_ : ndarray of shape (n_iter_,) or None
+    validation_scores_ : ndarray of shape (n_iter,) or None
         Minus the held-out loss after each round, with early stopping.
     n_iter_ : int
         The rounds run, including those that early stopping then dropped.
-    feature_importances_ : ndarray of shape (n_features_in_,)
+    feature_importances_ : ndarray of shape (n_features,)
         Each column's share of the trees' gains, or the weighted mean of the estimators' own.
     n_features_in_ : int
         The number of columns seen in ``fit``.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (n_features,)
         Their names, if they were all strings.
 
     Examples

@@ -120,7 +120,7 @@ class RandomForestClassifier(_Forest, ClassBagger):
     ----------
     estimators_ : list of DecisionTreeClassifier
         The trees. They predict positions in ``classes_``.
-    feature_importances_ : ndarray of shape (n_features_in_,)
+    feature_importances_ : ndarray of shape (n_features,)
         Each column's mean share of the fall in impurity.
     classes_ : ndarray of shape (n_classes,), or a list of them
         The labels of the rows that have weight, for each output if there are several.
@@ -137,7 +137,7 @@ class RandomForestClassifier(_Forest, ClassBagger):
         The number of columns of y.
     n_features_in_ : int
         The number of columns seen in the fit.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (n_features,)
         Their names, if X had names that are all strings.
 
     Examples
@@ -270,7 +270,7 @@ class RandomForestRegressor(_Forest, NumberBagger):
     ----------
     estimators_ : list of DecisionTreeRegressor
         The trees.
-    feature_importances_ : ndarray of shape (n_features_in_,)
+    feature_importances_ : ndarray of shape (n_features,)
         Each column's mean share of the fall in impurity.
     oob_prediction_ : ndarray of shape (n_samples,) or (n_samples, n_outputs)
         With ``oob_score``, the out-of-bag predictions. NaN for a row that was in every bag.
@@ -283,7 +283,7 @@ class RandomForestRegressor(_Forest, NumberBagger):
         The number of columns of y.
     n_features_in_ : int
         The number of columns seen in the fit.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (n_features,)
         Their names, if X had names that are all strings.
 
     Examples

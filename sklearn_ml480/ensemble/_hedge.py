@@ -99,7 +99,7 @@ class Hedge(Estimator):
         The number of rounds played.
     n_features_in_ : int
         The number of experts.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (n_features,)
         Their names, if X had names that are all strings.
 
     See Also

@@ -117,7 +117,7 @@ class HedgeClassifier(ClassifierMixin, MetaEstimatorMixin, Estimator, BaseCompos
         The labels.
     n_features_in_ : int
         The number of columns seen in the fit.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (n_features,)
         Their names, if X had names that are all strings.
 
     Examples

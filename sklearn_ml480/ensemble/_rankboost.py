@@ -60,11 +60,11 @@ class RankBoost(Stagewise):
         that are out of order or tied is at most this.
     n_iter_ : int
         The rounds run.
-    feature_importances_ : ndarray of shape (n_features_in_,)
+    feature_importances_ : ndarray of shape (n_features,)
         Each column's share of the trees' gains, or the weighted mean of the estimators' own.
     n_features_in_ : int
         The number of columns seen in ``fit``.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (n_features,)
         Their names, if they were all strings.
 
     Examples

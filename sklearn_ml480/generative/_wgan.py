@@ -121,13 +121,13 @@ class WGANSampler(TableSampler):
         The checkpoint that was kept.
     n_components_ : int
         The number of components in the noise, over all classes.
-    is_categorical_ : ndarray of shape (n_features_in_,)
+    is_categorical_ : ndarray of shape (n_features,)
         Which columns were treated as labels.
     classes_ : ndarray of shape (n_classes,)
         The classes, if ``conditional``.
     n_features_in_ : int
         The number of columns seen in fit.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (n_features,)
         Their names, if they were all strings.
 
     Examples

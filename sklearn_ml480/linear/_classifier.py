@@ -88,7 +88,7 @@ class LinearClassifier(ClassifierMixin, LinearModel):
         The steps of the longest run.
     n_features_in_ : int
         The number of columns.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (n_features,)
         Their names, if X had any.
 
     Examples

@@ -123,7 +123,7 @@ class GMMEM(FittedGaussians):
         The total weight of the rows fitted so far.
     n_features_in_ : int
         The number of columns seen in ``fit``.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (n_features,)
         Their names, if they were all strings.
 
     Examples

@@ -93,7 +93,7 @@ class GMMImputer(OneToOneFeatureMixin, TransformerMixin, Estimator):
         The iterations of the last run of EM, on all rows.
     n_features_in_ : int
         The number of columns seen in ``fit``.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (n_features,)
         Their names, if they were all strings.
 
     Examples

@@ -85,7 +85,7 @@ class MixtureOfExperts(RegressorMixin, Estimator):
         The mean penalised log-likelihood before each iteration's update.
     n_features_in_ : int
         The number of columns seen in ``fit``.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (n_features,)
         Their names, if they were all strings.
 
     Examples

@@ -144,7 +144,7 @@ class NeighborsEstimator(Estimator):
 
         Returns
         -------
-        graph : CSR matrix of shape (n_queries, n_samples_fit_)
+        graph : CSR matrix of shape (n_queries, n_samples_fit)
             An edge from each query to each of its neighbours.
         """
         if mode not in ("connectivity", "distance"):

@@ -62,7 +62,7 @@ class KNNRegressor(MultiOutputMixin, RegressorMixin, NeighborsEstimator):
         The number of training rows.
     n_features_in_ : int
         The number of columns seen in the fit.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (n_features,)
         Their names, if X had names that are all strings.
 
     See Also

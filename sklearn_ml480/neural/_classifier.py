@@ -152,7 +152,7 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
         "softmax", or "logistic" for two classes or several labels.
     n_features_in_ : int
         The number of columns.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (n_features,)
         Their names, if X had any.
 
     Examples

@@ -151,7 +151,7 @@ class MLPRegressor(MultiOutputMixin, RegressorMixin, BaseMLP):
         "identity" or "exp".
     n_features_in_ : int
         The number of columns.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (n_features,)
         Their names, if X had any.
 
     Examples
