@@ -117,7 +117,7 @@ class MLPRegressor(MultiOutputMixin, RegressorMixin, BaseMLP):
 
     Attributes
     ----------
-    target_center_, target_scale_ : ndarray of shape (n_outputs_,)
+    target_center_, target_scale_ : ndarray of shape (n_outputs,)
         A prediction is ``target_center_ + target_scale_ * output``.
     coefs_ : list of ndarray
         Each layer's weights, inputs by outputs. The first layer's act on the scaled inputs.
