@@ -121,7 +121,7 @@ class BaggingClassifier(_AnyMember, ClassBagger):
         With ``oob_score``, the out-of-bag probabilities. NaN for a row that was in every bag.
     oob_score_ : float
         With ``oob_score``, their score.
-    feature_offsets_, feature_scales_ : ndarray of shape (n_features_in_,)
+    feature_offsets_, feature_scales_ : ndarray of shape (n_features,)
         The default trees read ``(X - feature_offsets_) * feature_scales_``. These are 0 and 1
         except where a column would lose digits in float32.
     n_outputs_ : int
@@ -220,7 +220,7 @@ class BaggingRegressor(_AnyMember, NumberBagger):
         With ``oob_score``, the out-of-bag predictions. NaN for a row that was in every bag.
     oob_score_ : float
         With ``oob_score``, their score.
-    feature_offsets_, feature_scales_ : ndarray of shape (n_features_in_,)
+    feature_offsets_, feature_scales_ : ndarray of shape (n_features,)
         The default trees read ``(X - feature_offsets_) * feature_scales_``. These are 0 and 1
         except where a column would lose digits in float32.
     n_outputs_ : int
