@@ -1,9 +1,7 @@
 """KNN beside scikit-learn, faiss and scikit-learn-intelex."""
 
-import gzip
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,8 +14,8 @@ from sklearn.neighbors import KNeighborsClassifier
 
 from sklearn_ml480 import KNN
 
+from .datasets import fashion_mnist
 from .harness import (
-    MissingData,
     Row,
     Settings,
     benchmark,
@@ -26,7 +24,6 @@ from .harness import (
     time_in_turn,
 )
 
-FASHION = Path("/usr/share/datasets/fashion-mnist")
 SHAPES = [(200_000, 20_000, 3), (100_000, 5000, 10), (100_000, 5000, 32), (60_000, 2000, 784)]
 K = 10
 
@@ -97,13 +94,6 @@ def knn_speed(settings: Settings) -> list[Row]:
     return [*rows, {label: "Geometric mean", **means}, {label: "Target", **targets}]
 
 
-def fashion_images(part: str) -> np.ndarray:
-    path = FASHION / f"{part}-images-idx3-ubyte.gz"
-    if not path.exists():
-        raise MissingData("it needs the Debian package dataset-fashion-mnist")
-    return np.frombuffer(gzip.decompress(path.read_bytes()), np.uint8, offset=16).reshape(-1, 784)
-
-
 @benchmark("KNN: Fashion-MNIST")
 def knn_fashion_mnist(settings: Settings) -> list[Row]:
     """Fit on the training images and find 10 neighbours of each test image, as float32, run once.
@@ -112,7 +102,7 @@ def knn_fashion_mnist(settings: Settings) -> list[Row]:
     components whose lower bounds rule out most pairs.
     """
     shrink = 20 if settings.quick else 1
-    X, Q = (fashion_images(part)[::shrink].astype(np.float32) for part in ("train", "t10k"))
+    X, Q = (part[::shrink].reshape(-1, 784).astype(np.float32) for part in fashion_mnist()[:2])
     return [{**race(X, Q, repeats=1), "Target": "over 1 vs intelex"}]
 
 

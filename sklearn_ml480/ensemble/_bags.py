@@ -6,8 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from .._base.validation import refuse_oversized
-from .._base.weights import distinct_rows
-from ._inputs import class_factors
+from .._base.weights import class_factors, distinct_rows
 from ._members import Array
 
 MOST_WEIGHT = 2.0**52

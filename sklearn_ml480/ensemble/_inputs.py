@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn.utils import Tags, check_array, get_tags
 
 from .._base.validation import FLOATS, encode_labels
-from .._base.weights import canonical_rows, check_weights
+from .._base.weights import canonical_rows, check_weights, class_factors
 from .._kernels.stumps import Floats, Indices
 from ._sample import Sample
 
@@ -99,22 +99,3 @@ def _as_counts(weight: Floats) -> Floats:
     if not len(weight) <= total <= MOST_COPIES:
         weight = weight / total * np.clip(total, len(weight), MOST_COPIES)
     return np.maximum(weight, 1e-250)
-
-
-def class_factors(
-    class_weight: dict[Any, float] | str | None, classes: NDArray[Any], totals: NDArray[Any]
-) -> Floats:
-    if class_weight is None:
-        return np.ones(len(classes))
-    if isinstance(class_weight, str):
-        mean = totals.sum() / np.count_nonzero(totals)
-        return np.divide(mean, totals, out=np.zeros(len(classes)), where=totals > 0)
-    labels = classes.tolist()
-    unknown = [label for label in class_weight if label not in labels]
-    # A fold may lack a class, so a stray key is taken for a slip only if a class has no entry.
-    if unknown and any(label not in class_weight for label in labels):
-        raise ValueError(f"class_weight names {unknown}, but the classes in y are {labels}.")
-    factors = np.array([class_weight.get(label, 1.0) for label in labels], dtype=np.float64)
-    if not (np.isfinite(factors) & (factors >= 0)).all():
-        raise ValueError(f"class_weight must be finite and not negative, got {class_weight}.")
-    return factors

@@ -16,8 +16,9 @@ from .._base.estimator import atomic_fit, public
 from .._base.seeds import Seed
 from .._base.sklearn_private import StrOptions
 from .._base.validation import encode_labels
+from .._torch.options import AUTO, RATE
 from ._mlp import BaseMLP
-from ._options import AUTO, CLASSIFICATION, RATE
+from ._options import CLASSIFICATION
 from ._table import Table
 
 

@@ -1,6 +1,5 @@
 """What MLPClassifier and MLPRegressor share."""
 
-import warnings
 from itertools import pairwise
 from typing import Any
 
@@ -8,7 +7,6 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 from torch import nn
@@ -18,6 +16,7 @@ from .._base.seeds import draw_seed, make_rng
 from .._base.validation import check_fit_input, check_query, refuse_oversized
 from .._base.weights import WeightedRows, canonical_rows, check_weights
 from .._torch import Outcome, Recipe, check_device, hold_out, make_generator, map_blocks
+from .._torch.options import PLANNED_SCHEDULES, hidden_sizes, resolve, warn_if_unfinished
 from . import _options as options
 from ._export import sequential
 from ._network import Layers, Noise, Perceptron, initial_layers
@@ -79,7 +78,7 @@ class BaseMLP(Estimator):
         one_pass: bool = False,
     ) -> None:
         device = check_device(self.device)
-        hidden = options.hidden_sizes(self.hidden_layer_sizes)
+        hidden = hidden_sizes(self.hidden_layer_sizes)
         unit_rates = options.dropout_rates(self.dropout, len(hidden))
         if one_pass and self.early_stopping:
             raise ValueError("partial_fit makes one pass, so it needs early_stopping=False.")
@@ -92,7 +91,7 @@ class BaseMLP(Estimator):
         self._weigh_classes([table] if held is None else [table, held], one_pass)
         outcome, recipe = self._train(table, held, unit_rates, device, fresh, one_pass)
         if not one_pass:
-            self._warn_if_unfinished(outcome, recipe)
+            warn_if_unfinished(outcome, recipe, chosen_length=self.max_iter != "auto")
 
     def _train(
         self,
@@ -112,9 +111,9 @@ class BaseMLP(Estimator):
         network = self._network(torch.float32).to(device)
 
         n_rows = len(table.rows)
-        batch_size = min(options.resolve(self.batch_size, options.BATCH_SIZE), n_rows)
+        batch_size = min(resolve(self.batch_size, options.BATCH_SIZE), n_rows)
         recipe = options.make_recipe(self, n_rows, batch_size, one_pass=one_pass)
-        planned = recipe.schedule in options.PLANNED_SCHEDULES
+        planned = recipe.schedule in PLANNED_SCHEDULES
         amounts = options.make_regularisation(self, batch_size, self._smoothing(), planned=planned)
         if planned and self.solver == "adamw" and self.n_features_in_ <= MAX_FACTORED_COLUMNS:
             network.learn_column_factors()
@@ -228,21 +227,6 @@ class BaseMLP(Estimator):
             self.validation_loss_curve_ = [-score for score in outcome.scores]
             self.validation_scores_ = validation.metrics
             self.best_validation_score_ = validation.metrics[outcome.best_epoch]
-
-    def _warn_if_unfinished(self, outcome: Outcome, recipe: Recipe) -> None:
-        losses = outcome.losses
-        if recipe.schedule in options.PLANNED_SCHEDULES:
-            # The rate ends near zero, so only a run that is far too short is still gaining.
-            gain = min(losses[:-1], default=np.inf) - losses[-1]
-            unfinished = self.max_iter != "auto" and gain > max(self.tol, 0.02 * losses[0])
-        else:
-            unfinished = True
-        if unfinished and not outcome.stopped_early:
-            warnings.warn(
-                f"{recipe.label} was still improving after {len(losses)} epoch(s). Raise max_iter.",
-                ConvergenceWarning,
-                stacklevel=6,
-            )
 
     def _scaling(self) -> Scaling | None:
         return None if self.input_scaling_ is None else Scaling(**self.input_scaling_)

@@ -1,72 +1,51 @@
 """The parameters that both perceptrons share: their ranges, and what "auto" stands for."""
 
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any, NamedTuple
 
-from .._base.sklearn_private import Interval, StrOptions
-from .._torch import ACTIVATIONS, DEVICE_CONSTRAINT, SCHEDULES, SOLVERS, Recipe
+from .._base.sklearn_private import StrOptions
+from .._torch import ACTIVATIONS, Recipe
+from .._torch.options import (
+    AUTO,
+    COUNT,
+    NON_NEGATIVE,
+    OPEN_ENDED_EPOCHS,
+    PLANNED_SCHEDULES,
+    POSITIVE,
+    RATE,
+    RATES,
+    TRAINING_CONSTRAINTS,
+    resolve,
+)
 from ._restraint import Ranges
 from ._training import Regularisation
 
-AUTO = StrOptions({"auto"})
-COUNT = Interval(Integral, 1, None, closed="left")
-NON_NEGATIVE = Interval(Real, 0, None, closed="left")
-POSITIVE = Interval(Real, 0, None, closed="neither")
-RATE = Interval(Real, 0, 1, closed="left")
-
 CONSTRAINTS: dict[str, list[Any]] = {
+    **TRAINING_CONSTRAINTS,
     "hidden_layer_sizes": ["array-like", COUNT],
     "activation": [StrOptions(set(ACTIVATIONS))],
     "scale_inputs": ["boolean"],
     "batch_norm": ["boolean"],
     "alpha": [NON_NEGATIVE],
     "l1_alpha": [NON_NEGATIVE],
-    "weight_decay": [AUTO, NON_NEGATIVE],
     "dropout": [RATE, "array-like"],
     "weight_dropout": [RATE],
     "input_noise": [AUTO, NON_NEGATIVE],
-    "solver": [StrOptions(set(SOLVERS))],
-    "batch_size": [AUTO, COUNT],
-    "learning_rate": [StrOptions(set(SCHEDULES))],
-    "learning_rate_init": [AUTO, POSITIVE],
     "power_t": [NON_NEGATIVE],
-    "momentum": [RATE],
     "nesterovs_momentum": ["boolean"],
     "beta_1": [RATE],
     "beta_2": [RATE],
     "epsilon": [POSITIVE],
-    "clip_norm": [None, POSITIVE],
-    "max_iter": [AUTO, COUNT],
-    "tol": [NON_NEGATIVE],
-    "early_stopping": ["boolean"],
-    "validation_fraction": [Interval(Real, 0, 1, closed="neither")],
-    "n_iter_no_change": [COUNT],
     "n_snapshots": [COUNT],
     "warm_start": ["boolean"],
-    "callbacks": [None, list, tuple],
-    "device": DEVICE_CONSTRAINT,
-    "verbose": ["verbose"],
-    "random_state": ["random_state"],
 }
 
-# These shape the rate over the whole run, so they have no use for a plateau of the training loss.
-PLANNED_SCHEDULES = {"one_cycle", "cosine", "step", "exponential"}
-# The first rate of each solver, under a planned schedule and under any other.
-RATES = {
-    "adamw": (0.02, 0.002),
-    "adam": (0.02, 0.002),
-    "rmsprop": (0.005, 0.001),
-    "adagrad": (0.1, 0.03),
-    "adadelta": (2.0, 1.0),
-    "sgd": (0.05, 0.02),
-}
 FULL_RATE_ROWS = 3000
 BATCH_SIZE = 256
 FEWEST_STEPS = 150
 STEPS_PER_ROW = 3
 MAX_STEPS = 20_000
 MIN_EPOCHS = 5
-OPEN_ENDED_EPOCHS = 200
 # The automatic weight decay of a run with no planned length.
 OPEN_ENDED_DECAY = 0.01
 
@@ -90,14 +69,6 @@ REGRESSION = Habits(
 )
 
 
-def hidden_sizes(value: Any) -> list[int]:
-    """Return ``hidden_layer_sizes`` as a checked list."""
-    sizes = [value] if isinstance(value, Integral) else list(value)
-    if not all(isinstance(size, Integral) and int(size) > 0 for size in sizes):
-        raise ValueError(f"hidden_layer_sizes must be positive integers; got {value!r}.")
-    return [int(size) for size in sizes]
-
-
 def dropout_rates(value: Any, n_layers: int) -> list[float]:
     """Return ``dropout`` as one checked rate per hidden layer."""
     rates = [value] * n_layers if isinstance(value, Real) else list(value)
@@ -107,11 +78,6 @@ def dropout_rates(value: Any, n_layers: int) -> list[float]:
             f"got {value!r}."
         )
     return [float(rate) for rate in rates]
-
-
-def resolve(value: Any, automatic: Any) -> Any:
-    """Return a parameter's value, or what "auto" stands for."""
-    return automatic if isinstance(value, str) else value
 
 
 def make_regularisation(
