@@ -1,4 +1,7 @@
-"""The contract, held against every estimator that the package exports."""
+"""The contract, held against every estimator that the package exports.
+
+test_structured.py has the counterparts of the tests marked ``rows``, for graphs and tokens.
+"""
 
 import io
 import pickle
@@ -25,6 +28,8 @@ import sklearn_ml480
 from tests.discovery import (
     CONFIGURATIONS,
     ESTIMATORS,
+    ON_ROWS,
+    STRUCTURED,
     assert_same_outputs,
     build,
     exported_estimators,
@@ -52,7 +57,14 @@ TRANSFORMER_CHECKS = [
 ]
 
 
-@pytest.fixture(params=ESTIMATORS, scope="module")
+def pytest_generate_tests(metafunc):
+    """Give each test every estimator, or if it is marked ``rows``, those that read plain rows."""
+    if "name" in metafunc.fixturenames:
+        names = ON_ROWS if metafunc.definition.get_closest_marker("rows") else ON_ROWS + STRUCTURED
+        metafunc.parametrize("name", names, indirect=True, scope="module")
+
+
+@pytest.fixture(scope="module")
 def name(request):
     return request.param
 
@@ -80,7 +92,7 @@ def test_every_exported_estimator_is_under_contract():
     ("class_name", "parameters"),
     [
         pytest.param(name, parameters, id=f"{name}-{number or 'default'}")
-        for name in ESTIMATORS
+        for name in ON_ROWS
         for number, parameters in enumerate([{}, *CONFIGURATIONS[name]])
     ],
 )
@@ -97,6 +109,7 @@ def test_check_estimator(class_name, parameters):
     assert not problems, "\n".join(problems)
 
 
+@pytest.mark.rows
 def test_checks_that_scikit_learn_runs_only_on_itself(name):
     checks = [
         estimator_checks.check_dataframe_column_names_consistency,
@@ -111,11 +124,12 @@ def test_checks_that_scikit_learn_runs_only_on_itself(name):
 def test_no_tag_excuses_a_check(name):
     tags = get_tags(getattr(sklearn_ml480, name)())
     assert not any([tags.non_deterministic, tags.no_validation, tags._skip_test])
-    assert tags.input_tags.two_d_array
+    assert tags.input_tags.two_d_array == (name in ON_ROWS)
     for kind in (tags.classifier_tags, tags.regressor_tags):
         assert kind is None or not kind.poor_score or name in MAY_SCORE_POORLY
 
 
+@pytest.mark.rows
 def test_tunes_in_a_pipeline_in_worker_processes(name, data):
     pipeline = make_pipeline(FunctionTransformer(np.sqrt), build(name))
     folds = KFold(2, shuffle=True, random_state=0)
@@ -128,6 +142,7 @@ def test_tunes_in_a_pipeline_in_worker_processes(name, data):
     assert scores[0] == pytest.approx(serial.mean(), rel=1e-2, abs=1e-2)
 
 
+@pytest.mark.rows
 def test_routed_weights_are_frequencies(name, data):
     if not has_fit_parameter(build(name), "sample_weight"):
         return
@@ -161,6 +176,7 @@ FORMS = {
 
 
 @pytest.mark.parametrize("form", FORMS)
+@pytest.mark.rows
 def test_data_as_users_hold_it(name, data, expected, form):
     X, y = data
     held = FORMS[form](X.copy())
@@ -169,6 +185,7 @@ def test_data_as_users_hold_it(name, data, expected, form):
 
 
 @pytest.mark.parametrize("labels", [["a", "bb", "ccc"], [-5, 2, 70], [False, True, True]], ids=str)
+@pytest.mark.rows
 def test_the_users_labels_come_back(name, data, labels):
     if not is_classifier(build(name)):
         return
@@ -178,6 +195,7 @@ def test_the_users_labels_come_back(name, data, labels):
     assert {(type(v), v) for v in model.predict(X).tolist()} <= {(type(v), v) for v in labels}
 
 
+@pytest.mark.rows
 def test_lazy_input_is_refused_by_name(name, data):
     class Lazy:
         shape = data[0].shape
@@ -192,6 +210,7 @@ def test_lazy_input_is_refused_by_name(name, data):
         build(name).fit(Lazy(), data[1])
 
 
+@pytest.mark.rows
 def test_a_failed_fit_leaves_the_model_as_it_was(name, data, fitted, expected):
     X, y = data
     bad = np.column_stack([X, np.full(len(X), np.inf)])
@@ -218,6 +237,7 @@ AWKWARD = {
 
 
 @pytest.mark.parametrize("kind", AWKWARD)
+@pytest.mark.rows
 def test_awkward_data_gives_a_finite_result_or_a_clear_error(name, data, kind):
     X, y = AWKWARD[kind](*data)
     refusal = None
@@ -269,6 +289,7 @@ def test_verbose_shows_progress(name, data, capsys):
         assert name in capsys.readouterr().err
 
 
+@pytest.mark.rows
 def test_draws_are_fresh_unless_seeded(fitted):
     def draw(**seed):
         drawn = fitted.sample(20, **seed)

@@ -7,7 +7,7 @@ import numpy as np
 
 from sklearn_ml480 import PrivacyBudget
 from sklearn_ml480._base.estimator import FORMAT_VERSION
-from tests.discovery import ESTIMATORS, build, make_data, outputs
+from tests.discovery import ESTIMATORS, STRUCTURED, build, make_data, outputs
 
 FOLDER = Path(__file__).parent / f"format_{FORMAT_VERSION}"
 
@@ -17,10 +17,14 @@ def main():
     for name in ESTIMATORS:
         if not (FOLDER / f"{name}.pickle").exists():
             X, y = make_data(build(name))
-            model = build(name).fit(X[:60], y[:60])
+            if name in STRUCTURED:
+                model = build(name).fit(X, y)
+                said = outputs(model, X, y)
+            else:
+                model = build(name).fit(X[:60], y[:60])
+                said = {"X": X[60:], "y": y[60:], **outputs(model, X[60:], y[60:])}
             (FOLDER / f"{name}.pickle").write_bytes(pickle.dumps(model))
-            X, y = X[60:], y[60:]
-            np.savez_compressed(FOLDER / f"{name}.npz", X=X, y=y, **outputs(model, X, y))
+            np.savez_compressed(FOLDER / f"{name}.npz", **said)
     if not (FOLDER / "ledger.sqlite").exists():
         build("DPMean", epsilon=0.3, budget=PrivacyBudget(1, path=FOLDER / "ledger.sqlite")).fit(
             np.ones((50, 4))

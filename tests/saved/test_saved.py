@@ -9,7 +9,7 @@ import pytest
 from sklearn.base import clone
 
 from sklearn_ml480 import PrivacyBudget
-from tests.discovery import ESTIMATORS, assert_same_outputs, outputs
+from tests.discovery import ESTIMATORS, SAMPLES, assert_same_outputs, outputs
 from tests.saved.make import FOLDER
 
 
@@ -29,7 +29,8 @@ def test_the_current_format_has_every_estimator_and_a_ledger():
 def test_a_saved_model_says_what_it_said(path):
     model = pickle.loads(path.read_bytes())
     expected = dict(np.load(path.with_suffix(".npz")))
-    actual = outputs(model, expected.pop("X"), expected.pop("y"))
+    data = (expected.pop("X"), expected.pop("y")) if "X" in expected else SAMPLES[path.stem]()
+    actual = outputs(model, *data)
     assert_same_outputs({name: actual[name] for name in expected}, expected, 1e-6)
     clone(model)  # fails if a parameter added since has no value
 
