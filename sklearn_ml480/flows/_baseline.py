@@ -1,10 +1,10 @@
-"""What ``compare`` sets beside ``FlowDensity``."""
+"""What ``compare`` sets beside the flows."""
 
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.base import BaseEstimator, DensityMixin, TransformerMixin
+from sklearn.base import BaseEstimator, DensityMixin, OutlierMixin, TransformerMixin
 from sklearn.neighbors import KernelDensity
 from sklearn.preprocessing import StandardScaler
 
@@ -65,3 +65,31 @@ class KernelBaseline(TransformerMixin, DensityMixin, BaseEstimator):
 
     def get_feature_names_out(self, input_features: Any = None) -> NDArray[Any]:
         return self.scaler_.get_feature_names_out(input_features)
+
+
+class KernelDetector(OutlierMixin, BaseEstimator):
+    """``KernelBaseline`` with a threshold. Unlike an isolation forest, it has a likelihood."""
+
+    display_name = "KernelDensity"
+
+    def __init__(self, contamination: float = 0.05) -> None:
+        self.contamination = contamination
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        self.density_ = KernelBaseline().fit(X, sample_weight=sample_weight)
+        self.offset_ = np.quantile(
+            self.score_samples(X), self.contamination, method="inverted_cdf", weights=sample_weight
+        )
+        return self
+
+    def score_samples(self, X: Any) -> NDArray[np.float64]:
+        return self.density_.score_samples(X)
+
+    def decision_function(self, X: Any) -> NDArray[np.float64]:
+        return self.score_samples(X) - self.offset_
+
+    def predict(self, X: Any) -> NDArray[np.intp]:
+        return np.where(self.decision_function(X) < 0, -1, 1)
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        return self.density_.score(X, sample_weight=sample_weight)

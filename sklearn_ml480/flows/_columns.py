@@ -203,6 +203,13 @@ def fit_columns(
     return columns, list(cells)
 
 
+def unbent(columns: Columns, mean: Floats, scale: Floats) -> Columns:
+    """Return ``(X - mean) / scale``, from columns fitted with no bounds and no bend."""
+    zeros = np.zeros_like(mean)
+    warp = Warp(mean - columns.support.origin, STRAIGHT * scale, zeros, zeros + 1 / STRAIGHT)
+    return columns._replace(warp=warp)
+
+
 def keep_linear_relations(
     columns: Columns, cells: list[Cells], X: NDArray[Any], weight: Floats, rng: np.random.Generator
 ) -> Columns:

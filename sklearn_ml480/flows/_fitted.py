@@ -5,23 +5,35 @@ from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from .._base.blocks import row_blocks
+from .._base.weights import check_weights
 from .._torch import for_inference
 from ._cells import Floats
 from ._columns import Columns
 from ._context import encode_context
-from ._network import Flow
+from ._network import DensityNetwork, Flow, InvertibleNetwork
 
 
-class FittedFlow:
+def no_context(X: NDArray[Any]) -> Floats:
+    return np.empty((len(X), 0))
+
+
+def mean_score(scores: Floats, sample_weight: ArrayLike | None) -> float:
+    weight = check_weights(sample_weight, scores)
+    return float(np.average(scores[weight > 0], weights=weight[weight > 0]))
+
+
+class FittedDensity:
     """Rebuilt from the saved arrays on first use. ``y`` has a row for each row of ``X``."""
 
-    def __init__(self, state: dict[str, Any]) -> None:
+    def __init__(
+        self, state: dict[str, Any], network: Callable[..., DensityNetwork] = Flow
+    ) -> None:
         self.columns = Columns.from_arrays(state["columns"])
         self.context, self.order = state["context"], state["order"]
-        self.flow = for_inference(Flow(**state["layout"]), state["weights"])
+        self.flow = for_inference(network(**state["layout"]), state["weights"])
 
     def log_density(self, X: NDArray[Any], y: NDArray[Any]) -> Floats:
         result = np.empty(len(X))
@@ -30,6 +42,27 @@ class FittedFlow:
             inside = self._run(self.flow, standard, y[rows]) + log_determinant
             result[rows] = np.where(self.columns.outside(X[rows]).any(axis=1), -np.inf, inside)
         return result
+
+    def evaluate(self, function: Callable[..., torch.Tensor], X: NDArray[Any]) -> Floats:
+        """Return a number for each row, from a method of a network that takes no context."""
+        result = np.empty(len(X))
+        for rows in row_blocks(len(X), self.flow.width):
+            standard, _ = self.columns.forward(X[rows])
+            result[rows] = self._run(function, standard, no_context(standard))
+        return result
+
+    def _run(
+        self, step: Callable[..., torch.Tensor], values: NDArray[Any], y: NDArray[Any]
+    ) -> Floats:
+        ordered = values[:, self.order].astype(np.float64, copy=False)
+        context = encode_context(y, self.context)
+        return step(torch.from_numpy(ordered), torch.from_numpy(context)).numpy()
+
+
+class FittedFlow(FittedDensity):
+    """A fitted density that is also a map."""
+
+    flow: InvertibleNetwork
 
     def to_normal(self, X: NDArray[Any], y: NDArray[Any]) -> Floats:
         Z = np.empty(X.shape)
@@ -44,10 +77,3 @@ class FittedFlow:
             X[rows, self.order] = self._run(self.flow.from_normal, Z[rows], y[rows])
             X[rows] = self.columns.inverse(X[rows])
         return X
-
-    def _run(
-        self, step: Callable[..., torch.Tensor], values: NDArray[Any], y: NDArray[Any]
-    ) -> Floats:
-        ordered = values[:, self.order].astype(np.float64, copy=False)
-        context = encode_context(y, self.context)
-        return step(torch.from_numpy(ordered), torch.from_numpy(context)).numpy()

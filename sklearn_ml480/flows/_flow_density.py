@@ -7,23 +7,23 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.special import ndtr, ndtri
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, DensityMixin, TransformerMixin
-from sklearn.utils import Tags, check_array, check_consistent_length
+from sklearn.utils import Tags, check_consistent_length
 from sklearn.utils.validation import check_is_fitted, check_scalar
 
 from .._base.estimator import Estimator, atomic_fit, public
 from .._base.seeds import Seed, make_rng
 from .._base.sklearn_private import Interval, StrOptions
-from .._base.validation import FLOATS, check_fit_input, check_query, refuse_lazy
+from .._base.validation import check_fit_input, check_query, refuse_lazy
 from .._base.weights import canonical_rows, check_weights
-from .._torch import DEVICE_CONSTRAINT, check_device, dump_weights, make_generator
+from .._torch import check_device, dump_weights, make_generator
 from . import _training
 from ._baseline import KernelBaseline
 from ._cells import Floats
 from ._columns import fit_columns, keep_linear_relations
 from ._context import as_table, check_context, context_size, encode_context, fit_context
-from ._fitted import FittedFlow
+from ._fitted import FittedFlow, mean_score
 from ._network import KINDS, Flow
-from ._options import read_bounds, read_layout, read_order
+from ._options import TRAINING_CONSTRAINTS, read_bounds, read_layout, read_order, read_scores
 
 
 @public
@@ -119,26 +119,12 @@ class FlowDensity(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMixi
         "flow": [StrOptions(set(KINDS))],
         "n_layers": [Interval(Integral, 1, None, closed="left"), StrOptions({"auto"})],
         "n_components": [Interval(Integral, 1, None, closed="left"), StrOptions({"auto"})],
-        "hidden_layer_sizes": [
-            "array-like",
-            Interval(Integral, 1, None, closed="left"),
-            StrOptions({"auto"}),
-        ],
         "conditional": ["boolean", StrOptions({"labels", "numbers"})],
         "order": [None, StrOptions({"columns"}), "array-like"],
         "bounds": [None, "array-like", dict],
         "warp": ["boolean"],
         "dropout": [Interval(Real, 0, 1, closed="left"), StrOptions({"auto"})],
-        "max_iter": [Interval(Integral, 1, None, closed="left"), StrOptions({"auto"})],
-        "batch_size": [Interval(Integral, 1, None, closed="left"), StrOptions({"auto"})],
-        "learning_rate_init": [Interval(Real, 0, None, closed="neither")],
-        "early_stopping": ["boolean"],
-        "validation_fraction": [Interval(Real, 0, 1, closed="neither")],
-        "n_iter_no_change": [Interval(Integral, 1, None, closed="left")],
-        "tol": [Interval(Real, 0, None, closed="left")],
-        "device": DEVICE_CONSTRAINT,
-        "verbose": ["verbose"],
-        "random_state": ["random_state"],
+        **TRAINING_CONSTRAINTS,
     }
 
     def __init__(
@@ -213,8 +199,7 @@ class FlowDensity(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMixi
         rows = canonical_rows(
             data, codes if self.conditional else None, check_weights(sample_weight, data)
         )
-        if len(rows.rows) < 2:
-            raise ValueError("A density needs 2 distinct rows of positive weight, and X has 1.")
+        _training.check_distinct(rows)
 
         context = fit_context(given, *rows, self.conditional) if self.conditional else {}
         params = self.get_params()
@@ -282,9 +267,7 @@ class FlowDensity(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMixi
         float
             The mean of ``score_samples``.
         """
-        scores = self.score_samples(X, y)
-        weight = check_weights(sample_weight, scores)
-        return float(np.average(scores[weight > 0], weights=weight[weight > 0]))
+        return mean_score(self.score_samples(X, y), sample_weight)
 
     def transform(self, X: ArrayLike, y: Any = None) -> Floats:
         """Map rows to the standard normal.
@@ -341,7 +324,7 @@ class FlowDensity(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMixi
         ndarray of shape (n_samples, n_features)
             The rows.
         """
-        Z = self._read_unnamed(X)
+        Z = read_scores(self, X)
         return self._fitted().from_normal(Z, self._conditions(y, len(Z), "inverse_transform"))
 
     def sample(self, n_samples: int = 1, random_state: Seed = None, *, y: Any = None) -> Floats:
@@ -403,7 +386,7 @@ class FlowDensity(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMixi
         ndarray of shape (n_samples, n_features)
             The rows that have these probabilities.
         """
-        levels = self._read_unnamed(X).astype(np.float64)
+        levels = read_scores(self, X).astype(np.float64)
         if levels.min() < 0 or levels.max() > 1:
             raise ValueError("quantile takes probabilities, between 0 and 1.")
         Z = ndtri(np.where(levels == 0, 1e-16, levels.clip(max=1 - 1e-16)))
@@ -418,17 +401,6 @@ class FlowDensity(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMixi
                 f"{method} needs a triangular map. Fit with order='columns' or a list of columns."
             )
         return self._fitted()
-
-    def _read_unnamed(self, X: ArrayLike) -> NDArray[Any]:
-        check_is_fitted(self)
-        refuse_lazy(self, X)
-        values = check_array(X, dtype=FLOATS, input_name="X")
-        if values.shape[1] != self.n_features_in_:
-            raise ValueError(
-                f"X has {values.shape[1]} features, but {type(self).__name__} is expecting "
-                f"{self.n_features_in_} features as input."
-            )
-        return values
 
     def _read_y(self, y: Any, n_rows: int, method: str) -> NDArray[Any]:
         if y is None:

@@ -5,6 +5,7 @@ columns when the density is not conditional.
 """
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple, cast
@@ -184,7 +185,7 @@ class Whitening(nn.Module):
         joint = torch.cat([context, x]).double()
         share = weight.double() / weight.double().sum()
         mean = joint @ share[:, None]
-        root = torch.linalg.cholesky(_shrunk_covariance(joint - mean, share))
+        root = torch.linalg.cholesky(shrunk_covariance(joint - mean, share))
         whiten = torch.linalg.solve_triangular(root, torch.eye(len(root)).to(root), upper=False)
         self.slope.copy_(whiten[n_context:, :n_context])
         self.matrix.copy_(whiten[n_context:, n_context:])
@@ -199,7 +200,7 @@ class Whitening(nn.Module):
         return torch.linalg.solve_triangular(self.matrix, centred, upper=False)
 
 
-def _shrunk_covariance(centred: Tensor, share: Tensor) -> Tensor:
+def shrunk_covariance(centred: Tensor, share: Tensor) -> Tensor:
     """Return the covariance plus the ridge that has the best leave-one-out likelihood."""
     covariance = (centred * share) @ centred.T
     spectrum, axes = torch.linalg.eigh(covariance)
@@ -226,7 +227,47 @@ def layer_ranks(n_columns: int, depth: int, coupling: bool, triangular: bool) ->
     return (position >> digit & 1) ^ (depth % 2)
 
 
-class Flow(nn.Module):
+class DensityNetwork(nn.Module, ABC):
+    """A density on standardised rows, as training and inference see it."""
+
+    n_columns: int
+    # The cells that one row takes up in the widest temporary.
+    width: int
+
+    @abstractmethod
+    def initialise(
+        self, x: Tensor, context: Tensor, weight: Tensor, generator: torch.Generator, dropout: float
+    ) -> None:
+        """Start as the normal that best fits these rows."""
+
+    @abstractmethod
+    def forward(self, x: Tensor, context: Tensor) -> Tensor:
+        """Return the log-density of each row."""
+
+    def misfit(self, x: Tensor, context: Tensor, weight: Tensor) -> Tensor:
+        """Return what one step of training descends."""
+        return -(self(x, context) * weight).mean()
+
+    def roughness(self) -> Tensor | float:
+        """Return what training penalises beside the misfit."""
+        return 0.0
+
+
+class InvertibleNetwork(DensityNetwork):
+    """A density that is the standard normal after an invertible map."""
+
+    inverse_width: int
+
+    @abstractmethod
+    def to_normal(self, x: Tensor, context: Tensor) -> Tensor:
+        """Return the image of each row."""
+
+    @abstractmethod
+    def from_normal(self, z: Tensor, context: Tensor) -> Tensor:
+        """Invert ``to_normal``."""
+
+
+class Flow(InvertibleNetwork):
     """Marginal splines, whitening, then the triangular layers. Rows come first at this level."""
 
     def __init__(
@@ -242,21 +283,20 @@ class Flow(nn.Module):
         triangular: bool,
     ) -> None:
         super().__init__()
+        self.n_columns = n_columns
         kind = KINDS[flow]
         family = kind.make_map(n_components)
         self.marginal = MarginalLayer(n_columns, n_marginal_bins) if n_marginal_bins else None
         self.whitening = Whitening(n_columns, n_context)
         ranks = [layer_ranks(n_columns, k, kind.coupling, triangular) for k in range(n_layers)]
         self.layers = nn.ModuleList(TriangularLayer(family, r, n_context, hidden) for r in ranks)
-        # The cells that one row takes up in the widest temporary. An autoregressive layer is
-        # inverted one column at a time, so more rows fit.
+        # An autoregressive layer is inverted one column at a time, so more rows fit.
         self.width = max(*hidden, n_columns * max(family.n_parameters, n_marginal_bins), n_context)
         self.inverse_width = max(*hidden, n_columns * max(2, n_marginal_bins // 8), n_context)
 
     def initialise(
         self, x: Tensor, context: Tensor, weight: Tensor, generator: torch.Generator, dropout: float
     ) -> None:
-        """Start as the normal that best fits these rows."""
         self.whitening.fit(x.T, context.T, weight)
         if self.marginal is not None:
             # Whitening magnifies a bend in a column that the others nearly determine.
@@ -266,7 +306,6 @@ class Flow(nn.Module):
             cast(TriangularLayer, layer).initialise(generator, dropout)
 
     def forward(self, x: Tensor, context: Tensor) -> Tensor:
-        """Return the log-density of each row."""
         x, context = x.T.contiguous(), context.T
         *inner, last = self._stages()
         total: Tensor | int = 0
@@ -286,6 +325,9 @@ class Flow(nn.Module):
         for stage in reversed(self._stages()):
             z = stage.inverse(z, context.T)
         return z.T
+
+    def roughness(self) -> Tensor | float:
+        return 0.0 if self.marginal is None else self.marginal.roughness()
 
     def _stages(self) -> list[Any]:
         stages = [self.marginal, self.whitening, *self.layers]

@@ -1,18 +1,41 @@
 """Read the options that depend on the columns: ``bounds``, ``order`` and the network's size."""
 
 from collections.abc import Mapping, Sequence
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any, TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
+from sklearn.base import BaseEstimator
+from sklearn.utils import check_array
+from sklearn.utils.validation import check_is_fitted
 
-from .._base.validation import refuse_oversized
+from .._base.sklearn_private import Interval, StrOptions
+from .._base.validation import FLOATS, refuse_lazy, refuse_oversized
+from .._torch import DEVICE_CONSTRAINT
 from ._network import KINDS, count_weights
 
 MAX_BYTES = 2**30
 # A weight, its gradient, two moments, an average and the best value so far, in float32.
 BYTES_PER_WEIGHT = 24
+
+TRAINING_CONSTRAINTS: dict[str, Any] = {
+    "hidden_layer_sizes": [
+        "array-like",
+        Interval(Integral, 1, None, closed="left"),
+        StrOptions({"auto"}),
+    ],
+    "max_iter": [Interval(Integral, 1, None, closed="left"), StrOptions({"auto"})],
+    "batch_size": [Interval(Integral, 1, None, closed="left"), StrOptions({"auto"})],
+    "learning_rate_init": [Interval(Real, 0, None, closed="neither")],
+    "early_stopping": ["boolean"],
+    "validation_fraction": [Interval(Real, 0, 1, closed="neither")],
+    "n_iter_no_change": [Interval(Integral, 1, None, closed="left")],
+    "tol": [Interval(Real, 0, None, closed="left")],
+    "device": DEVICE_CONSTRAINT,
+    "verbose": ["verbose"],
+    "random_state": ["random_state"],
+}
 
 Number = TypeVar("Number", int, float)
 
@@ -78,25 +101,47 @@ def read_order(order: Any, n_columns: int, names: Sequence[str]) -> NDArray[np.i
     return np.array(positions, dtype=np.intp)
 
 
-def read_layout(params: Mapping[str, Any], n_columns: int, n_context: int) -> dict[str, Any]:
-    """Return the arguments of ``Flow`` that the estimator's parameters settle."""
-    kind, sizes = KINDS[params["flow"]], params["hidden_layer_sizes"]
-    hidden = np.atleast_1d(kind.hidden if isinstance(sizes, str) else sizes).tolist()
+def read_hidden(sizes: Any, auto: Sequence[int]) -> list[int]:
+    hidden = np.atleast_1d(auto if isinstance(sizes, str) else sizes).tolist()
     if not all(isinstance(width, int) and width > 0 for width in hidden):
         raise ValueError(f"hidden_layer_sizes must be positive integers; got {hidden}.")
+    return hidden
+
+
+def read_scores(estimator: BaseEstimator, X: ArrayLike) -> NDArray[Any]:
+    """Check normal scores or probabilities, which have the width of the data but not its names."""
+    check_is_fitted(estimator)
+    refuse_lazy(estimator, X)
+    values = check_array(X, dtype=FLOATS, input_name="X")
+    if values.shape[1] != estimator.n_features_in_:
+        raise ValueError(
+            f"X has {values.shape[1]} features, but {type(estimator).__name__} is expecting "
+            f"{estimator.n_features_in_} features as input."
+        )
+    return values
+
+
+def read_layout(
+    params: Mapping[str, Any],
+    n_columns: int,
+    n_context: int,
+    reduce: str = "Reduce the columns first (with PCA, say)",
+) -> dict[str, Any]:
+    """Return the arguments of ``Flow`` that the estimator's parameters settle."""
+    kind = KINDS[params["flow"]]
     layout: dict[str, Any] = {
         "flow": str(params["flow"]),
         "n_columns": n_columns,
         "n_context": n_context,
         "n_layers": or_auto(params["n_layers"], kind.n_layers),
         "n_components": or_auto(params["n_components"], kind.n_components),
-        "hidden": hidden,
+        "hidden": read_hidden(params["hidden_layer_sizes"], kind.hidden),
     }
     refuse_oversized(
         f"Training a flow on {n_columns} columns",
         count_weights(**layout) * BYTES_PER_WEIGHT,
         MAX_BYTES,
-        "Reduce the columns first (with PCA, say), or lower hidden_layer_sizes.",
+        f"{reduce}, or lower hidden_layer_sizes.",
     )
     triangular = params["order"] is not None or n_columns == 1 or layout["n_layers"] == 1
     return {**layout, "triangular": triangular}

@@ -25,7 +25,7 @@ from .._torch import (
     train,
 )
 from ._cells import Cells, Floats
-from ._network import Flow
+from ._network import DensityNetwork
 from ._options import or_auto
 
 # From positions in X, and a generator for the dequantising noise, to the inputs of the flow.
@@ -63,6 +63,11 @@ def marginal_bins(n_rows: int) -> int:
     return int(np.clip(math.sqrt(n_rows), 4, MAX_MARGINAL_BINS))
 
 
+def check_distinct(rows: WeightedRows) -> None:
+    if len(rows.rows) < 2:
+        raise ValueError("A density needs 2 distinct rows of positive weight, and X has 1.")
+
+
 def separate_grid_copies(rows: WeightedRows, cells: list[Cells]) -> WeightedRows:
     """Undo the merging of equal rows where a table has fewer possible rows than rows.
 
@@ -82,12 +87,13 @@ def probe_rows(rows: WeightedRows, n_columns: int) -> WeightedRows:
 
 
 def fit_flow(
-    flow: Flow,
+    flow: DensityNetwork,
     inputs: Inputs,
     rows: WeightedRows,
     params: Mapping[str, Any],
     rng: np.random.Generator,
     generator: torch.Generator,
+    label: str = "FlowDensity",
 ) -> Outcome:
     """Train ``flow`` in place as the estimator's parameters ask, and warn if it was cut short."""
     n_rows, held = len(rows.rows), None
@@ -106,7 +112,7 @@ def fit_flow(
         patience=None if held is None else params["n_iter_no_change"],
         tol=params["tol"],
         verbose=params["verbose"],
-        label="FlowDensity",
+        label=label,
     )
     batch_size = or_auto(params["batch_size"], auto_batch_size(n_rows))
     dropout = or_auto(params["dropout"], auto_dropout(n_rows))
@@ -122,7 +128,7 @@ def fit_flow(
 
 
 def _maximise(
-    flow: Flow,
+    flow: DensityNetwork,
     inputs: Inputs,
     fitted: WeightedRows,
     held: WeightedRows | None,
@@ -133,7 +139,7 @@ def _maximise(
     generator: torch.Generator,
 ) -> Outcome:
     """Train ``flow`` in place. With ``held`` rows, it ends no worse on them than it began."""
-    device, n_columns = generator.device, len(flow.whitening.matrix)
+    device, n_columns = generator.device, flow.n_columns
     probe = probe_rows(fitted, n_columns)
     parts = (*inputs(probe.rows, rng), probe.weight / probe.weight.sum())
     x, context, share = (to_tensor(part, device) for part in parts)
@@ -145,10 +151,8 @@ def _maximise(
     score = None if held is None else _scorer(flow, inputs, held, rng, device)
 
     def loss(x: Tensor, context: Tensor, weight: Tensor) -> Tensor:
-        misfit = -(flow(x, context) * weight).mean()
-        if flow.marginal is None:
-            return misfit
-        return misfit + ROUGHNESS_PRICE / len(fitted.rows) * flow.marginal.roughness()
+        misfit = flow.misfit(x, context, weight)
+        return misfit + ROUGHNESS_PRICE / len(fitted.rows) * flow.roughness()
 
     def improve(stage: Recipe) -> Outcome:
         weights_before, score_before = dump_weights(flow), score() if score else None
@@ -173,7 +177,11 @@ def _maximise(
 
 
 def _scorer(
-    flow: Flow, inputs: Inputs, rows: WeightedRows, rng: np.random.Generator, device: torch.device
+    flow: DensityNetwork,
+    inputs: Inputs,
+    rows: WeightedRows,
+    rng: np.random.Generator,
+    device: torch.device,
 ) -> Callable[[], float]:
     """Return the mean log-density of ``rows``, dequantised once so that epochs compare fairly."""
     share = rows.weight / rows.weight.sum()

@@ -15,5 +15,6 @@ CONFIGURATIONS = {
             "max_iter": 2,
             "order": "columns",
         },
-    ]
+    ],
+    "PotentialFlow": [{"hidden_layer_sizes": (6, 6), "max_iter": 2}],
 }

@@ -1,0 +1,287 @@
+"""The ``FlowNoveltyDetector`` estimator."""
+
+from collections.abc import Callable
+from numbers import Integral, Real
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from sklearn.base import OutlierMixin
+
+from .._base.estimator import Estimator, atomic_fit, public
+from .._base.seeds import Seed, make_rng
+from .._base.sklearn_private import Interval, StrOptions
+from .._base.validation import check_fit_input, check_query
+from .._base.weights import canonical_rows, check_weights
+from .._torch import check_device, dump_weights, make_generator
+from . import _training
+from ._baseline import KernelDetector
+from ._cells import Floats
+from ._columns import fit_columns, keep_linear_relations
+from ._criteria import CRITERIA, by_density, threshold
+from ._fitted import FittedDensity, mean_score, no_context
+from ._network import KINDS, DensityNetwork, Flow
+from ._options import TRAINING_CONSTRAINTS, read_bounds, read_layout
+from ._reduction import ReducedFlow
+
+
+def _network(**layout: Any) -> DensityNetwork:
+    build: Callable[..., DensityNetwork] = ReducedFlow if "n_inputs" in layout else Flow
+    return build(**layout)
+
+
+@public
+class FlowNoveltyDetector(OutlierMixin, Estimator):
+    """Flag the rows that a normalising flow, fitted to normal rows, finds unlikely.
+
+    The flow is that of ``FlowDensity``, fitted by maximum likelihood to rows blurred by a little
+    noise. With ``n_components``, an encoder first reduces each row to a code. Its two objectives,
+    the likelihood of the code and the reconstruction of the row, are balanced by multiple-gradient
+    descent: each step follows the shortest convex combination of their gradients.
+
+    Parameters
+    ----------
+    criterion : {"density", "quantile"}, default="density"
+        What ``score_samples`` is. "density" is the log-density in the units of X. "quantile" maps
+        the row into the unit cube, where the model is uniform, and gives the log of the share of
+        the cube that is farther from the centre in the maximum norm: a log p-value.
+    contamination : float, default=0.05
+        The share of the training rows that ``predict`` flags, in (0, 0.5].
+    n_components : int or None, default=None
+        The length of the learnt code. ``None``, or the number of columns, is no reduction.
+    noise : float, default=0.1
+        The standard deviation of the normal noise added while fitting, in standardised columns.
+        Departures much smaller than this are not novel.
+    flow : {"spline", "maf", "realnvp", "naf", "sos", "mixture"}, default="mixture"
+        The kind of flow, as in ``FlowDensity``.
+    n_layers, hidden_layer_sizes, warp, dropout
+        The shape of the flow, as in ``FlowDensity``, with the same defaults.
+    max_iter, batch_size, learning_rate_init
+        The length and steps of training, likewise.
+    early_stopping, validation_fraction, n_iter_no_change, tol
+        When to stop, likewise.
+    device : str, default="cpu"
+        Where to train: "cpu", "cuda", "cuda:N" or "auto". Other methods run on the CPU.
+    verbose : bool, default=False
+        Show a progress bar.
+    random_state : int, RandomState or None, default=None
+        Seeds the fit.
+
+    Attributes
+    ----------
+    offset_ : float
+        The value of ``score_samples`` below which a row is flagged.
+    n_iter_ : int
+        The number of epochs run.
+    loss_curve_ : list of float
+        The mean negative log-density of the blurred training rows in each epoch, up to a constant.
+    validation_scores_ : list of float or None
+        The mean log-density of the blurred held-out rows after each epoch, up to a constant.
+    n_features_in_ : int
+        The number of columns seen in ``fit``.
+    feature_names_in_ : ndarray of shape (n_features,)
+        The column names, if X had names that are all strings.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from sklearn_ml480 import FlowNoveltyDetector
+    >>> X = np.random.default_rng(0).multivariate_normal([0, 0], [[1, 0.9], [0.9, 1]], size=200)
+    >>> detector = FlowNoveltyDetector(random_state=0).fit(X)
+    >>> detector.predict([[1.0, 1.0], [1.0, -1.0]])
+    array([ 1, -1])
+    """
+
+    _parameter_constraints = {
+        "criterion": [StrOptions(set(CRITERIA))],
+        "contamination": [Interval(Real, 0, 0.5, closed="right")],
+        "n_components": [Interval(Integral, 1, None, closed="left"), None],
+        "noise": [Interval(Real, 0, None, closed="left")],
+        "flow": [StrOptions(set(KINDS))],
+        "n_layers": [Interval(Integral, 1, None, closed="left"), StrOptions({"auto"})],
+        "warp": ["boolean"],
+        "dropout": [Interval(Real, 0, 1, closed="left"), StrOptions({"auto"})],
+        **TRAINING_CONSTRAINTS,
+    }
+
+    def __init__(
+        self,
+        criterion: str = "density",
+        *,
+        contamination: float = 0.05,
+        n_components: int | None = None,
+        noise: float = 0.1,
+        flow: str = "mixture",
+        n_layers: int | str = "auto",
+        hidden_layer_sizes: Any = "auto",
+        warp: bool = True,
+        dropout: float | str = "auto",
+        max_iter: int | str = "auto",
+        batch_size: int | str = "auto",
+        learning_rate_init: float = 0.02,
+        early_stopping: bool = True,
+        validation_fraction: float = 0.1,
+        n_iter_no_change: int = 10,
+        tol: float = 1e-4,
+        device: str = "cpu",
+        verbose: bool = False,
+        random_state: Seed = None,
+    ) -> None:
+        self.criterion = criterion
+        self.contamination = contamination
+        self.n_components = n_components
+        self.noise = noise
+        self.flow = flow
+        self.n_layers = n_layers
+        self.hidden_layer_sizes = hidden_layer_sizes
+        self.warp = warp
+        self.dropout = dropout
+        self.max_iter = max_iter
+        self.batch_size = batch_size
+        self.learning_rate_init = learning_rate_init
+        self.early_stopping = early_stopping
+        self.validation_fraction = validation_fraction
+        self.n_iter_no_change = n_iter_no_change
+        self.tol = tol
+        self.device = device
+        self.verbose = verbose
+        self.random_state = random_state
+
+    @atomic_fit
+    def fit(self, X: ArrayLike, y: Any = None, sample_weight: ArrayLike | None = None) -> Self:
+        """Fit the flow, and set the threshold on the scores of the same rows.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Rows that are all, or nearly all, normal.
+        y : None
+            Ignored.
+        sample_weight : array-like of shape (n_samples,), default=None
+            How many times each row occurs.
+
+        Returns
+        -------
+        FlowNoveltyDetector
+            This estimator.
+        """
+        data = check_fit_input(self, X, ensure_min_samples=2)
+        rng = make_rng(self.random_state)
+        generator = make_generator(rng, check_device(self.device))
+        distinct = canonical_rows(data, None, check_weights(sample_weight, data))
+        _training.check_distinct(distinct)
+        n_columns = data.shape[1]
+        layout = self._layout(len(distinct.rows), n_columns)
+        columns, cells = fit_columns(data, *distinct, read_bounds(None, n_columns, []), self.warp)
+        rows = _training.separate_grid_copies(distinct, cells)
+        if "n_inputs" not in layout:
+            probe = _training.probe_rows(rows, n_columns)
+            columns = keep_linear_relations(columns, cells, data[probe.rows], probe.weight, rng)
+
+        def inputs(positions: NDArray[np.intp], rng: np.random.Generator) -> tuple[Floats, Floats]:
+            standard, _ = columns.standardise(columns.dequantise(data[positions], cells, rng))
+            return standard + self.noise * rng.standard_normal(standard.shape), no_context(standard)
+
+        network = _network(**layout)
+        outcome = _training.fit_flow(
+            network, inputs, rows, self.get_params(), rng, generator, "FlowNoveltyDetector"
+        )
+        self.n_iter_ = len(outcome.losses)
+        self.loss_curve_ = outcome.losses
+        self.validation_scores_ = outcome.scores or None
+        self._state: dict[str, Any] = {
+            "layout": layout,
+            "weights": dump_weights(network),
+            "columns": columns.to_arrays(),
+            "context": {},
+            "order": np.arange(n_columns),
+            "criterion": str(self.criterion),
+        }
+        scores = self._scores(data)[distinct.rows]
+        self.offset_ = threshold(scores, distinct.weight, self.contamination)
+        return self
+
+    def _layout(self, n_rows: int, n_columns: int) -> dict[str, Any]:
+        n_kept = int(self.n_components or n_columns)
+        if n_kept > n_columns:
+            raise ValueError(f"n_components={n_kept} is more than n_features={n_columns}.")
+        params = {**self.get_params(), "n_components": "auto", "order": None}
+        layout = read_layout(params, n_kept, 0, "Reduce the columns with n_components")
+        layout["n_marginal_bins"] = _training.marginal_bins(n_rows) * KINDS[self.flow].marginal
+        return layout if n_kept == n_columns else {**layout, "n_inputs": n_columns}
+
+    def score_samples(self, X: ArrayLike) -> Floats:
+        """Return how normal each row is by ``criterion``. Lower is more novel.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The rows.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+            The log-densities, or the log p-values.
+        """
+        return self._scores(check_query(self, X))
+
+    def decision_function(self, X: ArrayLike) -> Floats:
+        """Return ``score_samples(X) - offset_``, which is negative for a novel row.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The rows.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+            The shifted scores.
+        """
+        return self.score_samples(X) - self.offset_
+
+    def predict(self, X: ArrayLike) -> NDArray[np.intp]:
+        """Return -1 for a novel row and 1 for a normal one.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The rows.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+            The verdicts.
+        """
+        return np.where(self.decision_function(X) >= 0, 1, -1)
+
+    def score(self, X: ArrayLike, y: Any = None, sample_weight: ArrayLike | None = None) -> float:
+        """Return the mean log-density in the units of X, whatever the criterion.
+
+        It needs no labels, and compares across ``n_components`` and with the density models.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Normal rows.
+        y : None
+            Ignored.
+        sample_weight : array-like of shape (n_samples,), default=None
+            How many times each row occurs.
+
+        Returns
+        -------
+        float
+            The mean log-density.
+        """
+        data = check_query(self, X)
+        return mean_score(by_density(self._fitted(), data), sample_weight)
+
+    def _scores(self, data: NDArray[Any]) -> Floats:
+        return CRITERIA[self._state["criterion"]](self._fitted(), data)
+
+    def _fitted(self) -> FittedDensity:
+        return self._cached("flow", lambda: FittedDensity(self._state, _network))
+
+    def _baseline(self) -> KernelDetector:
+        return KernelDetector(self.contamination)

@@ -1,0 +1,330 @@
+"""The ``PotentialFlow`` estimator."""
+
+from numbers import Integral
+from typing import Any, Self, cast
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, DensityMixin, TransformerMixin
+from sklearn.utils.validation import check_is_fitted, check_scalar
+
+from .._base.blocks import column_moments
+from .._base.estimator import Estimator, atomic_fit, public
+from .._base.seeds import Seed, make_rng
+from .._base.sklearn_private import StrOptions
+from .._base.validation import check_fit_input, check_query, refuse_oversized
+from .._base.weights import WeightedRows, canonical_rows, check_weights
+from .._torch import check_device, dump_weights, make_generator
+from . import _training
+from ._baseline import KernelBaseline
+from ._cells import Cells, Floats
+from ._columns import Columns, fit_columns, keep_linear_relations, unbent
+from ._convex import ConvexFlow
+from ._fitted import FittedFlow, mean_score, no_context
+from ._options import (
+    MAX_BYTES,
+    TRAINING_CONSTRAINTS,
+    or_auto,
+    read_bounds,
+    read_hidden,
+    read_scores,
+)
+
+HIDDEN = (32, 32, 32)
+# Training keeps about eight float32 copies of each row's Jacobians and Hessian.
+BYTES_PER_CELL = 32
+# Past this ratio between the columns' deviations, float32 rounds the small columns away.
+MAX_UNIT_RATIO = 1e4
+
+
+@public
+class PotentialFlow(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMixin, Estimator):
+    """A density, and the optimal transport map from it to the standard normal.
+
+    The map is the gradient of a strongly convex potential ``f``, a quadratic plus an input-convex
+    network, fitted by maximum likelihood: ``log p(u) = log N(f'(u); 0, I) + log det f''(u)``.
+    By Brenier's theorem, no other map of that density to the normal has a lower mean of
+    ``|u - T(u)|^2``. Here ``u`` is a row in ``coordinates``. The density is exact and in the units
+    of X.
+
+    Parameters
+    ----------
+    coordinates : {"standardized", "original", "warped"}, default="standardized"
+        Where the map is optimal. "standardized" is ``u = (x - mean_) / scale_``, as
+        ``StandardScaler`` gives. "original" is ``u = x``, for columns in a common unit. "warped"
+        first bends each column as ``FlowDensity`` does, which fits skewed columns better.
+    hidden_layer_sizes : sequence of int or "auto", default="auto"
+        The layers of softplus units. "auto" is (32, 32, 32).
+    max_iter, batch_size : int or "auto", default="auto"
+        The number of epochs and the rows in one step, as in ``FlowDensity``.
+    learning_rate_init : float, default=0.05
+        The peak step size of AdamW.
+    early_stopping, validation_fraction, n_iter_no_change, tol
+        As in ``FlowDensity``, with the same defaults.
+    device : str, default="cpu"
+        Where to train: "cpu", "cuda", "cuda:N" or "auto". Other methods run on the CPU.
+    verbose : bool, default=False
+        Show a progress bar.
+    random_state : int, RandomState or None, default=None
+        Seeds the fit. ``sample`` has a seed of its own.
+
+    Attributes
+    ----------
+    mean_, scale_ : ndarray of shape (n_features,)
+        Each column's mean and standard deviation; 1 for a constant column. Only with
+        ``coordinates="standardized"``.
+    n_iter_ : int
+        The number of epochs run.
+    loss_curve_ : list of float
+        The mean negative log-density of the training rows in each epoch, up to a constant.
+    validation_scores_ : list of float or None
+        The mean log-density of the held-out rows after each epoch, up to a constant.
+    n_features_in_ : int
+        The number of columns seen in ``fit``.
+    feature_names_in_ : ndarray of shape (n_features,)
+        The column names, if X had names that are all strings.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from sklearn_ml480 import PotentialFlow
+    >>> X = np.random.default_rng(0).normal(50, 2, size=(300, 2))
+    >>> flow = PotentialFlow(random_state=0).fit(X)
+    >>> round(flow.score(X))
+    -4
+    >>> flow.transform([[52.0, 48.0]]).round()
+    array([[ 1., -1.]])
+    """
+
+    _parameter_constraints = {
+        "coordinates": [StrOptions({"standardized", "original", "warped"})],
+        **TRAINING_CONSTRAINTS,
+    }
+
+    def __init__(
+        self,
+        coordinates: str = "standardized",
+        *,
+        hidden_layer_sizes: Any = "auto",
+        max_iter: int | str = "auto",
+        batch_size: int | str = "auto",
+        learning_rate_init: float = 0.05,
+        early_stopping: bool = True,
+        validation_fraction: float = 0.1,
+        n_iter_no_change: int = 10,
+        tol: float = 1e-4,
+        device: str = "cpu",
+        verbose: bool = False,
+        random_state: Seed = None,
+    ) -> None:
+        self.coordinates = coordinates
+        self.hidden_layer_sizes = hidden_layer_sizes
+        self.max_iter = max_iter
+        self.batch_size = batch_size
+        self.learning_rate_init = learning_rate_init
+        self.early_stopping = early_stopping
+        self.validation_fraction = validation_fraction
+        self.n_iter_no_change = n_iter_no_change
+        self.tol = tol
+        self.device = device
+        self.verbose = verbose
+        self.random_state = random_state
+
+    @atomic_fit
+    def fit(self, X: ArrayLike, y: Any = None, sample_weight: ArrayLike | None = None) -> Self:
+        """Fit the potential.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The rows.
+        y : None
+            Ignored.
+        sample_weight : array-like of shape (n_samples,), default=None
+            How many times each row occurs.
+
+        Returns
+        -------
+        PotentialFlow
+            This estimator.
+        """
+        data = check_fit_input(self, X, ensure_min_samples=2)
+        rng = make_rng(self.random_state)
+        generator = make_generator(rng, check_device(self.device))
+        rows = canonical_rows(data, None, check_weights(sample_weight, data))
+        _training.check_distinct(rows)
+        layout = self._layout(len(rows.rows), data.shape[1])
+        columns, cells, unit = self._fit_coordinates(data, rows, rng)
+
+        def inputs(positions: NDArray[np.intp], rng: np.random.Generator) -> tuple[Floats, Floats]:
+            standard, _ = columns.standardise(columns.dequantise(data[positions], cells, rng))
+            return standard, no_context(standard)
+
+        flow = ConvexFlow(**layout)
+        rows = _training.separate_grid_copies(rows, cells)
+        params = {**self.get_params(), "dropout": 0.0}
+        outcome = _training.fit_flow(flow, inputs, rows, params, rng, generator, "PotentialFlow")
+        self.n_iter_ = len(outcome.losses)
+        self.loss_curve_ = outcome.losses
+        self.validation_scores_ = outcome.scores or None
+        self._state: dict[str, Any] = {
+            "layout": layout,
+            "weights": dump_weights(flow),
+            "columns": columns.to_arrays(),
+            "context": {},
+            "order": np.arange(data.shape[1]),
+            "unit": unit,
+        }
+        return self
+
+    def _layout(self, n_rows: int, n_columns: int) -> dict[str, Any]:
+        hidden = read_hidden(self.hidden_layer_sizes, HIDDEN)
+        if not hidden:
+            raise ValueError("hidden_layer_sizes must have at least one layer.")
+        batch_size = min(n_rows, or_auto(self.batch_size, _training.auto_batch_size(n_rows)))
+        refuse_oversized(
+            f"Training on the Hessians of {batch_size} rows of {n_columns} columns",
+            batch_size * n_columns * (n_columns + sum(hidden)) * BYTES_PER_CELL,
+            MAX_BYTES,
+            "Reduce the columns first (with PCA, say), lower batch_size, or use FlowDensity.",
+        )
+        return {"n_columns": n_columns, "hidden": hidden}
+
+    def _fit_coordinates(
+        self, X: NDArray[Any], rows: WeightedRows, rng: np.random.Generator
+    ) -> tuple[Columns, list[Cells], float]:
+        """Return the map to what the network sees, the cells, and the length there of 1 unit."""
+        warped = self.coordinates == "warped"
+        columns, cells = fit_columns(X, *rows, read_bounds(None, X.shape[1], []), warped)
+        if warped:
+            probe = _training.probe_rows(rows, X.shape[1])
+            columns = keep_linear_relations(columns, cells, X[probe.rows], probe.weight, rng)
+            return columns, cells, 1.0
+        mean, scale = column_moments(X, *rows)
+        scale[scale == 0] = 1
+        if self.coordinates == "standardized":
+            self.mean_, self.scale_ = mean, scale
+            return unbent(columns, mean, scale), cells, 1.0
+        if scale.max() > MAX_UNIT_RATIO * scale.min():
+            raise ValueError(
+                "coordinates='original' needs columns in a common unit, but their deviations run "
+                f"from {scale.min():.3g} to {scale.max():.3g}. Use coordinates='standardized'."
+            )
+        # One factor for all columns changes no optimal map.
+        unit = float(np.sqrt(np.mean(scale**2)))
+        return unbent(columns, mean, np.full_like(scale, unit)), cells, unit
+
+    def score_samples(self, X: ArrayLike) -> Floats:
+        """Return the log-density of each row, in the units of X.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The rows.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+            The log-densities.
+        """
+        data = check_query(self, X)
+        return self._fitted().log_density(data, no_context(data))
+
+    def score(self, X: ArrayLike, y: Any = None, sample_weight: ArrayLike | None = None) -> float:
+        """Return the mean log-density.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The rows.
+        y : None
+            Ignored.
+        sample_weight : array-like of shape (n_samples,), default=None
+            How many times each row occurs.
+
+        Returns
+        -------
+        float
+            The mean of ``score_samples``.
+        """
+        return mean_score(self.score_samples(X), sample_weight)
+
+    def potential(self, X: ArrayLike) -> Floats:
+        """Return the convex potential, whose gradient in ``coordinates`` is ``transform``.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The rows, in the units of the data.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+            The potential, up to a constant.
+        """
+        data = check_query(self, X)
+        fitted = self._fitted()
+        function = cast(ConvexFlow, fitted.flow).potential
+        return self._state["unit"] * fitted.evaluate(function, data)
+
+    def transform(self, X: ArrayLike) -> Floats:
+        """Map rows to the standard normal.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The rows.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_features)
+            The gradient of the potential.
+        """
+        data = check_query(self, X)
+        return self._fitted().to_normal(data, no_context(data))
+
+    def inverse_transform(self, X: ArrayLike) -> Floats:
+        """Map normal scores back to the units of the data, by Newton's method.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The normal scores.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_features)
+            The rows.
+        """
+        Z = read_scores(self, X)
+        return self._fitted().from_normal(Z, no_context(Z))
+
+    def sample(self, n_samples: int = 1, random_state: Seed = None) -> Floats:
+        """Draw rows from the density.
+
+        Parameters
+        ----------
+        n_samples : int, default=1
+            The number of draws.
+        random_state : int, RandomState or None, default=None
+            Seeds the draws. Without it, each call gives fresh ones.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_features)
+            The draws.
+        """
+        check_is_fitted(self)
+        check_scalar(n_samples, "n_samples", Integral, min_val=1)
+        Z = make_rng(random_state).standard_normal((n_samples, self.n_features_in_))
+        return self._fitted().from_normal(Z, no_context(Z))
+
+    def _fitted(self) -> FittedFlow:
+        return self._cached("flow", lambda: FittedFlow(self._state, ConvexFlow))
+
+    @property
+    def _n_features_out(self) -> int:
+        return self.n_features_in_
+
+    def _baseline(self) -> KernelBaseline:
+        return KernelBaseline()
