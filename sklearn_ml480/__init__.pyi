@@ -32,6 +32,7 @@ from .ensemble import RandomForestClassifier as RandomForestClassifier
 from .ensemble import RandomForestRegressor as RandomForestRegressor
 from .ensemble import RankBoost as RankBoost
 from .flows import FlowDensity as FlowDensity
+from .flows import PotentialFlow as PotentialFlow
 from .generative import WGANSampler as WGANSampler
 from .linear import LinearClassifier as LinearClassifier
 from .linear import LinearRegressor as LinearRegressor
