@@ -1,0 +1,139 @@
+"""Training a convolutional network on weighted images, through the shared loop."""
+
+from contextlib import nullcontext
+from itertools import count
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from scipy import special
+from torch import Tensor, nn
+
+from .._base.blocks import column_moments
+from .._torch import Batches, Outcome, Recipe, make_optimizer, to_tensor, train
+from .._torch.images import Layout, ToImages
+from ._cnn_layers import channels_last
+from ._objectives import Logistic, Softmax
+from ._supervised import Examples, refuse_blow_up
+from ._training import FIRST_SMOOTHING
+
+BATCH_SIZE = 64
+# A run makes this many passes, but no more than it takes to see so many images.
+EPOCHS, IMAGES_SEEN, MIN_EPOCHS = 20, 600_000, 3
+# A few images get more passes: enough for this many steps per pixel, within these bounds.
+STEPS_PER_PIXEL, MIN_STEPS = 2, (24, 200)
+
+
+def automatic_epochs(n_images: int, n_pixels: int, batch_size: int) -> int:
+    """Return the length of a planned run."""
+    n_steps = int(np.clip(STEPS_PER_PIXEL * n_pixels, *MIN_STEPS))
+    n_batches = -(-n_images // batch_size)
+    return max(min(EPOCHS, IMAGES_SEEN // n_images), MIN_EPOCHS, -(-n_steps // n_batches))
+
+
+def channel_moments(images: Examples, layout: Layout) -> tuple[NDArray[Any], NDArray[Any]]:
+    """Return each channel's mean and standard deviation; 1 stands in for a deviation of 0."""
+    by_pixel = np.stack(column_moments(images.X, images.rows, images.weight))
+    means, deviations = ToImages(layout)(torch.from_numpy(by_pixel)).flatten(2).numpy()
+    shifts = means - means[:, :1]
+    scale = np.sqrt(np.mean(deviations**2, axis=1) + shifts.var(axis=1))
+    if not np.isfinite(scale).all():
+        raise ValueError("X has values too large to standardise: their squares overflow.")
+    return means[:, 0] + shifts.mean(axis=1), np.where(scale > 0, scale, 1.0)
+
+
+def augment(images: Tensor, shift: int, flip: bool, generator: torch.Generator) -> Tensor:
+    """Move each image by up to ``shift`` pixels each way, repeating its edge, and mirror half."""
+    if not (shift or flip):
+        return images
+    (n_images, _, *sides), device = images.shape, images.device
+    moves = torch.randint(-shift, shift + 1, (2, n_images, 1), generator=generator, device=device)
+    down, across = (
+        (torch.arange(side, device=device) + move).clamp(0, side - 1)
+        for side, move in zip(sides, moves, strict=True)
+    )
+    if flip:
+        mirrored = torch.rand(n_images, 1, generator=generator, device=device) < 0.5
+        across = torch.where(mirrored, across.flip(1), across)
+    which = torch.arange(n_images, device=device)[:, None, None]
+    return images.movedim(1, -1)[which, down[:, :, None], across[:, None, :]].movedim(-1, 1)
+
+
+class Lessons(NamedTuple):
+    """How the images are shown to the network."""
+
+    batch_size: int
+    shift: int
+    flip: bool
+    smoothing: float | None  # None fades out over the second half of the run.
+
+
+class ImageTrainer:
+    """One run. ``prepare`` maps float64 rows to standardised images, on the CPU."""
+
+    def __init__(
+        self, network: nn.Sequential, prepare: nn.Module, lessons: Lessons, generator: Any
+    ) -> None:
+        self.network = channels_last(network)
+        self.prepare, self.lessons, self.generator = prepare, lessons, generator
+
+    def run(self, images: Examples, held: Examples | None, recipe: Recipe) -> Outcome:
+        """Train the network in place."""
+        network, lessons, generator = self.network, self.lessons, self.generator
+        bias = network[-1].bias.detach()
+        self.binary = len(bias) == 1
+        shares = np.bincount(images.target[images.rows], images.weight, max(2, len(bias)))
+        shares /= shares.sum()
+        self.objective = (Logistic if self.binary else Softmax)(shares[-len(bias) :], bias.device)
+        bias.copy_(to_tensor(self.objective.null_scores()))
+
+        batches = Batches(
+            lambda part: self._take(images, part), images.weight, lessons.batch_size, generator
+        )
+        steps, n_steps = count(), recipe.epochs * len(batches)
+
+        def loss(x: Tensor, target: Tensor, weight: Tensor) -> Tensor:
+            smoothing = lessons.smoothing
+            if smoothing is None:
+                smoothing = FIRST_SMOOTHING * min(1, 2 * (1 - next(steps) / n_steps)) ** 2
+            x = augment(x, lessons.shift, lessons.flip, generator)
+            return (self._losses(x, target, smoothing) * weight).mean()
+
+        groups = [
+            {"params": [p for p in network.parameters() if p.ndim > 1]},
+            {"params": [p for p in network.parameters() if p.ndim == 1], "weight_decay": 0.0},
+        ]
+        # cuDNN's quickest gradients add in an order that varies from run to run.
+        repeatable = torch.backends.cudnn.flags(enabled=True, deterministic=True)
+        with repeatable if bias.is_cuda else nullcontext():
+            outcome = train(
+                network,
+                batches,
+                recipe,
+                loss=loss,
+                score=None if held is None else lambda: self._score(held),
+                optimizers=[make_optimizer(groups, recipe)],
+            )
+        refuse_blow_up(outcome, recipe, special.entr(shares).sum())
+        return outcome
+
+    def _take(self, images: Examples, positions: Any) -> tuple[Tensor, Tensor]:
+        rows = images.rows[positions]
+        # Standardised before the cut to float32, so that an offset costs no accuracy.
+        x = self.prepare(torch.from_numpy(images.X[rows].astype(np.float64, order="C")))
+        target = to_tensor(images.target[rows])
+        return x.float(), target[:, None].float() if self.binary else target
+
+    def _losses(self, x: Tensor, target: Tensor, smoothing: float = 0.0) -> Tensor:
+        scores = self.network(x.contiguous(memory_format=torch.channels_last))
+        return self.objective.losses(scores, target, smoothing)
+
+    def _score(self, held: Examples) -> float:
+        """Return minus the held-out loss, which is steadier than accuracy."""
+        size, losses = self.lessons.batch_size, []
+        for start in range(0, len(held.rows), size):
+            batch = self._take(held, slice(start, start + size))
+            x, target = (part.to(self.generator.device) for part in batch)
+            losses.append(self._losses(x, target))
+        return -float(np.average(torch.cat(losses).cpu().numpy(), weights=held.weight))
