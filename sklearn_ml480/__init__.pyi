@@ -45,6 +45,7 @@ from .model_selection import Comparison as Comparison
 from .model_selection import compare as compare
 from .neighbors import KNN as KNN
 from .neighbors import KNNRegressor as KNNRegressor
+from .neural import CNNClassifier as CNNClassifier
 from .neural import MLPClassifier as MLPClassifier
 from .neural import MLPRegressor as MLPRegressor
 from .privacy import BudgetExceeded as BudgetExceeded
