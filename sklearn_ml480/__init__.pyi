@@ -1,5 +1,6 @@
 from . import abstention as abstention
 from . import bayes as bayes
+from . import causal as causal
 from . import ensemble as ensemble
 from . import flows as flows
 from . import generative as generative
@@ -18,6 +19,10 @@ from .abstention import SurrogateAbstainingClassifier as SurrogateAbstainingClas
 from .bayes import BayesClassifier as BayesClassifier
 from .bayes import BayesianLinearRegression as BayesianLinearRegression
 from .bayes import GaussianDensity as GaussianDensity
+from .causal import PC as PC
+from .causal import BackdoorEffect as BackdoorEffect
+from .causal import BayesianNetwork as BayesianNetwork
+from .causal import StructuralCausalModel as StructuralCausalModel
 from .ensemble import AdaBoostHedge as AdaBoostHedge
 from .ensemble import AdaBoostRegressor as AdaBoostRegressor
 from .ensemble import BaggingClassifier as BaggingClassifier
