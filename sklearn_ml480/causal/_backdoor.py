@@ -1,0 +1,354 @@
+"""The BackdoorEffect estimator."""
+
+from collections.abc import Hashable
+from numbers import Integral, Real
+from typing import Any, Self
+
+import networkx as nx
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import special
+from sklearn.base import is_regressor
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
+
+from .._base.estimator import Estimator, atomic_fit, public
+from .._base.progress import progress_bar
+from .._base.seeds import Seed, make_rng
+from .._base.sklearn_private import HasMethods, Interval, StrOptions
+from .._base.validation import refuse_lazy
+from .._base.weights import canonical_rows
+from ._check import UNOBSERVED_HINT
+from ._effects import (
+    CONTROL,
+    OTHER,
+    TREATED,
+    Dose,
+    Method,
+    Rows,
+    TwoArms,
+    cross_fit,
+    standard_error,
+)
+from ._graphs import DAG_CONSTRAINT, adjustment_set, dag_over_columns, graph_of, node_list
+from ._learners import deal_folds, refuse_large_design
+from ._table import (
+    CATEGORICAL_CONSTRAINT,
+    Floats,
+    Source,
+    Table,
+    cardinalities,
+    encode,
+    indicator_widths,
+    learn_labels,
+    positions,
+    preview,
+    vector_cells,
+    with_indicators,
+)
+
+
+@public
+class BackdoorEffect(Estimator):
+    r"""The effect of a treatment on an outcome, adjusted for what a DAG says confounds them.
+
+    With outcome models :math:`m_0, m_1` and the propensity :math:`e` of the adjustment set, the
+    average effect of a treatment :math:`t` with two arms is the mean of
+
+    .. math::
+
+        m_1 - m_0 + \frac{t (y - m_1)}{e} - \frac{(1 - t)(y - m_0)}{1 - e}.
+
+    It is doubly robust: consistent if either the outcome models or the propensity is right. Each
+    row is predicted by models fitted on the other folds, so flexible models do not bias the
+    interval. A numeric treatment with more than two values is a dose, and its effect is the
+    slope :math:`\theta` in :math:`y = \theta t + g(\text{adjustment set}) + \text{noise}`.
+
+    Parameters
+    ----------
+    dag : networkx.DiGraph or list of (cause, effect) pairs, default=None
+        A graph over the outcome and column names, or positions for an array. Columns that it
+        leaves out are ignored. By default, every other column is a confounder that comes before
+        the treatment, and is adjusted for.
+    treatment : str or int, default=0
+        The treatment's column.
+    outcome : str or int, default=None
+        The outcome's name in the DAG. If it is a column of X, ``y`` may be left out. By default,
+        the name of ``y`` if it is a named series, else ``"y"``.
+    estimand : {"average", "treated"}, default="average"
+        The effect averaged over all the rows, or over those that were treated.
+    contrast : (control, treated), default=None
+        The two values of the treatment to compare. By default, its two values in sorted order,
+        or in the order of a categorical dtype.
+    unobserved : list of nodes, default=None
+        The nodes of the DAG that were not measured.
+    outcome_estimator : regressor, default=None
+        Gets the adjustment set, with an indicator for each label but the first. By default, ridge
+        regression on those columns, their hinges and their pairwise products.
+    treatment_estimator : classifier or regressor, default=None
+        The model of the arm, or of the dose. By default, logistic or ridge regression on the
+        same terms.
+    n_folds : int, default=5
+        The folds of cross-fitting.
+    confidence : float, default=0.95
+        The interval's nominal coverage.
+    min_propensity : float, default=0.01
+        Smaller propensities are raised to this, which is scaled down for an arm with under a
+        fifth of the rows. If that happens to over 1% of the rows that the effect is about, there
+        is a warning, and over 5%, an error.
+    categorical_features : "all" or array-like of str, int or bool, default=None
+        Names, positions or a mask of numeric columns that are really labels. Text, boolean and
+        categorical columns always are.
+    verbose : bool, default=False
+        Show a progress bar.
+    random_state : int, RandomState or None, default=None
+        Seeds the folds, and estimators that have no seed of their own.
+
+    Attributes
+    ----------
+    effect_ : float
+        The outcome under treatment less that under control, or the change for a unit of dose.
+    standard_error_ : float
+        Its standard error.
+    interval_ : tuple of float
+        Its confidence interval.
+    naive_effect_ : float
+        The difference of means, or the slope, with no adjustment.
+    simpson_reversal_ : bool
+        True if adjusting changes the sign, and moves the estimate by more than chance would.
+    adjustment_set_ : list
+        The columns that were adjusted for.
+    contrast_ : tuple or None
+        The (control, treated) values, or None for a dose.
+    outcome_labels_ : list or None
+        For an outcome of two labels, those counted as 0 and 1.
+    edges_ : list of tuple
+        The (cause, effect) pairs that were assumed.
+    n_features_in_ : int
+        Columns seen in ``fit``.
+    feature_names_in_ : ndarray of str
+        Their names, if X had string names.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from sklearn_ml480 import BackdoorEffect
+    >>> rng = np.random.default_rng(0)
+    >>> ill = rng.random(4000) < 0.5
+    >>> drug = rng.random(4000) < np.where(ill, 0.8, 0.2)
+    >>> health = drug - 3.0 * ill + rng.normal(scale=0.5, size=4000)
+    >>> model = BackdoorEffect(random_state=0).fit(np.column_stack([drug, ill]), health)
+    >>> round(model.naive_effect_, 1), round(model.effect_, 1), model.simpson_reversal_
+    (-0.8, 1.0, True)
+    """
+
+    _parameter_constraints = {
+        "dag": DAG_CONSTRAINT,
+        "treatment": [str, Integral],
+        "outcome": [str, Integral, None],
+        "estimand": [StrOptions({"average", "treated"})],
+        "contrast": ["array-like", None],
+        "unobserved": ["array-like", None],
+        "outcome_estimator": [HasMethods(["fit", "predict"]), None],
+        "treatment_estimator": [HasMethods(["fit", "predict"]), None],
+        "n_folds": [Interval(Integral, 2, None, closed="left")],
+        "confidence": [Interval(Real, 0, 1, closed="neither")],
+        "min_propensity": [Interval(Real, 0, 0.5, closed="neither")],
+        "categorical_features": CATEGORICAL_CONSTRAINT,
+        "verbose": ["verbose"],
+        "random_state": ["random_state"],
+    }
+
+    def __init__(
+        self,
+        dag: Any = None,
+        *,
+        treatment: str | int = 0,
+        outcome: str | int | None = None,
+        estimand: str = "average",
+        contrast: Any = None,
+        unobserved: Any = None,
+        outcome_estimator: Any = None,
+        treatment_estimator: Any = None,
+        n_folds: int = 5,
+        confidence: float = 0.95,
+        min_propensity: float = 0.01,
+        categorical_features: Any = None,
+        verbose: bool = False,
+        random_state: Seed = None,
+    ) -> None:
+        self.dag = dag
+        self.treatment = treatment
+        self.outcome = outcome
+        self.estimand = estimand
+        self.contrast = contrast
+        self.unobserved = unobserved
+        self.outcome_estimator = outcome_estimator
+        self.treatment_estimator = treatment_estimator
+        self.n_folds = n_folds
+        self.confidence = confidence
+        self.min_propensity = min_propensity
+        self.categorical_features = categorical_features
+        self.verbose = verbose
+        self.random_state = random_state
+
+    @atomic_fit
+    def fit(self, X: Any, y: Any = None, sample_weight: ArrayLike | None = None) -> Self:
+        """Estimate the effect on ``y``, which has numbers or two labels. Weights count rows."""
+        source = Source(self, X)
+        self._choose_columns(source.names, y)
+        table = source.read(sample_weight, self.categorical_features, self._columns)
+        self._used_schema, self._schema = table.schema, {"names": source.names}
+        sizes = cardinalities(table.schema)
+        width = sum(indicator_widths(sizes, range(1, len(sizes))))
+        refuse_large_design(len(table.weight), width, "The adjustment set")
+        if table.weight.sum() < 3:
+            raise ValueError(
+                f"An effect needs at least 3 rows, got n_samples={table.weight.sum():g}. "
+                "sample_weight counts rows."
+            )
+        self._choose_contrast(table)
+        self._check_estimators()
+        cells, declared = self._outcome_cells(source, y, sample_weight)
+        self.outcome_labels_ = learn_labels(cells, self._outcome, declared, marked=False)
+        if len(self.outcome_labels_ or ()) > 2:
+            labels = preview(self.outcome_labels_ or ())
+            raise ValueError(f"The outcome must hold numbers or two labels, but has {labels}.")
+        rows = self._rows(table, cells)
+        order, weight = canonical_rows(table.values, rows.outcome, table.weight)
+        self._estimate(Rows(rows.X[order], rows.treatment[order], rows.outcome[order], weight))
+        return self
+
+    @property
+    def dag_(self) -> nx.DiGraph:
+        """The assumed DAG as a networkx graph."""
+        check_is_fitted(self)
+        return graph_of([], self.edges_)
+
+    def score(self, X: Any, y: Any = None, sample_weight: ArrayLike | None = None) -> float:
+        """Return the mean R² of the models of the outcome and of the treatment.
+
+        It serves to tune those two. No score can tell whether the DAG is right.
+        """
+        source = Source.for_query(self, X)
+        table = source.read_as(self._used_schema, sample_weight, self._columns)
+        rows = self._rows(table, self._outcome_cells(source, y, sample_weight)[0])
+        method = self._method()
+        return method.score(rows, method.predict(self._models, rows.X))
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required = self.outcome is None
+        return tags
+
+    def _choose_columns(self, names: list[Hashable], y: Any) -> None:
+        """Find the outcome's name, the adjustment set, and the columns to read."""
+        treatment = names[positions([self.treatment], names, "treatment")[0]]
+        outcome: Any = self.outcome
+        if outcome is None:
+            own_name = getattr(y, "name", None)
+            outcome = own_name if own_name and isinstance(own_name, str) else "y"
+        elif not isinstance(outcome, str):
+            outcome = names[positions([outcome], names, "outcome")[0]]
+        self._outcome, hidden = outcome, node_list(self.unobserved)
+        self._outcome_column = names.index(outcome) if outcome in names else None
+        if treatment == outcome:
+            raise ValueError(f"Column {treatment!r} cannot be both treatment and outcome.")
+        if self.dag is None:
+            if hidden:
+                raise ValueError("unobserved names nodes of a dag, but dag is None.")
+            adjusted = [name for name in names if name not in (treatment, outcome)]
+            self.edges_ = [(name, end) for name in adjusted for end in (treatment, outcome)]
+            self.edges_.append((treatment, outcome))
+        else:
+            hint = f"The outcome is called {outcome!r}; set outcome= if not. {UNOBSERVED_HINT}"
+            graph = dag_over_columns(self.dag, names, [outcome, *hidden], hint)
+            adjusted = adjustment_set(graph, treatment, outcome, unobserved=hidden)
+            self.edges_ = list(graph.edges)
+        columns = sorted(positions(adjusted, names, "dag"))
+        self.adjustment_set_ = [names[j] for j in columns]
+        self._columns = [names.index(treatment), *columns]
+
+    def _choose_contrast(self, table: Table) -> None:
+        """Find the codes of the two arms, unless the treatment is a dose."""
+        name, labels = table.schema["names"][0], table.schema["labels"][0]
+        treatment, seen = table.values[:, 0], np.unique(table.values[:, 0])
+        if self.contrast is not None:
+            seen = encode(np.array(list(self.contrast), dtype=object), labels, name)
+            if len(seen) != 2 or seen[0] == seen[1]:
+                raise ValueError("contrast must be two different values, (control, treated).")
+        values = [labels[int(code)] for code in seen] if labels else seen.tolist()
+        if len(seen) == 1:
+            raise ValueError(
+                f"The effect cannot be identified: every row has the treatment {values[0]!r}."
+            )
+        if len(seen) > 2 and (labels or self.estimand == "treated"):
+            raise ValueError(
+                f"The treatment {name!r} has the values {preview(values)}. Choose two with "
+                "contrast=(control, treated)."
+            )
+        self._arms = seen.tolist() if len(seen) == 2 else []
+        self.contrast_ = tuple(values) if self._arms else None
+        for code, value in zip(self._arms, values, strict=False):
+            if (count := table.weight[treatment == code].sum()) < 2:
+                raise ValueError(f"Each arm needs at least 2 rows, but {value!r} has {count:g}.")
+
+    def _check_estimators(self) -> None:
+        outcome, treatment = self.outcome_estimator, self.treatment_estimator
+        if outcome is not None and not is_regressor(outcome):
+            raise TypeError("outcome_estimator must be a regressor, for two labels too.")
+        if treatment is not None and self._arms and not hasattr(treatment, "predict_proba"):
+            raise TypeError("treatment_estimator must be a classifier with predict_proba.")
+        if treatment is not None and not self._arms and not is_regressor(treatment):
+            raise TypeError("treatment_estimator must be a regressor, as the treatment is a dose.")
+
+    def _outcome_cells(self, source: Source, y: Any, sample_weight: Any) -> tuple[Any, Any]:
+        column, kept = self._outcome_column, source.weights(sample_weight) > 0
+        if y is None and column is None:
+            raise ValueError(
+                "BackdoorEffect requires y to be passed, but the target y is None, and X has no "
+                f"column {self._outcome!r} to take as the outcome."
+            )
+        refuse_lazy(self, y)
+        in_table = None if column is None else source.cells(column)
+        cells, declared = in_table if y is None and in_table else vector_cells(y, self._outcome)
+        if len(cells) != source.n_rows:
+            raise ValueError(f"X has {source.n_rows} rows, but y has {len(cells)}.")
+        if in_table and not np.array_equal(cells, in_table[0]):
+            raise ValueError(
+                f"The outcome is called {self._outcome!r}, but X has a different column of that "
+                "name. Give y another name with outcome=."
+            )
+        return cells[kept], declared
+
+    def _rows(self, table: Table, outcome_cells: Any) -> Rows:
+        sizes, treatment = cardinalities(table.schema), table.values[:, 0]
+        if self._arms:
+            in_arm = [treatment == code for code in self._arms]
+            treatment = np.select(in_arm, [CONTROL, TREATED], OTHER).astype(np.float64)
+        X = with_indicators(table.values, sizes, range(1, len(sizes)))
+        outcome = encode(outcome_cells, self.outcome_labels_, self._outcome)
+        return Rows(X, treatment, outcome, table.weight)
+
+    def _method(self) -> Method:
+        return TwoArms(self.estimand == "treated", self.min_propensity) if self._arms else Dose()
+
+    def _estimate(self, rows: Rows) -> None:
+        method, rng = self._method(), make_rng(self.random_state)
+        estimators = self.outcome_estimator, self.treatment_estimator
+        folds = deal_folds(rows.weight, method.strata(rows), self.n_folds, rng)
+        label = type(self).__name__
+        with progress_bar(folds, label=label, verbose=self.verbose, total=self.n_folds) as bar:
+            held_out, predicted = cross_fit(method, rows, bar, estimators, rng)
+        adjusted, naive = method.estimate(held_out, predicted), method.naive(held_out)
+        self.effect_, self.naive_effect_ = adjusted.effect, naive.effect
+        self.standard_error_ = standard_error(adjusted.influence, held_out.weight)
+        # The smaller arm bounds how well the variance is known.
+        counts: Floats = np.bincount(method.strata(rows), rows.weight)[:2].astype(float)
+        quantile = float(special.stdtrit(counts.min() - 1, (1 + self.confidence) / 2))
+        margin = quantile * self.standard_error_
+        self.interval_ = (self.effect_ - margin, self.effect_ + margin)
+        chance = quantile * standard_error(adjusted.influence - naive.influence, held_out.weight)
+        moved = abs(adjusted.effect - naive.effect) > chance
+        self.simpson_reversal_ = bool(moved and adjusted.effect * naive.effect < 0)
+        self._models = method.fit(rows, estimators, rng)

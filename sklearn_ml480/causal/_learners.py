@@ -1,0 +1,134 @@
+"""Fit the user's estimators, or the default models, to rows that come with counts."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from scipy.special import expit
+from sklearn.base import clone
+from sklearn.utils.validation import has_fit_parameter
+
+from .._base.seeds import draw_seed
+from .._base.validation import refuse_oversized
+from ._smooth_models import fit_logistic, fit_ridge, linear_predictor
+from ._table import Floats, Ints
+
+N_FOLDS = 5
+MAX_INPUTS = 1000
+MAX_DESIGN_BYTES = 2**31
+MAX_REPEATED_CELLS = 2**24
+
+
+def refuse_large_design(n_rows: int, width: int, what: str) -> None:
+    way_out = "Use fewer columns, or group rare labels."
+    if width > MAX_INPUTS:
+        raise ValueError(
+            f"{what} has {width} inputs, counting each label as one, over the limit of "
+            f"{MAX_INPUTS}. {way_out}"
+        )
+    refuse_oversized(what, 8 * n_rows * width, MAX_DESIGN_BYTES, way_out)
+
+
+def deal_folds(
+    weight: Floats, strata: Ints, n_folds: int, rng: np.random.Generator
+) -> Iterator[tuple[Floats, Floats]]:
+    """Yield the weight that each row has outside and inside each fold.
+
+    The rows are shuffled within strata and dealt out like cards, a row of weight w as w cards.
+    """
+    order = rng.permutation(len(weight))
+    order = order[np.argsort(strata[order], kind="stable")]
+    rounds, rest = np.divmod(np.append(0, weight[order].cumsum()), n_folds)
+    for fold in range(n_folds):
+        inside = np.empty(len(weight))
+        inside[order] = np.diff(rounds + (rest - fold).clip(0, 1))
+        inside[inside < 1e-9] = 0
+        if inside.any():
+            yield np.where(weight - inside < 1e-9, 0, weight - inside), inside
+
+
+def fit_regression(
+    estimator: Any, X: Floats, y: Floats, weight: Floats, rng: np.random.Generator
+) -> Any:
+    kept = weight > 0
+    if estimator is None or not X.shape[1]:
+        return fit_ridge(X[kept], y[kept], weight[kept])
+    return _fit_counts(estimator, X[kept], y[kept], weight[kept], rng)
+
+
+def predict_numbers(model: Any, X: Floats) -> Floats:
+    if isinstance(model, dict):
+        return linear_predictor(model, X)
+    return _finite(model, np.asarray(model.predict(X), dtype=np.float64).reshape(len(X)))
+
+
+def out_of_fold_residuals(
+    estimator: Any, X: Floats, y: Floats, weight: Floats, rng: np.random.Generator
+) -> Floats:
+    """A flexible model's residuals on its own rows would be far too small."""
+    residuals, pending = np.zeros(len(y)), np.ones(len(y), dtype=bool)
+    for outside, inside in deal_folds(weight, np.zeros(len(y), np.intp), N_FOLDS, rng):
+        if (rows := pending & (inside > 0)).any():
+            model = fit_regression(estimator, X, y, outside, rng)
+            residuals[rows] = y[rows] - predict_numbers(model, X[rows])
+            pending &= ~rows
+    return residuals
+
+
+def fit_classification(
+    estimator: Any, X: Floats, codes: Ints, weight: Floats, rng: np.random.Generator
+) -> Any:
+    """The default is a chain of logistic models: is it this label, given no earlier one?"""
+    kept = weight > 0
+    X, codes, weight = X[kept], codes[kept], weight[kept]
+    classes = np.unique(codes)
+    if estimator is not None and X.shape[1] and len(classes) > 1:
+        return _fit_counts(estimator, X, codes, weight, rng)
+    chain = []
+    for code in classes[:-1]:
+        left = codes >= code
+        chain.append(fit_logistic(X[left], (codes[left] == code).astype(float), weight[left]))
+    return {"classes": classes, "chain": chain}
+
+
+def predict_probabilities(model: Any, X: Floats, n_labels: int) -> Floats:
+    probabilities = np.zeros((len(X), n_labels))
+    if not isinstance(model, dict):
+        probabilities[:, model.classes_] = _finite(model, model.predict_proba(X))
+        return probabilities
+    left = np.ones(len(X))
+    for code, link in zip(model["classes"], model["chain"], strict=False):
+        margin = linear_predictor(link, X)
+        probabilities[:, code] = left * expit(margin)
+        left *= expit(-margin)
+    probabilities[:, model["classes"][-1]] = left
+    return probabilities
+
+
+def _fit_counts(estimator: Any, X: Floats, y: Any, weight: Floats, rng: np.random.Generator) -> Any:
+    """Repeat rows where possible: few estimators treat a weight exactly as a count."""
+    model = clone(estimator)
+    unseeded = [
+        name
+        for name, value in sorted(model.get_params().items())
+        if name.rpartition("__")[2] == "random_state" and value is None
+    ]
+    model.set_params(**{name: draw_seed(rng) for name in unseeded})
+    counts = np.rint(weight)
+    whole = np.allclose(weight, counts, rtol=0, atol=1e-9)
+    if whole and counts.sum() * X.shape[1] <= max(MAX_REPEATED_CELLS, 4 * X.size):
+        rows = rng.permutation(np.repeat(np.arange(len(X)), counts.astype(np.intp)))
+        return model.fit(X[rows], y[rows])
+    if not has_fit_parameter(model, "sample_weight"):
+        raise ValueError(
+            f"{type(model).__name__} takes no sample_weight, and the rows cannot be repeated, "
+            "since their counts are fractional or very large."
+        )
+    rows = rng.permutation(len(X))
+    return model.fit(X[rows], y[rows], sample_weight=weight[rows])
+
+
+def _finite(model: Any, predictions: Floats) -> Floats:
+    if not np.isfinite(predictions).all():
+        raise ValueError(f"{type(model).__name__} predicted NaN or infinity.")
+    return predictions

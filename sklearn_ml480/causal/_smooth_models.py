@@ -1,0 +1,134 @@
+"""The default regression and classifier: penalised linear models on a flexible basis.
+
+The basis has the columns, hinges at their quartiles, and their pairwise products. The penalty on
+the hinges and products is chosen from the data, so a linear truth gives a linear fit.
+"""
+
+from typing import Any
+
+import numpy as np
+from scipy.special import expit, logit
+
+from .._base.blocks import column_moments, row_blocks
+from ._table import Floats
+
+Model = dict[str, Any]
+
+MAX_HINGES = MAX_PRODUCTS = 150
+ROWS_PER_TERM = 4
+# Products are taken of standardised columns clipped to this, so that far rows do not explode.
+CLIP = 4.0
+# Pairs of penalties, on the columns and on the other terms, from the stiffest to the freest.
+RIDGE_PATH = [(1e3, 1e12), (10, 1e12), *((1e-6, b) for b in (1e12, 1e3, 1e2, 10, 1, 0.1, 1e-4))]
+LOGISTIC_PATH = [(0.1, bends) for bends in (1e6, 300, 30, 3, 0.3)]
+
+
+def fit_ridge(X: Floats, y: Floats, weight: Floats) -> Model:
+    """Fit least squares, with the penalty of least generalised cross-validation error."""
+    model, n = _learn_basis(X, weight), weight.sum()
+    origin = np.average(y, weights=weight)
+    gram, moment = _moments(model, X, weight, weight * (y - origin))
+    total, best = weight @ (y - origin) ** 2, np.inf
+    for penalties in RIDGE_PATH:
+        inverse = np.linalg.inv(
+            gram + np.diag(_penalty(model, len(gram), *penalties) * (1 + n / 1e6))
+        )
+        coef = inverse @ moment
+        error = max(total - 2 * coef @ moment + coef @ gram @ coef, 0)
+        free_share = 1 - np.sum(inverse * gram) / n
+        criterion = error / free_share**2 if free_share > 0.1 else np.inf
+        if "coef" not in model or criterion < best:
+            model["coef"], best = coef, criterion
+    model["coef"][0] += origin
+    return model
+
+
+def fit_logistic(X: Floats, y: Floats, weight: Floats) -> Model:
+    """Fit the log-odds, loosening the penalty for as long as the Laplace evidence rises."""
+    model = _learn_basis(X, weight)
+    basis, best = _expand(model, X), -np.inf
+    coef = np.zeros(basis.shape[1])
+    coef[0] = logit(np.average(y, weights=weight).clip(1e-12, 1 - 1e-12))
+    for penalties in LOGISTIC_PATH if 0 < y.mean() < 1 else ():
+        penalty = _penalty(model, len(coef), *penalties)
+        coef, loss, hessian = _newton(basis, y, weight, penalty, coef)
+        evidence = -loss + (np.log(penalty[1:]).sum() - np.linalg.slogdet(hessian)[1]) / 2
+        if evidence < best - 10:
+            break
+        if evidence > best:
+            model["coef"], best = coef, evidence
+    return {"coef": coef} | model
+
+
+def linear_predictor(model: Model, X: Floats) -> Floats:
+    blocks = row_blocks(len(X), len(model["coef"]))
+    return np.concatenate([_expand(model, X[rows]) @ model["coef"] for rows in blocks])
+
+
+def _newton(
+    basis: Floats, y: Floats, weight: Floats, penalty: Floats, coef: Floats
+) -> tuple[Floats, float, Floats]:
+    def loss_at(coef: Floats) -> float:
+        margin = basis @ coef
+        return weight @ (np.logaddexp(0, margin) - y * margin) + penalty @ coef**2 / 2
+
+    loss = loss_at(coef)
+    for _ in range(100):
+        p = expit(basis @ coef)
+        scaled = basis * np.sqrt(weight * p * (1 - p))[:, None]
+        hessian = scaled.T @ scaled + np.diag(penalty)
+        gradient = basis.T @ (weight * (p - y)) + penalty * coef
+        step = np.linalg.solve(hessian, gradient)
+        if gradient @ step < 1e-4:
+            return coef - step, loss, hessian
+        while (lower := loss_at(coef - step)) > loss:
+            step /= 2
+        coef, loss = coef - step, lower
+    return coef, loss, hessian
+
+
+def _learn_basis(X: Floats, weight: Floats) -> Model:
+    centre, unit = column_moments(X, np.arange(len(X)), weight)
+    unit[unit == 0] = np.inf
+    standard, room = (X - centre) / unit, weight.sum() / ROWS_PER_TERM
+    inside = (standard > standard.min(axis=0)) & (standard < standard.max(axis=0))
+    graded = np.flatnonzero(inside.any(axis=0))  # a column of two values has no bends
+    if 3 * len(graded) > min(MAX_HINGES, room):
+        graded = graded[:0]
+    knots = np.zeros((3, 0))
+    if len(graded):
+        quartiles = [0.25, 0.5, 0.75]
+        knots = np.quantile(
+            standard[:, graded], quartiles, 0, weights=weight, method="inverted_cdf"
+        )
+    pairs = np.zeros((2, 0), np.intp)
+    if X.shape[1] * (X.shape[1] - 1) / 2 <= min(MAX_PRODUCTS, room - knots.size):
+        pairs = np.array(np.triu_indices(X.shape[1], 1))
+    pairs = np.hstack([pairs, [graded, graded]])
+    return {"centre": centre, "unit": unit, "graded": graded, "knots": knots, "pairs": pairs}
+
+
+def _expand(model: Model, X: Floats) -> Floats:
+    standard = (X - model["centre"]) / model["unit"]
+    hinges = [np.maximum(standard[:, model["graded"]] - knot, 0) for knot in model["knots"]]
+    clipped, (first, second) = standard.clip(-CLIP, CLIP), model["pairs"]
+    products = clipped[:, first] * clipped[:, second]
+    return np.hstack([np.ones((len(X), 1)), standard, *hinges, products])
+
+
+def _moments(model: Model, X: Floats, weight: Floats, weighted_y: Floats) -> tuple[Floats, Floats]:
+    width = _expand(model, X[:1]).shape[1]
+    gram, moment = np.zeros((width, width)), np.zeros(width)
+    for rows in row_blocks(len(X), width):
+        basis = _expand(model, X[rows])
+        moment += weighted_y[rows] @ basis
+        basis *= np.sqrt(weight[rows])[:, None]
+        gram += basis.T @ basis
+    return gram, moment
+
+
+def _penalty(model: Model, width: int, on_columns: float, on_bends: float) -> Floats:
+    penalty = np.full(width, float(on_bends))
+    penalty[: 1 + len(model["centre"])] = on_columns
+    penalty[0] = 1e-9
+    return penalty

@@ -1,0 +1,113 @@
+"""Compiled statistics of conditional independence. A test is a row (a, b, given...) of columns."""
+
+import numpy as np
+
+from .._kernels.jit import kernel
+from ._table import Floats, Ints
+
+# A column that keeps less than this share of its variance follows from those before it.
+DETERMINED = 1e-12
+
+
+@kernel()
+def cell_statistics(keys: Ints, counts: Floats, n_a: int, n_b: int, out: Floats) -> None:
+    """Write Pearson's statistic, the likelihood ratio G and the degrees of freedom.
+
+    The cells that hold rows come sorted by their key, (stratum * n_a + a) * n_b + b. Labels
+    that a stratum lacks add no degrees of freedom.
+    """
+    totals_a, totals_b = np.zeros(n_a), np.zeros(n_b)
+    pearson = ratio = freedom = 0.0
+    start = 0
+    while start < len(keys):
+        stop, stratum = start, keys[start] // (n_a * n_b)
+        total, seen_a, seen_b = 0.0, 0, 0
+        while stop < len(keys) and keys[stop] // (n_a * n_b) == stratum:
+            a, b = keys[stop] // n_b % n_a, keys[stop] % n_b
+            seen_a += totals_a[a] == 0
+            seen_b += totals_b[b] == 0
+            totals_a[a] += counts[stop]
+            totals_b[b] += counts[stop]
+            total += counts[stop]
+            stop += 1
+        if seen_a > 1 and seen_b > 1:
+            freedom += (seen_a - 1) * (seen_b - 1)
+            for cell in range(start, stop):
+                expected = totals_a[keys[cell] // n_b % n_a] * totals_b[keys[cell] % n_b] / total
+                # Summed over the filled cells, this is the sum of (O - E)^2 / E over all.
+                pearson += counts[cell] * (counts[cell] / expected - 1)
+                ratio += 2 * counts[cell] * np.log(counts[cell] / expected)
+        for cell in range(start, stop):
+            totals_a[keys[cell] // n_b % n_a] = totals_b[keys[cell] % n_b] = 0
+        start = stop
+    out[0], out[1], out[2] = max(pearson, 0.0), max(ratio, 0.0), freedom
+
+
+@kernel()
+def count_statistics(codes: Ints, sizes: Ints, weight: Floats, tests: Ints, out: Floats) -> None:
+    """Run tests whose whole tables are small. ``codes`` has one row for each column."""
+    key = np.empty(len(weight), np.uint32)
+    for t in range(len(tests)):
+        width, n_cells = tests.shape[1], 1
+        key[:] = 0
+        for step in range(width):
+            column = tests[t, (step + 2) % width]
+            size, own = np.uint32(sizes[column]), codes[column]
+            for row in range(len(key)):
+                key[row] = key[row] * size + own[row]
+            n_cells *= sizes[column]
+        counts = np.zeros(n_cells)
+        for row in range(len(key)):
+            counts[key[row]] += weight[row]
+        filled, n_filled = np.empty(n_cells, np.intp), 0
+        for cell in range(n_cells):
+            if counts[cell] > 0:
+                filled[n_filled], counts[n_filled] = cell, counts[cell]
+                n_filled += 1
+        n_a, n_b = sizes[tests[t, 0]], sizes[tests[t, 1]]
+        cell_statistics(filled[:n_filled], counts[:n_filled], n_a, n_b, out[t])
+
+
+@kernel()
+def _eliminate(matrix: Floats, start: int, stop: int, size: int) -> int:
+    """Regress the later columns on those from start to stop, and return the rank of those."""
+    rank = 0
+    for k in range(start, stop):
+        if matrix[k, k] > DETERMINED:
+            rank += 1
+            for i in range(k + 1, size):
+                slope = matrix[k, i] / matrix[k, k]
+                for j in range(i, size):
+                    matrix[i, j] -= slope * matrix[k, j]
+    return rank
+
+
+@kernel()
+def wilks_statistics(correlation: Floats, starts: Ints, tests: Ints, out: Floats) -> None:
+    """Write -log of Wilks' lambda, and the ranks of a, of b and of the given columns.
+
+    Column j of the table owns the rows ``starts[j]:starts[j + 1]`` of the correlation matrix.
+    """
+    width = tests.shape[1]
+    index = np.empty(len(correlation), np.intp)
+    for t in range(len(tests)):
+        size = first_a = first_b = 0
+        for step in range(width):
+            column = tests[t, (step + 2) % width]
+            first_a, first_b = first_b, size
+            for i in range(starts[column], starts[column + 1]):
+                index[size] = i
+                size += 1
+        both = np.empty((size, size))
+        for i in range(size):
+            for j in range(size):
+                both[i, j] = correlation[index[i], index[j]]
+        out[t, 3] = _eliminate(both, np.intp(0), first_a, size)
+        without_a = both.copy()
+        out[t, 2] = _eliminate(without_a, first_b, size, size)
+        out[t, 1] = _eliminate(both, first_a, first_b, size)
+        _eliminate(both, first_b, size, size)
+        out[t, 0] = 0
+        for k in range(first_b, size):
+            if without_a[k, k] > DETERMINED:
+                out[t, 0] += np.log(without_a[k, k] / max(both[k, k], DETERMINED * without_a[k, k]))
