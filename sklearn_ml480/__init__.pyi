@@ -2,6 +2,7 @@ from . import abstention as abstention
 from . import bayes as bayes
 from . import causal as causal
 from . import ensemble as ensemble
+from . import explain as explain
 from . import flows as flows
 from . import generative as generative
 from . import linear as linear
@@ -36,6 +37,10 @@ from .ensemble import LogitBoost as LogitBoost
 from .ensemble import RandomForestClassifier as RandomForestClassifier
 from .ensemble import RandomForestRegressor as RandomForestRegressor
 from .ensemble import RankBoost as RankBoost
+from .explain import DataShapley as DataShapley
+from .explain import InfluenceExplainer as InfluenceExplainer
+from .explain import ShapleyDisplay as ShapleyDisplay
+from .explain import ShapleyExplainer as ShapleyExplainer
 from .flows import FlowDensity as FlowDensity
 from .flows import PotentialFlow as PotentialFlow
 from .generative import WGANSampler as WGANSampler
