@@ -1,0 +1,138 @@
+"""Models whose output is a sum of one term g_j(x_j) for each column.
+
+There the Shapley value of column j is g_j(x_j) less its mean over the background. Types are
+matched exactly, since a subclass may predict in another way.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+from sklearn import linear_model, svm
+
+from .. import ensemble, linear
+from .._base.blocks import column_moments, row_blocks
+from ._wrapped import flatten, pull_back
+
+Array = NDArray[Any]
+
+LINEAR_MODELS = {
+    linear.LinearClassifier,
+    linear.LinearRegressor,
+    linear_model.BayesianRidge,
+    linear_model.ElasticNet,
+    linear_model.ElasticNetCV,
+    linear_model.HuberRegressor,
+    linear_model.Lasso,
+    linear_model.LassoCV,
+    linear_model.LinearRegression,
+    linear_model.LogisticRegression,
+    linear_model.LogisticRegressionCV,
+    linear_model.Perceptron,
+    linear_model.QuantileRegressor,
+    linear_model.Ridge,
+    linear_model.RidgeClassifier,
+    linear_model.RidgeCV,
+    linear_model.SGDClassifier,
+    linear_model.SGDRegressor,
+    svm.LinearSVC,
+    svm.LinearSVR,
+}
+TREE_BOOSTERS = {
+    ensemble.GradBoostClassifier,
+    ensemble.GradBoostRegressor,
+    ensemble.L2Boost,
+    ensemble.LogitBoost,
+}
+
+
+class Slopes(NamedTuple):
+    """phi_j = w_j (x_j - mean_j), with a row of w for each score."""
+
+    slopes: Array
+    mean: Array
+
+    def values(self, X: Array, score: Array) -> Array:
+        return self.slopes[score] * (X - self.mean)
+
+
+class Stump(NamedTuple):
+    """Adds ``jump`` to the scores of the rows that go right."""
+
+    feature: int
+    threshold: float
+    missing_right: bool
+    jump: Array
+
+    def goes_right(self, X: Array) -> Array:
+        cells = X[:, self.feature].astype(np.float64)
+        return (cells > self.threshold) | (np.isnan(cells) & self.missing_right)
+
+
+class Steps(NamedTuple):
+    """phi_j = the sum over j's stumps of jump x (x goes right - the share that does)."""
+
+    stumps: list[Stump]
+    shares: list[float]
+
+    def values(self, X: Array, score: Array) -> Array:
+        values = np.zeros(X.shape, order="F")
+        for stump, share in zip(self.stumps, self.shares, strict=True):
+            values[:, stump.feature] += stump.jump[score] * (stump.goes_right(X) - share)
+        return values
+
+
+def closed_form(model: Any, output: str, background: Any, weight: Array) -> Slopes | Steps | None:
+    """Return the model's terms, if this output of it is known to be their sum."""
+    *steps, last = flatten(model)
+    if output != ("decision_function" if hasattr(last, "classes_") else "predict"):
+        return None
+    if type(last) in LINEAR_MODELS:
+        coef = last.coef_.toarray() if sparse.issparse(last.coef_) else last.coef_
+        slopes = pull_back(steps, np.atleast_2d(coef))
+        if slopes is None:
+            return None
+        mean, _ = column_moments(as_numbers(background), np.arange(len(weight)), weight)
+        return Slopes(slopes, mean)
+    stumps = None if steps else _stumps(last)
+    if stumps is None:
+        return None
+    X = as_numbers(background)
+    return Steps(stumps, [weight @ stump.goes_right(X) for stump in stumps])
+
+
+def closed_values(terms: Slopes | Steps, X: Any, columns: Array, *, mirrored: bool) -> Array:
+    """Return the values of each row's column. ``mirrored``: two classes share one score."""
+    X, values = as_numbers(X), np.empty(X.shape)
+    score, sign = (0 * columns, 2 * columns - 1) if mirrored else (columns, np.ones(len(X)))
+    for rows in row_blocks(*X.shape):
+        values[rows] = sign[rows, None] * terms.values(X[rows], score[rows])
+    return values
+
+
+def as_numbers(X: Any) -> Array:
+    """Return an array as it is, and anything else as floats."""
+    if isinstance(X, np.ndarray) and X.dtype.kind in "iuf":
+        return X
+    return np.asarray(X.astype(np.float64) if hasattr(X, "astype") else X, dtype=np.float64)
+
+
+def _stumps(model: Any) -> list[Stump] | None:
+    split = ["feature", "threshold", "missing_right"]
+    if type(model) is ensemble.AdaBoostHedge and model.estimator_ is None:
+        return [
+            Stump._make([*map(stump.get, split), weight * np.diff(stump["votes"], axis=0)[0]])
+            for stump, weight in zip(model.estimators_, model.estimator_weights_, strict=True)
+        ]
+    if type(model) not in TREE_BOOSTERS:
+        return None
+    stumps = []
+    for members in model.estimators_:
+        for axis, nodes in zip(np.eye(len(members)), members, strict=True):
+            if isinstance(nodes, dict) or len(nodes) > 3:
+                return None
+            if len(nodes) == 3:
+                jump = axis * (nodes["value"][2] - nodes["value"][1])
+                stumps.append(Stump._make([*nodes[split][0].tolist(), jump]))
+    return stumps

@@ -1,0 +1,315 @@
+"""Shapley values of the game v(S) = mean over b of f(x on the columns S, b on the others).
+
+Rows are matrices of unsigned integers, equal where the cells are equal. What they stand for is
+the business of the function that evaluates them.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import comb
+from sklearn.utils import gen_batches
+from sklearn.utils.parallel import Parallel, delayed
+
+from .._base.blocks import BLOCK_CELLS
+from .._kernels.jit import kernel
+from ._budget import Budget, make_plan
+from ._orders import spread_orders
+
+Array = NDArray[Any]
+
+JOB_ROWS = 2**16
+
+
+class Background(NamedTuple):
+    """Distinct rows, their weights, which add up to 1, and the model's outputs for each."""
+
+    cells: Array
+    weight: Array
+    outputs: Array
+
+
+class Estimate(NamedTuple):
+    values: Array
+    standard_errors: Array
+    n_evaluations: int
+
+
+class Job(NamedTuple):
+    """Mixed rows to evaluate: ``fill(out, first)`` writes some, ``take`` gets all the outputs."""
+
+    outputs: Array
+    column: int
+    fill: Callable[[Array, int], None]
+    take: Callable[[Array], None]
+
+
+class Game:
+    """One row against the background.
+
+    Each background row gives one estimate if it is enumerated, and else one for each block of
+    orders. They are the rows of ``_blocks``.
+    """
+
+    def __init__(
+        self,
+        x: Array,
+        output: float,
+        column: int,
+        background: Background,
+        budget: Budget,
+        seed: int,
+    ) -> None:
+        self._x, self._output, self._column, self._cells = x, output, column, background.cells
+        self._starts = background.outputs[:, column]
+        self._gain = background.weight @ (output - self._starts)
+        self._rng = np.random.default_rng(seed)
+        self._n_players = _count_differences(background.cells, x)
+        self._plan = make_plan(self._n_players, background.weight, self._starts, budget, self._rng)
+        self._first = np.cumsum(self._plan.n_blocks) - self._plan.n_blocks
+        self._blocks = np.zeros((self._plan.n_blocks.sum(), len(x)))
+        self._n_evaluations = 0
+        self.n_cells = self._blocks.size + len(self._n_players)
+
+    def jobs(self) -> Iterator[Job]:
+        """Yield the work, for background rows with the same number of players at a time."""
+        sizes, walked = self._n_players[self._plan.rows], self._plan.n_orders > 0
+        for k in np.unique(sizes[~walked & (sizes > 0)]).tolist():
+            yield from self._enumerations(np.flatnonzero(~walked & (sizes == k)), k)
+        for k in np.unique(sizes[walked]).tolist():
+            yield from self._walks(np.flatnonzero(walked & (sizes == k)), k)
+
+    def _job(self, n_rows: int, fill: Any, take: Any, columns: Array, source: Array) -> Job:
+        self._n_evaluations += n_rows
+        mix = partial(fill, columns, source, self._x, self._cells)
+        return Job(np.empty(n_rows), self._column, mix, take)
+
+    def _enumerations(self, chosen: Array, k: int) -> Iterator[Job]:
+        """phi_j = sum over S without j of (v(S + j) - v(S)) / (k C(k - 1, |S|))."""
+        source, block = self._plan.rows[chosen], self._first[chosen]
+        players, starts = _list_differences(self._cells, source, self._x, k), self._starts[source]
+        self._blocks[block[:, None], players] = ((self._output - starts) / k)[:, None]
+        share = 1 / (k * comb(k - 1, np.arange(k)))
+        n_rows = len(chosen) * (2**k - 2)
+        for offset in range(0, n_rows, JOB_ROWS):
+            take = partial(_add_subsets, self._blocks, block, players, starts, share, offset)
+            fill = partial(_fill_subsets, offset)
+            yield self._job(min(JOB_ROWS, n_rows - offset), fill, take, players, source)
+
+    def _walks(self, chosen: Array, k: int) -> Iterator[Job]:
+        """phi_j = the mean, over orders and both directions, of the gain when j joins."""
+        plan = self._plan
+        owner, nth = _expand(plan.n_blocks[chosen])
+        owner = chosen[owner]
+        length = (plan.n_orders[owner] + nth) // plan.n_blocks[owner]
+        design = spread_orders(k, int(length.max()))
+        for part in gen_batches(len(owner), max(1, JOB_ROWS // (2 * k * int(length.max())))):
+            source = plan.rows[owner[part]]
+            players = _list_differences(self._cells, source, self._x, k)
+            renamed = self._rng.permuted(players, axis=1)
+            which, turn = _expand(length[part])
+            orders = renamed[which[:, None], design[turn]]
+            block = (self._first[owner[part]] + nth[part])[which]
+            ends = self._starts[source[which]], self._output
+            take = partial(_add_walks, self._blocks, block, orders, *ends, length[part][which])
+            yield self._job(len(orders) * 2 * (k - 1), _fill_walks, take, orders, source[which])
+
+    def estimate(self) -> Estimate:
+        """Return the values, once every job is done."""
+        plan, n = self._plan, self._plan.n_blocks
+        means = np.add.reduceat(self._blocks, self._first) / n[:, None]
+        values = plan.weight @ means
+        self._blocks -= means.repeat(n, axis=0)
+        squares = np.add.reduceat(np.square(self._blocks, out=self._blocks), self._first)
+        # A row with several blocks also speaks for the rows that chance left with one.
+        factor = (1 / n + (1 - plan.repeated) / plan.repeated) / np.maximum(n - 1, 1)
+        variance = (plan.drawn * plan.weight**2 * factor) @ squares
+        if len(plan.rows) < len(self._cells) or (plan.drawn < 1).any():
+            values = values + (self._gain - values.sum()) * _slopes(means, plan.weight)
+            undrawn = (1 - plan.drawn) * plan.weight**2
+            steps = np.diff(means, axis=0) ** 2 / 2
+            if len(steps):
+                variance += undrawn @ (np.r_[steps[:1], steps] + np.r_[steps, steps[-1:]]) / 2
+        return Estimate(values, np.sqrt(variance), self._n_evaluations)
+
+
+def _slopes(means: Array, weight: Array) -> Array:
+    """Return each column's regression slope on the total, whose true mean is known.
+
+    The slopes add up to 1, so this control variate also makes the values add up exactly.
+    """
+    centred = means - weight @ means
+    covariance = (weight * centred.sum(axis=1)) @ centred
+    if covariance.sum() > 1e-12 * (weight @ means**2).sum():
+        return covariance / covariance.sum()
+    size = weight @ np.abs(means)
+    return size / size.sum() if size.any() else np.full(len(size), 1 / len(size))
+
+
+def _expand(counts: Array) -> tuple[Array, Array]:
+    """Return each position repeated ``counts`` times, and the number of each repeat."""
+    which = np.repeat(np.arange(len(counts)), counts)
+    return which, np.arange(len(which)) - (np.cumsum(counts) - counts)[which]
+
+
+def play(
+    games: Iterable[Game],
+    evaluate: Callable[[Array], Array],
+    like: Array,
+    batch_size: int | None = None,
+    n_jobs: int | None = None,
+) -> Iterator[Estimate]:
+    """Yield each game's estimate. ``evaluate`` gets batches of rows like those of ``like``."""
+    batch_size = batch_size or default_batch_size(like.shape[1])
+
+    def run(pieces: list[tuple[Job, slice, slice]], ended: list[Game]) -> tuple[Any, Any]:
+        if pieces:
+            cells = np.empty((pieces[-1][2].stop, like.shape[1]), like.dtype)
+            for job, own, place in pieces:
+                job.fill(cells[place], own.start)
+            outputs = evaluate(cells)
+            for job, own, place in pieces:
+                job.outputs[own] = outputs[place, job.column]
+        return [job for job, own, _ in pieces if own.stop == len(job.outputs)], ended
+
+    parallel = Parallel(n_jobs, require="sharedmem", return_as="generator", batch_size=1)
+    for done, ended in parallel(delayed(run)(*batch) for batch in _pack(games, batch_size)):
+        for job in done:
+            job.take(job.outputs)
+        for game in ended:
+            yield game.estimate()
+
+
+def default_batch_size(n_columns: int) -> int:
+    """Return a number of rows that hides the cost of a call and still stays in cache."""
+    return max(16, min(2**15, BLOCK_CELLS // n_columns))
+
+
+def _pack(games: Iterable[Game], size: int) -> Iterator[tuple[list[Any], list[Game]]]:
+    """Yield full batches of pieces of jobs, each with the games that end in it."""
+    pieces: list[tuple[Job, slice, slice]] = []
+    ended: list[Game] = []
+    filled = held = 0
+    for game in games:
+        for job in game.jobs():
+            start = 0
+            while start < len(job.outputs):
+                n_rows = min(len(job.outputs) - start, size - filled)
+                pieces.append((job, slice(start, start + n_rows), slice(filled, filled + n_rows)))
+                start, filled = start + n_rows, filled + n_rows
+                if filled == size:
+                    yield pieces, ended
+                    pieces, ended, filled, held = [], [], 0, 0
+        ended.append(game)
+        held += game.n_cells
+        if held > BLOCK_CELLS:  # games that need next to no evaluations must not pile up
+            yield pieces, ended
+            pieces, ended, filled, held = [], [], 0, 0
+    yield pieces, ended
+
+
+@kernel()
+def _count_differences(cells: Array, x: Array) -> Array:
+    counts = np.zeros(len(cells), np.int64)
+    for row in range(len(cells)):
+        for j in range(len(x)):
+            counts[row] += cells[row, j] != x[j]
+    return counts
+
+
+@kernel()
+def _list_differences(cells: Array, source: Array, x: Array, k: int) -> Array:
+    players = np.empty((len(source), k), np.int64)
+    for row in range(len(source)):
+        found = 0
+        for j in range(len(x)):
+            if cells[source[row], j] != x[j]:
+                players[row, found] = j
+                found += 1
+    return players
+
+
+@kernel()
+def _fill_subsets(
+    offset: int, players: Array, source: Array, x: Array, cells: Array, out: Array, first: int
+) -> None:
+    """Write the subsets 1 to 2^k - 2, read as bits, of one background row after another."""
+    k = players.shape[1]
+    for row in range(len(out)):
+        which, subset = divmod(offset + first + row, 2**k - 2)
+        b = cells[source[which]]
+        for j in range(len(x)):
+            out[row, j] = b[j]
+        for bit in range(k):
+            if (subset + 1) >> bit & 1:
+                out[row, players[which, bit]] = x[players[which, bit]]
+
+
+@kernel()
+def _add_subsets(
+    blocks: Array,
+    block: Array,
+    players: Array,
+    starts: Array,
+    share: Array,
+    offset: int,
+    outputs: Array,
+) -> None:
+    k = players.shape[1]
+    for row in range(len(outputs)):
+        which, subset = divmod(offset + row, 2**k - 2)
+        size = 0
+        for bit in range(k):
+            size += (subset + 1) >> bit & 1
+        gain = outputs[row] - starts[which]
+        inside, outside = gain * share[size - 1], -gain * share[size]
+        for bit in range(k):
+            blocks[block[which], players[which, bit]] += (
+                inside if (subset + 1) >> bit & 1 else outside
+            )
+
+
+@kernel()
+def _fill_walks(
+    orders: Array, source: Array, x: Array, cells: Array, out: Array, first: int
+) -> None:
+    """Write each order's walk from b to x, then from x to b, less the ends, which are known.
+
+    Neighbouring rows differ in one cell, which also suits the branch prediction of trees.
+    """
+    n_steps, row = orders.shape[1] - 1, 0
+    walk, skipped = divmod(first, n_steps)
+    while row < len(out):
+        order, b = orders[walk // 2], cells[source[walk // 2]]
+        now, goal = (x.copy(), b) if walk % 2 else (b.copy(), x)
+        for step in range(min(n_steps, skipped + len(out) - row)):
+            now[order[step]] = goal[order[step]]
+            if step >= skipped:
+                for j in range(len(now)):
+                    out[row, j] = now[j]
+                row += 1
+        walk, skipped = walk + 1, 0
+
+
+@kernel()
+def _add_walks(
+    blocks: Array,
+    block: Array,
+    orders: Array,
+    starts: Array,
+    end: float,
+    length: Array,
+    outputs: Array,
+) -> None:
+    n_steps = orders.shape[1] - 1
+    for walk in range(len(orders)):
+        up, down, at = starts[walk], end, 2 * n_steps * walk
+        for step in range(n_steps + 1):
+            next_up = outputs[at + step] if step < n_steps else end
+            next_down = outputs[at + n_steps + step] if step < n_steps else starts[walk]
+            gain = (next_up - up) + (down - next_down)
+            blocks[block[walk], orders[walk, step]] += gain / (2 * length[walk])
+            up, down = next_up, next_down

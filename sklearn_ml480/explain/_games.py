@@ -1,0 +1,122 @@
+"""Shapley values of any game."""
+
+from collections.abc import Callable, Collection, Hashable
+from itertools import compress
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._base.seeds import Seed, draw_seed, make_rng
+from .._base.sklearn_private import Interval, validate_params
+from ._budget import EVALUATIONS_CONSTRAINT, Budget, check_evaluations, fewest_evaluations
+from ._engine import Background, Estimate, Game, play
+
+Array = NDArray[Any]
+
+USUAL_EVALUATIONS = 2**14
+USUAL_ORDERS = 16
+
+
+def walks_for(n_players: int) -> int:
+    """Return the evaluations that the usual number of orders take, with both ends."""
+    return 2 * USUAL_ORDERS * (n_players - 1) + 2
+
+
+def solve_game(
+    worth: Callable[[Array], Any],
+    n_players: int,
+    max_evaluations: int,
+    rng: np.random.Generator,
+    batch_size: int | None = None,
+) -> Estimate:
+    """Return the values of a game that takes coalitions as the rows of a boolean matrix."""
+    left = check_evaluations(max_evaluations, fewest_evaluations(n_players, 1), reserved=2)
+
+    def evaluate(cells: Array) -> Array:
+        values = np.asarray(worth(cells.view(bool)), dtype=np.float64)
+        if values.size != len(cells) or not np.isfinite(values).all():
+            raise ValueError(
+                "The game must give one finite number for each coalition, the empty one included."
+            )
+        return values.reshape(-1, 1)
+
+    ends = np.repeat(np.array([[0], [1]], np.uint8), n_players, axis=1)
+    worths = evaluate(ends.copy())
+    nobody = Background(ends[:1], np.ones(1), worths[:1])
+    game = Game(ends[1], worths[1, 0], 0, nobody, Budget(left, left), draw_seed(rng))
+    (estimate,) = play([game], evaluate, ends, batch_size)
+    return estimate._replace(n_evaluations=estimate.n_evaluations + 2)
+
+
+@validate_params(
+    {
+        "game": [callable],
+        "players": [Interval(Integral, 1, None, closed="left"), Collection],
+        "max_evaluations": EVALUATIONS_CONSTRAINT,
+        "vectorized": ["boolean"],
+        "return_std": ["boolean"],
+        "random_state": ["random_state"],
+    },
+    prefer_skip_nested_validation=False,
+)
+def shapley_values(
+    game: Callable[[Any], Any],
+    players: int | Collection[Hashable],
+    *,
+    max_evaluations: int | str = "auto",
+    vectorized: bool = False,
+    return_std: bool = False,
+    random_state: Seed = None,
+) -> Any:
+    """Share the worth of a whole group among its players.
+
+    Player j gets ``sum_S (v(S + j) - v(S)) / (n C(n - 1, |S|))`` over the coalitions S of the
+    others. This is exact if ``max_evaluations`` is at least ``2^n``. Otherwise it is an unbiased
+    estimate from orders of the players, each walked in both directions. Either way the values add
+    up to ``v(everyone) - v(nobody)``, and a player who never changes v gets zero.
+
+    Parameters
+    ----------
+    game : callable
+        The function v, from a ``frozenset`` of players to a number.
+    players : int or collection
+        The players, or their number n for the players 0 to n - 1.
+    max_evaluations : int or "auto", default="auto"
+        The most coalitions to evaluate. "auto" is 16,384, or 16 orders if those take more.
+    vectorized : bool, default=False
+        Give ``game`` many coalitions at once, as a boolean matrix with a column for each player.
+        It then returns a number for each row.
+    return_std : bool, default=False
+        Return the standard errors too.
+    random_state : int, RandomState or None, default=None
+        Seeds the orders.
+
+    Returns
+    -------
+    values : ndarray of shape (n_players,)
+        In the order of ``players``.
+    standard_errors : ndarray of shape (n_players,)
+        Only with ``return_std``. Zero if the values are exact.
+
+    Examples
+    --------
+    >>> from sklearn_ml480.explain import shapley_values
+    >>> def pairs(gloves):
+    ...     return "left" in gloves and len(gloves) > 1
+    >>> shapley_values(pairs, ["left", "right", "another right"]).round(3)
+    array([0.667, 0.167, 0.167])
+    """
+    names = list(players) if isinstance(players, Collection) else list(range(players))
+    if not names or len(set(names)) < len(names):
+        raise ValueError("players must hold at least one player, and none of them twice.")
+    if max_evaluations == "auto":
+        max_evaluations = max(USUAL_EVALUATIONS, walks_for(len(names)))
+
+    def one_by_one(coalitions: Array) -> list[Any]:
+        return [game(frozenset(compress(names, row))) for row in coalitions.tolist()]
+
+    worth = game if vectorized else one_by_one
+    estimate = solve_game(worth, len(names), int(max_evaluations), make_rng(random_state))
+    return (estimate.values, estimate.standard_errors) if return_std else estimate.values

@@ -1,0 +1,312 @@
+"""Derivatives of a model in its input, and ascent along them."""
+
+from collections.abc import Callable
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from sklearn.base import is_classifier
+from sklearn.utils import gen_batches
+from torch import Tensor, nn
+from torch.autograd import forward_ad, grad
+
+from .._base.progress import progress_bar
+from .._base.sklearn_private import HasMethods, Interval, Options, StrOptions, validate_params
+from .._base.validation import refuse_oversized
+from .._torch.models import as_module
+from ._modules import differentiating, flat_rows, rows_per_block, split_at
+from ._outputs import choose_column
+from ._tables import FORMS, form_of
+from ._wrapped import flatten
+
+Array = NDArray[Any]
+Function = Callable[[Tensor], Tensor]
+
+MAX_RESULT_BYTES = 2**32
+# Steps shrink evenly on a log scale between these shares of the region's size.
+FIRST_STEP, LAST_STEP = 1.0, 2e-3
+# A unit that is switched off has no gradient, so this much of its input's steers it.
+LEAK = 1e-9
+
+
+@validate_params(
+    {
+        "estimator": [HasMethods(["predict"])],
+        "output": [StrOptions({"auto", "predict_proba", "decision_function", "predict"})],
+        "mode": [StrOptions({"auto", "forward", "reverse"})],
+    },
+    prefer_skip_nested_validation=True,
+)
+@differentiating()
+def input_jacobian(estimator: Any, X: Any, *, output: str = "auto", mode: str = "auto") -> Array:
+    """Return the derivative of each output in each input, at each row, in the user's units.
+
+    Parameters
+    ----------
+    estimator : fitted estimator
+        A linear model, or a perceptron or convolutional network of ours, alone or after a
+        pipeline's affine steps.
+    X : array-like of shape (n_samples, ...)
+        The rows or images.
+    output : {"auto", "predict_proba", "decision_function", "predict"}, default="auto"
+        A classifier's probabilities or its logits, of which two classes share one; or a
+        regressor's predictions. "auto" is the first of those that the model has.
+    mode : {"auto", "forward", "reverse"}, default="auto"
+        Forward autodiff takes a pass for each input, and reverse autodiff one for each output.
+        "auto" takes the fewer.
+
+    Returns
+    -------
+    jacobian : ndarray of shape (n_samples, n_outputs, ...)
+        For each row and output, an array in the shape of a row.
+
+    Examples
+    --------
+    >>> from sklearn.linear_model import LinearRegression
+    >>> from sklearn_ml480.explain import input_jacobian
+    >>> model = LinearRegression().fit([[0, 0], [0, 1], [1, 0]], [0, -2, 3])
+    >>> input_jacobian(model, [[5, 5]])
+    array([[[ 3., -2.]]])
+    """
+    module = as_module(estimator)
+    rows, shape = flat_rows("input_jacobian", estimator, X)
+    function = _with_link(estimator, module, output, X, rows)
+    n_outputs = function(torch.tensor(rows[:1])).shape[1]
+    way_out = "Pass the rows in batches."
+    refuse_oversized("The Jacobians", 8 * rows.size * n_outputs, MAX_RESULT_BYTES, way_out)
+    if mode == "auto":
+        mode = "forward" if rows.shape[1] < n_outputs else "reverse"
+    differentiate = _forward if mode == "forward" else _reverse
+    jacobian = np.empty((len(rows), n_outputs, rows.shape[1]))
+    for block in gen_batches(len(rows), rows_per_block(module, rows.shape[1])):
+        differentiate(function, torch.tensor(rows[block]), jacobian[block])
+    return jacobian.reshape(len(rows), n_outputs, *shape)
+
+
+def _forward(function: Function, x: Tensor, jacobian: Array) -> None:
+    for column in range(x.shape[1]):
+        tangent = torch.zeros_like(x)
+        tangent[:, column] = 1
+        with forward_ad.dual_level():
+            outputs = function(forward_ad.make_dual(x, tangent))
+            jacobian[:, :, column] = forward_ad.unpack_dual(outputs).tangent.numpy()
+
+
+def _reverse(function: Function, x: Tensor, jacobian: Array) -> None:
+    # No row depends on another, so the gradient of their sum holds each one's own.
+    totals = function(x.requires_grad_()).sum(dim=0)
+    for position, total in enumerate(totals):
+        jacobian[:, position] = grad(total, x, retain_graph=True)[0].numpy()
+
+
+def _is_multilabel(estimator: Any) -> bool:
+    last = flatten(estimator)[-1]
+    return getattr(last, "out_activation_", None) == "logistic" and last.n_outputs_ > 1
+
+
+def _with_link(estimator: Any, module: nn.Sequential, output: str, X: Any, rows: Array) -> Function:
+    """Return the function from rows to the outputs that are asked for."""
+    offered = ["predict"]
+    if is_classifier(estimator):
+        offered = ["predict_proba"] * hasattr(estimator, "predict_proba") + ["decision_function"]
+    output = offered[0] if output == "auto" else output
+    if output not in offered:
+        raise ValueError(f"output={output!r} has no derivative for this model. Use {offered}.")
+    if output == "predict":
+        return module
+    multilabel = _is_multilabel(estimator)
+    if output == "decision_function":
+        shares_one = len(estimator.classes_) == 2 and not multilabel
+        return (lambda x: module(x)[:, 1:]) if shares_one else module
+    function = nn.Sequential(module, nn.Sigmoid() if multilabel else nn.Softmax(dim=1))
+    said = estimator.predict_proba(np.asarray(X[:32]) if form_of(X) == "numpy" else X[:32])
+    if not np.allclose(function(torch.tensor(rows[:32])).numpy(), said, rtol=1e-3, atol=1e-6):
+        raise ValueError(
+            "The model's probabilities are not the softmax of its scores. "
+            "Use output='decision_function'."
+        )
+    return function
+
+
+@validate_params(
+    {
+        "estimator": [HasMethods(["predict"])],
+        "layer": [Integral, None],
+        "radius": [Interval(Real, 0, None, closed="left"), None],
+        "norm": [Options(Real, {2, np.inf})],
+        "bounds": [tuple, None],
+        "max_iter": [Interval(Integral, 1, None, closed="left")],
+        "return_activation": ["boolean"],
+        "verbose": ["verbose"],
+    },
+    prefer_skip_nested_validation=True,
+)
+@differentiating()
+def maximize_activation(
+    estimator: Any,
+    X: Any,
+    target: Any = None,
+    *,
+    layer: int | None = None,
+    radius: float | None = None,
+    norm: float = 2,
+    bounds: tuple[Any, Any] | None = None,
+    max_iter: int = 100,
+    return_activation: bool = False,
+    verbose: bool = False,
+) -> Any:
+    """Move each row to where it excites an output or a hidden unit most, within a region.
+
+    This is projected gradient ascent with shrinking steps, which keeps the best point that it
+    visits. The maximum is a local one, so start from several rows.
+
+    Parameters
+    ----------
+    estimator : fitted estimator
+        A linear model, or a perceptron or convolutional network of ours, alone or after a
+        pipeline's affine steps.
+    X : array-like of shape (n_samples, ...)
+        The rows or images to start from.
+    target : label or int, default=None
+        The class whose log-odds are raised, the position of a regressor's output, or with
+        ``layer`` the position of a unit. A filter's activation is its mean over the image. None
+        is the second of two classes, or the only output.
+    layer : int, default=None
+        A hidden layer, counted from 0, or back from the last. None is the output.
+    radius : float, default=None
+        How far a row may move, in the units of X. This or ``bounds`` is needed.
+    norm : {2, np.inf}, default=2
+        The norm in which ``radius`` is measured.
+    bounds : tuple (low, high), default=None
+        The box to stay in, which must hold X. Each is a number, or an array in a row's shape.
+    max_iter : int, default=100
+        The number of steps.
+    return_activation : bool, default=False
+        Return what was reached too.
+    verbose : bool, default=False
+        Show progress.
+
+    Returns
+    -------
+    X_best : ndarray or dataframe in the shape of X
+        The best point for each row.
+    activation : ndarray of shape (n_samples,)
+        Only with ``return_activation``.
+
+    Examples
+    --------
+    >>> from sklearn.linear_model import LinearRegression
+    >>> from sklearn_ml480.explain import maximize_activation
+    >>> model = LinearRegression().fit([[0, 0], [0, 1], [1, 0]], [0, -4, 3])
+    >>> maximize_activation(model, [[0, 0]], radius=1)
+    array([[ 0.6, -0.8]])
+    """
+    module = as_module(estimator)
+    rows, shape = flat_rows("maximize_activation", estimator, X)
+    low, high = _check_bounds(bounds, rows, shape)
+    if radius is None and not np.isfinite(high - low).all():
+        raise ValueError("An activation can grow without end. Give a radius, or finite bounds.")
+    first = torch.tensor(rows[:1])
+    if layer is None:
+        activation = _output_activation(estimator, module, target, first)
+    else:
+        activation = _unit_activation(split_at(module, layer)[0], target, first)
+    best, reached = np.empty_like(rows), np.empty(len(rows))
+    blocks = list(gen_batches(len(rows), rows_per_block(module, rows.shape[1])))
+    with progress_bar(blocks, label="maximize_activation", verbose=verbose, unit="block") as bar:
+        for block in bar:
+            region = Region(rows[block], low, high, radius, norm)
+            best[block], reached[block] = _ascend(activation, region, max_iter)
+    moved = FORMS[form_of(X)]().from_numbers(best.reshape(len(rows), *shape), X)
+    if form_of(X) == "pandas":
+        moved.index = X.index
+    return (moved, reached) if return_activation else moved
+
+
+def _check_bounds(bounds: Any, rows: Array, shape: tuple[int, ...]) -> tuple[Array, Array]:
+    ends = [np.asarray(end, np.float64) for end in bounds or (-np.inf, np.inf)]
+    if len(ends) != 2 or any(end.shape not in ((), shape) for end in ends):
+        raise ValueError(f"bounds must be (low, high), each a number or of the shape {shape}.")
+    low, high = (np.broadcast_to(end, shape).ravel() for end in ends)
+    if not ((low <= rows) & (rows <= high)).all():
+        raise ValueError("X must lie within bounds. Clip it first, or widen them.")
+    return low, high
+
+
+def _output_activation(estimator: Any, module: nn.Sequential, target: Any, x: Tensor) -> Any:
+    competes = is_classifier(estimator) and not _is_multilabel(estimator)
+    column = choose_column(estimator.classes_ if competes else None, module(x).shape[1], target)
+    if column is None:
+        raise ValueError(f"target must be one of the classes {estimator.classes_}.")
+
+    def activation(x: Tensor) -> tuple[Tensor, Tensor]:
+        outputs = module(x)
+        value = outputs[:, column]
+        if competes:  # Log-odds rise with the probability, and never saturate.
+            value = value - outputs[:, torch.arange(outputs.shape[1]) != column].logsumexp(dim=1)
+        return value, value
+
+    return activation
+
+
+def _unit_activation(head: nn.Sequential, target: Any, x: Tensor) -> Any:
+    unit = choose_column(None, head(x).shape[1], target)
+    leak = 0.0 if isinstance(head[-1], nn.ModuleList) else LEAK
+
+    def activation(x: Tensor) -> tuple[Tensor, Tensor]:
+        before = head[:-1](x)
+        value = head[-1](before)[:, unit].reshape(len(x), -1).mean(dim=1)
+        if not leak:
+            return value, value
+        return value, value + leak * before[:, unit].reshape(len(x), -1).mean(dim=1)
+
+    return activation
+
+
+class Region:
+    """For each row, the points of a box that lie in a ball around it."""
+
+    def __init__(
+        self, centre: Array, low: Array, high: Array, radius: float | None, norm: float
+    ) -> None:
+        self.centre, self.low, self.high = centre, low, high
+        self.radius = radius if norm == 2 else None
+        if radius is not None and norm != 2:
+            self.low, self.high = (
+                np.maximum(low, centre - radius),
+                np.minimum(high, centre + radius),
+            )
+
+    def step(self, x: Array, gradient: Array) -> Array:
+        """Return the steepest step that is as long as the region is wide."""
+        if self.radius is None:
+            return np.sign(gradient) * (self.high - self.low)
+        blocked = np.where(gradient > 0, x >= self.high, x <= self.low)
+        length = np.linalg.norm(np.where(blocked, 0, gradient), axis=1, keepdims=True)
+        return self.radius * np.divide(gradient, length, out=0 * x, where=length > 0)
+
+    def project(self, x: Array) -> Array:
+        """Return the nearest point: x drawn towards the centre until, clipped, it is in the ball."""
+        if self.radius is None:
+            return x.clip(self.low, self.high)
+        move, inner = x - self.centre, np.zeros((len(x), 1))
+        for halving in range(40):
+            trial = np.minimum(1, inner + 0.5**halving)
+            reach = (trial * move).clip(self.low - self.centre, self.high - self.centre)
+            is_inside = np.linalg.norm(reach, axis=1, keepdims=True) <= self.radius
+            inner = np.where(is_inside, trial, inner)
+        return (self.centre + inner * move).clip(self.low, self.high)
+
+
+def _ascend(activation: Any, region: Region, n_steps: int) -> tuple[Array, Array]:
+    x = region.centre
+    best, reached = x.copy(), np.full(len(x), -np.inf)
+    for size in [*np.geomspace(FIRST_STEP, LAST_STEP, n_steps), 0.0]:
+        point = torch.tensor(x, requires_grad=True)
+        value, steered = activation(point)
+        better = value.detach().numpy() > reached
+        best[better], reached[better] = x[better], value.detach().numpy()[better]
+        x = region.project(x + size * region.step(x, grad(steered.sum(), point)[0].numpy()))
+    return best, reached

@@ -1,0 +1,286 @@
+"""InfluenceExplainer."""
+
+import warnings
+from numbers import Real
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy import sparse
+from sklearn.base import is_classifier
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import check_array
+from sklearn.utils.validation import check_consistent_length
+
+from .._base.estimator import atomic_fit, public
+from .._base.progress import progress_bar
+from .._base.sklearn_private import Interval, StrOptions
+from .._base.validation import FLOATS, refuse_lazy, refuse_oversized
+from .._base.weights import check_weights, class_factors
+from ._linear_risk import LinearRisk
+from ._objectives import OBJECTIVES
+from ._wrapped import Explainer, class_codes, flatten, pull_back, transform_by
+
+Array = NDArray[Any]
+
+MAX_RESULT_BYTES = 2**32
+
+
+@public
+class InfluenceExplainer(Explainer):
+    """Estimates how each training row moves the loss on test rows, without refitting.
+
+    Giving row i an extra weight e in the mean training loss changes the test loss L at the rate
+    ``I_i = -grad L' H^-1 grad loss_i``, where H is the Hessian of the training objective (Koh and
+    Liang, 2017). Removing the row is ``e = -1/n``, and moving it is the gradient of that in the
+    row's cells. L is the mean of the model's own loss: the log loss, say, or half the squared
+    error.
+
+    The model can be ``LinearClassifier``, ``LinearRegressor``, scikit-learn's
+    ``LogisticRegression``, ``LinearSVC``, ``LinearRegression``, ``Ridge``, ``RidgeCV``, ``Lasso``
+    or ``ElasticNet``, or a perceptron or convolutional network of ours. For a network H is the
+    damped Gauss-Newton matrix, applied by Hessian-vector products. In a pipeline the earlier
+    steps, which can be anything, are held as they are.
+
+    Parameters
+    ----------
+    estimator : estimator, default=None
+        The model. ``fit`` fits a clone, unless it is a ``FrozenEstimator``. None is
+        ``LinearClassifier()`` if y holds text or at most 20 whole numbers, and otherwise
+        ``LinearRegressor()``.
+    damping : float or "auto", default="auto"
+        Added to H's diagonal. "auto" is zero for a linear model, and H's mean eigenvalue for a
+        network.
+    tol : float, default=1e-4
+        The relative residual at which conjugate gradients stop. A linear model of at most 2,048
+        parameters is solved directly.
+    verbose : bool, default=False
+        Show progress.
+
+    Attributes
+    ----------
+    estimator_ : estimator
+        The fitted model.
+    n_features_in_ : int
+        The number of columns, if X is a table.
+    feature_names_in_ : ndarray of shape (n_features,)
+        Their names, if X had any.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from sklearn_ml480 import InfluenceExplainer
+    >>> X, y = load_iris(return_X_y=True)
+    >>> y[14] = 2
+    >>> explainer = InfluenceExplainer().fit(X[::2], y[::2])
+    >>> int(explainer.removal_effect(X[1::2], y[1::2]).argmin())
+    7
+    """
+
+    _parameter_constraints: dict[str, list[Any]] = {
+        **Explainer._parameter_constraints,
+        "damping": [StrOptions({"auto"}), Interval(Real, 0, None, closed="left")],
+        "tol": [Interval(Real, 0, 1, closed="neither")],
+    }
+
+    def __init__(
+        self,
+        estimator: Any = None,
+        *,
+        damping: float | str = "auto",
+        tol: float = 1e-4,
+        verbose: bool = False,
+    ) -> None:
+        self.estimator = estimator
+        self.damping = damping
+        self.tol = tol
+        self.verbose = verbose
+
+    @atomic_fit
+    def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Keep the training rows, and fit the model on them unless it is frozen.
+
+        Parameters
+        ----------
+        X : any input of the model
+            The training rows. For a frozen model, the very rows that it was fitted on.
+        y : array-like of shape (n_samples,) or (n_samples, n_targets)
+            Their targets.
+        sample_weight : array-like of shape (n_samples,), default=None
+            Frequencies.
+
+        Returns
+        -------
+        self : InfluenceExplainer
+            The fitted explainer.
+        """
+        model = self._choose_model(X, y)
+        if not hasattr(flatten(model)[-1], "refit"):  # a search has yet to choose its model
+            _risk_type(flatten(model)[-1])
+        weight = None if sample_weight is None else check_weights(sample_weight, np.asarray(y))
+        with self._bar(total=2, unit="stage") as bar:
+            self._fit_model(model, X, y, weight)
+            self._copy_columns()
+            bar.update()
+            rows, self._y = self._encode(X, y)
+            rows = rows.copy()
+            self._X = [rows.data, rows.indices, rows.indptr] if sparse.issparse(rows) else rows
+            self._width = rows.shape[1]
+            self._weight = np.ones(len(self._y)) if weight is None else weight.copy()
+            self._factors = self._class_factors()
+            self._settings = [self.damping, self.tol]
+            left = self._risk().distance_from_optimum()
+            bar.update()
+        if left > max(1e-4, 0.5 / self._weight.sum()):
+            warnings.warn(
+                "The model is not at the optimum of these rows, as influence assumes. Pass the "
+                "rows and weights that it was fitted on, or fit it with a lower tol or a higher "
+                "max_iter.",
+                ConvergenceWarning,
+                stacklevel=4,
+            )
+        return self
+
+    def influence(self, X: Any, y: ArrayLike, *, per_row: bool = False) -> Array:
+        """Return the rate at which the test loss grows with each training row's weight.
+
+        Parameters
+        ----------
+        X : any input of the model
+            The test rows.
+        y : array-like of shape (n_test,) or (n_test, n_targets)
+            Their targets. To trace a prediction to its sources, pass the predicted label.
+        per_row : bool, default=False
+            Treat each test row's loss by itself, and not their mean. Each takes one solve.
+
+        Returns
+        -------
+        influence : ndarray of shape (n_train,), or (n_test, n_train) with ``per_row``
+            Negative for a training row that helps.
+        """
+        X, targets = self._encode(X, y)
+        risk = self._risk()
+        parts = [slice(at, at + 1) for at in range(len(targets))] if per_row else [slice(None)]
+        way_out = "Pass the test rows in batches, or set per_row=False."
+        refuse_oversized("The result", 8 * len(parts) * len(self._y), MAX_RESULT_BYTES, way_out)
+        result = np.empty((len(parts), len(self._y)))
+        with self._bar(parts, unit="solve") as bar:
+            for row, part in zip(result, bar, strict=True):
+                step = risk.solve(risk.gradient(X[part], targets[part]))
+                row[:] = -risk.row_slopes(step, self._factors)
+        return result if per_row else result[0]
+
+    def removal_effect(self, X: Any, y: ArrayLike, *, per_row: bool = False) -> Array:
+        """Return the change in the test loss from leaving out each training row.
+
+        Parameters
+        ----------
+        X : any input of the model
+            The test rows.
+        y : array-like of shape (n_test,) or (n_test, n_targets)
+            Their targets.
+        per_row : bool, default=False
+            Treat each test row's loss by itself, and not their mean.
+
+        Returns
+        -------
+        effect : ndarray of shape (n_train,), or (n_test, n_train) with ``per_row``
+            ``influence`` times minus the row's share of the weight. Negative for a row that the
+            model is better without.
+        """
+        effect = self.influence(X, y, per_row=per_row)
+        effect *= -self._weight / self._weight.sum()
+        return effect
+
+    def perturbation_effect(self, X: Any, y: ArrayLike) -> Array:
+        """Return the gradient of the mean test loss in each cell of the training rows.
+
+        A small step along it is the poisoning that does most harm, so its size shows which
+        rows and columns the model is most exposed to. A pipeline's earlier steps must be scalers,
+        ``PCA`` or ``TruncatedSVD``.
+
+        Parameters
+        ----------
+        X : any input of the model
+            The test rows.
+        y : array-like of shape (n_test,) or (n_test, n_targets)
+            Their targets.
+
+        Returns
+        -------
+        effect : ndarray of shape (n_train, n_features)
+            The change in the loss, after a refit, for each unit added to a cell. Images are flat.
+        """
+        X, targets = self._encode(X, y)
+        *steps, _ = flatten(self.estimator_)
+        if pull_back(steps, np.zeros((1, self._width))) is None:
+            raise ValueError(
+                "perturbation_effect follows only scalers that do not clip, PCA and TruncatedSVD, "
+                f"and the pipeline has {[type(step).__name__ for step in steps]}. Transform X "
+                "first, and explain the last step."
+            )
+        n_bytes = 8 * len(self._y) * max(self._width, getattr(self, "n_features_in_", 0))
+        refuse_oversized("The result", n_bytes, MAX_RESULT_BYTES, "Use fewer rows or columns.")
+        risk = self._risk()
+        effect = risk.input_slopes(risk.solve(risk.gradient(X, targets)))
+        effect *= -self._shares()[:, None]
+        return np.asarray(pull_back(steps, effect))
+
+    def _encode(self, X: Any, y: Any) -> tuple[Any, Array]:
+        """Return flat rows as the last step sees them, and class codes or a matrix of targets."""
+        self._check_columns(X)
+        refuse_lazy(self, y)
+        *steps, last = flatten(self.estimator_)
+        rows = check_array(transform_by(steps, X), "csr", dtype=FLOATS, allow_nd=True)
+        rows = rows.reshape(rows.shape[0], -1)
+        if rows.shape[1] != last.n_features_in_ and not hasattr(last, "image_shape_"):
+            raise ValueError(f"X has {rows.shape[1]} features, not {last.n_features_in_}.")
+        targets = np.asarray(y)
+        check_consistent_length(rows, targets)
+        if is_classifier(last) and targets.size == len(targets):
+            return rows, class_codes(last.classes_, targets)
+        targets = check_array(targets.reshape(len(targets), -1), dtype=np.float64, input_name="y")
+        n_targets = getattr(last, "n_outputs_", None) or len(np.atleast_2d(last.coef_))
+        if targets.shape[1] != n_targets:
+            raise ValueError(f"y has {targets.shape[1]} column(s), and the model has {n_targets}.")
+        return rows, targets
+
+    def _class_factors(self) -> Array:
+        last = flatten(self.estimator_)[-1]
+        wanted = getattr(last, "class_weight", None)
+        if wanted is None or self._y.ndim > 1:
+            return np.ones(len(self._y))
+        if type(last).__name__ == "LinearSVC" and len(last.classes_) > 2:
+            raise ValueError("LinearSVC weighs more than two classes its own way. Use weights.")
+        totals = np.bincount(self._y, self._weight, len(last.classes_))
+        return class_factors(wanted, last.classes_, totals)[self._y]
+
+    def _shares(self) -> Array:
+        return self._factors * self._weight / self._weight.sum()
+
+    def _risk(self) -> Any:
+        def build() -> Any:
+            last, X = flatten(self.estimator_)[-1], self._X
+            if isinstance(X, list):
+                X = sparse.csr_array(tuple(X), shape=(len(self._y), self._width))
+            rows = X, self._y, self._shares(), self._weight.sum()
+            return _risk_type(last)(last, *rows, *self._settings)
+
+        return self._cached("risk", build)
+
+    def _bar(self, steps: Any = None, **options: Any) -> Any:
+        return progress_bar(steps, label="InfluenceExplainer", verbose=self.verbose, **options)
+
+
+def _risk_type(model: Any) -> Any:
+    if type(model) in OBJECTIVES:
+        return LinearRisk
+    if not hasattr(model, "to_torch"):
+        raise TypeError(
+            f"InfluenceExplainer cannot differentiate {type(model).__name__}. It takes "
+            f"{', '.join(kind.__name__ for kind in OBJECTIVES)} and our networks. DataShapley "
+            "takes any model."
+        )
+    from ._network_risk import NetworkRisk
+
+    return NetworkRisk

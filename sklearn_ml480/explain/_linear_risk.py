@@ -1,0 +1,127 @@
+"""The derivatives of a linear model's training risk, for influence functions."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import linalg, sparse
+
+from .._base.blocks import row_blocks
+from ._objectives import OBJECTIVES, Derivatives
+from ._solving import solve_iteratively
+
+Array = NDArray[Any]
+
+MOST_FACTORED = 2048
+# Directions of less curvature than this, after scaling, are those that change no score.
+FLAT = 1e-12
+
+
+class LinearRisk:
+    """The mean loss and the penalty. Parameters are a row for each score, the intercept last."""
+
+    def __init__(
+        self, model: Any, X: Any, y: Array, share: Array, n_rows: float, damping: Any, tol: float
+    ) -> None:
+        objective = OBJECTIVES[type(model)](model)
+        coef = model.coef_.toarray() if sparse.issparse(model.coef_) else model.coef_
+        self._coef, self._intercept = np.atleast_2d(coef).astype(np.float64), model.intercept_
+        self._loss, self._share, self._tol = objective.loss, share, tol
+        self._penalty_per_row = objective.per_row
+
+        # Where the intercept is free, centring is only a change of coordinates. It keeps a
+        # column's offset out of the Hessian.
+        centred = model.fit_intercept and np.isinf(objective.intercept_scaling)
+        self._centre = share @ X / share.sum() if centred and not sparse.issparse(X) else 0.0
+        self._design, self._terms = self._at(X, y)
+
+        intercept = np.broadcast_to(self._intercept, len(self._coef))
+        theta = np.column_stack([self._coef, intercept])
+        unit = np.append(np.ones(X.shape[1]), 1 / objective.intercept_scaling)
+        strength = 1.0 if objective.per_row else 1 / n_rows
+        l2 = strength * objective.l2 * unit**2
+        self._pull = l2 * theta + strength * objective.l1 * unit * np.sign(theta)
+        self._ridge = l2 + np.full(theta.shape, 0.0 if isinstance(damping, str) else damping)
+        # A weight that L1 or a sign constraint holds at zero stays there under a small change.
+        held = objective.l1 > 0 or getattr(model, "positive", False)
+        self._free = (theta != 0) | (not held)
+        self._free[:, -1] = model.fit_intercept
+        self._inverse = self._make_inverse()
+
+    def gradient(self, X: Any, y: Array) -> Array:
+        """Return the gradient of the mean loss on some rows."""
+        design, terms = self._at(X, y)
+        return terms.slope.T @ design / len(y)
+
+    def solve(self, gradient: Array) -> Array:
+        """Return the inverse Hessian times a gradient."""
+        step = np.zeros(gradient.shape)
+        step[self._free] = self._inverse(gradient[self._free])
+        return step
+
+    def row_slopes(self, step: Array, factors: Array) -> Array:
+        """Return the slope along ``step`` of what one copy of each row adds to the objective."""
+        slopes = factors * (self._terms.slope * (self._design @ step.T)).sum(axis=1)
+        return slopes + self._penalty_per_row * np.vdot(self._pull, step)
+
+    def input_slopes(self, step: Array) -> Array:
+        """Return the gradient, in each row's own cells, of its loss's slope along ``step``."""
+        bent = _bend(self._terms, self._design @ step.T)
+        return self._terms.slope @ step[:, :-1] + bent @ self._coef
+
+    def distance_from_optimum(self) -> float:
+        """Return the squared Newton step that is left, in units of one row's noise."""
+        slope, curvature, shared = self._terms
+        gradient = (slope.T * self._share) @ self._design + self._pull
+        noise = (self._share @ slope**2).sum() / (self._share @ (curvature - shared**2)).sum()
+        # A fit that leaves no residuals has no noise to measure against.
+        floor = 1e-6 * (self._share @ (self._design[:, :-1] @ self._coef.T) ** 2).sum()
+        return float(np.vdot(gradient, self.solve(gradient)) / (noise + floor + 1e-300))
+
+    def _at(self, X: Any, y: Array) -> tuple[Any, Derivatives]:
+        ones = np.ones((X.shape[0], 1))
+        terms = self._loss(X @ self._coef.T + self._intercept, y)
+        if sparse.issparse(X) and np.ndim(self._centre) == 0:
+            return sparse.hstack([sparse.csr_array(X), ones], "csr", np.float64), terms
+        X = X.toarray() if sparse.issparse(X) else X
+        return np.hstack([X - self._centre, ones]), terms
+
+    def _make_inverse(self) -> Callable[[Array], Array]:
+        _, curvature, shared = self._terms
+        diagonal = ((curvature - shared**2).T * self._share) @ self._design**2 + self._ridge
+        diagonal = np.where(diagonal > 0, diagonal, np.inf)[self._free]
+        scale = diagonal**-0.5
+        if len(scale) > MOST_FACTORED:
+            return lambda v: (
+                scale
+                * solve_iteratively(lambda u: scale * self._times(scale * u), scale * v, self._tol)
+            )
+        inverse = linalg.pinvh(scale[:, None] * self._hessian() * scale, rtol=FLAT)
+        return lambda v: scale * (inverse @ (scale * v))
+
+    def _times(self, vector: Array) -> Array:
+        step = np.zeros(self._free.shape)
+        step[self._free] = vector
+        bent = _bend(self._terms, self._design @ step.T)
+        return ((bent.T * self._share) @ self._design + self._ridge * step)[self._free]
+
+    def _hessian(self) -> Array:
+        scores, columns = np.nonzero(self._free)
+        hessian, (_, curvature, shared) = np.diag(self._ridge[self._free]), self._terms
+        for rows in row_blocks(len(self._share), max(1, len(scores))):
+            z = self._design[rows][:, columns]
+            z = (z.toarray() if sparse.issparse(z) else z) * np.sqrt(self._share[rows, None])
+            for score in np.unique(scores):
+                own = slice(*np.searchsorted(scores, [score, score + 1]))
+                hessian[own, own] += (z[:, own].T * curvature[rows, score]) @ z[:, own]
+            if shared.any():
+                z *= shared[rows][:, scores]
+                hessian -= z.T @ z
+        return hessian
+
+
+def _bend(terms: Derivatives, change: Array) -> Array:
+    """Return each row's second derivative times a change of its scores."""
+    along = (terms.shared * change).sum(axis=1, keepdims=True)
+    return terms.curvature * change - terms.shared * along

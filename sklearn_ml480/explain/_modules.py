@@ -1,0 +1,66 @@
+"""Rows and hidden layers of a model that has been turned into a torch module."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from sklearn.utils import check_array, check_scalar
+from sklearn.utils.validation import check_is_fitted
+from torch import nn
+
+from .._base.blocks import BLOCK_CELLS
+from .._base.validation import refuse_lazy
+from .._torch.layers import ACTIVATIONS
+from ._tables import form_of
+
+Array = NDArray[Any]
+
+
+@contextmanager
+def differentiating() -> Iterator[None]:
+    """Record gradients even if the caller has turned them off."""
+    with torch.inference_mode(False), torch.enable_grad():
+        yield
+
+
+def flat_rows(taker: str, estimator: Any, X: Any) -> tuple[Array, tuple[int, ...]]:
+    """Return X as flat rows of floats, and the shape of one row as it was given."""
+    refuse_lazy(taker, X)
+    check_is_fitted(estimator)
+    rows = check_array(X, dtype=np.float64, order="C", allow_nd=True, input_name="X")
+    # The model is the judge of its columns' number, names and order.
+    estimator.predict(rows[:1] if form_of(X) == "numpy" else X[:1])
+    return rows.reshape(len(rows), -1), rows.shape[1:]
+
+
+def rows_per_block(module: nn.Sequential, n_features: int) -> int:
+    """Return how many rows keep every layer's output for the backward pass within a few blocks."""
+    x, n_cells = torch.zeros(1, n_features, dtype=torch.float64), n_features
+    with torch.no_grad():
+        for layer in module:
+            x = layer(x)
+            n_cells += x.numel()
+    return max(1, 4 * BLOCK_CELLS // n_cells)
+
+
+def split_at(module: nn.Sequential, layer: int) -> tuple[nn.Sequential, nn.Sequential]:
+    """Return the network up to a hidden layer's activations, and the rest.
+
+    A hidden layer ends at an activation, or at a block of branches that no activation follows.
+    """
+    layers = list(module)
+    activates = [type(part) in ACTIVATIONS.values() for part in layers]
+    ends = [
+        at + 1
+        for at, part in enumerate(layers)
+        if (activates[at] or (isinstance(part, nn.ModuleList) and not any(activates[at + 1 :][:1])))
+        and any(True for later in layers[at + 1 :] for _ in later.parameters())
+    ]
+    if not ends:
+        raise ValueError("The model has no hidden layer.")
+    check_scalar(layer, "layer", Integral, min_val=-len(ends), max_val=len(ends) - 1)
+    return nn.Sequential(*layers[: ends[layer]]), nn.Sequential(*layers[ends[layer] :])
