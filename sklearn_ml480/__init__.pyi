@@ -5,6 +5,7 @@ from . import ensemble as ensemble
 from . import explain as explain
 from . import flows as flows
 from . import generative as generative
+from . import graph as graph
 from . import linear as linear
 from . import manifold as manifold
 from . import metrics as metrics
@@ -44,6 +45,11 @@ from .explain import ShapleyExplainer as ShapleyExplainer
 from .flows import FlowDensity as FlowDensity
 from .flows import PotentialFlow as PotentialFlow
 from .generative import WGANSampler as WGANSampler
+from .graph import GraphClassifier as GraphClassifier
+from .graph import GraphFlow as GraphFlow
+from .graph import GraphNodeClassifier as GraphNodeClassifier
+from .graph import GraphRNN as GraphRNN
+from .graph import WeisfeilerLehman as WeisfeilerLehman
 from .linear import LinearClassifier as LinearClassifier
 from .linear import LinearRegressor as LinearRegressor
 from .manifold import LLE as LLE
