@@ -1,0 +1,133 @@
+"""Changes to a graph's edges: at random, and chosen to mislead a node classifier."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from ._edges import Edges, Floats, Positions, undirected
+
+# Each target is offered this many new neighbours per round, from this share of the nodes.
+N_OFFERS, OFFERED_SHARE = 6, 0.05
+# The attacker looks at the model again after this many changes, as a share of those made so far.
+STRIDE = 0.15
+
+
+def pairs_of(edges: Edges) -> Positions:
+    """Return each edge once, as the key ``low * n_nodes + high``."""
+    forth = edges.receivers < edges.senders
+    return edges.receivers[forth] * edges.n_nodes + edges.senders[forth]
+
+
+def _keys(u: Positions, v: Positions, n_nodes: int) -> Positions:
+    return (np.minimum(u, v) * n_nodes + np.maximum(u, v))[u != v]
+
+
+def flipped(edges: Edges, keys: Positions) -> Edges:
+    """Remove the pairs that are edges, and join the others by a typical edge."""
+    old, old_keys = edges.take(edges.receivers < edges.senders), pairs_of(edges)
+    kept, new = ~np.isin(old_keys, keys), np.setdiff1d(keys, old_keys)
+    ends = np.column_stack(np.divmod(np.r_[old_keys[kept], new], edges.n_nodes))
+    weights = np.r_[old.weights[kept], np.ones(len(new))]
+    features = np.vstack([old.features[kept], np.tile(old.features.mean(axis=0), (len(new), 1))])
+    return undirected(edges.n_nodes, ends, weights, features)
+
+
+def random_changes(edges: Edges, count: int, rng: np.random.Generator) -> Positions:
+    """Return distinct pairs, each as likely an edge as not while both kinds last."""
+    present, n_nodes = pairs_of(edges), edges.n_nodes
+    n_absent = n_nodes * (n_nodes - 1) // 2 - len(present)
+    n_added = min(rng.binomial(count, 0.5), n_absent)
+    added = np.empty(0, np.intp)
+    while len(added) < n_added:
+        drawn = _keys(*rng.integers(n_nodes, size=(2, 2 * count + 16)), n_nodes)
+        added = np.union1d(added, np.setdiff1d(drawn, present))
+    removed = rng.choice(present, count - n_added, replace=False)
+    return rng.permutation(np.r_[removed, rng.choice(added, n_added, replace=False)])
+
+
+class Aim(NamedTuple):
+    """The nodes that are still right, their classes and runners-up, and how near those are."""
+
+    nodes: Positions
+    truth: Positions
+    rival: Positions
+    nearness: Floats
+
+
+def _aim(scores: Floats, nodes: Positions, truth: Positions) -> Aim:
+    others = scores[nodes]
+    own = others[np.arange(len(nodes)), truth]
+    others[np.arange(len(nodes)), truth] = -np.inf
+    margin = own - others.max(axis=1)
+    right = margin > 0
+    unit = np.median(margin[right]) / 2 if right.any() else 1
+    nearness = np.exp(-margin[right] / unit)
+    return Aim(nodes[right], truth[right], others.argmax(axis=1)[right], nearness)
+
+
+def _gains(edges: Edges, offers: Positions, evidence: Floats, aim: Aim) -> Floats:
+    """Return the first-order harm of removing each edge, and then of adding each offer.
+
+    The stand-in for the model is two rounds of smoothing over each node's own evidence.
+    """
+    keys, n_edges = np.r_[pairs_of(edges), offers], len(edges.weights) // 2
+    present = edges.weights[edges.receivers < edges.senders]
+    weights = torch.tensor(np.r_[present, np.zeros(len(offers))], requires_grad=True)
+    low, high = map(torch.from_numpy, np.divmod(keys, edges.n_nodes))
+    receivers, senders, both = torch.cat([low, high]), torch.cat([high, low]), weights.repeat(2)
+    shrink = both.new_ones(edges.n_nodes).index_add(0, receivers, both).rsqrt()[:, None]
+    scores = torch.from_numpy(evidence)
+    for _ in range(2):
+        scores = shrink * scores
+        scores = shrink * scores.index_add(0, receivers, both[:, None] * scores[senders])
+    margins = scores[aim.nodes, aim.truth] - scores[aim.nodes, aim.rival]
+    (slope,) = torch.autograd.grad(-margins @ torch.from_numpy(aim.nearness), weights)
+    return slope.numpy() * np.r_[-present, np.ones(len(keys) - n_edges)]
+
+
+def adversarial_changes(
+    edges: Edges,
+    count: int,
+    model: Callable[[Edges], Floats],
+    nodes: Positions,
+    truth: Positions,
+    rng: np.random.Generator,
+) -> Positions:
+    """Return up to ``count`` distinct pairs, in the order in which a greedy attacker flips them."""
+    n_nodes = edges.n_nodes
+    evidence = model(edges.take(slice(0)))
+    evidence = evidence - evidence.mean(axis=1, keepdims=True)
+    loudness = evidence / np.sqrt(2 + edges.degrees())[:, None]
+    champions = np.argsort(-loudness, axis=0)[: max(N_OFFERS, int(OFFERED_SHARE * n_nodes))]
+    done = np.empty(0, np.intp)
+    while len(done) < count:
+        current = flipped(edges, done)
+        aim = _aim(model(current), nodes, truth)
+        picks = rng.integers(len(champions), size=(N_OFFERS, len(aim.nodes)))
+        strangers = champions[picks, aim.rival].ravel()
+        present = pairs_of(current)
+        offers = np.setdiff1d(_keys(np.tile(aim.nodes, N_OFFERS), strangers, n_nodes), present)
+        keys = np.r_[present, offers]
+        with torch.enable_grad():
+            gains = _gains(current, offers, evidence, aim)
+        useful = (gains > 0) & ~np.isin(keys, done)
+        if not useful.any():
+            break
+        stride = min(max(1, count // 100, int(STRIDE * len(done))), count - len(done))
+        done = np.r_[done, _apart(keys[useful][np.argsort(-gains[useful])], n_nodes, stride)]
+    return done
+
+
+def _apart(keys: Positions, n_nodes: int, count: int) -> list[int]:
+    """Return the first pairs that share no node, since the gains of those that do overlap."""
+    chosen: list[int] = []
+    touched: set[int] = set()
+    for key in keys.tolist():
+        if touched.isdisjoint(ends := divmod(key, n_nodes)):
+            touched.update(ends)
+            chosen.append(key)
+            if len(chosen) == count:
+                break
+    return chosen

@@ -1,0 +1,88 @@
+"""A variational autoencoder that gives each node of a small graph a code."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from .._torch import Dense, dense_stack
+from ._edges import Floats, Positions
+from ._generator import Adjacency
+from ._sparse import tensor_like
+
+# The periods, in places, of the waves that tell a node where it stands in the order.
+PERIODS = 3.0 * 2.0 ** np.arange(6)
+N_NODE_INPUTS = 2 * len(PERIODS) + 5
+DECODER_WIDTH = 16
+
+
+def places(ranks: Positions, sizes: Positions) -> Floats:
+    """Describe where nodes stand in graphs of the given sizes."""
+    parts = np.broadcast_arrays(np.log(sizes), np.log1p(ranks), ranks / sizes, ranks == 0)
+    return np.stack(parts, -1).astype(np.float64)
+
+
+def _node_inputs(stack: Adjacency, real: Adjacency) -> Floats:
+    # Nodes that are symmetric need different codes, so each is told its place in the order.
+    ranks = np.broadcast_to(np.arange(real.shape[1]), real.shape)
+    angles = 2 * np.pi * ranks[..., None] / PERIODS
+    where = places(ranks, real.sum(axis=1, keepdims=True))
+    return np.dstack([where, np.sin(angles), np.cos(angles), np.log1p(stack.sum(axis=2))])
+
+
+class Autoencoder(nn.Module):
+    """Messages among nodes give Gaussian codes, and each pair of codes the odds of an edge."""
+
+    def __init__(self, hidden: list[int], n_components: int, generator: torch.Generator) -> None:
+        super().__init__()
+        self.embed = Dense(N_NODE_INPUTS, hidden[0], generator)
+        self.layers = nn.ModuleList(
+            Dense(3 * n_in, n_out, generator, gain=2)
+            for n_in, n_out in zip([hidden[0], *hidden], hidden, strict=False)
+        )
+        self.posterior = Dense(hidden[-1], 2 * n_components, generator)
+        self.pair = dense_stack([3 * n_components, DECODER_WIDTH, 1], "silu", generator)
+
+    def encode(self, stack: Adjacency, real: Adjacency) -> tuple[Tensor, Tensor]:
+        """Return the codes' means and log-deviations, each (graphs, nodes, components)."""
+        like = self.embed.weight
+        states = self.embed(tensor_like(_node_inputs(stack, real), like))
+        near = tensor_like(stack / stack.sum(axis=2, keepdims=True).clip(min=1), like)
+        whole = tensor_like((real / real.sum(axis=1, keepdims=True))[:, None], like)
+        for layer in self.layers:
+            heard = [states, near @ states, (whole @ states).expand_as(states)]
+            states = functional.silu(layer(torch.cat(heard, -1)))
+        mean, spread = self.posterior(states).chunk(2, -1)
+        return mean, functional.logsigmoid(spread - 1)
+
+    def decode(self, codes: Tensor, real: Adjacency) -> tuple[tuple[Positions, ...], Tensor]:
+        """Return each pair as (graph, later node, earlier node), and its log-odds of an edge."""
+        graph, *ends = np.nonzero(np.tril(real[:, :, None] & real[:, None], -1))
+        u, v = (
+            codes.flatten(0, 1).index_select(0, tensor_like(graph * real.shape[1] + end, codes))
+            for end in ends
+        )
+        squares = (u - v).square()
+        logits = self.pair(torch.cat([u + v, u * v, squares], -1))[:, 0] - squares.mean(-1)
+        return (graph, *ends), logits
+
+    def reconstruction_loss(self, codes: Tensor, stack: Adjacency, real: Adjacency) -> Tensor:
+        """Return minus the log-probability of each graph's edges, given its codes."""
+        pairs, logits = self.decode(codes, real)
+        linked = tensor_like(stack[pairs].astype(float), codes)
+        losses = functional.binary_cross_entropy_with_logits(logits, linked, reduction="none")
+        return codes.new_zeros(len(stack)).index_add(0, tensor_like(pairs[0], codes), losses)
+
+
+def divergence_from_normal(mean: Tensor, log_deviation: Tensor, real: Adjacency) -> Tensor:
+    """Return each graph's KL divergence from its codes to the standard normal."""
+    terms = (mean.square() + (2 * log_deviation).exp() - 1) / 2 - log_deviation
+    return (terms.sum(-1) * tensor_like(real.astype(float), mean)).sum(1)
+
+
+def contexts(codes: Floats, sizes: Positions) -> Floats:
+    """Return what each code is conditioned on: its place, the code before, the earlier mean."""
+    ranks = np.arange(codes.shape[1])
+    before = np.pad(codes, ((0, 0), (1, 0), (0, 0)))[:, :-1]
+    earlier = before.cumsum(axis=1) / ranks.clip(min=1)[:, None]
+    return np.dstack([places(ranks, sizes[:, None]), before, earlier])

@@ -1,0 +1,137 @@
+"""Many graphs, held as the components of one."""
+
+from collections.abc import Mapping
+from itertools import chain
+from typing import Any, NamedTuple
+
+import networkx as nx
+import numpy as np
+from scipy import sparse
+from sklearn.base import BaseEstimator
+
+from .._base.validation import refuse_lazy, refuse_oversized
+from ._edges import Edges, Floats, Positions, ranges, undirected
+from ._reading import (
+    Source,
+    as_frame,
+    in_order,
+    read_adjacency,
+    read_networkx,
+    read_numbers,
+    read_weights,
+    require,
+)
+
+MAX_LABEL_BYTES = 2**31
+ATTRIBUTES = ("node_labels", "node_features", "edge_labels", "edge_features", "edge_weight")
+
+
+class Collection(NamedTuple):
+    """Graphs whose nodes are numbered end to end."""
+
+    sizes: Positions
+    edges: Edges  # The labels of edges are among their features, as indicators.
+    labels: Positions  # Of nodes, counted from 1. A label that the fit never saw is 0.
+    features: Floats
+
+    def owners(self) -> Positions:
+        """Return the graph of each node."""
+        return np.repeat(np.arange(len(self.sizes)), self.sizes)
+
+    def take(self, graphs: Positions) -> "Collection":
+        """Return some of the graphs, in the order given."""
+        sizes = self.sizes[graphs]
+        firsts = np.cumsum(self.sizes)[graphs] - sizes
+        low, high = np.searchsorted(self.edges.receivers, [firsts, firsts + sizes])
+        arcs = self.edges.take(ranges(low, high - low))
+        shift = np.repeat(np.cumsum(sizes) - sizes - firsts, high - low)
+        nodes = ranges(firsts, sizes)
+        edges = Edges(len(nodes), arcs.receivers + shift, arcs.senders + shift, *arcs[3:])
+        return Collection(sizes, edges, self.labels[nodes], self.features[nodes])
+
+
+def read_sources(estimator: BaseEstimator, X: Any) -> list[Source]:
+    """Return each of the samples, which are whole graphs."""
+    refuse_lazy(estimator, X)
+    if (frame := as_frame(X)) is not None and len(frame.columns) == 1:
+        X = frame.get_column(frame.columns[0]).to_list()
+    is_one = isinstance(X, nx.Graph | str | Mapping) or sparse.issparse(X)
+    if is_one or not np.iterable(X) or getattr(X, "ndim", 1) == 2:
+        raise ValueError(
+            f"{type(estimator).__name__} takes a list of graphs, and X is one "
+            f"{type(X).__name__}. Put a single graph in a list."
+        )
+    sources = [_read_sample(sample, f"Graph {number}") for number, sample in enumerate(X)]
+    if not sources:
+        raise ValueError("X is empty: it holds 0 samples, and at least one graph is needed.")
+    return sources
+
+
+def _read_sample(sample: Any, what: str) -> Source:
+    if isinstance(sample, nx.Graph):
+        source = read_networkx(sample)
+    elif isinstance(sample, tuple) and len(sample) == 2 and isinstance(sample[1], Mapping):
+        source = read_adjacency(sample[0], what, sample[1])
+    else:
+        source = read_adjacency(sample, what)
+    if not source.nodes:
+        raise ValueError(f"{what} is empty: it has no nodes.")
+    return source
+
+
+def _node_values(sources: list[Source], name: str) -> list[Any]:
+    return list(chain.from_iterable(source.node_values(name) for source in sources))
+
+
+def _edge_values(sources: list[Source], name: str) -> list[Any]:
+    return list(chain.from_iterable(source.edge_values(name) for source in sources))
+
+
+def learn_schema(sources: list[Source], parameters: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the attributes that an estimator's parameters name, and the labels that occur."""
+    schema = {key: parameters.get(key) for key in ATTRIBUTES}
+    for kind, values in (("node", _node_values), ("edge", _edge_values)):
+        name = schema[f"{kind}_labels"]
+        found = [] if name is None else require(values(sources, name), name, f"{kind}s")
+        try:
+            schema[f"{kind}_vocabulary"] = in_order(found)
+        except TypeError as error:
+            raise TypeError(f"The {kind} attribute {name!r} must hold labels: {error}") from None
+    return schema
+
+
+def _codes(values: list[Any], vocabulary: list[Any]) -> Positions:
+    code = {label: position for position, label in enumerate(vocabulary, 1)}
+    return np.array([code.get(value, 0) for value in values], np.intp)
+
+
+def collect(sources: list[Source], schema: Mapping[str, Any]) -> Collection:
+    """Return the graphs as simple undirected ones, with the schema's attributes."""
+    sizes = np.array([len(source.nodes) for source in sources])
+    firsts = np.cumsum(sizes) - sizes
+    ends = np.vstack([source.ends + first for source, first in zip(sources, firsts, strict=True)])
+    n_nodes, n_edges = int(sizes.sum()), len(ends)
+
+    def on_nodes(name: str) -> list[Any]:
+        return _node_values(sources, name)
+
+    def on_edges(name: str) -> list[Any]:
+        return _edge_values(sources, name)
+
+    labels = np.zeros(n_nodes, np.intp)
+    if (name := schema["node_labels"]) is not None:
+        labels = _codes(require(on_nodes(name), name, "nodes"), schema["node_vocabulary"])
+    edge_features = read_numbers(on_edges, schema["edge_features"], n_edges, "edges")
+    if (name := schema["edge_labels"]) is not None:
+        n_kinds = len(schema["edge_vocabulary"])
+        refuse_oversized(
+            f"{n_kinds:,} distinct labels on {n_edges:,} edges",
+            16 * n_kinds * n_edges,
+            MAX_LABEL_BYTES,
+            "Group the labels into fewer kinds.",
+        )
+        codes = _codes(require(on_edges(name), name, "edges"), schema["edge_vocabulary"])
+        edge_features = np.hstack([edge_features, codes[:, None] == np.arange(1, n_kinds + 1)])
+    weights = read_weights(on_edges, schema["edge_weight"], n_edges)
+    features = read_numbers(on_nodes, schema["node_features"], n_nodes, "nodes")
+    return Collection(sizes, undirected(n_nodes, ends, weights, edge_features), labels, features)

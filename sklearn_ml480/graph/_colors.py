@@ -1,0 +1,85 @@
+"""Colour refinement. A colour is a 64-bit hash, so it means the same in every graph."""
+
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ._collection import Collection
+from ._edges import Edges, Positions
+
+Colors = NDArray[np.uint64]
+
+
+def _mix(values: Colors) -> Colors:
+    """Scramble the bits one to one, as the last step of SplitMix64 does."""
+    values = values + np.uint64(0x9E3779B97F4A7C15)
+    values = (values ^ (values >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    values = (values ^ (values >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return values ^ (values >> np.uint64(31))
+
+
+def _color_rows(*blocks: NDArray[Any]) -> Colors:
+    table = np.column_stack(blocks).astype(np.float64) + 0.0  # -0.0 becomes 0.0
+    colors = np.zeros(len(table), np.uint64)
+    for column in table.view(np.uint64).T:
+        colors = _mix(_mix(colors) ^ column)
+    return colors
+
+
+def _totals(colors: Colors, groups: Positions, n_groups: int) -> Colors:
+    """Return a hash of each group's multiset of colours."""
+    totals = np.zeros(n_groups, np.uint64)
+    np.add.at(totals, groups, _mix(colors))
+    return totals
+
+
+def _refine(edges: Edges, colors: Colors) -> Iterator[Colors]:
+    """Yield the colours, and then for ever each node's (colour, multiset of neighbours)."""
+    kinds = _color_rows(edges.weights, edges.features)
+    while True:
+        yield colors
+        heard = _totals(colors[edges.senders] + kinds, edges.receivers, edges.n_nodes)
+        colors = _mix(_mix(colors) + _mix(~heard))
+
+
+def color_rounds(graphs: Collection, n_rounds: int) -> Iterator[Colors]:
+    """Yield the nodes' first colours, and those after each round."""
+    return islice(_refine(graphs.edges, _color_rows(graphs.labels, graphs.features)), n_rounds + 1)
+
+
+def sort_by_color(graphs: Collection, n_rounds: int) -> tuple[Collection, Colors]:
+    """Return the graphs with their nodes in order of colour, and a fingerprint of each.
+
+    A network that sees no further than ``n_rounds`` hops then adds the same numbers in the same
+    order however the nodes were numbered, and cannot tell apart graphs of one fingerprint.
+    """
+    *_, colors = color_rounds(graphs, n_rounds)
+    owners = graphs.owners()
+    order = np.lexsort([colors, owners])
+    edges = graphs.edges.among(order)
+    kinds = _color_rows(edges.weights, edges.features)
+    edges = edges.take(np.lexsort([kinds, colors[order][edges.senders], edges.receivers]))
+    ordered = Collection(graphs.sizes, edges, graphs.labels[order], graphs.features[order])
+    return ordered, _totals(colors, owners, len(graphs.sizes))
+
+
+def canonical_order(edges: Edges) -> Positions:
+    """Return the nodes by falling degree, in an order that follows from the structure alone.
+
+    Where refinement leaves a tie, one of the tied nodes is singled out and refinement goes on.
+    Which one makes no difference if the tied nodes are symmetric, as in all but a few regular
+    graphs.
+    """
+    colors, n_colors = np.zeros(edges.n_nodes, np.uint64), 0
+    while n_colors < edges.n_nodes:
+        for refined in _refine(edges, colors):
+            distinct, first, counts = np.unique(refined, return_index=True, return_counts=True)
+            if len(distinct) == n_colors:
+                break
+            n_colors = len(distinct)
+        colors = _mix(refined)
+        colors[first[counts > 1][:1]] ^= np.uint64(1)
+    return np.lexsort([colors, -edges.degrees()])

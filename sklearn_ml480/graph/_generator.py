@@ -1,0 +1,180 @@
+"""What the graph generators share: their input, their scores and their draws."""
+
+from abc import ABCMeta, abstractmethod
+from collections.abc import Sequence
+from numbers import Integral
+from typing import Any, Self
+
+import networkx as nx
+import numpy as np
+import torch
+from numpy.typing import ArrayLike, NDArray
+from sklearn.base import DensityMixin
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted, check_scalar
+
+from .._base.estimator import atomic_fit
+from .._base.seeds import Seed, make_rng
+from .._base.validation import refuse_oversized
+from .._base.weights import WeightedRows, canonical_rows, check_weights
+from .._torch import check_device, make_generator
+from .._torch.options import resolve
+from ._collection import collect, learn_schema, read_sources
+from ._colors import canonical_order
+from ._edges import Floats
+from ._training import GraphNetwork
+
+Adjacency = NDArray[np.bool_]
+
+# A generator decides on pairs of nodes, so its work grows with their square.
+MAX_NODES = 500
+PAIRS_PER_BATCH = 2**18
+MAX_BATCH_BYTES = 2**33
+BYTES_PER_PAIR = 2000
+# A graph's score averages over this many orders or codes, drawn from a fixed seed.
+N_DRAWS = 8
+
+
+class GraphGenerator(DensityMixin, GraphNetwork, metaclass=ABCMeta):
+    """A distribution over simple undirected graphs."""
+
+    @abstractmethod
+    def _fit(
+        self,
+        graphs: list[Adjacency],
+        rows: WeightedRows,
+        batch_size: int,
+        rng: np.random.Generator,
+        generator: torch.Generator,
+    ) -> None:
+        """Fit distinct graphs, whose nodes are in canonical order."""
+
+    @abstractmethod
+    def _log_probabilities(self, graphs: list[Adjacency]) -> Floats:
+        """Return a bound on the log-probability of each graph."""
+
+    @abstractmethod
+    def _draw(self, n_samples: int, rng: np.random.Generator) -> list[Adjacency]:
+        """Return new graphs."""
+
+    @atomic_fit
+    def fit(self, X: Any, y: Any = None, sample_weight: ArrayLike | None = None) -> Self:
+        """Learn the distribution of the graphs.
+
+        Parameters
+        ----------
+        X : list of graphs
+            networkx graphs or adjacency matrices, of up to 500 nodes each.
+        y : None
+            Ignored.
+        sample_weight : array-like of shape (n_graphs,), default=None
+            Frequencies: weight 2 is the graph twice.
+
+        Returns
+        -------
+        self
+            This estimator.
+        """
+        rng = make_rng(self.random_state)
+        generator = make_generator(rng, check_device(self.device))
+        graphs = self._read(X)
+        _, shapes = np.unique(np.array([_key(g) for g in graphs], object), return_inverse=True)
+        rows = canonical_rows(shapes[:, None], None, check_weights(sample_weight, shapes))
+        graphs = [graphs[row] for row in rows.rows]
+        self.max_nodes_ = max(map(len, graphs))
+        batch_size = resolve(self.batch_size, min(32, graphs_per_batch(self.max_nodes_)))
+        refuse_oversized(
+            f"A batch of graphs with {self.max_nodes_} nodes",
+            BYTES_PER_PAIR * min(batch_size, len(graphs)) * self.max_nodes_**2 / 2,
+            MAX_BATCH_BYTES,
+            "Lower batch_size.",
+        )
+        self._fit(graphs, rows._replace(rows=np.arange(len(graphs))), batch_size, rng, generator)
+        return self
+
+    def score_samples(self, X: Any) -> Floats:
+        """Return a lower bound on the log-probability of each graph, in nats.
+
+        Parameters
+        ----------
+        X : list of graphs
+            In any of the forms that ``fit`` takes.
+
+        Returns
+        -------
+        ndarray of shape (n_graphs,)
+            The bounds, which do not depend on how the nodes are numbered.
+        """
+        check_is_fitted(self)
+        return self._log_probabilities(self._read(X))
+
+    def score(self, X: Any, y: Any = None, sample_weight: ArrayLike | None = None) -> float:
+        """Return the mean of ``score_samples``, weighted by ``sample_weight``. y is ignored."""
+        scores = self.score_samples(X)
+        return float(np.average(scores, weights=check_weights(sample_weight, scores)))
+
+    def sample(self, n_samples: int = 1, random_state: Seed = None) -> list[nx.Graph]:
+        """Draw new graphs.
+
+        Parameters
+        ----------
+        n_samples : int, default=1
+            The number of graphs.
+        random_state : int, RandomState or None, default=None
+            Seeds the draws. Without it, each call gives fresh ones.
+
+        Returns
+        -------
+        list of networkx.Graph
+            Simple undirected graphs on the nodes 0, 1, and so on.
+        """
+        check_is_fitted(self)
+        check_scalar(n_samples, "n_samples", Integral, min_val=1)
+        rng, size = make_rng(random_state), 16 * graphs_per_batch(self.max_nodes_)
+        return [
+            nx.from_numpy_array(adjacency, edge_attr=None)
+            for done in range(0, n_samples, size)
+            for adjacency in self._draw(min(size, n_samples - done), rng)
+        ]
+
+    def _read(self, X: Any) -> list[Adjacency]:
+        sources = read_sources(self, X)
+        if (largest := max(len(source.nodes) for source in sources)) > MAX_NODES:
+            raise ValueError(
+                f"{type(self).__name__} decides on every pair of nodes, and takes graphs of up to "
+                f"{MAX_NODES} nodes, not {largest:,}. Use subgraphs, such as ego networks."
+            )
+        graphs, matrices = collect(sources, learn_schema(sources, {})), []
+        for number in range(len(sources)):
+            edges = graphs.take(np.array([number])).edges
+            place = np.argsort(canonical_order(edges))
+            matrices.append(np.zeros((edges.n_nodes,) * 2, bool))
+            matrices[-1][place[edges.receivers], place[edges.senders]] = True
+        return matrices
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.two_d_array = False
+        return tags
+
+
+def _key(graph: Adjacency) -> bytes:
+    return len(graph).to_bytes(2) + np.packbits(graph).tobytes()
+
+
+def graphs_per_batch(n_nodes: int) -> int:
+    return max(1, PAIRS_PER_BATCH // n_nodes**2)
+
+
+def auto_epochs(n_graphs: int, batch_size: int) -> int:
+    """Return 5 epochs per distinct graph up to 150, and fewer where that is over 3,000 steps."""
+    return int(np.clip(min(5 * n_graphs, 3000 // -(-n_graphs // batch_size)), 20, 150))
+
+
+def padded(graphs: Sequence[Adjacency]) -> tuple[Adjacency, Adjacency]:
+    """Return the matrices as (graphs, nodes, nodes), and which nodes are real."""
+    sizes = np.array([len(graph) for graph in graphs])
+    stack = np.zeros((len(graphs), sizes.max(), sizes.max()), bool)
+    for place, graph in zip(stack, graphs, strict=True):
+        place[: len(graph), : len(graph)] = graph
+    return stack, np.arange(sizes.max()) < sizes[:, None]

@@ -1,0 +1,293 @@
+"""The ``GraphClassifier`` estimator."""
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import Pipeline, make_pipeline
+from sklearn.utils import Tags, check_consistent_length, column_or_1d
+from sklearn.utils.validation import check_is_fitted
+from torch.nn import functional
+
+from .._base.blocks import BLOCK_CELLS
+from .._base.estimator import atomic_fit, public
+from .._base.seeds import Seed, make_rng
+from .._base.sklearn_private import StrOptions
+from .._base.weights import canonical_rows, check_weights
+from .._torch import check_device, dump_weights, for_inference, make_generator
+from .._torch.options import COUNT, hidden_sizes, resolve
+from ._collection import Collection, collect, learn_schema, read_sources
+from ._colors import sort_by_color
+from ._edges import Floats, Positions, typical_weight
+from ._graph_network import POOLINGS, PoolingNetwork
+from ._scaling import fit_scaling, scale
+from ._sparse import tensor_like
+from ._training import GraphNetworkClassifier, reweighted
+from ._weisfeiler_lehman import WeisfeilerLehman
+
+
+@public
+class GraphClassifier(GraphNetworkClassifier):
+    """A graph neural network that classifies whole graphs.
+
+    A node starts from its label, its features, its degree and the sum of its edges' features.
+    Under the default convolution each layer then computes::
+
+        h_v <- relu(LayerNorm(MLP(h_v + sum_u w_uv relu(h_u + V e_uv))))
+
+    The states of every layer are pooled over the graph, and a perceptron gives the classes.
+    Neither the fit nor a prediction depends on the order of the nodes. Graphs are read as
+    undirected and simple: self-loops are dropped, and a pair that is joined twice counts once.
+
+    Parameters
+    ----------
+    node_labels : str or None, default=None
+        The attribute that holds each node's category. One that ``fit`` never saw adds nothing.
+    node_features : str, list of str or None, default=None
+        Attributes of the nodes that hold numbers or vectors. They are scaled inside.
+    edge_labels : str or None, default=None
+        The attribute that holds each edge's category.
+    edge_features : str, list of str or None, default=None
+        Attributes of the edges that hold numbers or vectors.
+    edge_weight : str or None, default="weight"
+        The attribute that holds the edges' weights, which for a matrix are its entries. ``None``
+        weighs all edges alike.
+    convolution : {"gin", "gcn", "chebyshev"}, default="gin"
+        The graph isomorphism layer above, or those of ``GraphNodeClassifier``.
+    pooling : {"sum", "mean", "max"}, default="sum"
+        How nodes make up a graph. Only the sum tells the network how large the graph is.
+    hidden_layer_sizes : array-like of int, default=(32, 32, 32)
+        The width of each convolution.
+    degree : int, default=2
+        The degree of "chebyshev".
+    dropout : float, default=0.2
+        The share of the perceptron's hidden units dropped at each step.
+    class_weight : dict, "balanced" or None, default=None
+        Factors on the weight of each class's graphs.
+    solver, batch_size, learning_rate, learning_rate_init, weight_decay, momentum, clip_norm
+        As in ``MLPClassifier``. "auto" is 32 graphs, a rate of 0.01 and a decay of 0.05.
+    max_iter, tol, early_stopping, validation_fraction, n_iter_no_change
+        As in ``MLPClassifier``. "auto" is 60 epochs, and down to 10 beyond 10,000 graphs.
+    callbacks, device, verbose, random_state
+        As in ``MLPClassifier``.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_classes,)
+        The classes.
+    loss_curve_ : list of float
+        The mean training loss of each epoch.
+    loss_ : float
+        The last of those.
+    validation_loss_curve_ : list of float or None
+        The loss on the held-out graphs after each epoch, under early stopping.
+    n_iter_ : int
+        The epochs run.
+
+    Examples
+    --------
+    >>> import networkx as nx
+    >>> from sklearn_ml480 import GraphClassifier
+    >>> graphs = [make(n) for n in range(4, 10) for make in (nx.path_graph, nx.star_graph)]
+    >>> model = GraphClassifier(random_state=0).fit(graphs, ["path", "star"] * 6)
+    >>> model.predict([nx.star_graph(12), nx.path_graph(12)]).tolist()
+    ['star', 'path']
+    """
+
+    _parameter_constraints = {
+        **GraphNetworkClassifier._parameter_constraints,
+        "node_labels": [None, str],
+        "node_features": [None, str, list, tuple],
+        "edge_labels": [None, str],
+        "convolution": [StrOptions({"gin", "gcn", "chebyshev"})],
+        "pooling": [StrOptions(set(POOLINGS))],
+        "hidden_layer_sizes": ["array-like", COUNT],
+        "degree": [COUNT],
+    }
+
+    def __init__(
+        self,
+        *,
+        node_labels: str | None = None,
+        node_features: str | Sequence[str] | None = None,
+        edge_labels: str | None = None,
+        edge_features: str | Sequence[str] | None = None,
+        edge_weight: str | None = "weight",
+        convolution: str = "gin",
+        pooling: str = "sum",
+        hidden_layer_sizes: Sequence[int] | int = (32, 32, 32),
+        degree: int = 2,
+        dropout: float = 0.2,
+        class_weight: dict[Any, float] | str | None = None,
+        solver: str = "adamw",
+        batch_size: int | str = "auto",
+        learning_rate: str = "one_cycle",
+        learning_rate_init: float | str = "auto",
+        weight_decay: float | str = "auto",
+        momentum: float = 0.9,
+        clip_norm: float | None = None,
+        max_iter: int | str = "auto",
+        tol: float = 1e-4,
+        early_stopping: bool = False,
+        validation_fraction: float = 0.1,
+        n_iter_no_change: int = 10,
+        callbacks: list[Any] | None = None,
+        device: str = "cpu",
+        verbose: bool | int = False,
+        random_state: Seed = None,
+    ) -> None:
+        self.node_labels = node_labels
+        self.node_features = node_features
+        self.edge_labels = edge_labels
+        self.edge_features = edge_features
+        self.edge_weight = edge_weight
+        self.convolution = convolution
+        self.pooling = pooling
+        self.hidden_layer_sizes = hidden_layer_sizes
+        self.degree = degree
+        self.dropout = dropout
+        self.class_weight = class_weight
+        self.solver = solver
+        self.batch_size = batch_size
+        self.learning_rate = learning_rate
+        self.learning_rate_init = learning_rate_init
+        self.weight_decay = weight_decay
+        self.momentum = momentum
+        self.clip_norm = clip_norm
+        self.max_iter = max_iter
+        self.tol = tol
+        self.early_stopping = early_stopping
+        self.validation_fraction = validation_fraction
+        self.n_iter_no_change = n_iter_no_change
+        self.callbacks = callbacks
+        self.device = device
+        self.verbose = verbose
+        self.random_state = random_state
+
+    @atomic_fit
+    def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Train the network.
+
+        Parameters
+        ----------
+        X : list of graphs
+            networkx graphs, adjacency matrices, or pairs (adjacency, dict of node attributes).
+        y : array-like of shape (n_graphs,)
+            The classes.
+        sample_weight : array-like of shape (n_graphs,), default=None
+            Frequencies: weight 2 is the graph twice.
+
+        Returns
+        -------
+        GraphClassifier
+            This estimator.
+        """
+        rng = make_rng(self.random_state)
+        generator = make_generator(rng, check_device(self.device))
+        if not (hidden := hidden_sizes(self.hidden_layer_sizes)):
+            raise ValueError("hidden_layer_sizes needs at least one layer.")
+        sources, labels = read_sources(self, X), column_or_1d(y, warn=True)
+        check_consistent_length(sources, labels)
+        weight = check_weights(sample_weight, labels)
+        present = np.flatnonzero(weight)
+        sources, weight = [sources[i] for i in present], weight[present]
+        codes, factors = self._learn_classes(labels[present], weight)
+
+        self._schema = learn_schema(sources, self.get_params())
+        # Normalising by the degrees looks one hop further than the convolutions do.
+        reach = len(hidden) * int(self.degree) + 1
+        graphs, fingerprints = sort_by_color(collect(sources, self._schema), reach)
+        rows = reweighted(canonical_rows(fingerprints[:, None], codes, weight), factors[codes])
+        graphs, codes = graphs.take(rows.rows), codes[rows.rows]
+        rows = rows._replace(rows=np.arange(len(codes)))
+        graphs = self._learn_scales(graphs)
+        self._layout = self._plan(graphs, hidden)
+        network = PoolingNetwork(self._layout, generator, float(self.dropout))
+
+        def losses(batch: Positions) -> torch.Tensor:
+            scores = network(graphs.take(batch))
+            targets = tensor_like(codes[batch], scores)
+            return functional.cross_entropy(scores, targets, reduction="none")
+
+        epochs = int(np.clip(600_000 // len(codes), 10, 60))
+        recipe = self._recipe(epochs=epochs, rate=0.01, weight_decay=0.05)
+        batch_size = resolve(self.batch_size, 32)
+        self._train(network, losses, rows, recipe, batch_size, rng, generator, codes)
+        self._weights = dump_weights(network)
+        return self
+
+    def _learn_scales(self, graphs: Collection) -> Collection:
+        """Fit the units of weights and features, and return the graphs in those."""
+        self._scales: dict[str, Any] = {
+            "weight": typical_weight(graphs.edges),
+            "edges": fit_scaling(graphs.edges.features, may_be_sparse=False),
+        }
+        features = self._with_edge_summaries(graphs).features
+        self._scales["nodes"] = fit_scaling(features, may_be_sparse=False)
+        return self._scaled(graphs)
+
+    def _with_edge_summaries(self, graphs: Collection) -> Collection:
+        edges, scaling = graphs.edges, self._scales["edges"]
+        # Graphs with no edge at all do not show how wide their edges' vectors would be.
+        on_arcs = np.zeros((0, len(scaling["gain"])))
+        if len(edges.weights):
+            _check_width(edges.features, len(scaling["gain"]), "edges")
+            on_arcs = scale(edges.features, scaling)
+        edges = edges._replace(weights=edges.weights / self._scales["weight"], features=on_arcs)
+        incident = np.zeros((edges.n_nodes, on_arcs.shape[1]))
+        np.add.at(incident, edges.receivers, on_arcs)
+        features = np.column_stack([graphs.features, np.log1p(edges.degrees()), incident])
+        return graphs._replace(edges=edges, features=features)
+
+    def _scaled(self, graphs: Collection) -> Collection:
+        scaling, n_summaries = self._scales["nodes"], 1 + len(self._scales["edges"]["gain"])
+        _check_width(graphs.features, len(scaling["gain"]) - n_summaries, "nodes")
+        graphs = self._with_edge_summaries(graphs)
+        return graphs._replace(features=scale(graphs.features, scaling))
+
+    def _plan(self, graphs: Collection, hidden: list[int]) -> dict[str, Any]:
+        return {
+            "convolution": self.convolution,
+            "pooling": self.pooling,
+            "hidden": hidden,
+            "degree": int(self.degree),
+            "n_classes": len(self.classes_),
+            "n_labels": len(self._schema["node_vocabulary"]),
+            "n_features": graphs.features.shape[1],
+            "n_edge_features": graphs.edges.features.shape[1],
+            "mean_size": float(graphs.sizes.mean()),
+            "mean_degree": max(1.0, float(graphs.edges.degrees().mean())),
+        }
+
+    def _class_scores(self, X: Any) -> Floats:
+        def build() -> PoolingNetwork:
+            return for_inference(PoolingNetwork(self._layout, torch.Generator()), self._weights)
+
+        check_is_fitted(self)
+        graphs = self._scaled(collect(read_sources(self, X), self._schema))
+        ends = np.cumsum(graphs.sizes)
+        cells = (ends + graphs.edges.starts()[ends]) * max(self._layout["hidden"])
+        blocks = np.split(np.arange(len(ends)), np.flatnonzero(np.diff(cells // BLOCK_CELLS)) + 1)
+        network = self._cached("network", build)
+        return np.vstack([network(graphs.take(block)).numpy() for block in blocks])
+
+    def _baseline(self) -> Pipeline:
+        counts = WeisfeilerLehman(node_labels=self.node_labels, edge_labels=self.edge_labels)
+        return make_pipeline(
+            counts, LogisticRegression(max_iter=1000, class_weight=self.class_weight)
+        )
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.two_d_array = False
+        return tags
+
+
+def _check_width(features: Floats, expected: int, holders: str) -> None:
+    if features.shape[1] != expected:
+        raise ValueError(
+            f"The {holders} have {features.shape[1]} feature(s), but those in fit had {expected}."
+        )

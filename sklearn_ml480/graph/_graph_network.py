@@ -1,0 +1,107 @@
+"""The network that gives each of many graphs its class scores."""
+
+from collections.abc import Callable
+from itertools import pairwise
+
+import numpy as np
+import torch
+from scipy import sparse
+from torch import Tensor, nn
+
+from .._torch import Dense, Dropout, dense_stack
+from ._collection import Collection
+from ._filters import FILTERS, Layout, Scene
+from ._node_network import Convolution
+from ._sparse import SparseMatrix, tensor_like
+
+Layer = Callable[[nn.Module, Tensor], Tensor]
+
+
+def _summing(starts: np.ndarray, weights: np.ndarray) -> SparseMatrix:
+    """Return the matrix that takes a weighted sum of each run of rows."""
+    shape = len(starts) - 1, len(weights)
+    return SparseMatrix(sparse.csr_array((weights, np.arange(len(weights)), starts), shape))
+
+
+class Isomorphism(nn.Module):
+    """``MLP(h_v + sum_u w_uv relu(h_u + V e_uv))``: the graph isomorphism layer, with edges."""
+
+    def __init__(self, n_in: int, n_out: int, layout: Layout, generator: torch.Generator) -> None:
+        super().__init__()
+        self.from_edges = None
+        if layout["n_edge_features"]:
+            self.from_edges = Dense(layout["n_edge_features"], n_in, generator, bias=False)
+        self.update = dense_stack([n_in, n_out, n_out], "relu", generator)
+
+    def forward(self, states: Tensor, senders: Tensor, on_arcs: Tensor, total: Callable) -> Tensor:
+        messages = states.index_select(0, senders)
+        if self.from_edges is not None:
+            messages = messages + self.from_edges(on_arcs)
+        return self.update(states + total(messages.relu()))
+
+
+def _isomorphism_layers(graphs: Collection, layout: Layout, like: Tensor) -> Layer:
+    edges = graphs.edges
+    total = _summing(edges.starts(), edges.weights / layout["mean_degree"])
+    senders, on_arcs = tensor_like(edges.senders, like), tensor_like(edges.features, like)
+    return lambda layer, states: layer(states, senders, on_arcs, total.times)
+
+
+def _filter_layers(graphs: Collection, layout: Layout, like: Tensor) -> Layer:
+    scene = Scene(None, graphs.edges, graphs.edges.n_nodes, {})
+    graph_filter = FILTERS[layout["convolution"]](scene, layout)
+    return lambda layer, states: layer(states.matmul, graph_filter)
+
+
+def _sum_pool(states: Tensor, graphs: Collection, layout: Layout) -> Tensor:
+    shares = np.full(len(states), 1 / layout["mean_size"])
+    return _summing(np.r_[0, np.cumsum(graphs.sizes)], shares).times(states)
+
+
+def _mean_pool(states: Tensor, graphs: Collection, layout: Layout) -> Tensor:
+    shares = np.repeat(1 / graphs.sizes, graphs.sizes)
+    return _summing(np.r_[0, np.cumsum(graphs.sizes)], shares).times(states)
+
+
+def _max_pool(states: Tensor, graphs: Collection, layout: Layout) -> Tensor:
+    owners = tensor_like(graphs.owners(), states)[:, None].expand_as(states)
+    pooled = states.new_zeros(len(graphs.sizes), states.shape[1])
+    return pooled.scatter_reduce(0, owners, states, "amax", include_self=False)
+
+
+POOLINGS = {"sum": _sum_pool, "mean": _mean_pool, "max": _max_pool}
+
+
+class PoolingNetwork(nn.Module):
+    """Convolutions, every layer's states pooled over each graph, and a perceptron on those."""
+
+    def __init__(self, layout: Layout, generator: torch.Generator, dropout: float = 0.0) -> None:
+        super().__init__()
+        self.layout, device = layout, generator.device
+        sizes = [layout["hidden"][0], *layout["hidden"]]
+        self.from_features = Dense(layout["n_features"], sizes[0], generator)
+        # The first row stands for labels that the fit never saw, and stays at zero.
+        table = torch.randn(layout["n_labels"] + 1, sizes[0], generator=generator, device=device)
+        table[0] = 0
+        self.from_labels = nn.Parameter(0.5 * table)
+        self.prepare, self.layers = _isomorphism_layers, nn.ModuleList()
+        for n_in, n_out in pairwise(sizes):
+            if layout["convolution"] in FILTERS:
+                n_terms = FILTERS[layout["convolution"]].n_terms(layout)
+                self.prepare = _filter_layers
+                self.layers.append(Convolution(n_in, n_out, n_terms, generator))
+            else:
+                self.layers.append(Isomorphism(n_in, n_out, layout, generator))
+        self.norms = nn.ModuleList(nn.LayerNorm(size, device=device) for size in sizes[1:])
+        self.head = dense_stack([sum(sizes), sizes[-1], layout["n_classes"]], "relu", generator)
+        self.head.insert(2, Dropout(dropout, generator))
+
+    def forward(self, graphs: Collection) -> Tensor:
+        like = self.from_labels
+        states = self.from_features(tensor_like(graphs.features, like))
+        history = [states + like.index_select(0, tensor_like(graphs.labels, like))]
+        apply = self.prepare(graphs, self.layout, like)
+        for layer, norm in zip(self.layers, self.norms, strict=True):
+            history.append(norm(apply(layer, history[-1])).relu())
+        pooled = POOLINGS[self.layout["pooling"]](torch.cat(history, 1), graphs, self.layout)
+        return self.head(pooled)

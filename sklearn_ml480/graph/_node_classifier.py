@@ -1,0 +1,390 @@
+"""The ``GraphNodeClassifier`` estimator."""
+
+import copy
+from collections.abc import Iterable, Sequence
+from itertools import pairwise
+from numbers import Integral
+from typing import Any, Self
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike, NDArray
+from sklearn.metrics import accuracy_score
+from sklearn.neighbors import KNeighborsClassifier
+from sklearn.utils import Tags, assert_all_finite, check_consistent_length, column_or_1d
+from sklearn.utils.validation import check_is_fitted
+from torch.nn import functional
+
+from .._base.estimator import atomic_fit, public
+from .._base.seeds import Seed, make_rng
+from .._base.sklearn_private import Interval, StrOptions
+from .._base.validation import refuse_lazy, refuse_oversized
+from .._base.weights import canonical_rows, check_weights
+from .._torch import check_device, dump_weights, for_inference, make_generator
+from .._torch.options import COUNT, NON_NEGATIVE, hidden_sizes, resolve
+from ._edges import Floats, Positions
+from ._filters import FILTERS, Scene
+from ._node_network import Inputs, NodeNetwork
+from ._placement import PLACEMENTS, NodeIds, Placement, choose_placement
+from ._sparse import tensor_like
+from ._training import GraphNetworkClassifier, reweighted
+
+MAX_NETWORK_BYTES = 2**33
+# A value, its gradient, and the optimiser's or the layer's temporaries.
+BYTES_PER_CELL = 20
+
+
+@public
+class GraphNodeClassifier(GraphNetworkClassifier):
+    """A graph neural network that classifies the nodes of one graph.
+
+    Each layer mixes the states H of neighbouring nodes through sparse matrices ``S_k``::
+
+        H <- relu(sum_k S_k H W_k + b)
+
+    Labels reach the model through y alone, so cross-validation cannot leak them. X is one of:
+
+    - **Node ids**, given ``graph``. All the nodes and their ``node_features`` take part in
+      training, whether or not X names them.
+    - **Ids and features**, given ``graph`` and ``node_id``. The nodes that take part are those
+      with a row: the training rows, and in prediction the rows asked about too.
+    - **Plain rows**, with no graph. Each row hears its ``n_neighbors`` nearest training rows, and
+      its prediction does not depend on the other rows asked about.
+
+    A graph is read as undirected and simple: self-loops are dropped, and a pair that is joined
+    several times counts once, with its largest weight. Features are scaled inside.
+
+    Parameters
+    ----------
+    graph : networkx graph, adjacency matrix, edge list or None, default=None
+        The nodes of a matrix are 0, 1, and so on; other ids may be anything hashable. An edge
+        list holds ``(u, v)``, ``(u, v, weight)`` or ``(u, v, attributes)``, or is a frame whose
+        first two columns are the ends. Clones share the graph, which is never changed.
+    node_features : matrix, pandas frame, dict, str, list of str or None, default=None
+        The features of all the nodes: a dense or sparse matrix whose row i belongs to node i, a
+        frame or dict indexed by id, or the names of networkx attributes. With ``None``, and ids
+        alone in X, each node has an indicator of its own.
+    node_id : str, int or None, default=None
+        The name or position of the column of X that holds the ids, or "index" for a pandas
+        index. The other columns are then the features.
+    edge_weight : str or None, default="weight"
+        The attribute that holds the edges' weights, which for a matrix are its entries. Only
+        their ratios matter. ``None`` weighs all edges alike.
+    edge_features : str, list of str or None, default=None
+        Attributes of the edges that hold numbers or vectors. Only "recurrent" reads them.
+    convolution : {"gcn", "chebyshev", "spectral", "spatial", "recurrent"}, default="gcn"
+        The matrices: the normalised adjacency with self-loops; Chebyshev polynomials of the
+        Laplacian; smooth filters on its lowest eigenvectors; one for each place in an ordered
+        window of neighbours; or a contraction that is run to its fixed point.
+    hidden_layer_sizes : array-like of int, default=(64,)
+        The width of each hidden layer. One more convolution gives the classes' scores.
+    degree : int, default=2
+        The degree of "chebyshev", which is how many hops each layer sees.
+    n_eigenvectors : int, default=64
+        The most eigenvectors that "spectral" keeps for each connected component.
+    n_neighbors : int, default=5
+        The neighbours in the window of "spatial" and, with no graph, those that a row hears.
+    metric : {"euclidean", "manhattan", "cosine"}, default="euclidean"
+        With no graph, the distance between scaled rows.
+    unlabeled : int, str or None, default=None
+        A value of y, such as -1, that marks a row as having no label. Its features are used, and
+        ``score`` skips it.
+    alpha : float, default=0.1
+        The L2 penalty. As in ``MLPClassifier``, it is divided by the batch size.
+    dropout : float, default=0.5
+        The share of hidden units dropped at each step, and of the entries of sparse features
+        that have 8 or more per node.
+    class_weight : dict, "balanced" or None, default=None
+        Factors on the weight of each class's nodes.
+    solver, batch_size, learning_rate, learning_rate_init, weight_decay, momentum, clip_norm
+        As in ``MLPClassifier``. A batch is a set of labelled nodes, and "auto" is all of them:
+        each step runs over the whole graph. The "auto" rate is 0.02, and the decay 0.
+    max_iter, tol, early_stopping, validation_fraction, n_iter_no_change
+        As in ``MLPClassifier``. "auto" is 40 to 150 epochs, by the size of the data. Early
+        stopping withholds labels, and their nodes stay in the graph.
+    callbacks, device, verbose, random_state
+        As in ``MLPClassifier``.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_classes,)
+        The classes.
+    nodes_ : ndarray of shape (n_nodes,)
+        The ids of all the nodes, sorted. Only with a graph.
+    loss_curve_ : list of float
+        The training loss of each epoch.
+    loss_ : float
+        The last of those.
+    validation_loss_curve_ : list of float or None
+        The loss on the withheld labels after each epoch, under early stopping.
+    n_iter_ : int
+        The epochs run.
+    n_features_in_ : int
+        The number of columns of X, unless it held ids alone.
+    feature_names_in_ : ndarray of shape (n_features,)
+        Their names, if they had any.
+
+    Examples
+    --------
+    >>> import networkx as nx
+    >>> from sklearn_ml480 import GraphNodeClassifier
+    >>> model = GraphNodeClassifier(nx.karate_club_graph(), random_state=0)
+    >>> model.fit([0, 33], ["instructor", "officer"]).predict([4, 29]).tolist()
+    ['instructor', 'officer']
+    """
+
+    _parameter_constraints = {
+        **GraphNetworkClassifier._parameter_constraints,
+        "graph": [None, Iterable, "array-like"],
+        "node_features": [None, str, dict, "array-like", "sparse matrix"],
+        "node_id": [None, str, Interval(Integral, None, None, closed="neither")],
+        "convolution": [StrOptions(set(FILTERS))],
+        "hidden_layer_sizes": ["array-like", COUNT],
+        "degree": [COUNT],
+        "n_eigenvectors": [COUNT],
+        "n_neighbors": [COUNT],
+        "metric": [StrOptions({"euclidean", "manhattan", "cosine"})],
+        "unlabeled": [None, str, Integral],
+        "alpha": [NON_NEGATIVE],
+    }
+
+    def __init__(
+        self,
+        graph: Any = None,
+        *,
+        node_features: Any = None,
+        node_id: str | int | None = None,
+        edge_weight: str | None = "weight",
+        edge_features: str | Sequence[str] | None = None,
+        convolution: str = "gcn",
+        hidden_layer_sizes: Sequence[int] | int = (64,),
+        degree: int = 2,
+        n_eigenvectors: int = 64,
+        n_neighbors: int = 5,
+        metric: str = "euclidean",
+        unlabeled: int | str | None = None,
+        alpha: float = 0.1,
+        dropout: float = 0.5,
+        class_weight: dict[Any, float] | str | None = None,
+        solver: str = "adamw",
+        batch_size: int | str = "auto",
+        learning_rate: str = "one_cycle",
+        learning_rate_init: float | str = "auto",
+        weight_decay: float | str = "auto",
+        momentum: float = 0.9,
+        clip_norm: float | None = None,
+        max_iter: int | str = "auto",
+        tol: float = 1e-4,
+        early_stopping: bool = False,
+        validation_fraction: float = 0.1,
+        n_iter_no_change: int = 10,
+        callbacks: list[Any] | None = None,
+        device: str = "cpu",
+        verbose: bool | int = False,
+        random_state: Seed = None,
+    ) -> None:
+        self.graph = graph
+        self.node_features = node_features
+        self.node_id = node_id
+        self.edge_weight = edge_weight
+        self.edge_features = edge_features
+        self.convolution = convolution
+        self.hidden_layer_sizes = hidden_layer_sizes
+        self.degree = degree
+        self.n_eigenvectors = n_eigenvectors
+        self.n_neighbors = n_neighbors
+        self.metric = metric
+        self.unlabeled = unlabeled
+        self.alpha = alpha
+        self.dropout = dropout
+        self.class_weight = class_weight
+        self.solver = solver
+        self.batch_size = batch_size
+        self.learning_rate = learning_rate
+        self.learning_rate_init = learning_rate_init
+        self.weight_decay = weight_decay
+        self.momentum = momentum
+        self.clip_norm = clip_norm
+        self.max_iter = max_iter
+        self.tol = tol
+        self.early_stopping = early_stopping
+        self.validation_fraction = validation_fraction
+        self.n_iter_no_change = n_iter_no_change
+        self.callbacks = callbacks
+        self.device = device
+        self.verbose = verbose
+        self.random_state = random_state
+
+    @atomic_fit
+    def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Train the network.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples,) or (n_samples, n_features)
+            Node ids, rows of ids and features, or plain rows. Rows may be sparse.
+        y : array-like of shape (n_samples,)
+            The classes.
+        sample_weight : array-like of shape (n_samples,), default=None
+            Frequencies: weight 2 is the row twice.
+
+        Returns
+        -------
+        GraphNodeClassifier
+            This estimator.
+        """
+        refuse_lazy(self, X, y, self.graph, self.node_features)
+        rng = make_rng(self.random_state)
+        generator = make_generator(rng, check_device(self.device))
+        nodes, labels, weight = self._learn_graph(X, y, sample_weight)
+        codes, factors = self._learn_classes(labels, weight)
+        rows = reweighted(canonical_rows(nodes[:, None], codes, weight), factors[codes])
+        scene = self._placement().training_scene()
+        self._layout = self._plan(scene)
+        inputs = Inputs(scene, self._layout)
+        network = NodeNetwork(self._layout, generator, float(self.dropout))
+
+        def losses(batch: Positions) -> torch.Tensor:
+            scores = network(inputs)
+            scores = scores.index_select(0, tensor_like(nodes[batch], scores))
+            targets = tensor_like(codes[batch], scores)
+            entropy = functional.cross_entropy(scores, targets, reduction="none")
+            if not (network.training and self.alpha):
+                return entropy
+            return entropy + self.alpha / (2 * len(batch)) * network.squared_weights()
+
+        epochs = int(np.clip(scene.edges.n_nodes // 8, 40, 150))
+        recipe = self._recipe(epochs=epochs, rate=0.02, weight_decay=0.0)
+        # Heavy rows are visited more than once, which at most doubles an epoch.
+        batch_size = resolve(self.batch_size, 2 * len(rows.rows))
+        self._train(network, losses, rows, recipe, batch_size, rng, generator, codes)
+        self._weights = dump_weights(network)
+        return self
+
+    def score(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """Return the accuracy on the rows that have a label.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples,) or (n_samples, n_features)
+            As in ``fit``.
+        y : array-like of shape (n_samples,)
+            The classes.
+        sample_weight : array-like of shape (n_samples,), default=None
+            How many times each row occurs.
+
+        Returns
+        -------
+        float
+            The accuracy.
+        """
+        predicted = self.predict(X)
+        check_consistent_length(predicted, y)
+        known, labels = self._labelled(y)
+        weight = check_weights(sample_weight, predicted)
+        return float(accuracy_score(labels, predicted[known], sample_weight=weight[known]))
+
+    def _learn_graph(
+        self, X: Any, y: Any, sample_weight: Any
+    ) -> tuple[Positions, NDArray[Any], Floats]:
+        """Fit the placement, and return the node, label and weight of each labelled row."""
+        if y is None:
+            raise ValueError(
+                "GraphNodeClassifier requires y to be passed, but the target y is None."
+            )
+        self._reading: dict[str, Any] = {
+            "placement": choose_placement(self),
+            "node_id": self.node_id,
+            "unlabeled": self.unlabeled,
+        }
+        kind = PLACEMENTS[self._reading["placement"]]
+        parts = kind.read(self, X, self.node_id, reset=True)
+        y = column_or_1d(y, warn=True)
+        check_consistent_length(*parts, y)
+        weight = check_weights(sample_weight, y)
+        present = np.flatnonzero(weight)
+        known, labels = self._labelled(y[present])
+        ids, features = (None if part is None else part[present] for part in parts)
+        self._graph_state, nodes = kind.learn(self, ids, features)
+        if "nodes" in self._graph_state:
+            self.nodes_ = self._graph_state["nodes"]
+        return nodes[known], labels, weight[present][known]
+
+    def _labelled(self, y: Any) -> tuple[Positions, NDArray[Any]]:
+        """Return the rows that have a label, and their labels."""
+        y, mark = column_or_1d(y), self._reading["unlabeled"]
+        assert_all_finite(y, input_name="y")
+        if mark is None:
+            return np.arange(len(y)), y
+        # NumPy turns a list of strings and -1 into strings.
+        known = np.flatnonzero(y != (str(mark) if y.dtype.kind == "U" else mark))
+        if not len(known):
+            raise ValueError(f"No row has a class: every value of y is {mark!r}.")
+        return known, np.array(y[known].tolist()) if y.dtype == object else y[known]
+
+    def _plan(self, scene: Scene) -> dict[str, Any]:
+        hidden = hidden_sizes(self.hidden_layer_sizes)
+        if self.convolution == "recurrent" and not hidden:
+            raise ValueError("convolution='recurrent' needs a layer in hidden_layer_sizes.")
+        n_nodes, n_columns = map(int, scene.features.shape)
+        sizes = [n_columns, *hidden, len(self.classes_)]
+        layout = {
+            "convolution": self.convolution,
+            "sizes": sizes,
+            "degree": int(self.degree),
+            "n_eigenvectors": int(self.n_eigenvectors),
+            "n_neighbors": int(self.n_neighbors),
+            "n_edge_features": scene.edges.features.shape[1],
+        }
+        n_cells = sum((n_nodes + n_in) * n_out for n_in, n_out in pairwise(sizes))
+        refuse_oversized(
+            f"Layers of sizes {sizes} on {n_nodes:,} nodes",
+            BYTES_PER_CELL * n_cells * FILTERS[self.convolution].n_terms(layout),
+            MAX_NETWORK_BYTES,
+            "Use smaller hidden_layer_sizes, fewer classes, or convolution='gcn'.",
+        )
+        return layout
+
+    def _placement(self) -> Placement:
+        kind = PLACEMENTS[self._reading["placement"]]
+        return self._cached("placement", lambda: kind(self._graph_state))
+
+    def _place(self, X: Any) -> tuple[Scene, Positions]:
+        """Return the scene in which the rows are classified, and each one's node in it."""
+        check_is_fitted(self)
+        refuse_lazy(self, X)
+        placement = self._placement()
+        return placement.place(*placement.read(self, X, self._reading["node_id"], reset=False))
+
+    def _scores_in(self, scene: Scene) -> Floats:
+        """Return the class scores of every node."""
+
+        def build() -> NodeNetwork:
+            return for_inference(NodeNetwork(self._layout, torch.Generator()), self._weights)
+
+        return self._cached("network", build)(Inputs(scene, self._layout)).numpy()
+
+    def _class_scores(self, X: Any) -> Floats:
+        scene, nodes = self._place(X)
+        if isinstance(self._placement(), NodeIds):  # Its scene is the same for every query.
+            return self._cached("scores", lambda: self._scores_in(scene))[nodes]
+        return self._scores_in(scene)[nodes]
+
+    def _baseline(self) -> Any:
+        if self.graph is None and self.unlabeled is None:
+            return KNeighborsClassifier(self.n_neighbors, metric=self.metric)
+        raise ValueError(
+            "scikit-learn has no counterpart that reads a graph or skips unlabelled rows. "
+            "Pass baselines= to compare, such as GraphNodeClassifier with other settings."
+        )
+
+    def __sklearn_clone__(self) -> Self:
+        # A deep copy of a large graph is slow, and ids that are objects would no longer match.
+        shared = {"graph": self.graph, "node_features": self.node_features}
+        bare = copy.copy(self).set_params(**dict.fromkeys(shared))
+        return super(GraphNodeClassifier, bare).__sklearn_clone__().set_params(**shared)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags

@@ -1,0 +1,312 @@
+"""The three ways in which the rows of X find their place in a graph.
+
+None of them sees a label. Each is rebuilt from a state of NumPy arrays and plain values.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Mapping, Sequence
+from functools import cached_property
+from numbers import Real
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+from sklearn.utils import check_array
+from sklearn.utils.validation import validate_data
+
+from .._base.validation import check_fit_input
+from .._base.weights import distinct_rows
+from .._kernels.search import Index, build_index
+from ._edges import Edges, Floats, Positions, typical_weight, undirected
+from ._filters import Scene
+from ._reading import Source, as_frame, in_order, plain, read_graph, read_numbers, read_weights
+from ._scaling import fit_scaling, pack, scale, stack, unpack
+
+State = dict[str, Any]
+# The node ids of some rows, and their features. Either may be None.
+Rows = tuple[Any, Any]
+
+
+class Placement(ABC):
+    """A graph of nodes with scaled features, into which rows are placed."""
+
+    def __init__(self, state: State) -> None:
+        self.state = state
+        self.features = unpack(state["features"])
+        self.edges = Edges(**state["edges"])
+        self.memo: dict[str, Any] = {}
+
+    @staticmethod
+    @abstractmethod
+    def read(estimator: Any, X: Any, node_id: Any, *, reset: bool) -> Rows:
+        """Return the checked rows."""
+
+    @staticmethod
+    @abstractmethod
+    def learn(estimator: Any, ids: Any, features: Any) -> tuple[State, Positions]:
+        """Return the state, and each row's node in the training scene."""
+
+    @abstractmethod
+    def place(self, ids: Any, features: Any) -> tuple[Scene, Positions]:
+        """Return the scene in which to classify some rows, and each one's node in it."""
+
+    def training_scene(self) -> Scene:
+        return Scene(
+            self.features, self.edges, self.edges.n_nodes, self.memo, self.state.get("nodes")
+        )
+
+
+def _scaled(features: Any) -> State:
+    scaling = fit_scaling(features)
+    return {"scaling": scaling, "features": pack(scale(features, scaling))}
+
+
+class NearestRows(Placement):
+    """There is no graph. Every row, in training and after, hears its nearest training rows."""
+
+    @staticmethod
+    def read(estimator: Any, X: Any, node_id: Any, *, reset: bool) -> Rows:
+        return None, check_fit_input(estimator, X, accept_sparse="csr", reset=reset)
+
+    @staticmethod
+    def learn(estimator: Any, ids: Any, features: Any) -> tuple[State, Positions]:
+        distinct, nodes = distinct_rows(features)
+        state, n_nodes = _scaled(features[distinct]), len(distinct)
+        k = min(int(estimator.n_neighbors), n_nodes - 1)
+        scaled = unpack(state["features"])
+        distances, found = build_index(scaled, estimator.metric).query(scaled, k + 1)
+        others = found != np.arange(n_nodes)[:, None]
+        others[others.all(axis=1), -1] = False  # Rows at distance zero have crowded the row out.
+        edges = _arcs(0, distances[others].reshape(n_nodes, k), found[others])
+        return state | {"edges": edges._asdict(), "k": k, "metric": estimator.metric}, nodes
+
+    @cached_property
+    def index(self) -> Index:
+        return build_index(self.features, self.state["metric"])
+
+    def place(self, ids: Any, features: Any) -> tuple[Scene, Positions]:
+        guests, n_residents = scale(features, self.state["scaling"]), self.edges.n_nodes
+        k = self.state["k"]
+        distances, found = self.index.query(guests, max(k, 1))
+        edges = self.edges.joined(_arcs(n_residents, distances[:, :k], found[:, :k].ravel()))
+        scene = Scene(stack(self.features, guests), edges, n_residents, self.memo)
+        return scene, np.arange(n_residents, edges.n_nodes)
+
+
+def _arcs(first: int, distances: Floats, senders: Positions) -> Edges:
+    """Return arcs into nodes from ``first`` on, under a Gaussian as wide as the farthest."""
+    n_rows, k = distances.shape
+    reach = distances[:, -1:]
+    weights = np.exp(-((distances / np.where(reach > 0, reach, 1)) ** 2)).ravel()
+    receivers = np.repeat(first + np.arange(n_rows), k)
+    return Edges(first + n_rows, receivers, senders, weights, np.empty((len(weights), 0)))
+
+
+class GivenGraph(Placement):
+    """Rows name the nodes of the user's graph."""
+
+    @cached_property
+    def numbers(self) -> dict[Hashable, int]:
+        return _numbered(self.state["nodes"])
+
+
+class NodeIds(GivenGraph):
+    """X holds ids alone, and the features of every node come with the graph."""
+
+    @staticmethod
+    def read(estimator: Any, X: Any, node_id: Any, *, reset: bool) -> Rows:
+        if isinstance(X, str) or not np.iterable(X):
+            raise TypeError(f"X must be a sequence of node ids, not one {type(X).__name__}.")
+        if not hasattr(X, "shape"):
+            X = list(X)
+            X = np.array(X, object) if X and isinstance(X[0], list) else _objects(X)
+        if len(X.shape) > 1 and X.shape[1:] != (1,):
+            raise ValueError(
+                f"With a graph, X holds one node id per row, but its shape is {X.shape}. Pass the "
+                "features as node_features, or say with node_id where X has the ids."
+            )
+        return _checked_ids(np.asarray(X).ravel()), None
+
+    @staticmethod
+    def learn(estimator: Any, ids: Any, features: Any) -> tuple[State, Positions]:
+        source = read_graph(estimator.graph)
+        holders, table = _node_table(estimator.node_features, source)
+        nodes, rows = in_order(holders), _numbered(holders)
+        if len(nodes) < len(holders):
+            raise ValueError("The index of node_features repeats a node id.")
+        _look_up(rows, source.nodes, "graph", "node_features")
+        numbers = _numbered(nodes)
+        edges = _given_edges(estimator, source, numbers)
+        if table is None:
+            table = sparse.eye_array(len(nodes), format="csr")
+        else:
+            table = table[_look_up(rows, nodes)]
+        state = _scaled(table) | {"edges": edges._asdict(), "nodes": _objects(nodes)}
+        return state, _look_up(numbers, ids)
+
+    def place(self, ids: Any, features: Any) -> tuple[Scene, Positions]:
+        return self.training_scene(), _look_up(self.numbers, ids)
+
+
+def _node_table(given: Any, source: Source) -> tuple[Sequence[Hashable], Any]:
+    """Return the nodes that have features, and a row for each."""
+    if given is None:
+        return source.nodes, None
+    if isinstance(given, str) or (isinstance(given, list | tuple) and _are_names(given)):
+        return source.nodes, read_numbers(source.node_values, given, len(source.nodes), "nodes")
+    holders = None
+    if isinstance(given, Mapping):
+        holders, given = list(given), [np.ravel(values) for values in given.values()]
+    elif (frame := as_frame(given)) is not None and nw.maybe_get_index(frame) is not None:
+        holders = given.index.tolist()
+    table = check_array(given, accept_sparse="csr", input_name="node_features")
+    if holders is None and not all(isinstance(node, Real) for node in source.nodes):
+        raise ValueError(
+            "Row i of a matrix of node_features belongs to node i, but the graph's ids are not "
+            "numbers. Pass a dict, or a pandas frame whose index holds the ids."
+        )
+    return range(table.shape[0]) if holders is None else holders, table
+
+
+def _are_names(values: Sequence[Any]) -> bool:
+    return bool(values) and all(isinstance(value, str) for value in values)
+
+
+class DescribedNodes(GivenGraph):
+    """X holds ids and features. The graph is cut down to the nodes whose rows have been seen."""
+
+    @staticmethod
+    def read(estimator: Any, X: Any, node_id: Any, *, reset: bool) -> Rows:
+        if isinstance(X, list | tuple):
+            X = np.array(X, object)
+        validate_data(estimator, X, reset=reset, skip_check_array=True)
+        ids, features = _split_off_ids(X, node_id)
+        return _checked_ids(ids), check_array(features, accept_sparse="csr", input_name="X")
+
+    @staticmethod
+    def learn(estimator: Any, ids: Any, features: Any) -> tuple[State, Positions]:
+        source = read_graph(estimator.graph)
+        nodes = in_order(source.nodes)
+        numbers = _numbered(nodes)
+        known, rows, places = _once_each(_look_up(numbers, ids), features)
+        edges = _given_edges(estimator, source, numbers)
+        state = {"edges": edges._asdict(), "nodes": _objects(nodes), "known": known}
+        return state | _scaled(features[rows]), places
+
+    def training_scene(self) -> Scene:
+        known = self.state["known"]
+        return Scene(self.features, self.edges.among(known), len(known), {})
+
+    def place(self, ids: Any, features: Any) -> tuple[Scene, Positions]:
+        asked, rows, places = _once_each(_look_up(self.numbers, ids), features)
+        table = stack(scale(features[rows], self.state["scaling"]), self.features)
+        # Where a training node is asked about, its new row comes first and counts.
+        nodes, latest = np.unique(np.r_[asked, self.state["known"]], return_index=True)
+        scene = Scene(
+            table[latest], self.edges.among(nodes), len(nodes), {}, self.state["nodes"][nodes]
+        )
+        return scene, np.searchsorted(nodes, asked)[places]
+
+
+def _split_off_ids(X: Any, node_id: Any) -> Rows:
+    frame = as_frame(X)
+    if frame is not None and isinstance(node_id, str):
+        if node_id in frame.columns:
+            return frame.get_column(node_id).to_numpy(), frame.drop(node_id).to_native()
+        if node_id == "index" and nw.maybe_get_index(frame) is not None:
+            return X.index.to_numpy(), X
+    if isinstance(node_id, str):
+        raise ValueError(
+            f"node_id={node_id!r}, but X, a {type(X).__name__}, has no such column or index. In a "
+            "pipeline, set_output(transform='pandas') keeps both."
+        )
+    if len(X.shape) != 2 or not -X.shape[1] <= node_id < X.shape[1]:
+        raise ValueError(f"node_id={node_id} is not a column of X, whose shape is {X.shape}.")
+    if frame is not None:
+        name = frame.columns[node_id]
+        return frame.get_column(name).to_numpy(), frame.drop([name]).to_native()
+    others = np.delete(np.arange(X.shape[1]), node_id)
+    if sparse.issparse(X):
+        X = X.tocsr()
+        return X[:, [node_id]].toarray().ravel(), X[:, others]
+    return X[:, node_id], X[:, others].astype(np.float64)
+
+
+def _once_each(nodes: Positions, features: Any) -> tuple[Positions, Positions, Positions]:
+    """Return the distinct nodes, a row for each, and each row's place among them."""
+    distinct, rows, places = np.unique(nodes, return_index=True, return_inverse=True)
+    if len(distinct) < len(nodes) and (features != features[rows[places]]).sum():
+        raise ValueError("X has rows with the same node id and different features.")
+    return distinct, rows, places
+
+
+def _given_edges(estimator: Any, source: Source, numbers: Mapping[Hashable, int]) -> Edges:
+    if not source.nodes:
+        raise ValueError("The graph is empty: it has no nodes.")
+    n_edges = len(source.ends)
+    edges = undirected(
+        len(numbers),
+        _look_up(numbers, source.nodes)[source.ends],
+        read_weights(source.edge_values, estimator.edge_weight, n_edges),
+        read_numbers(source.edge_values, estimator.edge_features, n_edges, "edges"),
+    )
+    features = scale(edges.features, fit_scaling(edges.features, may_be_sparse=False))
+    return edges._replace(weights=edges.weights / typical_weight(edges), features=features)
+
+
+def _objects(values: Sequence[Any]) -> NDArray[np.object_]:
+    """Return a vector of the values, even if they are tuples."""
+    return np.fromiter(values, object, len(values))
+
+
+def _checked_ids(ids: NDArray[Any]) -> NDArray[Any]:
+    if not len(ids):
+        raise ValueError("X is empty: it holds 0 samples, and at least one node is needed.")
+    if isinstance(ids[0], bool | np.bool_):
+        raise ValueError("X holds booleans, not node ids. np.flatnonzero turns a mask into ids.")
+    return ids
+
+
+def _numbered(nodes: Any) -> dict[Hashable, int]:
+    return {node: number for number, node in enumerate(nodes)}
+
+
+def _look_up(
+    numbers: Mapping[Hashable, int], ids: Any, asker: str = "X", holder: str = "the graph"
+) -> Positions:
+    found = np.array([numbers.get(node, -1) for node in ids], np.intp)
+    if len(unknown := np.flatnonzero(found < 0)):
+        examples = [plain(ids[row]) for row in unknown[:3]]
+        known = [node for node, _ in zip(numbers, range(3), strict=False)]
+        raise ValueError(
+            f"{asker} has {len(unknown)} unknown node id(s), such as {examples}. Those of {holder} "
+            f"are like {known}. Ids must reach the estimator unchanged, and an edge list knows "
+            "only the nodes that have an edge."
+        )
+    return found
+
+
+PLACEMENTS: dict[str, type[Placement]] = {
+    "nearest rows": NearestRows,
+    "node ids": NodeIds,
+    "described nodes": DescribedNodes,
+}
+
+
+def choose_placement(estimator: Any) -> str:
+    """Return the name of the placement that an estimator's parameters ask for."""
+    if estimator.graph is None:
+        for name in ("node_id", "node_features", "edge_features"):
+            if getattr(estimator, name) is not None:
+                raise ValueError(f"{name} describes a graph, but graph is None.")
+        return "nearest rows"
+    if estimator.node_id is None:
+        return "node ids"
+    if estimator.node_features is not None:
+        raise ValueError(
+            "Features come either from X, with node_id, or from node_features, not from both: a "
+            "pipeline would transform the one and not the other."
+        )
+    return "described nodes"

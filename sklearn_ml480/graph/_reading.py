@@ -1,0 +1,196 @@
+"""One graph, read from the forms in which users hold it."""
+
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from numbers import Real
+from typing import Any, NamedTuple
+
+import narwhals as nw
+import networkx as nx
+import numpy as np
+from scipy import sparse
+from sklearn.utils import check_array
+
+from ._edges import Floats, Positions
+
+Names = str | Sequence[str] | None
+# From an attribute's name to its value on each node or edge, with None where there is none.
+Attributes = Callable[[str], Any]
+
+
+class Source(NamedTuple):
+    """A graph as it was given: its edges may be directed, repeated or loops."""
+
+    nodes: Sequence[Hashable]
+    ends: Positions  # (edges, 2), as positions among the nodes.
+    node_values: Attributes
+    edge_values: Attributes
+
+
+def _from_columns(columns: Mapping[str, Any], length: int) -> Attributes:
+    return lambda name: columns[name] if name in columns else [None] * length
+
+
+def _from_records(records: Iterable[Mapping[str, Any]]) -> Attributes:
+    kept = list(records)
+    return lambda name: [record.get(name) for record in kept]
+
+
+def read_networkx(graph: nx.Graph) -> Source:
+    """Read any kind of networkx graph."""
+    place = {node: position for position, node in enumerate(graph)}
+    edges = list(graph.edges(data=True))
+    ends = np.array([(place[u], place[v]) for u, v, _ in edges], np.intp).reshape(-1, 2)
+    node_values = _from_records(data for _, data in graph.nodes(data=True))
+    return Source(list(place), ends, node_values, _from_records(data for *_, data in edges))
+
+
+def read_adjacency(matrix: Any, what: str, columns: Mapping[str, Any] | None = None) -> Source:
+    """Read a square matrix, and attributes with a value per row. Its entries are the weights."""
+    shape = np.shape(matrix)
+    if len(shape) != 2 or shape[0] != shape[1]:
+        raise ValueError(
+            f"{what} must be a networkx graph or a square adjacency matrix, but it is a "
+            f"{type(matrix).__name__} of shape {shape}."
+        )
+    n_nodes = shape[0]
+    for name, values in (columns or {}).items():
+        if len(values) != n_nodes:
+            raise ValueError(f"{what} has {n_nodes} nodes, but {len(values)} values of {name!r}.")
+    entries = sparse.coo_array(matrix if sparse.issparse(matrix) else np.asarray(matrix, float))
+    entries.sum_duplicates()
+    if not np.isfinite(entries.data).all():
+        raise ValueError(f"{what} contains NaN or infinity.")
+    stored = entries.data != 0
+    ends = np.column_stack([entries.row, entries.col])[stored].astype(np.intp)
+    edge_values = _from_columns({"weight": entries.data[stored]}, len(ends))
+    return Source(range(n_nodes), ends, _from_columns(columns or {}, n_nodes), edge_values)
+
+
+def _read_pairs(first: list[Any], second: list[Any], edge_values: Attributes) -> Source:
+    place: dict[Hashable, int] = {}
+    ends = [[place.setdefault(node, len(place)) for node in side] for side in (first, second)]
+    if any(is_missing(node) for node in place):
+        raise ValueError("The edge list has a missing node id.")
+    no_values = _from_columns({}, len(place))
+    return Source(list(place), np.array(ends, np.intp).T, no_values, edge_values)
+
+
+def _read_edge_tuples(edges: list[Any]) -> Source:
+    if not all(isinstance(edge, tuple | list) and len(edge) in (2, 3) for edge in edges):
+        raise ValueError("An edge list holds (u, v), (u, v, weight) or (u, v, attributes).")
+    extras = (edge[2] if len(edge) == 3 else {} for edge in edges)
+    records = (extra if isinstance(extra, Mapping) else {"weight": extra} for extra in extras)
+    return _read_pairs([e[0] for e in edges], [e[1] for e in edges], _from_records(records))
+
+
+def _read_edge_frame(frame: Any) -> Source:
+    if len(frame.columns) < 2:
+        raise ValueError("A frame of edges needs the two ends in its first two columns.")
+    if len(frame.columns) == len(frame) and _is_labelled_square(frame):
+        adjacency = read_adjacency(frame.to_numpy(), "graph")
+        return adjacency._replace(nodes=frame.columns)
+    first, second, *others = (frame.get_column(name) for name in frame.columns)
+    columns = {column.name: column.to_list() for column in others}
+    return _read_pairs(first.to_list(), second.to_list(), _from_columns(columns, len(frame)))
+
+
+def _is_labelled_square(frame: Any) -> bool:
+    index = nw.maybe_get_index(frame)
+    return index is not None and list(index) == frame.columns
+
+
+def read_graph(graph: Any) -> Source:
+    """Read a networkx graph, an adjacency matrix, or an edge list."""
+    if isinstance(graph, nx.Graph):
+        return read_networkx(graph)
+    if sparse.issparse(graph):
+        return read_adjacency(graph, "graph")
+    if (frame := as_frame(graph)) is not None:
+        return _read_edge_frame(frame)
+    if not hasattr(graph, "shape") and not all(isinstance(row, list) for row in graph):
+        return _read_edge_tuples(list(graph))
+    rows = graph.tolist() if hasattr(graph, "shape") else list(graph)
+    widths = {len(row) if isinstance(row, list) else 0 for row in rows}
+    if widths == {len(rows)}:
+        if len(rows) > 3:
+            return read_adjacency(graph, "graph")
+        if all(isinstance(cell, Real) for row in rows for cell in row):
+            raise ValueError(
+                f"A graph of shape {(len(rows),) * 2} could be an adjacency matrix or an edge "
+                "list. Pass a sparse matrix, or a list of tuples."
+            )
+    if not widths <= {2, 3}:
+        raise ValueError(
+            f"graph has {len(rows)} row(s) of {max(widths)} column(s), so it is neither a square "
+            "adjacency matrix nor an edge list with one edge per row. Transpose an edge_index."
+        )
+    return _read_edge_tuples(rows)
+
+
+def as_frame(table: Any) -> Any:
+    """Return a pandas or polars frame behind narwhals, and None for anything else."""
+    frame = nw.from_native(table, eager_only=True, pass_through=True)
+    return frame if isinstance(frame, nw.DataFrame) else None
+
+
+def is_missing(value: Any) -> bool:
+    """Tell whether a value is None or NaN."""
+    return value is None or (isinstance(value, float | np.floating) and bool(np.isnan(value)))
+
+
+def plain(value: Any) -> Any:
+    """Return a NumPy scalar as a Python one."""
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def in_order(values: Iterable[Hashable]) -> list[Any]:
+    """Return the distinct values sorted, by their text if they cannot be compared."""
+    distinct = [plain(value) for value in dict.fromkeys(values)]
+    try:
+        return sorted(distinct)
+    except TypeError:
+        return sorted(distinct, key=repr)
+
+
+def as_list(names: Names) -> list[str]:
+    """Return no, one or several names as a list."""
+    return [] if names is None else [names] if isinstance(names, str) else list(names)
+
+
+def require(values: Any, name: str, holders: str) -> Any:
+    """Return an attribute's values, if none is missing."""
+    if n_missing := sum(map(is_missing, values)):
+        raise ValueError(f"{n_missing} of the {len(values)} {holders} lack the attribute {name!r}.")
+    return values
+
+
+def read_numbers(values: Attributes, names: Names, length: int, holders: str) -> Floats:
+    """Return attributes that hold numbers or vectors, side by side. No rows give no columns."""
+    blocks = [np.empty((length, 0))]
+    for name in as_list(names) if length else []:
+        found = require(values(name), name, holders)
+        try:
+            block = np.array(found, dtype=np.float64).reshape(length, -1)
+        except (TypeError, ValueError) as error:
+            raise ValueError(
+                f"The attribute {name!r} of the {holders} must hold numbers, or vectors of one "
+                f"length: {error}"
+            ) from None
+        blocks.append(check_array(block, input_name=f"attribute {name!r}"))
+    return np.hstack(blocks)
+
+
+def read_weights(values: Attributes, name: str | None, length: int) -> Floats:
+    """Return the edges' weights. As in networkx, an edge with no "weight" weighs 1."""
+    if name is None or not length:
+        return np.ones(length)
+    found = values(name)
+    if name == "weight" and isinstance(found, list):
+        found = [1 if value is None else value for value in found]
+    weights = read_numbers(lambda _: found, name, length, "edges")
+    if weights.shape[1] != 1 or (weights < 0).any():
+        raise ValueError(
+            f"The attribute {name!r} of each edge must be one number that is not negative. "
+            "edge_weight=None ignores the weights."
+        )
+    return weights[:, 0]

@@ -1,0 +1,152 @@
+"""A graph as a sequence of adjacency rows in breadth-first order, and the network over them.
+
+In that order a node's earliest neighbour, its parent, never precedes the parent of the node
+before it. So each row need cover only the nodes from that parent on: its window. A node with no
+earlier neighbour is its own parent.
+"""
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+from torch.nn import functional
+from torch.nn.utils.rnn import pack_padded_sequence
+
+from .._torch import Dense, dense_stack, seeded
+from ._edges import Floats, Positions
+from ._generator import Adjacency, padded
+from ._sparse import tensor_like
+
+# The graph-level network reads this many of a row's latest entries, and summaries of the rest.
+N_LATEST = 16
+N_ROW_INPUTS, N_PAIR_INPUTS = N_LATEST + 4, 7
+
+
+def breadth_first(graph: Adjacency, rng: np.random.Generator) -> Adjacency:
+    """Return the graph in a random breadth-first order that starts from its first node."""
+    shuffled = np.r_[0, 1 + rng.permutation(len(graph) - 1)]
+    graph = graph[np.ix_(shuffled, shuffled)]
+    unseen, order = np.ones(len(graph), bool), []
+    for head in range(len(graph)):
+        if head == len(order):
+            order.append(int(unseen.argmax()))
+            unseen[order[-1]] = False
+        found = np.flatnonzero(graph[order[head]] & unseen)
+        unseen[found] = False
+        order.extend(found.tolist())
+    return graph[np.ix_(order, order)]
+
+
+def _parents(rows: Adjacency, nodes: Positions | int) -> Positions:
+    return np.where(rows.any(axis=-1), rows.argmax(axis=-1), nodes)
+
+
+def _row_inputs(rows: Adjacency, nodes: Positions) -> Floats:
+    """Describe rows of the lower triangle, which belong to the given nodes."""
+    back = nodes[..., None] - 1 - np.arange(N_LATEST)
+    latest = np.take_along_axis(rows, back.clip(min=0), -1) & (back >= 0)
+    counts = np.stack([nodes, nodes - _parents(rows, nodes), rows.sum(axis=-1)], -1)
+    return np.concatenate([latest, np.log1p(counts), (nodes == 0)[..., None]], -1)
+
+
+def _pair_inputs(
+    last: Adjacency, step: NDArray, gap: NDArray, degree: NDArray, joined: NDArray, beside: NDArray
+) -> Floats:
+    """Describe a candidate neighbour.
+
+    That is: the last decision, the candidate's place in the window, how far back it is, its
+    degree so far, the links that the new node has, and whether the node before links to it.
+    """
+    parts = np.broadcast_arrays(
+        last, step == 0, gap == 1, np.log(gap.clip(min=1)), np.log1p(degree), joined > 0, beside
+    )
+    return np.stack(parts, -1).astype(np.float64)
+
+
+class RowNetwork(nn.Module):
+    """One GRU runs over the rows. From its state a second runs along the next row's window."""
+
+    def __init__(self, hidden: list[int], generator: torch.Generator) -> None:
+        super().__init__()
+        wide, narrow = hidden
+        self.rows = seeded(lambda: nn.GRU(N_ROW_INPUTS, wide, batch_first=True), generator)
+        self.pairs = seeded(lambda: nn.GRU(N_PAIR_INPUTS, narrow, batch_first=True), generator)
+        self.handover = Dense(wide, narrow, generator)
+        self.stop = dense_stack([wide, narrow, 1], "relu", generator)
+        self.link = dense_stack([narrow, narrow, 1], "relu", generator)
+
+    def forward(self, graphs: list[Adjacency]) -> Tensor:
+        """Return minus the log-probability of each sequence of rows, and of its end."""
+        like, (stack, real) = self.handover.weight, padded(graphs)
+        lower, nodes = np.tril(stack), np.broadcast_to(np.arange(real.shape[1]), real.shape)
+        states, _ = self.rows(tensor_like(_row_inputs(lower, nodes), like))
+        is_last = nodes == real.sum(axis=1, keepdims=True) - 1
+        stopping = _entropy(self.stop(states)[..., 0], is_last)
+        losses = (stopping * tensor_like(real.astype(float), like)).sum(1)
+
+        graph, before = np.nonzero(real[:, 1:])
+        if not len(graph):
+            return losses
+        node, first = before + 1, _parents(lower, nodes)[graph, before]
+        step = np.arange((node - first).max())
+        other = np.minimum(first[:, None] + step, before[:, None])
+        at = graph[:, None], before[:, None], other
+        links = lower[graph[:, None], node[:, None], other]
+        last = np.pad(links, ((0, 0), (1, 0)))[:, :-1]
+        degree, gap = stack.cumsum(axis=1)[at], node[:, None] - other
+        inputs = _pair_inputs(last, step, gap, degree, last.cumsum(axis=1), lower[at])
+
+        owners = np.broadcast_to(graph[:, None], links.shape)
+        table = tensor_like(np.dstack([inputs, links, owners]), like)
+        lengths = torch.from_numpy(node - first)
+        packed = pack_padded_sequence(table, lengths, batch_first=True, enforce_sorted=False)
+        start = states.flatten(0, 1).index_select(
+            0, tensor_like(graph * real.shape[1] + before, like)
+        )
+        along, _ = self.pairs(packed._replace(data=packed.data[:, :-2]), self._start(start))
+        linking = _entropy(self.link(along.data)[:, 0], packed.data[:, -2])
+        return losses.index_add(0, packed.data[:, -1].long(), linking)
+
+    def _start(self, states: Tensor) -> Tensor:
+        return self.handover(states).tanh()[None]
+
+    def sample(self, n_graphs: int, max_nodes: int, rng: np.random.Generator) -> list[Adjacency]:
+        """Draw graphs, ending any that reaches ``max_nodes``. The module must be frozen."""
+        like = self.handover.weight
+
+        def toss(logits: Tensor) -> Adjacency:
+            return rng.random(len(logits)) < logits.sigmoid().numpy().ravel()
+
+        stack, sizes = np.zeros((n_graphs, max_nodes, max_nodes), bool), np.ones(n_graphs, np.intp)
+        alive, state = np.arange(n_graphs), like.new_zeros(1, n_graphs, self.rows.hidden_size)
+        degrees = np.zeros((n_graphs, max_nodes), np.intp)
+        for node in range(1, max_nodes):
+            inputs = _row_inputs(stack[alive, node - 1], np.full(len(alive), node - 1))
+            _, state = self.rows(tensor_like(inputs[:, None], like), state)
+            goes_on = ~toss(self.stop(state[0]))
+            alive, state = alive[goes_on], state[:, goes_on]
+            if not len(alive):
+                break
+            sizes[alive] += 1
+            first, along = _parents(stack[alive, node - 1], node - 1), self._start(state[0])
+            for step in range((node - first).max()):
+                going = np.flatnonzero(first + step < node)
+                graph, other = alive[going], first[going] + step
+                inputs = _pair_inputs(
+                    stack[graph, node, other - 1] & (step > 0),
+                    np.array(step),
+                    node - other,
+                    degrees[graph, other],
+                    degrees[graph, node],
+                    stack[graph, node - 1, other],
+                )
+                _, along[:, going] = self.pairs(tensor_like(inputs[:, None], like), along[:, going])
+                stack[graph, node, other] = links = toss(self.link(along[0, going]))
+                degrees[graph, other] += links
+                degrees[graph, node] += links
+        return [(lower | lower.T)[:size, :size] for lower, size in zip(stack, sizes, strict=True)]
+
+
+def _entropy(logits: Tensor, happened: Adjacency | Tensor) -> Tensor:
+    targets = torch.as_tensor(happened).to(logits)
+    return functional.binary_cross_entropy_with_logits(logits, targets, reduction="none")

@@ -1,0 +1,104 @@
+"""What the graph networks share: one way into the training loop, and classes from scores."""
+
+from abc import ABCMeta, abstractmethod
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from scipy import special
+from sklearn.base import ClassifierMixin
+from torch import Tensor, nn
+
+from .._base.sklearn_private import StrOptions
+from .._base.validation import encode_labels
+from .._base.weights import WeightedRows, class_factors
+from .._torch import Batches, Recipe, hold_out, train
+from .._torch.options import RATE, Network
+from ._edges import Floats, Positions
+from ._sparse import tensor_like
+
+
+class GraphNetwork(Network):
+    """A network whose batches are positions among its samples."""
+
+    def _train(
+        self,
+        module: nn.Module,
+        losses: Callable[[Positions], Tensor],
+        rows: WeightedRows,
+        recipe: Recipe,
+        batch_size: int,
+        rng: np.random.Generator,
+        generator: torch.Generator,
+        strata: NDArray[Any] | None = None,
+    ) -> None:
+        """Minimise the weighted mean of ``losses(positions)``, and record the run."""
+
+        def loss(positions: Tensor, weight: Tensor) -> Tensor:
+            return (losses(positions.cpu().numpy()) * weight).mean()
+
+        def held_out_score() -> float:
+            parts = np.array_split(held.rows, -(-len(held.rows) // batch_size))
+            values = torch.cat([losses(part) for part in parts])
+            return -float(values @ tensor_like(held.weight / held.weight.sum(), values))
+
+        if self.early_stopping:
+            rows, held = hold_out(rows, self.validation_fraction, rng, strata=strata)
+            if not len(held.rows):
+                raise ValueError(
+                    f"early_stopping cannot spare any of these {len(rows.rows)} distinct "
+                    "sample(s). Use early_stopping=False."
+                )
+        batches = Batches([rows.rows], rows.weight, batch_size, generator)
+        score = held_out_score if self.early_stopping else None
+        self._record(train(module, batches, recipe, loss=loss, score=score), recipe)
+
+
+class GraphNetworkClassifier(ClassifierMixin, GraphNetwork, metaclass=ABCMeta):
+    """A network that gives each sample one score per class."""
+
+    _parameter_constraints = {
+        **GraphNetwork._parameter_constraints,
+        "dropout": [RATE],
+        "class_weight": [None, dict, StrOptions({"balanced"})],
+        "edge_weight": [None, str],
+        "edge_features": [None, str, list, tuple],
+    }
+
+    @abstractmethod
+    def _class_scores(self, X: Any) -> Floats:
+        """Return the logits."""
+
+    def _learn_classes(self, y: NDArray[Any], weight: Floats) -> tuple[Positions, Floats]:
+        """Return each label's position among the classes, and each class's factor."""
+        self.classes_, codes = encode_labels(y)
+        if len(self.classes_) < 2:
+            raise ValueError(
+                f"{type(self).__name__} needs two or more classes, but the labelled samples hold "
+                f"only {len(self.classes_)} class."
+            )
+        factors = class_factors(self.class_weight, self.classes_, np.bincount(codes, weight))
+        if not factors.any():
+            raise ValueError("class_weight gives every class a weight of zero.")
+        return codes, factors
+
+    def predict(self, X: Any) -> NDArray[Any]:
+        """Return each sample's most probable class."""
+        best = self._class_scores(X).argmax(axis=1)
+        return self.classes_[best]
+
+    def predict_proba(self, X: Any) -> Floats:
+        """Return the probability of each class."""
+        return special.softmax(self._class_scores(X), axis=1)
+
+    def predict_log_proba(self, X: Any) -> Floats:
+        """Return the logarithm of ``predict_proba``, finite even where that rounds to zero."""
+        return special.log_softmax(self._class_scores(X), axis=1)
+
+
+def reweighted(rows: WeightedRows, factors: Floats) -> WeightedRows:
+    """Return the rows with their weights multiplied, less those that fall to zero."""
+    weight = rows.weight * factors[rows.rows]
+    return WeightedRows(rows.rows[weight > 0], weight[weight > 0])
