@@ -1,0 +1,137 @@
+"""What every recurrent estimator shares: its limits, its held-out samples and its run."""
+
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from .._base.sklearn_private import StrOptions
+from .._base.validation import refuse_oversized
+from .._base.weights import WeightedRows
+from .._torch import Outcome, Recipe, dump_weights, for_inference, hold_out, make_optimizer, train
+from .._torch.options import COUNT, RATE, TRAINING_CONSTRAINTS, Network, hidden_sizes, resolve
+from ._mlp import BYTES_PER_WEIGHT, MAX_NETWORK_BYTES
+from ._rnn_layers import CELLS
+from ._training import BLOW_UP
+
+# A unit's gates and states at one step, with their gradients, in float32.
+BYTES_PER_UNIT_STEP = 64
+# A score at one step, its logarithm of a softmax and their gradients.
+BYTES_PER_SCORE = 16
+MAX_BATCH_BYTES = 4 * 2**30
+
+
+class RecurrentNetwork(Network):
+    """An estimator whose module is ``_module_class(generator, **_structure)`` with ``_weights``."""
+
+    _parameter_constraints: dict[str, list[Any]] = {
+        **TRAINING_CONSTRAINTS,
+        "hidden_layer_sizes": ["array-like", COUNT],
+        "cell": [StrOptions(set(CELLS))],
+        "dropout": [RATE],
+    }
+    _module_class: Callable[..., Any]
+    _structure: dict[str, Any]
+
+    def _hidden_sizes(self) -> list[int]:
+        sizes = hidden_sizes(self.hidden_layer_sizes)
+        if not sizes:
+            raise ValueError("hidden_layer_sizes needs at least one layer.")
+        return sizes
+
+    def _planned_steps(self, automatic_epochs: int, n_batches: int) -> int:
+        """Return the steps to spread the weight decay over. A run cut short just gets less."""
+        return max(automatic_epochs, int(resolve(self.max_iter, 0))) * n_batches
+
+    def _hold_out(
+        self, rows: WeightedRows, rng: np.random.Generator, strata: NDArray[Any] | None = None
+    ) -> tuple[WeightedRows, WeightedRows]:
+        fitted, held = hold_out(rows, self.validation_fraction, rng, strata=strata)
+        if not len(held.rows):
+            raise ValueError(
+                f"early_stopping cannot spare any of these {len(rows.rows)} distinct sample(s). "
+                "Pass a validation set to fit, or early_stopping=False."
+            )
+        return fitted, held
+
+    def _train(
+        self,
+        module: nn.Module,
+        batches: Any,
+        recipe: Recipe,
+        loss: Callable[..., Tensor],
+        score: Callable[[], float] | None,
+        null_loss: float,
+    ) -> Outcome:
+        """Train a module and keep its weights. ``null_loss`` is that of a model that guesses."""
+        groups = [
+            {"params": [p for p in module.parameters() if p.ndim > 1]},
+            {"params": [p for p in module.parameters() if p.ndim == 1], "weight_decay": 0.0},
+        ]
+        optimizers = [make_optimizer(groups, recipe)]
+        outcome = train(module, batches, recipe, loss=loss, score=score, optimizers=optimizers)
+        # Saturated units keep a loss finite however far the weights have flown.
+        worst = max(outcome.losses)
+        if worst > BLOW_UP * (null_loss + 0.1) and outcome.losses[-1] > 0.9 * null_loss:
+            raise recipe.diverged(f"the loss rose to {worst:.3g} and stayed high")
+        self._weights = dump_weights(module)
+        return outcome
+
+    def _module(self) -> Any:
+        """Return the fitted module, in float64 on the CPU."""
+
+        def build() -> nn.Module:
+            module = self._module_class(torch.Generator(), **self._structure)
+            return for_inference(module, self._weights)
+
+        return self._cached("module", build)
+
+
+def has_validation_set(X_val: Any, y_val: Any, sample_weight_val: Any) -> bool:
+    given = any(part is not None for part in (X_val, y_val, sample_weight_val))
+    if given and (X_val is None or y_val is None):
+        raise ValueError("A validation set needs both X_val and y_val.")
+    return given
+
+
+def plan_epochs(n_batches: int, *, epochs: int, min_steps: float, max_steps: int) -> int:
+    """Return ``epochs``, moved as far as it takes to bring the number of steps into a range."""
+    return int(max(1, min(epochs, max_steps // n_batches), -(-min_steps // n_batches)))
+
+
+def decay_for(shrinkage: float, rate: float, n_steps: int) -> float:
+    """Return the weight decay that alone shrinks weights by ``exp(-shrinkage)`` in one cycle."""
+    return 2 * shrinkage / (rate * n_steps)
+
+
+def count_weights(cell: str, sizes: Sequence[int], n_directions: int = 1) -> int:
+    """Return about how many weights recurrent layers through ``sizes``, input first, have."""
+    per_gate = sum(width * (n_directions * n_in + width) for n_in, width in pairwise(sizes))
+    return n_directions * CELLS[cell].n_gates * per_gate
+
+
+def refuse_oversized_run(n_weights: int, n_unit_steps: int, n_scores: int) -> None:
+    """Refuse a network, or the largest of its batches, that would not fit in memory."""
+    refuse_oversized(
+        f"Training {n_weights:,} weights",
+        n_weights * BYTES_PER_WEIGHT,
+        MAX_NETWORK_BYTES,
+        "Use smaller hidden_layer_sizes, or fewer channels or distinct tokens.",
+    )
+    refuse_oversized(
+        "The gradients of the longest batch",
+        n_unit_steps * BYTES_PER_UNIT_STEP + n_scores * BYTES_PER_SCORE,
+        MAX_BATCH_BYTES,
+        "Use a smaller batch_size or hidden_layer_sizes, or shorter sequences.",
+    )
+
+
+def as_input(array: NDArray[Any], module: nn.Module) -> Tensor:
+    """Return an array on a module's device and, unless it holds integers, in its precision."""
+    weight = next(module.parameters())
+    dtype = weight.dtype if array.dtype.kind == "f" else None
+    return torch.tensor(array, dtype=dtype, device=weight.device)
