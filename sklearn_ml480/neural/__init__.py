@@ -3,5 +3,6 @@
 from ._classifier import MLPClassifier
 from ._cnn import CNNClassifier
 from ._regressor import MLPRegressor
+from ._rnn import RNNClassifier, RNNRegressor
 
-__all__ = ["CNNClassifier", "MLPClassifier", "MLPRegressor"]
+__all__ = ["CNNClassifier", "MLPClassifier", "MLPRegressor", "RNNClassifier", "RNNRegressor"]
