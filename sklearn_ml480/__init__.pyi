@@ -64,6 +64,8 @@ from .neighbors import KNNRegressor as KNNRegressor
 from .neural import CNNClassifier as CNNClassifier
 from .neural import MLPClassifier as MLPClassifier
 from .neural import MLPRegressor as MLPRegressor
+from .neural import RNNClassifier as RNNClassifier
+from .neural import RNNRegressor as RNNRegressor
 from .privacy import BudgetExceeded as BudgetExceeded
 from .privacy import DPMean as DPMean
 from .privacy import DPNaiveBayes as DPNaiveBayes
