@@ -4,5 +4,13 @@ from ._classifier import MLPClassifier
 from ._cnn import CNNClassifier
 from ._regressor import MLPRegressor
 from ._rnn import RNNClassifier, RNNRegressor
+from ._sequence_model import SequenceModel
 
-__all__ = ["CNNClassifier", "MLPClassifier", "MLPRegressor", "RNNClassifier", "RNNRegressor"]
+__all__ = [
+    "CNNClassifier",
+    "MLPClassifier",
+    "MLPRegressor",
+    "RNNClassifier",
+    "RNNRegressor",
+    "SequenceModel",
+]
