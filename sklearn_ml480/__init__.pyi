@@ -66,6 +66,7 @@ from .neural import MLPClassifier as MLPClassifier
 from .neural import MLPRegressor as MLPRegressor
 from .neural import RNNClassifier as RNNClassifier
 from .neural import RNNRegressor as RNNRegressor
+from .neural import SequenceModel as SequenceModel
 from .privacy import BudgetExceeded as BudgetExceeded
 from .privacy import DPMean as DPMean
 from .privacy import DPNaiveBayes as DPNaiveBayes
