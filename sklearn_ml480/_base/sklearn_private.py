@@ -13,6 +13,7 @@ from sklearn.utils._param_validation import (
     validate_parameter_constraints,
     validate_params,
 )
+from sklearn.utils._set_output import _get_output_config as get_output_config
 from sklearn.utils.metaestimators import _BaseComposition as BaseComposition
 from sklearn.utils.validation import _check_method_params as check_method_params
 from sklearn.utils.validation import _check_sample_weight as check_sample_weight
@@ -30,6 +31,7 @@ __all__ = [
     "check_sample_weight",
     "copy_requests_and_output",
     "fit_context",
+    "get_output_config",
     "num_samples",
     "openmp_threads",
     "validate_parameter_constraints",

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from narwhals.dependencies import is_polars_lazyframe
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import BaseEstimator
 from sklearn.utils.multiclass import check_classification_targets
@@ -12,14 +13,21 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 FLOATS = [np.float64, np.float32]
 
 
+def is_lazy(*data: Any) -> bool:
+    """Return whether any of the arguments is a Dask collection."""
+    return any(hasattr(item, "__dask_graph__") for item in data)
+
+
 def refuse_lazy(taker: BaseEstimator | str, *data: Any) -> None:
-    """Refuse Dask collections, which ``validate_data`` would silently load whole."""
-    if any(hasattr(item, "__dask_graph__") for item in data):
-        name = taker if isinstance(taker, str) else type(taker).__name__
+    """Refuse lazy collections, which ``validate_data`` would load whole or misread."""
+    name = taker if isinstance(taker, str) else type(taker).__name__
+    if is_lazy(*data):
         raise TypeError(
             f"{name} does not take lazy Dask input. "
             "Call .compute() on it first if it fits in memory."
         )
+    if any(is_polars_lazyframe(item) for item in data):
+        raise TypeError(f"{name} does not take a polars LazyFrame. Call .collect() on it first.")
 
 
 def check_fit_input(

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
 
 from .sklearn_private import check_sample_weight
+from .validation import refuse_lazy
 
 SortKey = Callable[[NDArray[np.intp]], NDArray[Any]]
 
@@ -22,6 +23,7 @@ class WeightedRows(NamedTuple):
 
 def check_weights(sample_weight: ArrayLike | None, X: Any) -> NDArray[np.float64]:
     """Return finite, non-negative weights that are not all zero. Never write into them."""
+    refuse_lazy("sample_weight for data in memory", sample_weight)
     weight = check_sample_weight(sample_weight, X, dtype=np.float64, ensure_non_negative=True)
     if not np.isfinite(weight[:1]).all():  # scikit-learn checks arrays, but not a single number
         raise ValueError(f"sample_weight must be finite, not {weight[0]}.")

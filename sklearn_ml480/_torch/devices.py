@@ -26,6 +26,12 @@ def check_device(name: str) -> torch.device:
     return torch.device(name)
 
 
+def find_gpu(name: str) -> torch.device | None:
+    """Return the device that ``check_device`` does, or None for the CPU."""
+    device = check_device(name)
+    return None if device.type == "cpu" else device
+
+
 def make_generator(rng: np.random.Generator, device: torch.device | str = "cpu") -> torch.Generator:
     """Return a private generator. Layers and batches made from it live on its device."""
     return torch.Generator(device).manual_seed(draw_seed(rng))

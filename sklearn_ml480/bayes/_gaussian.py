@@ -13,11 +13,12 @@ from sklearn.utils.validation import check_is_fitted
 
 from .._base.blocks import row_blocks
 from .._base.estimator import Estimator, atomic_fit, public
+from .._base.lazy_results import keeps_lazy
+from .._base.partitions import check_table, weighted_total
 from .._base.seeds import Seed, make_rng
 from .._base.sklearn_private import Interval, StrOptions
-from .._base.validation import check_fit_input, check_query, refuse_oversized
-from .._base.weights import check_weights
-from ._moments import MEMORY_LIMIT, Floats, RunningMean, refuse_overflow
+from .._base.validation import check_query, refuse_oversized
+from ._moments import MEMORY_LIMIT, Floats, Scatter, refuse_overflow
 
 # The least variance in any direction, with each column's own variance as its unit.
 THINNEST = 1e-10
@@ -120,6 +121,7 @@ class GaussianDensity(DensityMixin, Estimator):
         """Add rows. The result is that of one ``fit`` on all the rows so far."""
         return self._update(X, sample_weight)
 
+    @keeps_lazy
     def mahalanobis(self, X: ArrayLike) -> Floats:
         """Return each row's squared Mahalanobis distance from the mean."""
         rows = check_query(self, X)
@@ -129,6 +131,7 @@ class GaussianDensity(DensityMixin, Estimator):
             squared[block] = np.einsum("ij,ij->i", white, white)
         return squared
 
+    @keeps_lazy
     def score_samples(self, X: ArrayLike) -> Floats:
         """Return each row's log-density."""
         squared = self.mahalanobis(X)
@@ -136,9 +139,8 @@ class GaussianDensity(DensityMixin, Estimator):
 
     def score(self, X: ArrayLike, y: Any = None, sample_weight: ArrayLike | None = None) -> float:
         """Return the mean log-density."""
-        scores = self.score_samples(X)
-        weight = check_weights(sample_weight, scores)
-        return float(np.average(scores[weight > 0], weights=weight[weight > 0]))
+        total, weight = weighted_total(self.score_samples(X), sample_weight)
+        return total / weight
 
     def sample(self, n_samples: int = 1, random_state: Seed = None) -> Floats:
         """Return draws, which are fresh on each call unless ``random_state`` is set."""
@@ -149,22 +151,18 @@ class GaussianDensity(DensityMixin, Estimator):
 
     def _update(self, X: ArrayLike, sample_weight: ArrayLike | None) -> Self:
         first = not hasattr(self, "n_samples_seen_")
-        rows = check_fit_input(self, X, reset=first)
-        weight, d = check_weights(sample_weight, rows), rows.shape[1]
+        table = check_table(self, X, None, sample_weight, reset=first)
+        d = self.n_features_in_
         way_out = 'Use GMMEM(covariance_type="diag"), or PCA in front.'
         refuse_oversized(f"The covariance of {d} columns", 8 * d**2, MEMORY_LIMIT, way_out)
         self._check_prior(d)
-        if first:
-            mean, scatter = RunningMean.starting_at([rows], weight), np.zeros((d, d))
-        else:
-            mean = RunningMean(self.n_samples_seen_, self._origin, self._shift)
-            scatter = self._scatter.copy()
-        with np.errstate(over="ignore", invalid="ignore"):
-            for block in mean.deviations([rows], weight):
-                scatter += block.T @ block
-        refuse_overflow(scatter)
-        self.n_samples_seen_, self._scatter = float(mean.count), scatter
-        self._origin, self._shift = mean.origin, mean.shift
+        earlier = None
+        if not first:
+            earlier = Scatter(self.n_samples_seen_, self._origin, self._shift, self._scatter)
+        moments = Scatter.of(table, earlier)
+        refuse_overflow(moments.matrix)
+        self.n_samples_seen_, self._scatter = float(moments.count), moments.matrix
+        self._origin, self._shift = moments.origin, moments.shift
         self.location_, covariance = self._estimate()
         self._store(covariance, covariance.diagonal())
         if self._n_widened:

@@ -1,10 +1,14 @@
 """Centred second moments, gathered block by block, so that batches equal one pass."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.linalg import qr
+
+from .._base.partitions import Block, Partitions
 
 Floats = NDArray[np.float64]
 
@@ -12,18 +16,56 @@ MEMORY_LIMIT = 2**29
 CACHED_CELLS = 2**15
 
 
-class RunningMean:
-    """A weighted mean, held as an offset from the first row so that no digit is lost to it."""
+class Moments(ABC):
+    """A weighted mean and the scatter about it, of X and beside it any y.
 
-    def __init__(self, count: float, origin: Floats, shift: Floats) -> None:
-        self.count, self.origin, self.shift = count, origin, shift
+    The mean is held as an offset from the first row, so that no digit is lost to it.
+    """
+
+    def __init__(self, count: float, origin: Floats, shift: Floats, matrix: Floats) -> None:
+        self.count, self.origin, self.shift, self.matrix = count, origin, shift, matrix
 
     @classmethod
-    def starting_at(cls, tables: list[NDArray[Any]], weight: Floats) -> "RunningMean":
-        first = np.hstack([table[weight.argmax()] for table in tables], dtype=np.float64)
-        return cls(0.0, first, np.zeros_like(first))
+    def of(cls, table: Partitions | Block, earlier: Self | None = None) -> Self:
+        """Return the moments of a table's rows together with any earlier ones."""
+        if isinstance(table, Partitions):
+            found = table.reduce(cls.of)
+            return found if earlier is None else earlier + found
+        tables = [table.X] if table.y is None else [table.X, table.y.astype(float)[:, None]]
+        if earlier is None:
+            first = np.hstack([part[table.weight.argmax()] for part in tables], dtype=np.float64)
+            moments = cls(0.0, first, np.zeros_like(first), cls.empty(len(first)))
+        else:
+            moments = cls(earlier.count, earlier.origin, earlier.shift, earlier.matrix.copy())
+        with np.errstate(over="ignore", invalid="ignore"):
+            for block in moments._deviations(tables, table.weight):
+                moments.matrix = cls.extended(moments.matrix, block)
+        return moments
 
-    def deviations(self, tables: list[NDArray[Any]], weight: Floats) -> Iterator[Floats]:
+    def __add__(self, other: Self) -> Self:
+        total = self.count + other.count
+        with np.errstate(over="ignore", invalid="ignore"):
+            gap = (other.origin - self.origin) + (other.shift - self.shift)
+            move = np.sqrt(self.count * other.count / total) * gap[None]
+            matrix = self.extended(self.joined(self.matrix, other.matrix), move)
+            return type(self)(total, self.origin, self.shift + other.count / total * gap, matrix)
+
+    @staticmethod
+    @abstractmethod
+    def empty(width: int) -> Floats:
+        """Return the matrix of no rows."""
+
+    @staticmethod
+    @abstractmethod
+    def extended(matrix: Floats, deviations: Floats) -> Floats:
+        """Return the matrix with ``deviations' deviations`` added. It may be overwritten."""
+
+    @staticmethod
+    @abstractmethod
+    def joined(first: Floats, second: Floats) -> Floats:
+        """Return a new matrix for the sum of two scatters."""
+
+    def _deviations(self, tables: list[NDArray[Any]], weight: Floats) -> Iterator[Floats]:
         """Take in the tables' rows, side by side, and yield blocks D with ``sum(D'D)`` the rise
         in the scatter matrix. Each block's last row accounts for the move of the mean.
         """
@@ -45,6 +87,40 @@ class RunningMean:
             block[-1] = np.sqrt(self.count * added / total) * (center - self.shift)
             self.count, self.shift = total, self.shift + added / total * (center - self.shift)
             yield block
+
+
+class Scatter(Moments):
+    """The matrix is the scatter itself."""
+
+    @staticmethod
+    def empty(width: int) -> Floats:
+        return np.zeros((width, width))
+
+    @staticmethod
+    def extended(matrix: Floats, deviations: Floats) -> Floats:
+        matrix += deviations.T @ deviations
+        return matrix
+
+    @staticmethod
+    def joined(first: Floats, second: Floats) -> Floats:
+        return first + second
+
+
+class Root(Moments):
+    """The matrix is a triangular R whose ``R'R`` is the scatter, which squares no rounding."""
+
+    @staticmethod
+    def empty(width: int) -> Floats:
+        return np.empty((0, width))
+
+    @staticmethod
+    def extended(matrix: Floats, deviations: Floats) -> Floats:
+        stacked = np.asfortranarray(np.vstack([matrix, deviations]))
+        return qr(stacked, mode="raw", overwrite_a=True, check_finite=False)[1]
+
+    @staticmethod
+    def joined(first: Floats, second: Floats) -> Floats:
+        return np.vstack([first, second])
 
 
 def refuse_overflow(moments: Floats) -> None:

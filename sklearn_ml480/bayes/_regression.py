@@ -6,18 +6,18 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.linalg import qr
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.linear_model import BayesianRidge
 from sklearn.utils.validation import check_is_fitted
 
 from .._base.blocks import row_blocks
 from .._base.estimator import Estimator, atomic_fit, public
+from .._base.lazy_results import keeps_lazy
+from .._base.partitions import Block, check_table
 from .._base.sklearn_private import Interval, StrOptions
-from .._base.validation import check_fit_input, check_query, refuse_oversized
-from .._base.weights import check_weights
+from .._base.validation import check_query, is_lazy, refuse_oversized
 from ._evidence import Spectrum
-from ._moments import MEMORY_LIMIT, Floats, RunningMean, refuse_overflow
+from ._moments import MEMORY_LIMIT, Floats, Root, Scatter, refuse_overflow
 
 _PRECISION = [Interval(Real, 0, None, closed="neither"), StrOptions({"auto"})]
 
@@ -104,6 +104,7 @@ class BayesianLinearRegression(RegressorMixin, Estimator):
         """Add rows. The result is that of one ``fit`` on all the rows so far."""
         return self._update(X, y, sample_weight)
 
+    @keeps_lazy
     def predict(self, X: ArrayLike, return_std: bool = False) -> Any:
         """Return the predictive mean and, if asked, the standard deviation of a new target."""
         rows = check_query(self, X)
@@ -119,6 +120,23 @@ class BayesianLinearRegression(RegressorMixin, Estimator):
                     variance[block] += (unseen**2).sum(axis=1) / self.lambda_
         return (mean, np.sqrt(variance)) if return_std else mean
 
+    def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """Return the coefficient of determination."""
+        if not is_lazy(X):
+            return super().score(X, y, sample_weight)
+        check_is_fitted(self)
+        center, coef = self._center, self.coef_
+
+        def errors(block: Block) -> Scatter:
+            error = (block.X - center[:-1]) @ coef + (center[-1] - block.y)
+            return Scatter.of(block._replace(X=error[:, None]))
+
+        table: Any = check_table(self, X, y, sample_weight, reset=False)
+        found = table.reduce(errors)
+        unexplained = found.matrix[0, 0] + found.count * (found.origin + found.shift)[0] ** 2
+        spread = found.matrix[1, 1]
+        return float(1 - unexplained / spread if spread else not unexplained)
+
     @property
     def sigma_(self) -> Floats:
         check_is_fitted(self)
@@ -129,23 +147,24 @@ class BayesianLinearRegression(RegressorMixin, Estimator):
 
     def _update(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None) -> Self:
         first = not hasattr(self, "n_samples_seen_")
-        rows, target = check_fit_input(self, X, y, reset=first, y_numeric=True)
-        weight, tables = check_weights(sample_weight, rows), [rows, target.astype(float)[:, None]]
-        width = rows.shape[1] + 1
-        if first:
-            mean, root = RunningMean.starting_at(tables, weight), np.empty((0, width))
-        else:
-            mean, root = RunningMean(self.n_samples_seen_, self._origin, self._shift), self._root
-        n_bytes = 8 * width * min(width, len(root) + len(rows))
+        if y is None:
+            raise ValueError(
+                f"{type(self).__name__} requires y to be passed, but the target y is None."
+            )
+        table = check_table(self, X, y, sample_weight, reset=first)
+        earlier, width = None, self.n_features_in_ + 1
+        n_rows = len(table.X if isinstance(table, Block) else table)
+        if not first:
+            earlier = Root(self.n_samples_seen_, self._origin, self._shift, self._root)
+            n_rows += len(self._root)
+        n_bytes = 8 * width * min(width, n_rows)
         refuse_oversized("The posterior", n_bytes, MEMORY_LIMIT, "Use LinearRegressor, or PCA.")
-        for block in mean.deviations(tables, weight):
-            stacked = np.asfortranarray(np.vstack([root, block]))
-            root = qr(stacked, mode="raw", overwrite_a=True, check_finite=False)[1]
+        moments = Root.of(table, earlier)
         with np.errstate(over="ignore"):
-            refuse_overflow(root**2)
-        self.n_samples_seen_, self._root = float(mean.count), root
-        self._origin, self._shift = mean.origin, mean.shift
-        self._store_posterior(root, mean.origin + mean.shift, mean.count)
+            refuse_overflow(moments.matrix**2)
+        self.n_samples_seen_, self._root = float(moments.count), moments.matrix
+        self._origin, self._shift = moments.origin, moments.shift
+        self._store_posterior(self._root, moments.origin + moments.shift, moments.count)
         return self
 
     def _store_posterior(self, root: Floats, center: Floats, count: float) -> None:

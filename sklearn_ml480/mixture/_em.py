@@ -2,7 +2,6 @@
 
 import functools
 import math
-import operator
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
@@ -13,7 +12,7 @@ from numpy.typing import NDArray
 from ._covariance import CovarianceType, Floor
 from ._gaussians import Gaussians
 from ._lanes import Floats
-from ._rows import Chunk, Rows
+from ._rows import Chunk, Table
 from ._statistics import Statistics, variances_of
 from ._tile_kernels import normalise
 
@@ -48,12 +47,17 @@ def normalised(resp: Floats, chunk: Chunk, cutoff: float) -> tuple[Floats, Float
     """Return ``posterior`` from log joint densities, which are overwritten."""
     log_density = np.empty(chunk.weight.shape)
     log_likelihood = normalise(resp, chunk.weight, cutoff, log_density)
+    check_log_likelihood(log_likelihood)
+    return resp, log_density, log_likelihood
+
+
+def check_log_likelihood(log_likelihood: float) -> None:
+    """Refuse rows whose log-density has overflowed."""
     if not math.isfinite(log_likelihood):
         raise ValueError(
             "X has a row so far from every component that its log-density overflows float64. "
             "Look for placeholder values, and mark missing cells with NaN."
         )
-    return resp, log_density, log_likelihood
 
 
 def chunk_statistics(mixture: Gaussians, centres: Floats, chunk: Chunk) -> Statistics:
@@ -64,13 +68,13 @@ def chunk_statistics(mixture: Gaussians, centres: Floats, chunk: Chunk) -> Stati
 
 def expectation(
     mixture: Mixture,
-    rows: Rows,
+    rows: Table,
     centres: Floats,
     e_step: Callable[[Any, Floats, Chunk], Statistics] = chunk_statistics,
 ) -> Statistics:
     """Return the E-step of all rows, per unit of weight."""
     work = functools.partial(e_step, mixture, centres)
-    return functools.reduce(operator.add, rows.map(work, len(centres), mixture.least_chunk))
+    return rows.reduce(work, len(centres), mixture.least_chunk)
 
 
 class Expected(NamedTuple):
@@ -106,14 +110,18 @@ class EM:
         """Return the statistics of one chunk."""
         return chunk_statistics(mixture, centres, chunk)
 
-    def m_step(self, mixture: Any, rows: Rows, found: Expected, patient: bool) -> tuple[Any, int]:
+    def expect(self, mixture: Any, rows: Table, centres: Floats) -> Statistics:
+        """Return the statistics of all rows."""
+        return expectation(mixture, rows, centres, self.e_step)
+
+    def m_step(self, mixture: Any, rows: Table, found: Expected, patient: bool) -> tuple[Any, int]:
         """Return the next mixture, and the number of components that were restarted."""
         return self._estimate(found.statistics.count, found.means, found.covariances, patient)
 
     def run(
         self,
         mixture: Mixture,
-        rows: Rows,
+        rows: Table,
         previous: float = -math.inf,
         report: Callable[[float], object] = lambda _: None,
         rival: float = -math.inf,
@@ -126,10 +134,10 @@ class EM:
         n_restarts = 0
         least = self.floor.least + self.floor.added
         for left in reversed(range(self.max_iter)):
-            statistics = expectation(mixture, rows, mixture.means, self.e_step)
+            statistics = self.expect(mixture, rows, mixture.means)
             means, covariances, reach = statistics.moments(least)
             if reach > FAR_SHIFT:
-                statistics = expectation(mixture, rows, means, self.e_step)
+                statistics = self.expect(mixture, rows, means)
                 means, covariances, _ = statistics.moments(least)
             # A point mass would draw restarted components for ever, so patience runs out.
             patient = n_restarts < len(means)
@@ -150,11 +158,11 @@ class EM:
         means, covariances, _ = statistics.moments(self.floor.least)
         return self._estimate(statistics.count, means, covariances, patient=False)
 
-    def step(self, mixture: Gaussians, rows: Rows, size: float) -> Run:
+    def step(self, mixture: Gaussians, rows: Table, size: float) -> Run:
         """Move the statistics that the mixture stands for towards a batch's, by ``size``."""
         added = self.floor.added * self.kind.identity(rows.n_columns)
         held = Statistics.from_moments(mixture.weights, mixture.means, mixture.covariances - added)
-        batch = expectation(mixture, rows, mixture.means)
+        batch = self.expect(mixture, rows, mixture.means)
         mixture, n_restarts = self.maximise(held * (1 - size) + batch * size)
         return Run(mixture, [batch.log_likelihood], False, n_restarts)
 

@@ -11,9 +11,10 @@ from sklearn.utils import Tags, check_scalar
 from sklearn.utils.validation import check_is_fitted
 
 from .._base.estimator import Estimator
+from .._base.lazy_results import keeps_lazy
+from .._base.partitions import weighted_total
 from .._base.seeds import Seed, make_rng
 from .._base.validation import check_query
-from .._base.weights import check_weights
 from . import _inference as inference
 from ._checks import check_size
 from ._covariance import COVARIANCE_TYPES, CovarianceType
@@ -33,6 +34,7 @@ class FittedMixture(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMi
     means_: Floats
     _covariance_type: str
 
+    @keeps_lazy
     def predict(self, X: ArrayLike) -> NDArray[np.intp]:
         """Return each row's likeliest component.
 
@@ -48,6 +50,7 @@ class FittedMixture(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMi
         """
         return inference.labels(*self._query(X))
 
+    @keeps_lazy
     def predict_proba(self, X: ArrayLike) -> Floats:
         """Return each component's probability given each row.
 
@@ -63,6 +66,7 @@ class FittedMixture(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMi
         """
         return inference.responsibilities(*self._query(X))
 
+    @keeps_lazy
     def transform(self, X: ArrayLike) -> Floats:
         """Return ``predict_proba(X)``, as features for the next step of a pipeline.
 
@@ -78,6 +82,7 @@ class FittedMixture(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMi
         """
         return self.predict_proba(X)
 
+    @keeps_lazy
     def score_samples(self, X: ArrayLike) -> Floats:
         """Return the log-density of each row's observed cells.
 
@@ -201,11 +206,7 @@ class FittedMixture(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMi
         return self._mixture(), rows
 
     def _log_likelihood(self, X: ArrayLike, sample_weight: ArrayLike | None) -> tuple[float, float]:
-        log_density = self.score_samples(X)
-        if sample_weight is None:
-            return float(log_density.sum()), len(log_density)
-        weight = check_weights(sample_weight, log_density)
-        return float((weight * log_density).sum()), float(weight.sum())
+        return weighted_total(self.score_samples(X), sample_weight)
 
 
 class FittedGaussians(FittedMixture):
@@ -214,6 +215,7 @@ class FittedGaussians(FittedMixture):
     covariances_: Floats
     precisions_cholesky_: Floats
 
+    @keeps_lazy
     def impute(self, X: ArrayLike) -> NDArray[Any]:
         """Return a copy of X with each NaN replaced by its mean given the row's other cells.
 

@@ -12,8 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 from .._base.estimator import atomic_fit, public
 from .._base.seeds import Seed, make_rng
 from .._base.sklearn_private import Interval, StrOptions
-from .._base.validation import check_fit_input
-from .._base.weights import canonical_rows, check_weights
+from .._base.validation import refuse_lazy
 from .._kernels.threads import N_JOBS_CONSTRAINT, single_threaded_blas
 from . import _inference as inference
 from ._checks import (
@@ -22,16 +21,15 @@ from ._checks import (
     check_row_count,
     check_size,
     check_start,
-    count_rows,
     known_row,
 )
 from ._covariance import COVARIANCE_TYPES, make_floor
 from ._em import EM, Run
 from ._fitted import FittedGaussians
 from ._fitting import Fitter, fitting, warn, warn_unless_converged
-from ._rows import Rows
+from ._lazy_rows import read_rows, survey_of
+from ._rows import Rows, Table
 from ._starts import STARTS
-from ._survey import Survey
 
 
 @public
@@ -85,6 +83,9 @@ class GMMEM(FittedGaussians):
         Seeds the starts.
     warm_start : bool, default=False
         Whether ``fit`` continues from the fitted parameters.
+    device : str, default="cpu"
+        Where a fit's passes over the complete rows run: "cpu", "cuda", "cuda:N" or "auto". A GPU
+        holds those rows, and works in float64. Every other method runs on the CPU.
     n_jobs : int, default=None
         The number of threads; ``None`` follows OpenMP's setting. Results do not depend on it.
     verbose : bool or int, default=False
@@ -139,6 +140,8 @@ class GMMEM(FittedGaussians):
     array([[10., 10.]])
     """
 
+    device = "cpu"  # for saved models that have no such parameter
+
     _parameter_constraints = {
         "n_components": [Interval(Integral, 1, None, closed="left"), StrOptions({"auto"})],
         "covariance_type": [StrOptions(set(COVARIANCE_TYPES))],
@@ -154,6 +157,7 @@ class GMMEM(FittedGaussians):
         "learning_decay": [Interval(Real, 0.5, 1, closed="right")],
         "random_state": ["random_state"],
         "warm_start": ["boolean"],
+        "device": [str],
         "n_jobs": N_JOBS_CONSTRAINT,
         "verbose": ["verbose"],
     }
@@ -175,6 +179,7 @@ class GMMEM(FittedGaussians):
         learning_decay: float = 0.7,
         random_state: Seed = None,
         warm_start: bool = False,
+        device: str = "cpu",
         n_jobs: int | None = None,
         verbose: bool | int = False,
     ) -> None:
@@ -192,6 +197,7 @@ class GMMEM(FittedGaussians):
         self.learning_decay = learning_decay
         self.random_state = random_state
         self.warm_start = warm_start
+        self.device = device
         self.n_jobs = n_jobs
         self.verbose = verbose
 
@@ -244,7 +250,7 @@ class GMMEM(FittedGaussians):
         self.n_samples_seen_ += rows.total_weight
         size = (rows.total_weight / self.n_samples_seen_) ** self.learning_decay
         with single_threaded_blas():
-            self._store(self._em().step(self._mixture(), rows, size))
+            self._store(self._em(rows).step(self._mixture(), rows, size))
         return self
 
     def fit_predict(
@@ -309,13 +315,18 @@ class GMMEM(FittedGaussians):
         shared = GaussianMixtureBaseline().get_params()
         return GaussianMixtureBaseline(**{name: getattr(self, name) for name in shared})
 
-    def _em(self) -> EM:
+    def _em(self, rows: Table) -> EM:
         floor = make_floor(self.reg_covar, self.covariance_floor_)
-        return EM(COVARIANCE_TYPES[self.covariance_type], floor, self.tol, self.max_iter)
+        settings = COVARIANCE_TYPES[self.covariance_type], floor, self.tol, self.max_iter
+        if self.device == "cpu":
+            return EM(*settings)
+        from ._device import em_on  # spares other users torch
+
+        return em_on(self.device, rows, settings)
 
     def _training_rows(
         self, X: Any, sample_weight: ArrayLike | None, resume: bool
-    ) -> tuple[Rows, float]:
+    ) -> tuple[Table, float]:
         """Return the distinct rows, and how many rows they count as."""
         if resume and (
             self.covariance_type != self._covariance_type
@@ -325,31 +336,33 @@ class GMMEM(FittedGaussians):
                 "n_components and covariance_type cannot change while a fit is continued. "
                 "Call fit with warm_start=False."
             )
-        X = check_fit_input(self, X, reset=not resume, ensure_all_finite="allow-nan")
-        weight = None if sample_weight is None else check_weights(sample_weight, X)
-        rows = Rows(X, *canonical_rows(X, weight=weight), self.n_jobs)
+        if self.device != "cpu":
+            refuse_lazy(f"GMMEM with device={self.device!r}", X)
+        rows, n_samples = read_rows(
+            self, X, sample_weight, reset=not resume, ensure_all_finite="allow-nan"
+        )
         if resume:
             check_size(self._kind, self.n_components_, rows.n_columns, rows.incomplete)
-        return rows, count_rows(X, weight)
+        return rows, n_samples
 
     def _fit(self, X: ArrayLike, sample_weight: ArrayLike | None, resume: bool) -> None:
         rows, n_samples = self._training_rows(X, sample_weight, resume)
         given = None if resume else self._check_request(rows, n_samples)
         with fitting(type(self).__name__, self.verbose) as report:
-            survey = Survey(rows)
+            survey = survey_of(rows)
             self.covariance_floor_ = survey.floor
             if given is None:
-                run = self._em().run(self._mixture(), rows, self.lower_bound_, report)
+                run = self._em(rows).run(self._mixture(), rows, self.lower_bound_, report)
             else:
                 rng = make_rng(self.random_state)
                 fitter = Fitter(
-                    self._em(), survey, self.init_params, self.n_init, rng, report, given
+                    self._em(rows), survey, self.init_params, self.n_init, rng, report, given
                 )
                 run = self._fit_afresh(fitter, rows)
             self._store(run)
         self.n_samples_seen_ = rows.total_weight
 
-    def _check_request(self, rows: Rows, n_samples: float) -> GivenStart:
+    def _check_request(self, rows: Table, n_samples: float) -> GivenStart:
         kind, d = COVARIANCE_TYPES[self.covariance_type], rows.n_columns
         given = self.weights_init, self.means_init, self.precisions_init
         if isinstance(self.n_components, str):
@@ -369,7 +382,7 @@ class GMMEM(FittedGaussians):
         check_size(kind, self.n_components, d, rows.incomplete)
         return check_start(*given, kind, self.n_components, d)
 
-    def _fit_afresh(self, fitter: Fitter, rows: Rows) -> Run:
+    def _fit_afresh(self, fitter: Fitter, rows: Table) -> Run:
         if not isinstance(self.n_components, str):
             if len(rows) < self.n_components:
                 warn(f"X has only {len(rows)} distinct rows, so some components coincide.")
@@ -386,7 +399,7 @@ class GMMEM(FittedGaussians):
             )
         return run
 
-    def _most_components(self, rows: Rows) -> int:
+    def _most_components(self, rows: Table) -> int:
         """Return the largest count to try. Singular covariances would make BIC meaningless."""
         needed = COVARIANCE_TYPES[self.covariance_type].rows_needed(rows.n_columns)
         return max(1, min(self.max_components, len(rows), int(rows.total_weight / needed)))

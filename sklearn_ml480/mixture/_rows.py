@@ -1,12 +1,13 @@
 """Weighted rows of a table, served to the kernels one chunk at a time."""
 
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .._base.blocks import row_blocks
+from .._base.partitions import add_up
 from .._kernels.threads import map_chunks
 from ._lanes import WIDTH, Floats, aligned, padded
 from ._tile_kernels import GROUP_ROWS, gather
@@ -56,24 +57,51 @@ def one_hot(labels: Index, k: int, chunk: Chunk) -> Floats:
     return (tile_values(labels)[:, None] == np.arange(k)[:, None]) * chunk.weight[:, None]
 
 
+class Table(Protocol):
+    """Weighted rows to sum over, in memory or on a cluster."""
+
+    n_columns: int
+    n_jobs: int | None
+    total_weight: float
+    incomplete: bool
+
+    def __len__(self) -> int: ...
+
+    def reduce(
+        self,
+        work: Callable[[Chunk], T],
+        n_components: int,
+        least: int = 1,
+        combine: Callable[[Iterable[T]], T] = add_up,
+    ) -> T: ...
+
+
 class Rows:
     """The rows ``X[index]``: complete ones first, then the others grouped by pattern.
 
     Weights are held as shares that sum to one, so their size cannot overflow a sum. Rows that
-    are only queried have none, and each counts as one.
+    are only queried have none, and each counts as one. For a part of a larger table, shares are
+    of that table's ``total_weight``.
     """
 
     def __init__(
-        self, X: NDArray[Any], index: Index, weight: Floats | None, n_jobs: int | None
+        self,
+        X: NDArray[Any],
+        index: Index,
+        weight: Floats | None,
+        n_jobs: int | None,
+        total_weight: float | None = None,
     ) -> None:
         order, n_complete = _group_by_pattern(X, index)
         self.X, self.index, self.n_jobs = X, index[order], n_jobs
         self.n_columns = X.shape[1]
-        self.total_weight = float(len(index) if weight is None else weight.sum())
+        self.total_weight = total_weight or float(len(index) if weight is None else weight.sum())
         self.share = (
-            np.broadcast_to(1.0, len(index)) if weight is None else weight[order] / weight.sum()
+            np.broadcast_to(1.0, len(index))
+            if weight is None
+            else weight[order] / self.total_weight
         )
-        self.incomplete = n_complete < len(index)
+        self.n_complete, self.incomplete = n_complete, n_complete < len(index)
         self._parts = [(0, n_complete, False), (n_complete, len(index), True)]
         self._kept: dict[tuple[int, int], Chunk] = {}
         self._kept_size = 0
@@ -93,6 +121,16 @@ class Rows:
         if len(spans) == 1:
             return iter([work(self._chunk(*spans[0]))])
         return map_chunks(lambda i, _: work(self._chunk(*spans[i])), len(spans), 1, self.n_jobs)
+
+    def reduce(
+        self,
+        work: Callable[[Chunk], T],
+        n_components: int,
+        least: int = 1,
+        combine: Callable[[Iterable[T]], T] = add_up,
+    ) -> T:
+        """Return the results of ``map`` combined."""
+        return combine(self.map(work, n_components, least))
 
     def _chunk(self, start: int, stop: int, incomplete: bool) -> Chunk:
         if (start, stop) in self._kept:

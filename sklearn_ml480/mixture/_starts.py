@@ -1,7 +1,5 @@
 """Starting points for EM. Each begins as a partition of a sample of the rows."""
 
-import functools
-import operator
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
@@ -133,7 +131,8 @@ def find_start(
     d = survey.rows.n_columns
     wanted = 8 * k * max(em.kind.rows_needed(d), 4)
     rows = survey.sample(max(SAMPLE_ROWS, 32 * k, min(wanted, SAMPLE_CELLS // d)))
-    if rows is not survey.rows and len(rows) < 2 * k * em.kind.rows_needed(d):
+    is_part = len(rows) < len(survey.rows)
+    if is_part and len(rows) < 2 * k * em.kind.rows_needed(d):
         # Covariances of so small a sample would be singular. The first pass finds correlations.
         start = find_start(
             replace(em, kind=COVARIANCE_TYPES["diag"]), survey, k, method, means, rng
@@ -148,7 +147,7 @@ def find_start(
     sample = Sample(rows.X[rows.index] - survey.means, rows.share, survey.units)
     if means is None:
         # Where the sample is a small part of the rows, more trials cost little beside the fit.
-        rounds = 2 if method == "auto" and rows is not survey.rows else 1
+        rounds = 2 if method == "auto" and is_part else 1
         partitions = [p for _ in range(rounds) for p in STARTS[method](sample, k, rng)]
     else:
         partitions = [_nearest(sample, means - survey.means)]
@@ -187,5 +186,5 @@ def fit_partition(
         return Statistics(centres, *neutral.moments(chunk, resp, centres))
 
     rows = Rows(X, np.arange(len(X)), weight, n_jobs)
-    total = functools.reduce(operator.add, rows.map(statistics, k, neutral.least_chunk))
+    total = rows.reduce(statistics, k, neutral.least_chunk)
     return em.maximise(replace(total, centres=centres + origin))[0]

@@ -9,16 +9,13 @@ from numpy.typing import ArrayLike
 from .._base.estimator import atomic_fit, public
 from .._base.seeds import Seed, make_rng
 from .._base.sklearn_private import Interval, StrOptions
-from .._base.validation import check_fit_input
-from .._base.weights import canonical_rows, check_weights
-from ._checks import check_row_count, check_size, count_rows
+from ._checks import check_row_count, check_size
 from ._covariance import COVARIANCE_TYPES, make_floor
 from ._fitted import FittedMixture
 from ._fitting import fitting, warn_unless_converged
 from ._gmm import GMMEM
-from ._rows import Rows
+from ._lazy_rows import read_rows, survey_of
 from ._students import StudentEM, StudentFitter, Students, core_of
-from ._survey import Survey
 
 _SHARED = ["covariance_type", "tol", "reg_covar", "n_init", "random_state", "n_jobs", "verbose"]
 
@@ -149,15 +146,13 @@ class StudentMixture(FittedMixture):
         self : StudentMixture
             The fitted mixture.
         """
-        checked = check_fit_input(self, X)
-        weight = None if sample_weight is None else check_weights(sample_weight, checked)
+        rows, n_samples = read_rows(self, X, sample_weight)
         kind, k = COVARIANCE_TYPES[self.covariance_type], self.n_components
-        check_row_count(k, count_rows(checked, weight))
-        check_size(kind, k, checked.shape[1], incomplete=False)
-        rows = Rows(checked, *canonical_rows(checked, weight=weight), self.n_jobs)
+        check_row_count(k, n_samples)
+        check_size(kind, k, rows.n_columns, incomplete=False)
         freedom = None if isinstance(self.degrees_of_freedom, str) else self.degrees_of_freedom
         with fitting(type(self).__name__, self.verbose) as report:
-            survey, rng = Survey(rows), make_rng(self.random_state)
+            survey, rng = survey_of(rows), make_rng(self.random_state)
             core = core_of(survey)
             # Outliers that are gross enough would lift the floor above the clusters.
             floor = make_floor(self.reg_covar, np.minimum(survey.floor, core.floor))

@@ -12,7 +12,7 @@ from ._em import EM, NEGLIGIBLE, Expected, normalised
 from ._fitting import Fitter
 from ._gaussians import Gaussians
 from ._lanes import Floats, aligned, lane_sum, load, log, splat, store
-from ._rows import Chunk, Index, Rows
+from ._rows import Chunk, Index, Rows, Table
 from ._starts import find_start
 from ._statistics import Statistics
 from ._survey import SAMPLE_ROWS, Survey
@@ -101,7 +101,7 @@ class StudentEM(EM):
         return Statistics(centres, *moments, log_likelihood, sums)
 
     def m_step(
-        self, mixture: Students, rows: Rows, found: Expected, patient: bool
+        self, mixture: Students, rows: Table, found: Expected, patient: bool
     ) -> tuple[Students, int]:
         shapes, n_restarted = super().m_step(mixture, rows, found, patient)
         if n_restarted:

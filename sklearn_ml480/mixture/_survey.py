@@ -1,13 +1,15 @@
 """A first look at the rows: their scales, and a small sample that stands for them."""
 
 import functools
+from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 
 from ._covariance import RELATIVE_FLOOR, automatic_floor
 from ._gaussians import DiagonalGaussians
 from ._lanes import Floats
-from ._rows import Chunk, Rows
+from ._rows import Chunk, Rows, Table
 from ._tile_kernels import column_summary
 
 SAMPLE_ROWS = 4096
@@ -17,8 +19,8 @@ SCALE_LIMIT = 1e100
 class Survey:
     """Each column's mean and deviation over its observed cells, and what follows from them."""
 
-    def __init__(self, rows: Rows) -> None:
-        self.rows = rows
+    def __init__(self, rows: Table) -> None:
+        self.rows: Any = rows
         self.means, self.deviations = _column_moments(rows)
         self._samples: dict[int, Rows] = {}
         sample = self.sample(SAMPLE_ROWS)
@@ -33,27 +35,42 @@ class Survey:
         a small, distant cluster is not missed. Rows are taken at even steps, not at random.
         Up to twice the size, all rows are returned: a sample would lose more than it saves.
         """
-        rows = self.rows
-        if len(rows) <= 2 * size:
-            return rows
         if size not in self._samples:
-            chance = self._chance
-            steps = (np.arange(size) + 0.5) / size * chance.sum()
-            picked, copies = np.unique(chance.cumsum().searchsorted(steps), return_counts=True)
-            weight = copies * rows.share[picked] / chance[picked]
-            X = rows.X[rows.index[picked]].astype(np.float64, order="C")
-            self._samples = {size: Rows(X, np.arange(len(X)), weight, rows.n_jobs)}
+            self._samples = {
+                size: self._whole() if len(self.rows) <= 2 * size else self._draw(size)
+            }
         return self._samples[size]
+
+    def _whole(self) -> Rows:
+        return self.rows
+
+    def _draw(self, size: int) -> Rows:
+        steps = (np.arange(size) + 0.5) / size * self._chance.sum()
+        X, weight = evenly_spaced(self.rows, self._chance, steps)
+        return Rows(X, np.arange(len(X)), weight, self.rows.n_jobs)
 
     @functools.cached_property
     def _chance(self) -> Floats:
-        units = units_of(self.deviations)[None]
-        whole = DiagonalGaussians(np.ones(1), self.means[None], units**2, 1 / units)
-        chance = np.concatenate(list(self.rows.map(whole.squared_distances, 1)))
+        chance = squared_distances(self.rows, self.means, self.deviations)
         chance /= (chance @ self.rows.share) or 1.0
         chance += 1
         chance *= self.rows.share
         return chance
+
+
+def squared_distances(rows: Rows, means: Floats, deviations: Floats) -> Floats:
+    """Return each row's squared distance from the means, in deviations."""
+    units = units_of(deviations)[None]
+    whole = DiagonalGaussians(np.ones(1), means[None], units**2, 1 / units)
+    return np.concatenate(list(rows.map(whole.squared_distances, 1)))
+
+
+def evenly_spaced(rows: Rows, chance: Floats, steps: Floats) -> tuple[Floats, Floats]:
+    """Return the rows at ``steps`` along the cumulative chance, and weights that undo it."""
+    found = np.minimum(chance.cumsum().searchsorted(steps), len(chance) - 1)
+    picked, copies = np.unique(found, return_counts=True)
+    X = rows.X[rows.index[picked]].astype(np.float64, order="C")
+    return X, copies * rows.share[picked] / chance[picked]
 
 
 def standardise(rows: Rows) -> tuple[Rows, Floats, Floats]:
@@ -85,9 +102,19 @@ def _summarise(chunk: Chunk) -> Floats:
     return summary
 
 
-def _column_moments(rows: Rows) -> tuple[Floats, Floats]:
-    lows, highs, masses, excesses, squares = np.stack(list(rows.map(_summarise, 1)), axis=1)
+def _merge(summaries: Iterable[Floats]) -> Floats:
+    lows, highs, masses, excesses, squares = np.stack(list(summaries), axis=1)
     low, high, mass = lows.min(axis=0), highs.max(axis=0), masses.sum(axis=0)
+    # Empty columns and extreme values are refused once the whole is known.
+    with np.errstate(all="ignore"):
+        excesses = np.where(masses > 0, excesses + (lows - low), 0)
+        excess = np.where(mass > 0, (masses * excesses).sum(axis=0) / mass, 0)
+        square = (squares + masses * (excesses - excess) ** 2).sum(axis=0)
+    return np.array([low, high, mass, excess, square])
+
+
+def _column_moments(rows: Table) -> tuple[Floats, Floats]:
+    low, high, mass, excess, square = rows.reduce(_summarise, 1, combine=_merge)
     if not mass.all():
         raise ValueError(
             f"Columns {np.flatnonzero(mass == 0).tolist()} of X have no observed value in "
@@ -101,6 +128,4 @@ def _column_moments(rows: Rows) -> tuple[Floats, Floats]:
             f"or a range below {1 / SCALE_LIMIT:g}, too extreme for covariances in float64. "
             "Rescale them."
         )
-    excesses += np.where(masses > 0, lows - low, 0)
-    excess = (masses * excesses).sum(axis=0) / mass
-    return low + excess, np.sqrt((squares + masses * (excesses - excess) ** 2).sum(axis=0) / mass)
+    return low + excess, np.sqrt(square / mass)

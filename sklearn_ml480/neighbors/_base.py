@@ -1,6 +1,7 @@
 """What KNN and KNNRegressor share: the fit, the search methods and leave-one-out."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from numbers import Integral, Real
 from typing import Any
@@ -46,10 +47,12 @@ class NeighborsEstimator(Estimator):
         "p": [Interval(Real, 0, None, closed="right"), None],
         "metric": [StrOptions(METRICS), callable],
         "metric_params": [dict, None],
+        "device": [str],
         "n_jobs": N_JOBS_CONSTRAINT,
         "verbose": ["verbose"],
     }
 
+    device = "cpu"  # for saved models that have no such parameter
     _y: Array  # one column for each output
     _sample_weight: Array | None
 
@@ -63,6 +66,7 @@ class NeighborsEstimator(Estimator):
         p: float = 2,
         metric: str | Callable[..., float] = "minkowski",
         metric_params: dict[str, Any] | None = None,
+        device: str = "cpu",
         n_jobs: int | None = None,
         verbose: bool = False,
     ) -> None:
@@ -73,6 +77,7 @@ class NeighborsEstimator(Estimator):
         self.p = p
         self.metric = metric
         self.metric_params = metric_params
+        self.device = device
         self.n_jobs = n_jobs
         self.verbose = verbose
 
@@ -178,6 +183,7 @@ class NeighborsEstimator(Estimator):
 
     def _keep_rows(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None) -> Array:
         """Check the data, store X and the weights, and return y as a dense array."""
+        self._proposer()  # a device that is not there fails now
         self.effective_metric_, self.effective_metric_params_ = resolve_metric(
             self.metric, self.p, self.metric_params
         )
@@ -234,8 +240,18 @@ class NeighborsEstimator(Estimator):
             return sparse.csr_array(self._fit_X, shape=(self.n_samples_fit_, self.n_features_in_))
         return self._fit_X
 
+    def _proposer(self) -> Any:
+        if self.device == "cpu":
+            return None
+        from .._torch.nearest import proposer_on  # spares other users torch
+
+        return proposer_on(self.device)
+
     def _voters(self) -> Voters:
         def build() -> Voters:
+            proposer = None
+            with suppress(ValueError):  # a model saved beside a GPU gives the same answers without
+                proposer = self._proposer()
             kept = None if self._weight.all() else np.flatnonzero(self._weight)
             X, metric = self._training_rows(), self.effective_metric_
             index = build_index(
@@ -244,13 +260,14 @@ class NeighborsEstimator(Estimator):
                 self.effective_metric_params_,
                 algorithm=self.algorithm,
                 leaf_size=self.leaf_size,
+                proposer=proposer,
             )
             mean_weight = self._total_weight / index.n_rows
             return Voters(
                 index, kept, self._weight, mean_weight, metric == "precomputed", self.n_jobs
             )
 
-        return replace(self._cached("voters", build), n_jobs=self.n_jobs)
+        return replace(self._cached(f"voters on {self.device}", build), n_jobs=self.n_jobs)
 
     def _summarise(
         self, voters: Voters, Q: Any, k: int, summary: Summary, out: Array, own: Array | None
@@ -331,7 +348,7 @@ class NeighborsEstimator(Estimator):
 
     def _shared_params(self) -> dict[str, Any]:
         """Return the parameters that scikit-learn's estimator takes too."""
-        names = NeighborsEstimator._parameter_constraints.keys() - {"verbose"}
+        names = NeighborsEstimator._parameter_constraints.keys() - {"device", "verbose"}
         if self.n_neighbors == "auto":
             names.remove("n_neighbors")
         return {name: getattr(self, name) for name in names}

@@ -50,6 +50,9 @@ class KNN(MultiOutputMixin, ClassifierMixin, NeighborsEstimator):
     class_weight : dict, list of dict or "balanced", default=None
         A positive factor on each class's votes, with one dict for each output if there are
         several. ``"balanced"`` is inversely proportional to the class's total weight.
+    device : str, default="cpu"
+        Where to search: "cpu", "cuda", "cuda:N" or "auto". A GPU serves dense rows under the
+        cosine and the Euclidean family of metrics, and gives the same neighbours.
     n_jobs : int, default=None
         Threads for the search. ``None`` follows OpenMP, which by default means every core.
     verbose : bool, default=False
@@ -105,6 +108,7 @@ class KNN(MultiOutputMixin, ClassifierMixin, NeighborsEstimator):
         metric: str | Callable[..., float] = "minkowski",
         metric_params: dict[str, Any] | None = None,
         class_weight: dict[Any, float] | list[dict[Any, float]] | str | None = None,
+        device: str = "cpu",
         n_jobs: int | None = None,
         verbose: bool = False,
     ) -> None:
@@ -116,6 +120,7 @@ class KNN(MultiOutputMixin, ClassifierMixin, NeighborsEstimator):
             p=p,
             metric=metric,
             metric_params=metric_params,
+            device=device,
             n_jobs=n_jobs,
             verbose=verbose,
         )

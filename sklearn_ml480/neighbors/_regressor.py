@@ -43,6 +43,9 @@ class KNNRegressor(MultiOutputMixin, RegressorMixin, NeighborsEstimator):
         only the stored entries are neighbours.
     metric_params : dict, default=None
         The metric's own arguments, such as ``w``, ``V`` or ``VI``.
+    device : str, default="cpu"
+        Where to search: "cpu", "cuda", "cuda:N" or "auto". A GPU serves dense rows under the
+        cosine and the Euclidean family of metrics, and gives the same neighbours.
     n_jobs : int, default=None
         Threads for the search. ``None`` follows OpenMP, which by default means every core.
     verbose : bool, default=False

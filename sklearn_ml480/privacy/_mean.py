@@ -10,6 +10,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from .._base.estimator import atomic_fit, public
+from .._base.lazy_results import keeps_lazy
 from .._base.seeds import Seed
 from .._base.sklearn_private import Interval, validate_params
 from ._baseline import ExactMean
@@ -124,6 +125,7 @@ class DPMean(OneToOneFeatureMixin, TransformerMixin, BoundedSumsEstimator):
         self.count_noise_scale_ = moments.count_scale
         return self
 
+    @keeps_lazy
     def transform(self, X: ArrayLike) -> NDArray[Any]:
         """Subtract the private means. The rows that come out are not private.
 
@@ -140,6 +142,7 @@ class DPMean(OneToOneFeatureMixin, TransformerMixin, BoundedSumsEstimator):
         data = self._check_query(X)
         return np.subtract(data, self.mean_, out=np.empty_like(data))
 
+    @keeps_lazy
     def inverse_transform(self, X: ArrayLike) -> NDArray[Any]:
         """Add the private means back.
 
@@ -171,7 +174,7 @@ class DPMean(OneToOneFeatureMixin, TransformerMixin, BoundedSumsEstimator):
         float
             The score, which the exact mean of X would maximise.
         """
-        return squared_error_score(self._check_query(X), self.mean_)
+        return squared_error_score(self._check_scored(X), self.mean_)
 
     @validate_params(
         {"level": [Interval(Real, 0, 1, closed="neither")]}, prefer_skip_nested_validation=True

@@ -2,14 +2,17 @@
 
 import math
 from bisect import bisect_right
+from collections.abc import Iterator
 from fractions import Fraction
 from random import Random
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from sklearn.utils import gen_batches
 
 from .._base.blocks import row_blocks
+from .._base.partitions import Partitions, summed_over
 from ._noise import Noise
 from ._samplers import discrete_laplace
 from ._sums import Floats, Indices
@@ -19,6 +22,8 @@ SAFETY_BITS = 14
 # With fewer leading bits of a float than this, a centre is no better than zero.
 FEWEST_BITS = 14
 LARGEST_CENTRE = 2.0**128
+# The most cells that one pass over a Dask table brings back for the centres.
+GATHERED_CELLS = 2**24
 
 # The radii tried are 2^-64 ... 1, 1.5, 2, 3, 4 ... 2^64: the floats with one bit of mantissa.
 RADIUS_SHIFT = 51
@@ -37,7 +42,7 @@ OFF_CENTRE = 0.6
 
 
 def search_bounds(
-    X: NDArray[Any], columns: Indices, noise: Noise, rng: Random
+    X: NDArray[Any] | Partitions, columns: Indices, noise: Noise, rng: Random
 ) -> tuple[tuple[Floats, Floats], NDArray[np.bool_]]:
     """Return bounds at the cost of ``noise`` for each column, and where the search failed."""
     epsilon = noise.share(Fraction(1, 2)).pure_epsilon()
@@ -46,15 +51,26 @@ def search_bounds(
         # Rows at fixed positions would all change when one person moves in a sorted table.
         rows = np.array(rng.sample(range(len(X)), n_rows))
         weights = depth_weights(n_rows, epsilon)
-        centres = np.array([private_median(X[rows, j], weights, bits, rng) for j in columns])
+        centres = np.array(
+            [private_median(values, weights, bits, rng) for values in _cells(X, rows, columns)]
+        )
     else:
         centres, epsilon = np.zeros(len(columns)), noise.pure_epsilon()
-    beyond = count_beyond(X, columns, centres)
+    beyond = summed_over(X, lambda part: count_beyond(part, columns, centres))
     radii = np.array([private_radius(counts, epsilon, rng) for counts in beyond.tolist()])
     failed = np.isnan(radii)
     radii = np.where(failed, FALLBACK_RADIUS, PADDING * radii)
     radii = np.maximum(radii, np.spacing(np.abs(centres)))
     return (centres - radii, centres + radii), failed
+
+
+def _cells(X: NDArray[Any] | Partitions, rows: Indices, columns: Indices) -> Iterator[NDArray[Any]]:
+    """Yield each column's values in some rows."""
+    if isinstance(X, Partitions):
+        for batch in gen_batches(len(columns), max(1, GATHERED_CELLS // len(rows))):
+            yield from X.take(rows, columns[batch]).T
+    else:
+        yield from (X[rows, j] for j in columns)
 
 
 def off_centre(mean: Floats, bounds: tuple[Floats, Floats]) -> NDArray[np.bool_]:

@@ -13,14 +13,15 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_array, check_is_fitted
 
 from .._base.estimator import Estimator
+from .._base.partitions import Partitions, check_table
 from .._base.seeds import Seed, draw_seed, make_rng
 from .._base.sklearn_private import Interval, StrOptions
-from .._base.validation import FLOATS, check_fit_input, check_query, refuse_lazy
+from .._base.validation import FLOATS, check_fit_input, check_query, is_lazy, refuse_lazy
 from ._bounds import column_labels, read_bounds
 from ._budget import PrivacyBudget, as_written
 from ._noise import Noise, noise_for
 from ._range_search import FALLBACK_RADIUS, off_centre, search_bounds
-from ._sums import Floats, Indices, Moments, exact_totals, private_moments
+from ._sums import Floats, Indices, Moments, column_totals, private_moments
 
 RELEASE_CONSTRAINTS: dict[str, list[Any]] = {
     "epsilon": [Interval(Real, 1e-12, None, closed="left")],
@@ -88,6 +89,17 @@ class BoundedSumsEstimator(Estimator):
     def _check_query(self, X: Any) -> Any:
         return check_query(self, X, ensure_all_finite=self._finite())
 
+    def _check_partitions(self, X: Any) -> Any:
+        table: Any = check_table(self, X, dtype=KEPT_DTYPES, ensure_all_finite=self._finite())
+        table.reduce(lambda _: 0)  # bad rows must fail before the budget is charged
+        return table
+
+    def _check_scored(self, X: Any) -> Any:
+        if not is_lazy(X):
+            return self._check_query(X)
+        check_is_fitted(self)
+        return check_table(self, X, reset=False, ensure_all_finite=self._finite())
+
     def _check_transformed(self, X: Any) -> Any:
         """Return the output of ``transform`` checked, whether or not it kept the column names."""
         check_is_fitted(self)
@@ -102,12 +114,12 @@ class BoundedSumsEstimator(Estimator):
 
     def _release_moments(self, X: Any, *, with_variance: bool) -> tuple[Moments, Noise]:
         """Check, pay for and release every column's moments, and say with what noise."""
-        data = self._check_fit_input(X)
+        data = self._check_partitions(X) if is_lazy(X) else self._check_fit_input(X)
         columns = np.arange(data.shape[1])
         labels = column_labels(X, len(columns))
         release = self._pay_and_bound(data, labels, columns, len(columns))
         moments = private_moments(
-            exact_totals(data, columns, self.bounds_),
+            column_totals(data, columns, self.bounds_),
             self.bounds_,
             release.column_noise,
             release.rng,
@@ -118,7 +130,7 @@ class BoundedSumsEstimator(Estimator):
         return moments, release.column_noise
 
     def _pay_and_bound(
-        self, X: NDArray[Any], labels: list[Any], columns: Indices, n_parts: int
+        self, X: NDArray[Any] | Partitions, labels: list[Any], columns: Indices, n_parts: int
     ) -> Release:
         """Check the bounds, charge the budget, and set ``bounds_``. Other checks come first."""
         if self.bounds is not None:

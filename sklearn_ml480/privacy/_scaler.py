@@ -8,6 +8,7 @@ from sklearn.base import OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils import Tags
 
 from .._base.estimator import atomic_fit, public
+from .._base.lazy_results import keeps_lazy
 from .._base.seeds import Seed
 from ._baseline import ExactScaler
 from ._budget import PrivacyBudget
@@ -116,6 +117,7 @@ class DPScaler(OneToOneFeatureMixin, TransformerMixin, BoundedSumsEstimator):
         self.scale_ = None if self.var_ is None else np.sqrt(self.var_)
         return self
 
+    @keeps_lazy
     def transform(self, X: ArrayLike) -> NDArray[Any]:
         """Standardise rows. The rows that come out are not private.
 
@@ -133,6 +135,7 @@ class DPScaler(OneToOneFeatureMixin, TransformerMixin, BoundedSumsEstimator):
         out = np.subtract(data, self.mean_ if self.with_mean else 0.0, out=np.empty_like(data))
         return out if self.scale_ is None else np.divide(out, self.scale_, out=out)
 
+    @keeps_lazy
     def inverse_transform(self, X: ArrayLike) -> NDArray[Any]:
         """Undo ``transform``.
 
@@ -168,7 +171,7 @@ class DPScaler(OneToOneFeatureMixin, TransformerMixin, BoundedSumsEstimator):
             The score. Without ``with_std`` the deviations are 1, and without ``with_mean`` as
             well the means are 0.
         """
-        data = self._check_query(X)
+        data = self._check_scored(X)
         if self.scale_ is None:
             return normal_score(data, self.mean_ if self.with_mean else 0.0, 1.0)
         return normal_score(data, self.mean_, self.scale_)

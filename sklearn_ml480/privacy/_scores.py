@@ -6,24 +6,27 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._base.blocks import row_blocks
+from .._base.partitions import Partitions, summed_over
 from ._sums import Floats
 
 
-def squared_error_score(X: NDArray[Any], mean: Floats | float) -> float:
+def squared_error_score(X: NDArray[Any] | Partitions, mean: Floats | float) -> float:
     """Return minus the mean squared difference from ``mean``, over the observed cells."""
-    squares, counts = _squares_and_counts(X, mean)
+    squares, counts = summed_over(X, lambda rows: _squares_and_counts(rows, mean))
     return float(-squares.sum() / max(counts.sum(), 1))
 
 
-def normal_score(X: NDArray[Any], mean: Floats | float, scale: Floats | float) -> float:
+def normal_score(
+    X: NDArray[Any] | Partitions, mean: Floats | float, scale: Floats | float
+) -> float:
     """Return the mean log-density of a row's observed cells, under independent normals."""
-    squares, counts = _squares_and_counts(X, mean)
+    squares, counts = summed_over(X, lambda rows: _squares_and_counts(rows, mean))
     return float(-np.sum(squares / scale**2 + counts * np.log(2 * np.pi * scale**2)) / (2 * len(X)))
 
 
-def _squares_and_counts(X: NDArray[Any], mean: Floats | float) -> tuple[Floats, Floats]:
-    squares, counts = np.zeros((2, X.shape[1]))
+def _squares_and_counts(X: NDArray[Any], mean: Floats | float) -> Floats:
+    squares, counts = sums = np.zeros((2, X.shape[1]))
     for rows in row_blocks(*X.shape):
         squares += np.nansum((X[rows] - mean) ** 2, axis=0)
         counts += np.sum(~np.isnan(X[rows]), axis=0)
-    return squares, counts
+    return sums

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._base.blocks import row_blocks
+from .._base.partitions import Partitions, summed_over
 from .._kernels.jit import kernel
 from ._noise import GRID, Noise
 
@@ -75,6 +76,13 @@ def exact_totals(
             _add_block(block, labels, columns, *bounds, partial)
         totals += partial.astype(object)
     return Totals(totals[0] * GRID, totals[1], totals[2])
+
+
+def column_totals(
+    X: NDArray[Any] | Partitions, columns: Indices, bounds: tuple[Floats, Floats]
+) -> Totals:
+    """Return ``exact_totals`` for one group. They are the same however the rows are divided."""
+    return Totals(*summed_over(X, lambda rows: np.array(exact_totals(rows, columns, bounds))))
 
 
 def private_counts(codes: Indices, size: int, noise: Noise, rng: Random) -> Floats:

@@ -12,6 +12,7 @@ from . import _mapped
 from ._index import Index
 from ._pairwise import PairwiseIndex, PrecomputedIndex
 from ._scan import ScanIndex
+from ._shortlist import Proposer, ShortlistIndex
 from ._sparse import SparseIndex
 from ._tiles import TiledIndex
 from ._tree import TreeIndex
@@ -81,12 +82,14 @@ def build_index(
     *,
     algorithm: str = "auto",
     leaf_size: int = 30,
+    proposer: Proposer | None = None,
 ) -> Index:
     """Return an exact index of the rows of X, a checked array or CSR matrix.
 
     The index may read X in place, so X must not change afterwards. With
     ``metric="precomputed"`` only the number of rows is used. ``algorithm`` may insist on a tree
-    or on none, for the metrics that have the choice. It never changes a result.
+    or on none, for the metrics that have the choice. It never changes a result, nor does
+    ``proposer``, which serves dense rows under the cosine and the Euclidean family of metrics.
     """
     metric, params = resolve_metric(metric, params=params)
     if metric == "precomputed":
@@ -102,11 +105,14 @@ def build_index(
             f"metric={metric!r} does not take sparse input. Use an unweighted Minkowski metric, "
             "'cosine' or a callable, or pass X.toarray()."
         )
-    build = partial(_minkowski_index, p=p, algorithm=algorithm, leaf_size=leaf_size)
+    build = partial(
+        _minkowski_index, p=p, algorithm=algorithm, leaf_size=leaf_size, proposer=proposer
+    )
     if is_minkowski:
         return build(X)
     if metric == "cosine":
-        return TiledIndex(X, is_cosine=True)
+        tiles = partial(TiledIndex, X, is_cosine=True)
+        return tiles() if proposer is None else ShortlistIndex(X, proposer, tiles, is_cosine=True)
     if metric == "nan_euclidean":
         return ScanIndex(X, skip_nan=True)
     if metric in _MAPPINGS:
@@ -115,7 +121,13 @@ def build_index(
     return PairwiseIndex(X, metric, params)
 
 
-def _minkowski_index(X: Any, p: float, algorithm: str, leaf_size: int) -> Index:
+def _minkowski_index(
+    X: Any, p: float, algorithm: str, leaf_size: int, proposer: Proposer | None
+) -> Index:
+    if proposer is not None and p == 2:
+        return ShortlistIndex(
+            X, proposer, partial(_minkowski_index, X, p, algorithm, leaf_size, None)
+        )
     use_tree = _tree_pays(X, p) if algorithm == "auto" else algorithm != "brute"
     if use_tree:
         return TreeIndex(X, p, leaf_size)

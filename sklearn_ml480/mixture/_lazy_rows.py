@@ -1,0 +1,118 @@
+"""The rows of a Dask table, which stay on the workers, and their survey."""
+
+import functools
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+
+from .._base.partitions import Block, Partitions, add_up, check_table
+from .._base.weights import canonical_rows
+from ._checks import count_rows
+from ._lanes import Floats
+from ._rows import Chunk, Rows, T, Table
+from ._survey import Survey, evenly_spaced, squared_distances
+
+
+class LazyRows:
+    """What EM needs of ``Rows``. Each partition becomes ``Rows`` on its worker, pass by pass."""
+
+    def __init__(self, table: Partitions, n_jobs: int | None) -> None:
+        self.table, self.n_jobs, self.n_columns = table, n_jobs, table.shape[1]
+        n_rows, total_weight, n_incomplete = table.reduce(_census)
+        self._n_rows, self.total_weight = int(n_rows), float(total_weight)
+        self.incomplete = bool(n_incomplete)
+
+    def __len__(self) -> int:
+        return self._n_rows
+
+    def reduce(
+        self,
+        work: Callable[[Chunk], T],
+        n_components: int,
+        least: int = 1,
+        combine: Callable[[Iterable[T]], T] = add_up,
+    ) -> T:
+        """Return ``work(chunk)`` combined over the chunks of every partition."""
+        rows_of = functools.partial(_rows_of, self.total_weight)
+        return self.table.reduce(
+            lambda block: rows_of(block).reduce(work, n_components, least, combine), combine
+        )
+
+
+class LazySurvey(Survey):
+    """Draws the same kind of sample, each partition giving its own part of it."""
+
+    def _draw(self, size: int) -> Rows:
+        table, chance = self.rows.table, self._chance_in_block
+        ends = np.cumsum(self._block_chances)
+        steps = (np.arange(size) + 0.5) / size * ends[-1]
+        groups = np.split(steps, steps.searchsorted(ends[:-1]))
+        local = [group - start for group, start in zip(groups, np.r_[0, ends[:-1]], strict=True)]
+        return self._gathered(
+            table.map(lambda block, own: evenly_spaced(*chance(block), own), local)
+        )
+
+    def _whole(self) -> Rows:
+        return self._gathered(self.rows.table.map(lambda block: (block.X, block.weight)))
+
+    def _gathered(self, parts: list[Any]) -> Rows:
+        X, weight = map(np.concatenate, zip(*filter(None, parts), strict=True))
+        return Rows(X, *canonical_rows(X, weight=weight), self.rows.n_jobs)
+
+    @functools.cached_property
+    def _block_spreads(self) -> Floats:
+        """Each partition's share of the weight, and its part of the mean squared distance."""
+        survey = self.rows.total_weight, self.means, self.deviations
+
+        def spread(block: Block) -> tuple[float, float]:
+            rows = _rows_of(survey[0], block)
+            return rows.share.sum(), squared_distances(rows, *survey[1:]) @ rows.share
+
+        return np.array([part or (0, 0) for part in self.rows.table.map(spread)])
+
+    @property
+    def _mean_square(self) -> float:
+        return self._block_spreads[:, 1].sum() or 1.0
+
+    @property
+    def _block_chances(self) -> Floats:
+        return self._block_spreads @ [1, 1 / self._mean_square]
+
+    @property
+    def _chance_in_block(self) -> Callable[[Block], tuple[Rows, Floats]]:
+        survey = self.rows.total_weight, self.means, self.deviations, self._mean_square
+        return functools.partial(_chance, *survey)
+
+
+def _census(block: Block) -> Floats:
+    return np.array([len(block.X), block.weight.sum(), np.isnan(block.X.min())])
+
+
+def _rows_of(total_weight: float, block: Block) -> Rows:
+    # Dask already runs one partition on each thread.
+    return Rows(block.X, np.arange(len(block.X)), block.weight, 1, total_weight)
+
+
+def _chance(
+    total_weight: float, means: Floats, deviations: Floats, mean_square: float, block: Block
+) -> tuple[Rows, Floats]:
+    rows = _rows_of(total_weight, block)
+    return rows, (squared_distances(rows, means, deviations) / mean_square + 1) * rows.share
+
+
+def read_rows(estimator: Any, X: Any, sample_weight: Any, **options: Any) -> tuple[Table, float]:
+    """Return checked training rows, lazy or in memory, and how many rows they count as."""
+    table = check_table(estimator, X, None, sample_weight, **options)
+    if isinstance(table, Partitions):
+        rows = LazyRows(table, estimator.n_jobs)
+        return rows, max(len(rows), rows.total_weight)
+    weight = None if sample_weight is None else table.weight
+    X = table.X
+    del table  # spares a column of ones
+    return Rows(X, *canonical_rows(X, weight=weight), estimator.n_jobs), count_rows(X, weight)
+
+
+def survey_of(rows: Table) -> Survey:
+    """Return the survey that suits the rows."""
+    return LazySurvey(rows) if isinstance(rows, LazyRows) else Survey(rows)

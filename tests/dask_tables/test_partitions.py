@@ -1,0 +1,189 @@
+"""A fit on a Dask table equals the fit in memory, however the rows are divided."""
+
+import dask
+import dask.array as da
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from sklearn.base import clone
+from sklearn.datasets import make_blobs
+from sklearn.exceptions import NotFittedError
+from sklearn.pipeline import make_pipeline
+
+from sklearn_ml480 import (
+    GMMEM,
+    KNN,
+    BayesianLinearRegression,
+    DPMean,
+    DPScaler,
+    GaussianDensity,
+    PrivacyBudget,
+    StudentMixture,
+)
+from tests.discovery import METHODS, assert_same_outputs, outputs
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*random_state:UserWarning")
+
+WEIGHTED = [
+    GMMEM(3, random_state=0),
+    GMMEM("auto", covariance_type="diag", max_components=5, random_state=0),
+    StudentMixture(3, tol=0.02, random_state=0),
+    GaussianDensity(),
+    BayesianLinearRegression(),
+]
+PRIVATE = [DPMean(5, random_state=0), DPScaler(5, bounds=(-30, 30), random_state=0)]
+MODELS = WEIGHTED + PRIVATE
+X, LABELS = make_blobs(600, n_features=3, centers=3, random_state=0)
+Y = X @ [1, -2, 0.5] + np.sin(np.arange(600))
+WEIGHT = np.r_[np.zeros(100), np.random.default_rng(0).integers(4, size=500)]
+CHUNKS = ((100, 0, 1, 299, 200), (2, 1))
+
+
+@pytest.fixture(autouse=True)
+def _in_this_thread():
+    with dask.config.set(scheduler="synchronous"):
+        yield
+
+
+def forbidden(*args, **kwargs):
+    raise AssertionError("computed")
+
+
+@pytest.mark.parametrize("model", MODELS, ids=repr)
+def test_an_array_gives_the_fit_in_memory(model):
+    lazy = clone(model).fit(da.from_array(X, CHUNKS), da.from_array(Y, 170))
+    expected = outputs(clone(model).fit(X, Y), X, Y)
+    assert_same_outputs(outputs(lazy, X, Y), expected, 1e-9)
+    assert_same_outputs(outputs(lazy, da.from_array(X, CHUNKS), Y), expected, 1e-9)
+
+
+@pytest.mark.parametrize("model", MODELS, ids=repr)
+def test_a_filtered_frame_gives_the_fit_in_memory(model):
+    frame = pd.DataFrame(X, columns=list("abc")).assign(y=Y, row=np.arange(600))
+    frame["a"] = frame["a"].round().astype("Int64")
+    whole, lazy = (t[t["row"] > 250] for t in (frame, dd.from_pandas(frame, npartitions=3)))
+    fitted = clone(model).fit(lazy[list("abc")], lazy["y"])
+    expected = outputs(
+        clone(model).fit(whole[list("abc")], whole["y"]), whole[list("abc")], whole["y"]
+    )
+    assert list(fitted.feature_names_in_) == list("abc")
+    assert_same_outputs(outputs(fitted, lazy[list("abc")], lazy["y"]), expected, 1e-9)
+    with pytest.raises(ValueError, match="feature names"):
+        fitted.score(lazy[list("cba")], lazy["y"])
+
+
+@pytest.mark.parametrize("weight", [WEIGHT, da.from_array(WEIGHT, 77)], ids=["held", "lazy"])
+@pytest.mark.parametrize("model", WEIGHTED[::2] + WEIGHTED[3:4], ids=repr)
+def test_weights(model, weight):
+    table = da.from_array(X, CHUNKS)
+    lazy = clone(model).fit(table, Y, sample_weight=weight)
+    held = clone(model).fit(X, Y, sample_weight=WEIGHT)
+    assert lazy.score(table, Y, weight) == pytest.approx(held.score(X, Y, WEIGHT), rel=1e-9)
+
+
+@settings(max_examples=10)
+@given(st.lists(st.integers(0, 600), max_size=20), st.integers(20, 600))
+def test_any_division_keeps_every_digit_under_an_offset(cuts, target_chunk):
+    table = da.from_array(X + 1.7e9, (tuple(np.diff([0, *sorted(cuts), 600]).tolist()), 3))
+    exact = (X + 1.7e9) - 1.7e9
+    density = GaussianDensity().fit(table)
+    np.testing.assert_allclose(density.covariance_, np.cov(exact.T, bias=True), rtol=1e-11)
+    line = BayesianLinearRegression().fit(table, da.from_array(Y, target_chunk))
+    np.testing.assert_allclose(line.coef_, BayesianLinearRegression().fit(exact, Y).coef_, 1e-9)
+    seeded = DPScaler(20, random_state=0)
+    assert np.array_equal(clone(seeded).fit(table).var_, seeded.fit(X + 1.7e9).var_)
+
+
+@pytest.mark.parametrize("covariance_type", ["full", "tied", "diag", "spherical"])
+def test_em_takes_the_same_steps_from_the_same_start(covariance_type):
+    rows, _ = make_blobs(9000, n_features=3, centers=3, cluster_std=2, random_state=1)
+    rows[np.random.default_rng(0).random(rows.shape) < 0.05] = np.nan
+    rows[:3000, 0] = np.nan
+    start = GMMEM(3, covariance_type=covariance_type, max_iter=0, random_state=0).fit(rows[-99:])
+    model = clone(start).set_params(
+        max_iter=50,
+        weights_init=start.weights_,
+        means_init=start.means_,
+        precisions_init=start.precisions_,
+    )
+    lazy, held = clone(model).fit(da.from_array(rows, (3000, 3))), model.fit(rows)
+    np.testing.assert_allclose(lazy.lower_bounds_, held.lower_bounds_, rtol=1e-11)
+    np.testing.assert_allclose(lazy.covariances_, held.covariances_, rtol=1e-8)
+    np.testing.assert_allclose(lazy.impute(da.from_array(rows, (3000, 3))), held.impute(rows))
+
+
+@pytest.mark.parametrize("kind", [GMMEM, StudentMixture])
+def test_the_start_sees_every_partition_of_a_sorted_table(kind):
+    centres = np.array([[0, 0], [20, 0], [0, 20]])
+    rows, _ = make_blobs([9000, 2000, 1000], centers=centres, shuffle=False, random_state=0)
+    model = kind(3, tol=0.01, random_state=0).fit(da.from_array(rows, (1200, 2)))
+    np.testing.assert_allclose(model.means_[np.argsort(-model.weights_)], centres, atol=0.15)
+
+
+@pytest.mark.parametrize("model", [GaussianDensity(), BayesianLinearRegression()], ids=repr)
+def test_partial_fit_mixes_lazy_and_held_batches(model):
+    batched = clone(model).partial_fit(X[:50], Y[:50])
+    batched.partial_fit(da.from_array(X[50:], (100, 3)), Y[50:])
+    assert_same_outputs(outputs(batched, X, Y), outputs(clone(model).fit(X, Y), X, Y), 1e-9)
+
+
+@pytest.mark.parametrize("model", MODELS, ids=repr)
+def test_results_are_lazy_and_outlast_a_new_fit(model):
+    model, table = clone(model).fit(X, Y), da.from_array(X.astype(np.float32), CHUNKS)
+    methods = [name for name in METHODS if hasattr(model, name)]
+    with dask.config.set(scheduler=forbidden):
+        results = [getattr(model, name)(table) for name in methods]
+    expected = [getattr(model, name)(X.astype(np.float32)) for name in methods]
+    model.fit(2 * X, Y)
+    for result, held in zip(results, expected, strict=True):
+        assert (result.shape, result.dtype) == (held.shape, held.dtype)
+        np.testing.assert_allclose(result.compute(), held, rtol=1e-6)
+
+
+def test_a_pipeline_stays_lazy():
+    frame = pd.DataFrame(X, columns=list("abc"))
+    pipeline = make_pipeline(DPScaler(50, random_state=0), BayesianLinearRegression())
+    table = dd.from_pandas(frame, npartitions=4)
+    lazy = clone(pipeline).fit(table, Y).predict(table, return_std=True)
+    held = pipeline.fit(frame, Y).predict(frame, return_std=True)
+    np.testing.assert_allclose(dask.compute(*lazy), held)
+    with pytest.raises(TypeError, match="set_output"):
+        pipeline.set_output(transform="pandas").predict(table)
+
+
+def test_a_bad_partition_costs_no_budget():
+    rows, budget = X.copy(), PrivacyBudget(1)
+    rows[-1, 0] = np.nan
+    with pytest.raises(ValueError, match="NaN"):
+        DPMean(bounds=(-9, 9), budget=budget).fit(da.from_array(rows, CHUNKS))
+    assert budget.spent == 0
+    DPMean(bounds=(-9, 9), budget=budget, missing="skip").fit(da.from_array(rows, CHUNKS))
+    assert budget.spent == 1
+
+
+def test_bad_input_is_named():
+    table, fit = da.from_array(X, CHUNKS), BayesianLinearRegression().fit
+    frame = dd.from_pandas(pd.DataFrame(X), npartitions=2)
+    reordered = frame[0].map_partitions(lambda part: part[::-1])
+    for arguments, error, message in [
+        ((table, Y[1:]), ValueError, "599 rows"),
+        ((table[:0], Y[:0]), ValueError, "at least one row"),
+        ((table[:, 0], Y), TypeError, "2-D"),
+        ((X, da.from_array(Y)), TypeError, "Dask"),
+        ((table, Y, da.zeros(600)), ValueError, "zero"),
+        ((table, Y, -da.ones(600)), ValueError, "negative"),
+        ((table, da.from_array(Y) / np.nan), ValueError, "y contains NaN"),
+        ((frame, reordered), ValueError, "same rows"),
+    ]:
+        with pytest.raises(error, match=message):
+            fit(*arguments)
+    with pytest.raises(NotFittedError):
+        GMMEM().predict(table)
+    with pytest.raises(TypeError, match="Dask"):
+        KNN().fit(X, LABELS, sample_weight=da.ones(600))
+    with pytest.raises(TypeError, match="LazyFrame"):
+        GMMEM().fit(pl.DataFrame(X).lazy())
