@@ -1,14 +1,19 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint doc bench
+.PHONY: demo test test-system lint doc bench
 
 demo: .venv/has-plot
 	$(BIN)/python examples/demo.py
 
 # One worker a core, each with one thread: the tests that need more ask for them.
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 8
+
 test: .venv/has-test
-	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 8 --dist worksteal $(ARGS)
+	$(PYTEST) --dist worksteal -m "not system" $(ARGS)
+
+test-system: .venv/has-test
+	$(PYTEST) --dist loadscope -m system $(ARGS)
 
 lint: .venv/has-lint
 	$(BIN)/ruff check .

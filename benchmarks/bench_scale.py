@@ -49,13 +49,15 @@ def dask_beyond_memory(settings: Settings) -> list[Row]:
         for model, y, attribute, truth in checks:
             start = time.perf_counter()
             model.fit(X, y)
+            seconds = time.perf_counter() - start
+            error = np.abs(getattr(model, attribute) - truth).max()
             rows.append(
                 {
                     "Estimator": type(model).__name__,
                     "Table (MiB)": X.nbytes / 2**20,
-                    "Fit (s)": time.perf_counter() - start,
+                    "Fit (s)": seconds,
                     "Worker peak (MiB)": max(client.run(peak_mib).values()),
-                    "Error": f"{np.abs(getattr(model, attribute) - truth).max():.1e} in `{attribute}`",
+                    "Error": f"{error:.1e} in `{attribute}`",
                 }
             )
     return rows

@@ -1,6 +1,7 @@
 """The base class of every estimator, and the decorators that go with it."""
 
 import functools
+from abc import ABCMeta
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
@@ -49,7 +50,7 @@ def atomic_fit(method: Method) -> Method:
     return cast(Method, wrapper)
 
 
-class Estimator(BaseEstimator):
+class Estimator(BaseEstimator, metaclass=ABCMeta):
     """A scikit-learn estimator with a versioned saved form and a cache that is never saved."""
 
     _cache: dict[str, Any]

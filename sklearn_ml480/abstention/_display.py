@@ -5,6 +5,7 @@ from typing import Any, Self
 from numpy.typing import ArrayLike
 
 from .._base.estimator import public
+from .._base.plotting import pyplot
 from ._metrics import judge
 
 
@@ -106,7 +107,7 @@ class ErrorRejectDisplay:
 
     def plot(self, ax: Any = None, **line_options: Any) -> Self:
         """Draw on ``ax``, or in a new figure, passing the options to matplotlib's ``plot``."""
-        import matplotlib.pyplot as plt
+        plt = pyplot()
         from matplotlib.ticker import PercentFormatter
 
         self.ax_: Any = plt.subplots()[1] if ax is None else ax

@@ -1,6 +1,7 @@
 """The one bagging loop: draw, randomise, fit, and average, in the bag and out of it."""
 
 import warnings
+from abc import abstractmethod
 from collections.abc import Callable
 from numbers import Integral
 from typing import Any, NamedTuple, Self
@@ -154,6 +155,8 @@ class Bagger(Estimator):
                 f"max_samples={self.max_samples} is more than the {len(pool.rows)} rows there are. "
                 "Lower it, or set bootstrap=True."
             )
+        if n_draws > 2**62:
+            raise ValueError(f"max_samples={self.max_samples} asks for over 2^62 draws. Lower it.")
         if self._own_trees:
             self.feature_offsets_, self.feature_scales_ = column_units(X, pool.rows)
             table = tree_table(X, self.feature_offsets_, self.feature_scales_, pool.rows)
@@ -253,36 +256,36 @@ class Bagger(Estimator):
         """Return the weights that a tree gives to the entries drawn."""
         return counts
 
+    @abstractmethod
     def _member(self, n_rows: float) -> Any:
         """Return the estimator to copy, for data that stands for ``n_rows`` rows."""
-        raise NotImplementedError
 
+    @abstractmethod
     def _read_targets(self, y: Array, weight: Array) -> Array:
         """Note what predictions must look like, and return y as a matrix of numbers."""
-        raise NotImplementedError
 
+    @abstractmethod
     def _as_given(self, targets: Array) -> Array:
         """Undo ``_read_targets``."""
-        raise NotImplementedError
 
-    def _noise(self) -> float:
-        raise NotImplementedError
+    @abstractmethod
+    def _noise(self) -> float: ...
 
-    def _randomise(self, targets: Array, weight: Array, rng: np.random.Generator) -> Array:
-        raise NotImplementedError
+    @abstractmethod
+    def _randomise(self, targets: Array, weight: Array, rng: np.random.Generator) -> Array: ...
 
-    def _n_votes(self) -> int:
-        raise NotImplementedError
+    @abstractmethod
+    def _n_votes(self) -> int: ...
 
+    @abstractmethod
     def _votes(self, member: Any, X: Any) -> Array:
         """Return what is averaged, of shape ``(len(X), _n_votes())``."""
-        raise NotImplementedError
 
-    def _decide(self, means: Array) -> Array:
-        raise NotImplementedError
+    @abstractmethod
+    def _decide(self, means: Array) -> Array: ...
 
-    def _keep_out_of_bag(self, means: Array) -> None:
-        raise NotImplementedError
+    @abstractmethod
+    def _keep_out_of_bag(self, means: Array) -> None: ...
 
-    def _metric(self, y: Array, predicted: Array, **params: Any) -> float:
-        raise NotImplementedError
+    @abstractmethod
+    def _metric(self, y: Array, predicted: Array, **params: Any) -> float: ...

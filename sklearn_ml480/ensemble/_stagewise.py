@@ -1,6 +1,7 @@
 """Forward stagewise descent of a loss, and what the estimators that run it share."""
 
 import warnings
+from abc import abstractmethod
 from collections.abc import Iterator
 from itertools import chain, count, islice
 from numbers import Integral, Real
@@ -123,9 +124,9 @@ class WeakRegressors(Estimator):
         ) as bar:
             yield from bar
 
+    @abstractmethod
     def _members(self) -> list[Any]:
         """Return all members, round by round."""
-        raise NotImplementedError
 
     def _check_query(self, X: Any) -> Any:
         check_is_fitted(self)
@@ -146,8 +147,8 @@ class Stagewise(WeakRegressors):
     tol: float
     validation_scores_: Floats | None
 
-    def _loss_on(self, sample: Sample, y: Any) -> Loss:
-        raise NotImplementedError
+    @abstractmethod
+    def _loss_on(self, sample: Sample, y: Any) -> Loss: ...
 
     def _boost(self, X: Any, y: Any, sample: Sample, sample_weight: Any) -> None:
         refuse_oversized(

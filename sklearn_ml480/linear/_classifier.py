@@ -7,13 +7,13 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.special import log_expit, log_softmax
 from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.metaestimators import available_if
 
 from .._base.estimator import atomic_fit, public
 from .._base.seeds import Seed
 from .._base.sklearn_private import Interval, StrOptions
 from .._base.validation import encode_labels, refuse_oversized
+from .._base.weights import class_factors
 from ._classification import FITS
 from ._design import Floats
 from ._model import SHARED_CONSTRAINTS, LinearModel, normalise
@@ -140,12 +140,8 @@ class LinearClassifier(ClassifierMixin, LinearModel):
         self.classes_, codes = encode_labels(labels)
         n_classes = len(self.classes_)
         if self.class_weight is not None:
-            factors = compute_class_weight(
-                self.class_weight, classes=self.classes_, y=labels, sample_weight=weight
-            )
-            if not (np.isfinite(factors) & (factors >= 0)).all():
-                raise ValueError(f"class_weight must be finite and not negative, got {factors}.")
-            weight *= factors[codes]
+            totals = np.bincount(codes, weight)
+            weight *= class_factors(self.class_weight, self.classes_, totals)[codes]
         if np.count_nonzero(np.bincount(codes, weight)) < 2:
             raise ValueError("y has only one class with any weight, and at least two are needed.")
         refuse_oversized(

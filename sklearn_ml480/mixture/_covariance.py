@@ -1,5 +1,6 @@
 """The four covariance types, and the floor that keeps covariances invertible."""
 
+from abc import ABC, abstractmethod
 from typing import NamedTuple
 
 import numpy as np
@@ -50,7 +51,7 @@ def automatic_floor(sample: Floats, deviations: Floats) -> Floats:
     return RELATIVE_FLOOR * scales**2
 
 
-class CovarianceType:
+class CovarianceType(ABC):
     """How components share their covariances. This base shares nothing.
 
     The mathematics holds one covariance for each component; ``compact`` and ``expand`` convert
@@ -79,9 +80,9 @@ class CovarianceType:
     def expand(self, array: Floats, k: int, d: int) -> Floats:
         return array
 
+    @abstractmethod
     def shape(self, k: int, d: int) -> tuple[int, ...]:
         """Return the shape of the compact form."""
-        raise NotImplementedError
 
     def n_parameters(self, k: int, d: int) -> int:
         """Return the number of free parameters in the covariances."""

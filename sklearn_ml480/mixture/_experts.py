@@ -89,7 +89,7 @@ class ExpertsEM(EM):
         return Statistics(centres, *full_moments(chunk, resp, centres), objective)
 
     def m_step(
-        self, mixture: Experts, rows: Rows, found: Expected, patient: bool
+        self, mixture: Experts, rows: Any, found: Expected, patient: bool
     ) -> tuple[Experts, int]:
         gate = self._improve_gate(mixture.gate, rows, found.statistics.count, found.means)
         return self._regress(gate, mixture.variances, found), 0

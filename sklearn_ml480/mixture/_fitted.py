@@ -1,6 +1,7 @@
 """The methods of a mixture that do not depend on how it was fitted."""
 
 import math
+from abc import abstractmethod
 from numbers import Integral
 from typing import Any
 
@@ -188,8 +189,8 @@ class FittedMixture(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMi
     def _n_parameters(self) -> int:
         return n_parameters(self._kind, *self.means_.shape)
 
-    def _mixture(self) -> Any:
-        raise NotImplementedError
+    @abstractmethod
+    def _mixture(self) -> Any: ...
 
     def _arrays(self, **shapes: tuple[int, ...]) -> list[Floats]:
         """Return copies of fitted arrays. Users do assign to them, and kernels check no bounds."""

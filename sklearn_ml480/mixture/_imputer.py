@@ -304,7 +304,7 @@ class GMMImputer(OneToOneFeatureMixin, TransformerMixin, Estimator):
 def _finish(model: GMMEM, rows: Rows) -> GMMEM:
     """Return the model, with the steps taken that EM leaves undone in sparse columns."""
     with single_threaded_blas():
-        mixture = refit_sparse_columns(model._em(), model._mixture(), rows)
+        mixture = refit_sparse_columns(model._em(rows), model._mixture(), rows)
     model._store(Run(mixture, model.lower_bounds_, model.converged_, model.n_restarts_))
     return model
 

@@ -13,23 +13,18 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from llvmlite import binding, ir
-from numba import config, extending, types
+from llvmlite import ir
+from numba import types
 from numba.core import cgutils
 from numba.extending import lower_builtin, models, register_model, type_callable
 from numpy.typing import NDArray
 
+from .._kernels.cpu import FEATURES, intrinsic
 from .._kernels.jit import kernel
 
 Floats = NDArray[np.float64]
 
-# Untyped, since kernels call an intrinsic without its first argument.
-intrinsic: Any = extending.intrinsic
-
-_features: Any = vars(config)["CPU_FEATURES"]
-if _features is None:
-    _features = binding.get_host_cpu_features().flatten()
-WIDTH = 16 if "+avx512f" in _features else 8
+WIDTH = 16 if "+avx512f" in FEATURES else 8
 
 _FLOATS = ir.VectorType(ir.DoubleType(), WIDTH)
 _INTEGERS = ir.VectorType(ir.IntType(64), WIDTH)
@@ -222,16 +217,6 @@ def positive_lanes(_: Any, x: Any) -> Any:
         return builder.zext(bits, ir.IntType(64))
 
     return types.int64(x), _lowering(emit)
-
-
-@intrinsic
-def lowest_bit(_: Any, bits: Any) -> Any:
-    """Return the position of the lowest bit that is set."""
-
-    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.cttz(arguments[0], cgutils.false_bit)
-
-    return types.int64(types.int64), lower
 
 
 def _multiply_add(builder: Any, a: Any, b: Any, c: Any) -> Any:

@@ -65,7 +65,7 @@ class LazySurvey(Survey):
         """Each partition's share of the weight, and its part of the mean squared distance."""
         survey = self.rows.total_weight, self.means, self.deviations
 
-        def spread(block: Block) -> tuple[float, float]:
+        def spread(block: Block) -> tuple[Any, Any]:
             rows = _rows_of(survey[0], block)
             return rows.share.sum(), squared_distances(rows, *survey[1:]) @ rows.share
 

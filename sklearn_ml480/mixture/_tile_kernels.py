@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from .._kernels.cpu import lowest_bit
 from .._kernels.jit import kernel
 from ._lanes import (
     WIDTH,
@@ -20,7 +21,6 @@ from ._lanes import (
     lane_sum,
     load,
     log,
-    lowest_bit,
     positive_lanes,
     prefetch,
     splat,

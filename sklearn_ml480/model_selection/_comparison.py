@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from scipy import stats
 
 from .._base.estimator import public
+from .._base.plotting import pyplot
 
 PerFold = dict[str, NDArray[np.float64]]
 
@@ -58,7 +59,7 @@ class Comparison:
 
     def plot(self, axes: Any = None) -> Any:
         """Draw scores and times on two Matplotlib axes, new ones by default. Return the figure."""
-        import matplotlib.pyplot as plt
+        plt = pyplot()
 
         names = list(dict.fromkeys(record["model"] for record in self._records()))
         if axes is None:

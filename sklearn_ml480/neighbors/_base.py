@@ -1,5 +1,6 @@
 """What KNN and KNNRegressor share: the fit, the search methods and leave-one-out."""
 
+from abc import abstractmethod
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
@@ -334,9 +335,9 @@ class NeighborsEstimator(Estimator):
         rows, weight, scores = self._leave_one_out(largest, summary, largest)
         return np.average(scores, axis=0, weights=weight * self._importance(rows))
 
+    @abstractmethod
     def _row_scores(self, near: Neighbourhoods, votes: Array, truth: Array) -> Array:
         """Return how good each query's prediction is. Higher is better."""
-        raise NotImplementedError
 
     def _importance(self, rows: Array) -> Array:
         """Return how much more than its weight each row counts in a leave-one-out score."""

@@ -1,5 +1,6 @@
 """What MLPClassifier and MLPRegressor share."""
 
+from abc import abstractmethod
 from itertools import pairwise
 from typing import Any
 
@@ -45,21 +46,21 @@ class BaseMLP(Estimator):
     n_iter_: int
     t_: int
 
+    @abstractmethod
     def _learn_target(
         self, y: NDArray[Any], weight: NDArray[np.float64], classes: Any, fresh: bool
     ) -> None:
         """Set ``n_outputs_``, ``out_activation_`` and whatever ``_encode`` needs."""
-        raise NotImplementedError
 
+    @abstractmethod
     def _encode(self, y: NDArray[Any], weight: NDArray[np.float64]) -> NDArray[Any]:
         """Return y as the objective takes it: class codes, or one column per output."""
-        raise NotImplementedError
 
+    @abstractmethod
     def _metric(
         self, target: NDArray[Any], predicted: NDArray[Any], weight: NDArray[np.float64]
     ) -> float:
         """Return what ``score`` measures, from encoded targets and the network's outputs."""
-        raise NotImplementedError
 
     def _weigh_classes(self, tables: list[Table], one_pass: bool) -> None:
         """Change the weights of the training rows and of any validation rows."""

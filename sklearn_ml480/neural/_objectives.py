@@ -1,5 +1,7 @@
 """Output layers: each is a link from scores to predictions, with its loss per row."""
 
+from abc import ABC, abstractmethod
+
 import numpy as np
 import torch
 from numpy.typing import NDArray
@@ -7,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 
-class Objective:
+class Objective(ABC):
     """A loss on the scores of the last layer.
 
     ``prior`` is the weighted mean of the targets, one value per output. ``smoothing`` is the
@@ -20,17 +22,17 @@ class Objective:
         self.prior_tensor = torch.tensor(prior, dtype=torch.float32, device=device)
 
     @staticmethod
+    @abstractmethod
     def link() -> nn.Module:
         """Return the map from scores to predictions."""
-        raise NotImplementedError
 
+    @abstractmethod
     def losses(self, scores: Tensor, target: Tensor, smoothing: float = 0.0) -> Tensor:
         """Return the loss of each row."""
-        raise NotImplementedError
 
+    @abstractmethod
     def null_scores(self) -> NDArray[np.float64]:
         """Return the best constant scores, from which training starts."""
-        raise NotImplementedError
 
 
 class Softmax(Objective):

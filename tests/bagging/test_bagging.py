@@ -328,3 +328,8 @@ def test_values_that_trees_cannot_hold_are_refused():
         RandomForestRegressor().fit([[0, 0], [1, 1e300]], [0, 1])
     with pytest.raises(ValueError, match="not negative"):
         RandomForestRegressor(criterion="poisson").fit([[0], [1]], [-1, 2])
+
+
+def test_more_draws_than_can_be_counted_are_refused():
+    with pytest.raises(ValueError, match="max_samples"):
+        BaggingRegressor(max_samples=1e30).fit(np.eye(4), np.arange(4))

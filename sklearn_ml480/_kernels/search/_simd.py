@@ -9,18 +9,13 @@ import functools
 from typing import Any
 
 from llvmlite import ir
-from numba import extending, types
+from numba import types
 from numba.core import cgutils
-from numba.core.registry import cpu_target
 
-# Callers do not pass the typing context, which a type checker cannot know.
-intrinsic: Any = extending.intrinsic
-
-# The features that Numba compiles for, and keys its cache by.
-_FEATURES = cpu_target.target_context.codegen().magic_tuple()[2].split(",")
+from ..cpu import FEATURES, intrinsic
 
 # Sized to fill the register file: 32 vectors with AVX-512, and at least 16 elsewhere.
-LANES, TILE_ROWS = (16, 8) if "+avx512f" in _FEATURES else (8, 4) if "+avx" in _FEATURES else (4, 4)
+LANES, TILE_ROWS = (16, 8) if "+avx512f" in FEATURES else (8, 4) if "+avx" in FEATURES else (4, 4)
 VECTORS = 3
 PANEL = LANES * VECTORS
 
@@ -114,13 +109,3 @@ def screen_tile(
         return any_hit
 
     return types.boolean(panel, limits, rows, offsets, types.intp, hits), generate
-
-
-@intrinsic
-def lowest_bit(typing_context: Any, bits: Any) -> Any:
-    """Return the position of the lowest set bit."""
-
-    def generate(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> ir.Value:
-        return builder.cttz(arguments[0], cgutils.true_bit)
-
-    return types.int64(types.int64), generate
