@@ -15,6 +15,7 @@ from . import neighbors as neighbors
 from . import neural as neural
 from . import optimize as optimize
 from . import privacy as privacy
+from . import robust as robust
 from .abstention import AbstainingClassifier as AbstainingClassifier
 from .abstention import ErrorRejectDisplay as ErrorRejectDisplay
 from .abstention import SurrogateAbstainingClassifier as SurrogateAbstainingClassifier
@@ -74,5 +75,9 @@ from .privacy import DPNaiveBayes as DPNaiveBayes
 from .privacy import DPScaler as DPScaler
 from .privacy import PrivacyBudget as PrivacyBudget
 from .privacy import RandomizedResponse as RandomizedResponse
+from .robust import HuberMean as HuberMean
+from .robust import RobustClassifier as RobustClassifier
+from .robust import VariationalLossClassifier as VariationalLossClassifier
+from .robust import WassersteinRobustClassifier as WassersteinRobustClassifier
 
 __version__: str
