@@ -1,0 +1,252 @@
+"""Gradient attacks: find a small change to a row that changes a model's answer."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike, NDArray
+from torch import Tensor, nn
+
+from .._base.blocks import row_blocks
+from .._base.progress import progress_bar
+from .._base.seeds import Seed, make_rng
+from .._base.sklearn_private import validate_params
+from .._torch import make_generator
+from .._torch.models import as_module
+from .._torch.options import AUTO, COUNT, POSITIVE, resolve
+from ._regions import Region, region_around
+from ._samples import Samples
+from ._threat import RADIUS, THREAT_CONSTRAINTS
+
+# A row is given up as broken at this lead in logits, which rounding is unlikely to undo.
+DECISIVE_LEAD = 1e-3
+
+
+class Goal:
+    """To take rows out of the classes ``codes``, or if ``targeted`` to put them there."""
+
+    def __init__(self, module: nn.Sequential, targeted: bool) -> None:
+        self.targeted = targeted
+        # torch convolves several times faster in float32. The scaling stays in float64.
+        convolves = [any(isinstance(m, nn.Conv2d) for m in layer.modules()) for layer in module]
+        self.split = convolves.index(True) if any(convolves) else len(module)
+        self.exact, self.fast = module[: self.split], module[self.split :].float()
+
+    def logits(self, x: Tensor) -> Tensor:
+        """Return the model's logits."""
+        x = self.exact(x)
+        return self.fast(x.float()).double() if len(self.fast) else x
+
+    def measure(
+        self, x: Tensor, codes: Tensor, rival: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """Return the lead in logits that the attack has at x, and a direction that adds to it.
+
+        With no ``rival`` that is the direction of the cross-entropy's gradient, taken from the
+        log-odds so that it does not vanish where a model is very sure.
+        """
+        with torch.enable_grad():
+            x = x.requires_grad_()
+            logits = self.logits(x)
+            leads = (logits - logits.gather(1, codes[:, None])).scatter(1, codes[:, None], -np.inf)
+            aim = leads.logsumexp(dim=1) if rival is None else leads.gather(1, rival[:, None])
+            (gradient,) = torch.autograd.grad(aim.sum(), x)
+        lead = leads.detach().amax(dim=1)
+        return (-lead, -gradient) if self.targeted else (lead, gradient)
+
+    def rivals(self, x: Tensor, codes: Tensor) -> Tensor:
+        """Return each row's other classes, likeliest first."""
+        others = self.logits(x).scatter(1, codes[:, None], -np.inf)
+        return others.argsort(dim=1, descending=True, stable=True)[:, :-1]
+
+
+def _one_step(goal: Goal, x: Tensor, codes: Tensor, region: Region) -> Tensor:
+    return region.climb(torch.zeros_like(x), goal.measure(x.clone(), codes)[1], 1.0)
+
+
+def _search(
+    goal: Goal,
+    x: Tensor,
+    codes: Tensor,
+    region: Region,
+    lengths: list[float],
+    n_init: int,
+    generator: torch.Generator,
+) -> Tensor:
+    """Return the move with the greatest lead that any start reaches, for each row."""
+    best_move, best_lead = torch.zeros_like(x), torch.full_like(x[:, 0], -np.inf)
+    rivals = goal.rivals(x, codes)
+    for start in range(n_init):
+        rows = (best_lead < DECISIVE_LEAD).nonzero()[:, 0]
+        part = region[rows]
+        move = part.draw(generator) if start else torch.zeros_like(x)
+        # Starts take turns: all rivals at once, then each one alone.
+        turn = 0 if goal.targeted else start % (rivals.shape[1] + 1)
+        for length in [*lengths, 0.0]:
+            if not len(rows):
+                break
+            rival = rivals[rows, turn - 1] if turn else None
+            lead, gradient = goal.measure(x[rows] + move, codes[rows], rival)
+            better = lead > best_lead[rows]
+            best_lead[rows[better]], best_move[rows[better]] = lead[better], move[better]
+            move = part.climb(move, gradient, length)
+            if not (standing := lead < DECISIVE_LEAD).all():
+                rows, move, part = rows[standing], move[standing], part[standing]
+    return best_move
+
+
+def _attack(
+    find: Callable[[Goal, Tensor, Tensor, Region], Tensor],
+    name: str,
+    estimator: Any,
+    X: Any,
+    y: Any,
+    target: Any,
+    limits: tuple[Any, float, Any, Any],
+    verbose: bool = False,
+) -> Any:
+    samples = Samples(estimator, X, name)
+    goal, threat = Goal(as_module(estimator), target is not None), samples.threat(*limits)
+    codes = samples.predicted if y is None else samples.codes(y, "y")
+    if target is not None:
+        codes = samples.codes(target, "target")
+    result: NDArray[Any] = np.empty_like(samples.rows)
+    # Small enough for a convolution's temporaries to stay in the cache.
+    width = max(4 * result.shape[1], len(samples.classes), 256)
+    with progress_bar(label=name, verbose=verbose, total=len(result), unit="row") as bar:
+        for block in row_blocks(len(result), width):
+            rows = samples.rows[block]
+            x = torch.tensor(np.ascontiguousarray(rows, np.float64))
+            move = find(goal, x, torch.tensor(codes[block]), region_around(rows, threat))
+            result[block] = threat.apply(rows, move.numpy())
+            bar.update(len(rows))
+    return samples.like_input(result)
+
+
+@validate_params({"radius": RADIUS, **THREAT_CONSTRAINTS}, prefer_skip_nested_validation=True)
+def fgsm(
+    estimator: Any,
+    X: Any,
+    y: ArrayLike | None = None,
+    *,
+    radius: Any,
+    norm: float = np.inf,
+    bounds: Any = None,
+    frozen: Any = None,
+    target: Any = None,
+) -> Any:
+    """Return the rows after one full step up the loss: the fast gradient method.
+
+    With g the gradient of the cross-entropy, the step is ``radius * sign(g)`` in L-infinity and
+    ``radius * g / norm(g)`` in L2. It is a quick look; ``pgd`` is the stronger test.
+
+    Parameters
+    ----------
+    estimator, X, y, radius, norm, bounds, frozen, target
+        As in ``pgd``.
+
+    Returns
+    -------
+    array or dataframe
+        The perturbed samples, as ``pgd`` returns them.
+
+    Examples
+    --------
+    >>> from sklearn.linear_model import LogisticRegression
+    >>> from sklearn_ml480.robust import fgsm
+    >>> model = LogisticRegression().fit([[0, 1], [1, 0]], ["no", "yes"])
+    >>> fgsm(model, [[1, 0]], radius=0.25).round(6).tolist()
+    [[0.75, 0.25]]
+    """
+    return _attack(_one_step, "fgsm", estimator, X, y, target, (radius, norm, bounds, frozen))
+
+
+@validate_params(
+    {
+        "radius": RADIUS,
+        **THREAT_CONSTRAINTS,
+        "max_iter": [COUNT],
+        "step_size": [AUTO, POSITIVE],
+        "n_init": [COUNT],
+        "verbose": ["verbose"],
+        "random_state": ["random_state"],
+    },
+    prefer_skip_nested_validation=True,
+)
+def pgd(
+    estimator: Any,
+    X: Any,
+    y: ArrayLike | None = None,
+    *,
+    radius: Any,
+    norm: float = np.inf,
+    bounds: Any = None,
+    frozen: Any = None,
+    target: Any = None,
+    max_iter: int = 50,
+    step_size: float | str = "auto",
+    n_init: int = 3,
+    verbose: bool = False,
+    random_state: Seed = None,
+) -> Any:
+    """Search near each row for a point that the model gets wrong, by projected gradient ascent.
+
+    Each step is that of ``fgsm``, shortened, and followed by a return to the ball and the bounds.
+    The first start is the row itself. Later ones are random, and each aims at one rival class,
+    likeliest first. A row's search ends once the model is wrong on it, so a row that was wrong
+    to begin with is returned as it is. Any other gets the point that came closest.
+
+    Parameters
+    ----------
+    estimator : fitted classifier
+        A network of this package or a linear model, alone or after a pipeline's affine steps
+        (scalers, PCA, feature selectors). It may be frozen, or the result of a search.
+    X : array-like or dataframe
+        Rows or images, as ``estimator.predict`` takes them.
+    y : array-like of shape (n_samples,), default=None
+        The labels to move away from. None means the model's own predictions.
+    radius : float or array-like of shape (n_features,)
+        How far a row may move, in the units of X: ``norm(move / radius) <= 1``.
+    norm : {numpy.inf, 2}, default=numpy.inf
+        How a move is measured.
+    bounds : tuple (low, high), default=None
+        Limits that hold X and that no move can cross: numbers, one per column, or None.
+    frozen : array-like, default=None
+        Columns that cannot move: positions, names or a mask.
+    target : label or array-like of shape (n_samples,), default=None
+        A class to move into, in place of any class but y.
+    max_iter : int, default=50
+        The steps from each start.
+    step_size : float, default="auto"
+        The first step's length, as a share of the radius. Lengths fall linearly to zero. "auto"
+        is a half, or more if that is needed to cross the ball.
+    n_init : int, default=3
+        The number of starts.
+    verbose : bool, default=False
+        Whether to show a progress bar.
+    random_state : int, RandomState or None, default=None
+        Seeds the starts.
+
+    Returns
+    -------
+    array or dataframe
+        The perturbed samples, with the shape, columns and index of X. They are float32 if X is,
+        and otherwise float64, and they keep within the ball and the bounds in that dtype.
+
+    Examples
+    --------
+    >>> from sklearn.linear_model import LogisticRegression
+    >>> from sklearn_ml480.robust import pgd
+    >>> model = LogisticRegression().fit([[0, 1], [1, 0]], ["no", "yes"])
+    >>> model.predict(pgd(model, [[1, 0], [0.6, 0.4]], radius=0.25)).tolist()
+    ['yes', 'no']
+    """
+    first = resolve(step_size, max(0.5, 4 / (max_iter + 1)))
+    lengths = [first * (1 - step / max_iter) for step in range(max_iter)]
+    generator = make_generator(make_rng(random_state))
+
+    def find(goal: Goal, x: Tensor, codes: Tensor, region: Region) -> Tensor:
+        return _search(goal, x, codes, region, lengths, n_init, generator)
+
+    return _attack(find, "pgd", estimator, X, y, target, (radius, norm, bounds, frozen), verbose)

@@ -1,0 +1,307 @@
+"""RobustClassifier."""
+
+import math
+from itertools import pairwise
+from numbers import Integral
+from typing import Any, Self
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike, NDArray
+from scipy.special import log_softmax
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils.validation import check_is_fitted
+from torch import nn
+
+from .._base.estimator import atomic_fit, public
+from .._base.seeds import Seed, make_rng
+from .._base.sklearn_private import StrOptions
+from .._base.validation import refuse_oversized
+from .._base.weights import WeightedRows
+from .._torch import check_device, dump_weights, for_inference, hold_out, make_generator, map_blocks
+from .._torch.images import IMAGE_CONSTRAINTS, Layout, check_image_query, check_images
+from .._torch.models import ColumnAffine, linear_layer
+from .._torch.options import AUTO, COUNT, TRAINING_CONSTRAINTS, Network, hidden_sizes, resolve
+from ._labels import CLASS_WEIGHT, weighted_classes
+from ._network import auto_channels, layer_shapes, make_network
+from ._threat import RADIUS, THREAT_CONSTRAINTS, Columns, Floats, check_threat
+from ._training import Table, Trainer, input_moments, input_scale
+from ._worst_case import METHODS
+
+AUTO_RADIUS = 0.1
+# Weights, gradients and two moments, in float32.
+BYTES_PER_WEIGHT = 16
+MAX_NETWORK_BYTES = 4 * 2**30
+# With no validation rows, a plateau is looked for on at most this many training rows.
+MAX_WATCHED_ROWS = 2048
+
+
+@public
+class RobustClassifier(ClassifierMixin, Network):
+    """A ReLU network, dense or convolutional, trained to keep its answer when a row is perturbed.
+
+    It minimises the mean of ``max loss(f(x + move), y)`` over the moves with
+    ``norm(move / radius) <= 1``. ``method`` says what stands in for that maximum:
+
+    ============= ==========================================================================
+    "adversarial" The loss where ``attack_steps`` steps of ``pgd`` from a random start end.
+                  The best accuracy under attack, but little of it can be certified.
+    "interval"    The loss of interval bounds on the logits. For L-infinity certificates.
+    "lipschitz"   The loss with each rival's logit raised by the radius times a Lipschitz
+                  constant of its lead. For L2 certificates.
+    ============= ==========================================================================
+
+    The radius grows from zero early in the run. Inputs are standardised inside the model, so
+    ``radius`` and ``bounds`` are in the units of X.
+
+    Parameters
+    ----------
+    hidden_layer_sizes : int or array-like of int, default="auto"
+        The widths of the dense layers. "auto" is (128,) after convolutions, else (128, 128).
+    method : {"adversarial", "interval", "lipschitz"}, default="adversarial"
+        See the table.
+    radius : float or array-like of shape (n_features,), default="auto"
+        How far a row may move. "auto" is a tenth of each column's, or each channel's, standard
+        deviation.
+    norm : {numpy.inf, 2}, default=numpy.inf
+        How a move is measured.
+    bounds : tuple (low, high), default=None
+        Limits that hold X and that no move can cross: numbers, one per column, or None.
+    frozen : array-like, default=None
+        Columns that cannot move: positions, names or a mask.
+    attack_steps : int, default=3
+        The steps of the attack on each batch, under "adversarial".
+    channels : array-like of int, default="auto"
+        The widths of convolutions that each halve the image's sides. "auto" is none for flat
+        rows, and for images (16, 32, 64, 64, ...) until no side is over 8.
+    image_shape : tuple of int, default=None
+        The image that a flat row folds into. Arrays of images need none.
+    channels_first : bool or "auto", default="auto"
+        Whether the first or the last of an image's three axes is the channels. "auto" takes the
+        one that is at most 4 long.
+    class_weight : dict or "balanced", default=None
+        A factor on the weight of each class's rows.
+    solver, batch_size, learning_rate, learning_rate_init, weight_decay, momentum, clip_norm
+        As in ``MLPClassifier``. An "auto" follows the method and the number of rows.
+    max_iter, tol, early_stopping, validation_fraction, n_iter_no_change
+        As in ``MLPClassifier``. The loss that is watched is the method's, at the full radius.
+    callbacks, device, verbose, random_state
+        As in ``MLPClassifier``.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_classes,)
+        The labels.
+    radius_ : ndarray of shape (n_features,)
+        The radius that was trained for, which is 0 in a frozen column.
+    image_shape_ : tuple of int
+        The shape of one image; (1, n_features) for a table.
+    channels_first_ : bool
+        Where its channels are.
+    loss_curve_ : list of float
+        The training loss of each epoch. It may rise while the radius grows.
+    loss_ : float
+        The last of them.
+    validation_loss_curve_ : list of float or None
+        The held-out loss of each epoch, under early stopping.
+    n_iter_ : int
+        The number of epochs.
+    n_features_in_ : int
+        The number of values in a row or an image.
+    feature_names_in_ : ndarray of shape (n_features,)
+        The names of the columns, if X had any.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from sklearn_ml480 import RobustClassifier
+    >>> from sklearn_ml480.robust import certify
+    >>> X, y = load_iris(return_X_y=True)
+    >>> model = RobustClassifier((32,), method="interval", radius=0.1, random_state=0).fit(X, y)
+    >>> bool(certify(model, X, y, radius=0.1).mean() > 0.8)
+    True
+    """
+
+    _parameter_constraints: dict[str, list[Any]] = {
+        "hidden_layer_sizes": [AUTO, COUNT, "array-like"],
+        "method": [StrOptions(set(METHODS))],
+        "radius": [AUTO, *RADIUS],
+        "attack_steps": [COUNT],
+        "channels": [AUTO, "array-like"],
+        "class_weight": CLASS_WEIGHT,
+        **THREAT_CONSTRAINTS,
+        **IMAGE_CONSTRAINTS,
+        **TRAINING_CONSTRAINTS,
+    }
+
+    def __init__(
+        self,
+        hidden_layer_sizes: Any = "auto",
+        *,
+        method: str = "adversarial",
+        radius: Any = "auto",
+        norm: float = np.inf,
+        bounds: Any = None,
+        frozen: Any = None,
+        attack_steps: int = 3,
+        channels: Any = "auto",
+        image_shape: Any = None,
+        channels_first: bool | str = "auto",
+        class_weight: dict[Any, float] | str | None = None,
+        solver: str = "adamw",
+        batch_size: int | str = "auto",
+        learning_rate: str = "one_cycle",
+        learning_rate_init: float | str = "auto",
+        weight_decay: float | str = "auto",
+        momentum: float = 0.9,
+        clip_norm: float | None = None,
+        max_iter: int | str = "auto",
+        tol: float = 1e-4,
+        early_stopping: bool = False,
+        validation_fraction: float = 0.1,
+        n_iter_no_change: int = 10,
+        callbacks: Any = None,
+        device: str = "cpu",
+        verbose: bool = False,
+        random_state: Seed = None,
+    ) -> None:
+        self.hidden_layer_sizes = hidden_layer_sizes
+        self.method = method
+        self.radius = radius
+        self.norm = norm
+        self.bounds = bounds
+        self.frozen = frozen
+        self.attack_steps = attack_steps
+        self.channels = channels
+        self.image_shape = image_shape
+        self.channels_first = channels_first
+        self.class_weight = class_weight
+        self.solver = solver
+        self.batch_size = batch_size
+        self.learning_rate = learning_rate
+        self.learning_rate_init = learning_rate_init
+        self.weight_decay = weight_decay
+        self.momentum = momentum
+        self.clip_norm = clip_norm
+        self.max_iter = max_iter
+        self.tol = tol
+        self.early_stopping = early_stopping
+        self.validation_fraction = validation_fraction
+        self.n_iter_no_change = n_iter_no_change
+        self.callbacks = callbacks
+        self.device = device
+        self.verbose = verbose
+        self.random_state = random_state
+
+    @atomic_fit
+    def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Fit to rows or images. A weight counts as that many copies of its row."""
+        device, rng = check_device(self.device), make_rng(self.random_state)
+        data, labels, layout = check_images(self, X, y, self.image_shape, self.channels_first)
+        self.image_shape_, self.channels_first_ = layout
+        self.classes_, codes, rows = weighted_classes(
+            data, labels, sample_weight, self.class_weight
+        )
+        is_image = self.image_shape is not None or layout.shape != (1, data.shape[1])
+        self._choose_layers(layout, is_image)
+
+        self._center, deviation = input_moments(data, rows, layout if self._channels else None)
+        columns = Columns(layout.shape, list(X.columns) if hasattr(X, "columns") else None)
+        radius = resolve(self.radius, AUTO_RADIUS * deviation)
+        threat = check_threat(data, columns, radius, self.norm, self.bounds, self.frozen)
+        self.radius_, self._scale = threat.radius, input_scale(deviation, threat)
+
+        generator = make_generator(rng, device)
+        network = make_network(layout, self._channels, self._sizes, generator)
+        method = METHODS[self.method](network, generator, self.attack_steps)
+        n_rows = len(rows.rows)
+        epochs = round(min(np.clip(n_rows / 8, 15, 60), max(12, 6e5 / n_rows)))
+        recipe = self._recipe(epochs=epochs, rate=method.rate, weight_decay=0.01)
+        watched = None
+        if self.early_stopping:
+            rows, watched = hold_out(rows, self.validation_fraction, rng, strata=codes)
+            if not len(watched.rows):
+                raise ValueError(
+                    f"early_stopping cannot spare a row of these {n_rows} sample(s): each class "
+                    "needs one to train on."
+                )
+        elif recipe.patience is not None:
+            # The training loss follows the growing radius, so its plateaus mean nothing.
+            picks = rng.permutation(n_rows)[:MAX_WATCHED_ROWS]
+            watched = WeightedRows(rows.rows[picks], rows.weight[picks])
+
+        batch_size = int(resolve(self.batch_size, np.clip(n_rows // 8, 32, 128)))
+        table = Table(data, codes, self._center, self._scale)
+        self._record(Trainer(method, table, threat, batch_size).run(rows, watched, recipe), recipe)
+        if not self.early_stopping:
+            self.validation_loss_curve_ = None
+        self._weights = dump_weights(network)
+        return self
+
+    def _choose_layers(self, layout: Layout, is_image: bool) -> None:
+        channels = resolve(self.channels, auto_channels(layout) if is_image else [])
+        if not all(isinstance(width, Integral) and int(width) > 0 for width in channels):
+            raise ValueError(f"channels must be positive integers; got {self.channels!r}.")
+        self._channels = [int(width) for width in channels]
+        hidden = resolve(self.hidden_layer_sizes, [128] if self._channels else [128, 128])
+        self._sizes = [*hidden_sizes(hidden), len(self.classes_)]
+        shapes = layer_shapes(layout, self._channels)
+        n_weights = sum(16 * a[0] * b[0] for a, b in pairwise(shapes))
+        n_weights += sum(a * b for a, b in pairwise([math.prod(shapes[-1]), *self._sizes]))
+        refuse_oversized(
+            f"Training {n_weights:,} weights for {len(self.classes_):,} classes",
+            n_weights * BYTES_PER_WEIGHT,
+            MAX_NETWORK_BYTES,
+            "Use smaller hidden_layer_sizes, or fewer columns.",
+        )
+
+    def _module(self) -> nn.Sequential:
+        """Return a new float64 module from rows in the user's units to a logit per class."""
+        layout = Layout(self.image_shape_, self.channels_first_)
+        network = make_network(layout, self._channels, self._sizes, torch.Generator())
+        ones = np.ones_like(self._scale)
+        # Two steps, so that a column's offset costs no digits.
+        scaling = ColumnAffine(ones, -self._center), ColumnAffine(self._scale, 0 * ones)
+        return nn.Sequential(*scaling, *for_inference(network, self._weights))
+
+    def _logits(self, X: Any) -> Floats:
+        check_is_fitted(self)
+        rows = check_image_query(self, X, self.image_shape_)
+        shapes = layer_shapes(Layout(self.image_shape_, self.channels_first_), self._channels)
+        width = max(*map(math.prod, shapes), *self._sizes)
+        return map_blocks(self._cached("module", self._module), rows, width=width)
+
+    def predict(self, X: Any) -> NDArray[Any]:
+        """Return the class of each row or image."""
+        best = self._logits(X).argmax(axis=1)
+        return self.classes_[best]
+
+    def predict_proba(self, X: Any) -> Floats:
+        """Return each class's probability. Robust training makes these cautious."""
+        return np.exp(self.predict_log_proba(X))
+
+    def predict_log_proba(self, X: Any) -> Floats:
+        """Return the logarithm of ``predict_proba``, finite even where that rounds to zero."""
+        return log_softmax(self._logits(X), axis=1)
+
+    def to_torch(self) -> nn.Sequential:
+        """Return a copy of the network as a differentiable float64 module in evaluation mode.
+
+        Returns
+        -------
+        torch.nn.Sequential
+            It takes flat rows in their own units. It gives probabilities, as one column for two
+            classes, and ``module[:-1]`` gives the logits.
+        """
+        check_is_fitted(self)
+        module = self._module()
+        if len(self.classes_) > 2:
+            return module.append(nn.Softmax(dim=-1)).eval().requires_grad_()
+        weight, bias = (np.diff(part.numpy(), axis=0) for part in module[-1].parameters())
+        module[-1] = linear_layer(weight, bias)
+        return module.append(nn.Sigmoid()).eval().requires_grad_()
+
+    def _baseline(self) -> BaseEstimator:
+        from sklearn.neural_network import MLPClassifier
+
+        return MLPClassifier(random_state=self.random_state)

@@ -1,0 +1,42 @@
+"""Labels and weights for the classifiers of this family."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from .._base.sklearn_private import StrOptions
+from .._base.validation import encode_labels
+from .._base.weights import WeightedRows, canonical_rows, check_weights, class_factors
+
+CLASS_WEIGHT = [None, dict, StrOptions({"balanced"})]
+
+
+def weighted_classes(
+    X: NDArray[Any], y: NDArray[Any], sample_weight: ArrayLike | None, class_weight: Any
+) -> tuple[NDArray[Any], NDArray[np.intp], WeightedRows]:
+    """Return the classes that have any sample weight, each row's code, and the canonical rows."""
+    weight = check_weights(sample_weight, X)
+    classes, codes = encode_labels(y)
+    totals = np.bincount(codes, weight)
+    present = totals > 0
+    classes, codes = classes[present], (np.cumsum(present) - 1)[codes]
+    rows, weight = canonical_rows(X, codes, weight)
+    weight = weight * class_factors(class_weight, classes, totals[present])[codes[rows]]
+    if np.count_nonzero(np.bincount(codes[rows], weight)) < 2:
+        raise ValueError("y has only one class with any weight, and at least two are needed.")
+    return classes, codes, WeightedRows(rows[weight > 0], weight[weight > 0])
+
+
+def label_codes(
+    labels: NDArray[Any], classes: NDArray[Any], what: str, *, strict: bool = True
+) -> NDArray[np.intp]:
+    """Return each label's position among the classes. Unless strict, some may be unknown: -1."""
+    place = {label: code for code, label in enumerate(classes.tolist())}
+    codes = np.array([place.get(label, -1) for label in labels.tolist()], dtype=np.intp)
+    if (codes < 0).any() if strict else (codes < 0).all():
+        raise ValueError(
+            f"{what} has the label {labels[codes < 0].tolist()[0]!r}, which is not among the "
+            f"model's classes, {np.array2string(classes, threshold=12)}."
+        )
+    return codes

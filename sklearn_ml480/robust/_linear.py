@@ -1,0 +1,80 @@
+"""What the family's two linear classifiers share."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from sklearn.base import ClassifierMixin
+
+from .._base.blocks import column_moments, row_blocks
+from .._base.estimator import Estimator
+from .._base.validation import check_fit_input, check_query, refuse_oversized
+from ._labels import weighted_classes
+from ._threat import Floats
+
+MAX_TABLE_BYTES = 2 * 2**30
+
+
+class Design(NamedTuple):
+    """The distinct rows, less their mean, with their class codes and weights."""
+
+    centered: Floats
+    codes: NDArray[np.intp]
+    weight: Floats
+    mean: Floats
+    deviation: Floats
+
+    def scaled(self, unit: Floats) -> Floats:
+        """Return the rows in these units, with a column of ones for the intercept."""
+        return np.c_[self.centered / unit, np.ones(len(self.codes))]
+
+    def to_user(self, theta: Floats, unit: Floats) -> tuple[Floats, Floats]:
+        """Return the slopes and intercepts in X's units, from one row of theta per score."""
+        coef = theta[:, :-1] / unit
+        return coef, theta[:, -1] - coef @ self.mean
+
+
+class LinearScores(ClassifierMixin, Estimator):
+    """A classifier that predicts from ``coef_`` and ``intercept_``."""
+
+    class_weight: dict[Any, float] | str | None
+    coef_: Floats
+    intercept_: Floats
+
+    def _design(self, X: Any, y: Any, sample_weight: ArrayLike | None) -> Design:
+        """Check the data, and set ``classes_``."""
+        X, y = check_fit_input(self, X, y)
+        self.classes_, codes, (rows, weight) = weighted_classes(
+            X, y, sample_weight, self.class_weight
+        )
+        refuse_oversized(
+            f"Scores and weights for {len(self.classes_)} classes",
+            8 * len(self.classes_) * sum(X.shape),
+            MAX_TABLE_BYTES,
+            "Merge rare classes.",
+        )
+        with np.errstate(over="ignore", invalid="ignore"):
+            mean, deviation = column_moments(X, rows, weight)
+        if not np.isfinite(deviation).all():
+            raise ValueError("X has values too large to square. Rescale it.")
+        return Design(X[rows] - mean, codes[rows], weight, mean, deviation)
+
+    def _scores(self, X: Any) -> Floats:
+        X = check_query(self, X)
+        blocks = [X[rows] @ self.coef_.T for rows in row_blocks(*X.shape)]
+        return np.concatenate(blocks) + self.intercept_
+
+    def decision_function(self, X: Any) -> Floats:
+        """Return ``w.x + b`` for each class, or with two classes for the second."""
+        scores = self._scores(X)
+        return scores[:, 0] if scores.shape[1] == 1 else scores
+
+    def predict(self, X: Any) -> NDArray[Any]:
+        """Return the class with the highest score."""
+        best = one_per_class(self._scores(X)).argmax(axis=1)
+        return self.classes_[best]
+
+
+def one_per_class(scores: Floats) -> Floats:
+    """Return a score for each class: with two classes, the first has zero."""
+    return np.c_[np.zeros(len(scores)), scores] if scores.shape[1] == 1 else scores

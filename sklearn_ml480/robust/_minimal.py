@@ -1,0 +1,175 @@
+"""minimal_linear_attack. No torch."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from .._base.blocks import row_blocks
+from .._base.sklearn_private import validate_params
+from ._nearest import cross_plane, enter_polyhedron
+from ._samples import Codes, Samples
+from ._threat import THREAT_CONSTRAINTS, Floats, Threat
+
+# Slopes are read this far out, where a column's offset costs them no digits.
+REACH = 2.0**60
+# How far past the boundary to go, in roundings of the score. The next is tried if one falls short.
+MARGINS = (8, 2**8, 2**14)
+
+
+@validate_params(THREAT_CONSTRAINTS, prefer_skip_nested_validation=True)
+def minimal_linear_attack(
+    estimator: Any,
+    X: Any,
+    y: ArrayLike | None = None,
+    *,
+    norm: float = 2,
+    bounds: Any = None,
+    frozen: Any = None,
+    target: Any = None,
+) -> Any:
+    """Return for each row the nearest point that a linear classifier labels differently.
+
+    With two classes and no limits, that is ``x - (w.x + b) w / norm(w)^2`` in L2 and
+    ``x - (w.x + b) sign(w) / sum(abs(w))`` in L-infinity. The point returned lies just past the
+    boundary, so that ``predict`` changes in spite of rounding.
+
+    Parameters
+    ----------
+    estimator : fitted classifier
+        Any whose ``decision_function`` is affine in X, such as a pipeline of scalers, PCA and a
+        linear model. That is checked on X and on probes.
+    X : array-like or dataframe of shape (n_samples, n_features)
+        The rows.
+    y : array-like of shape (n_samples,), default=None
+        The labels to move away from. None means the model's own predictions. A row that is
+        wrong already is returned as it is.
+    norm : {2, numpy.inf}, default=2
+        How a move is measured.
+    bounds, frozen, target
+        As in ``pgd``.
+
+    Returns
+    -------
+    array or dataframe
+        The perturbed rows, as ``pgd`` returns them.
+
+    Warns
+    -----
+    UserWarning
+        If no allowed move changes some row's label. Such a row is returned as it is.
+
+    Examples
+    --------
+    >>> from sklearn.linear_model import LogisticRegression
+    >>> from sklearn_ml480.robust import minimal_linear_attack
+    >>> model = LogisticRegression().fit([[0, 1], [1, 0]], ["no", "yes"])
+    >>> moved = minimal_linear_attack(model, [[3, 1]])
+    >>> moved.round(4).tolist(), model.predict(moved).tolist()
+    ([[2.0, 2.0]], ['no'])
+    """
+    samples = Samples(estimator, X, "minimal_linear_attack")
+    weight, bias = _read_planes(estimator, samples)
+    threat = samples.threat(1.0, norm, bounds, frozen)
+    threat = threat._replace(radius=np.where(threat.radius > 0, np.inf, 0))
+    codes = samples.predicted if y is None else samples.codes(y, "y")
+    targeted = target is not None
+    if targeted:
+        codes = samples.codes(target, "target")
+    find = _into_class if targeted else _out_of_class
+
+    result = samples.rows.copy()
+    left = np.flatnonzero((samples.predicted == codes) != targeted)
+    n_unmoved = len(left)
+    for margin in MARGINS:
+        for block in row_blocks(len(left), max(weight.shape)):
+            at = left[block]
+            rows = samples.rows[at]
+            size = (np.abs(rows) @ np.abs(weight.T) + np.abs(bias)).max(axis=1)
+            slack = margin * np.finfo(rows.dtype).eps * size + np.finfo(np.float32).tiny
+            move = find(rows, rows @ weight.T + bias, slack, codes[at], weight, threat)
+            is_found = ~np.isnan(move).any(axis=1)
+            moved = threat.apply(rows, np.nan_to_num(move))
+            labels = estimator.predict(samples.like_input(moved))
+            worked = (labels == samples.classes[codes[at]]) == targeted
+            result[at[worked]] = moved[worked]
+            n_unmoved -= np.count_nonzero(worked)
+            left[block] = np.where(worked | ~is_found, -1, at)
+        left = left[left >= 0]
+    if n_unmoved:
+        warnings.warn(
+            f"No allowed move gives {n_unmoved} of the {len(result)} rows the label sought, so "
+            "they are returned as they are.",
+            stacklevel=3,
+        )
+    return samples.like_input(result)
+
+
+def _out_of_class(
+    X: NDArray[Any], scores: Floats, slack: Floats, codes: Codes, weight: Floats, threat: Threat
+) -> Floats:
+    """Return the shortest of the moves that put some rival level with the row's class."""
+    gaps = np.take_along_axis(scores, codes[:, None], axis=1) - scores
+    best, shortest = np.full(X.shape, np.nan), np.full(len(X), np.inf)
+    low, high = threat.room(X)
+    for rival, rival_weight in enumerate(weight):
+        need = _with_slack(gaps[:, rival], slack)
+        move = cross_plane(rival_weight - weight[codes], need, low, high, threat.norm)
+        length = np.linalg.norm(move, threat.norm, axis=1)
+        better = length < shortest
+        best[better], shortest[better] = move[better], length[better]
+    return best
+
+
+def _into_class(
+    X: NDArray[Any], scores: Floats, slack: Floats, codes: Codes, weight: Floats, threat: Threat
+) -> Floats:
+    """Return the shortest moves that put the wanted class level with all the others."""
+    if len(weight) == 2:
+        return _out_of_class(X, scores, slack, 1 - codes, weight, threat)
+    moves = []
+    for code, score, extra, low, high in zip(codes, scores, slack, *threat.room(X), strict=True):
+        others = np.arange(len(weight)) != code
+        gaps = score[others] - score[code]
+        # A plane that the row is already beyond may still end up touching the answer.
+        need = gaps + _with_slack(gaps.max(), extra) - gaps.max()
+        moves.append(enter_polyhedron(weight[code] - weight[others], need, low, high, threat.norm))
+    return np.array(moves)
+
+
+def _with_slack(gap: Floats, slack: Floats) -> Floats:
+    return gap.clip(0) * (1 + 1e-9) + slack
+
+
+def _read_planes(estimator: Any, samples: Samples) -> tuple[Floats, Floats]:
+    """Return a row of weights and a bias for each class, read from ``decision_function``."""
+    refusal = TypeError(
+        f"minimal_linear_attack needs a decision_function that is affine in X, with one score per "
+        f"class, and {type(estimator).__name__} has none. For a network, use pgd."
+    )
+    if not hasattr(estimator, "decision_function"):
+        raise refusal
+
+    def scores_at(rows: NDArray[Any]) -> Floats:
+        try:
+            with np.errstate(all="ignore"):
+                scores = estimator.decision_function(samples.like_input(rows.astype(np.float64)))
+        except ValueError as error:
+            raise refusal from error
+        return np.c_[np.zeros(len(rows)), scores] if scores.ndim == 1 else scores
+
+    n = samples.rows.shape[1]
+    bias = scores_at(np.zeros((1, n)))[0]
+    axes = (np.eye(block.stop - block.start, n, block.start) for block in row_blocks(n, n))
+    weight = np.vstack([(scores_at(REACH * block) - bias) / REACH for block in axes]).T
+    probes = np.logspace(-3, 12, 16)[:, None] * np.random.default_rng(0).standard_normal((16, n))
+    for rows in (probes, *(samples.rows[block] for block in row_blocks(*samples.rows.shape))):
+        actual, size = scores_at(rows), np.abs(rows) @ np.abs(weight.T) + np.abs(bias)
+        if not (np.abs(actual - rows @ weight.T - bias) <= 1e-6 * size + 1e-12).all():
+            raise refusal
+    best = (probes @ weight.T + bias).argmax(axis=1)
+    predicted = estimator.predict(samples.like_input(probes))
+    if len(bias) != len(samples.classes) or (predicted != samples.classes[best]).any():
+        raise refusal
+    return weight, bias

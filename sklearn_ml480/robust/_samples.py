@@ -1,0 +1,64 @@
+"""The samples that an attack or a certificate is about, as flat rows and back. No torch."""
+
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+from sklearn.base import is_classifier
+from sklearn.utils import check_array, check_consistent_length, column_or_1d
+
+from .._base.validation import FLOATS, refuse_lazy
+from ._labels import label_codes
+from ._threat import Columns, Threat, check_threat
+
+Codes = NDArray[np.intp]
+
+
+class Samples:
+    """X as flat float32 or float64 ``rows``, with the class that a model gives each."""
+
+    def __init__(self, estimator: Any, X: Any, caller: str) -> None:
+        refuse_lazy(caller, X)
+        if not (hasattr(estimator, "fit") and is_classifier(estimator)):
+            raise TypeError(f"{caller} takes a fitted classifier; got {type(estimator).__name__}.")
+        if sparse.issparse(X):
+            raise TypeError(f"{caller} does not take sparse input, as a perturbed row is dense.")
+        # The model checks X first, on its own terms: the names and order of columns, for one.
+        predicted = np.asarray(estimator.predict(X))
+        if predicted.ndim > 1:
+            raise ValueError(
+                f"{caller} takes a model with one label per row, not a multilabel one."
+            )
+        self._X, self._frame = X, nw.from_native(X, eager_only=True, pass_through=True)
+        is_frame = isinstance(self._frame, nw.DataFrame)
+        is_series = len(getattr(X, "shape", ())) == 1
+        array = check_array(
+            list(X) if is_series else X, dtype=FLOATS, allow_nd=True, input_name="X"
+        )
+        self.rows: NDArray[Any] = array.reshape(len(array), -1)
+        self.columns = Columns(array.shape[1:], list(self._frame.columns) if is_frame else None)
+        self.classes: NDArray[Any] = np.asarray(estimator.classes_)
+        self.predicted = self.codes(predicted, "The prediction")
+
+    def threat(self, radius: Any, norm: float, bounds: Any, frozen: Any) -> Threat:
+        """Return the checked threat to these rows."""
+        return check_threat(self.rows, self.columns, radius, norm, bounds, frozen)
+
+    def codes(self, labels: Any, what: str, *, strict: bool = True) -> Codes:
+        """Return the position in ``classes`` of one label per row; -1 if unknown and not strict."""
+        refuse_lazy(what, labels)
+        labels = np.full(len(self.rows), labels) if np.ndim(labels) == 0 else column_or_1d(labels)
+        check_consistent_length(self.rows, labels)
+        return label_codes(labels, self.classes, what, strict=strict)
+
+    def like_input(self, rows: NDArray[Any]) -> Any:
+        """Return flat rows as X was: images, or a frame, with its index if there are as many."""
+        if self.columns.names is None:
+            return rows.reshape(len(rows), *self.columns.shape)
+        if self._frame.implementation.is_pandas_like():
+            index = self._X.index if len(rows) == len(self.rows) else None
+            return type(self._X)(rows, index=index, columns=self._X.columns)
+        backend = self._frame.implementation
+        return nw.from_numpy(rows, self.columns.names, backend=backend).to_native()

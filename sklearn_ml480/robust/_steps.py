@@ -1,0 +1,237 @@
+"""A module's layers as steps that are known well enough to be bounded. Others are refused."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from ._network import with_weight
+
+Function = Callable[[Tensor], Tensor]
+
+# A smooth activation's distance from its chord is measured at the ends of this many cells.
+N_CELLS = 16
+
+
+class Lines(NamedTuple):
+    """``low_slope * z + low_offset <= f(z) <= high_slope * z + high_offset`` on an interval."""
+
+    low_slope: Tensor
+    low_offset: Tensor
+    high_slope: Tensor
+    high_offset: Tensor
+
+
+class Affine:
+    """``z -> W z + b``. This one is a fixed W with no negative entry, such as an average."""
+
+    def __init__(self, forward: Any, example: Tensor) -> None:
+        self.forward, self.shape = forward, example.shape[1:]
+
+    def push(self, z: Tensor) -> Tensor:
+        """Return ``W z``."""
+        return self.forward(z)
+
+    def widen(self, z: Tensor) -> Tensor:
+        """Return ``|W| z``."""
+        return self.forward(z)
+
+    def pull(self, slopes: Tensor) -> Tensor:
+        """Return ``slopes W``."""
+        return transposed(self.push, self.shape, slopes)
+
+
+class Reshape(Affine):
+    """The same values in another arrangement."""
+
+
+class Scale(Affine):
+    """A diagonal W."""
+
+    def __init__(self, forward: Any, example: Tensor) -> None:
+        super().__init__(forward, example)
+        self.factor = transposed(forward, self.shape, torch.ones_like(example))
+
+    def push(self, z: Tensor) -> Tensor:
+        return z * self.factor
+
+    def widen(self, z: Tensor) -> Tensor:
+        return z * self.factor.abs()
+
+    def pull(self, slopes: Tensor) -> Tensor:
+        return slopes * self.factor
+
+
+class Weighted(Affine):
+    """A dense layer or a convolution."""
+
+    def __init__(self, forward: Any, example: Tensor) -> None:
+        super().__init__(forward, example)
+        self.weight, self.sizes = forward.weight, forward.weight.abs()
+
+    def push(self, z: Tensor) -> Tensor:
+        return with_weight(self.forward, self.weight, z)
+
+    def widen(self, z: Tensor) -> Tensor:
+        return with_weight(self.forward, self.sizes, z)
+
+    def reach(self, axes: Tensor) -> Tensor:
+        """Return the largest ``|W z|`` for z in the ellipsoid with these semi-axes."""
+        return with_weight(self.forward, self.weight.square(), axes.square()).sqrt()
+
+    def pull(self, slopes: Tensor) -> Tensor:
+        layer = self.forward
+        if isinstance(layer, nn.Linear):
+            return slopes @ self.weight
+        size = (len(slopes), *self.shape)
+        return nn.grad.conv2d_input(size, self.weight, slopes, layer.stride, layer.padding)
+
+
+@dataclass(frozen=True)
+class Activation:
+    """A function of each value that falls until ``trough`` and then rises.
+
+    Its slope is at most ``steepness`` in size, and changes no faster than ``curvature``.
+    """
+
+    forward: Function
+    steepness: float = 1.0
+    curvature: float = math.inf
+    trough: float = -math.inf
+
+    def interval(self, low: Tensor, high: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the range of the function between two limits."""
+        f = self.forward
+        return f(low.clamp(min=self.trough).minimum(high)), f(low).maximum(f(high))
+
+    def lines(self, low: Tensor, high: Tensor, flat: bool) -> Lines:
+        """Return two parallels to the chord. They hold between the points measured too."""
+        slope, cell = self._chord(low, high), (high - low) / N_CELLS
+        grid = low + cell * torch.arange(N_CELLS + 1).view(-1, *[1] * low.ndim)
+        gaps = self.forward(grid) - slope * grid
+        slack = (self.curvature * cell**2 / 8).minimum(self.steepness * cell)
+        return Lines(slope, gaps.amin(dim=0) - slack, slope, gaps.amax(dim=0) + slack)
+
+    def _chord(self, low: Tensor, high: Tensor) -> Tensor:
+        slope = torch.where(high > low, (self.forward(high) - self.forward(low)) / (high - low), 0)
+        return slope.clamp(-self.steepness, self.steepness)
+
+
+@dataclass(frozen=True)
+class Rectifier(Activation):
+    """ReLU, with the slope ``leak`` below zero."""
+
+    leak: float = 0.0
+
+    def lines(self, low: Tensor, high: Tensor, flat: bool) -> Lines:
+        """Return the chord above, and below the half that covers more or, if ``flat``, the left."""
+        slope = self._chord(low, high)
+        right = low >= 0 if flat else high > -low
+        below = torch.full_like(low, self.leak).masked_fill_(right, 1)
+        return Lines(below, torch.zeros_like(low), slope, self.forward(low) - slope * low)
+
+
+class MaxPool:
+    """The largest value of each window."""
+
+    def __init__(self, forward: Any, example: Tensor) -> None:
+        self.forward = forward
+        sides = torch.tensor(forward.kernel_size) / torch.tensor(forward.stride)
+        # The most windows that one value is in.
+        self.overlap = sides.ceil().expand(2).prod().item()
+
+    def interval(self, low: Tensor, high: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the range of each window's maximum."""
+        return self.forward(low), self.forward(high)
+
+
+Step = Affine | Activation | MaxPool
+
+# By name, since some of these classes are private to another family.
+KINDS: dict[str, Callable[[Any, Tensor], Step]] = {
+    **dict.fromkeys(["Linear", "Dense", "Conv2d"], Weighted),
+    **dict.fromkeys(["ColumnAffine", "ChannelScaling", "OutputScaling"], Scale),
+    **dict.fromkeys(["BatchNorm1d", "BatchNorm2d", "ImageNorm"], Scale),
+    **dict.fromkeys(["ToImages", "Flatten", "Identity", "Dropout"], Reshape),
+    **dict.fromkeys(["AvgPool2d", "AdaptiveAvgPool2d"], Affine),
+    "MaxPool2d": MaxPool,
+    "ReLU": lambda layer, _: Rectifier(torch.relu),
+    "LeakyReLU": lambda layer, _: Rectifier(layer, leak=layer.negative_slope),
+    "Sigmoid": lambda layer, _: Activation(layer, 0.25, 0.0963),
+    "Tanh": lambda layer, _: Activation(layer, 1.0, 0.77),
+    "ELU": lambda layer, _: Activation(layer, 1.0, 1.0),
+    "GELU": lambda layer, _: Activation(layer, 1.129, 0.798, -0.7517915246935645),
+    "SiLU": lambda layer, _: Activation(layer, 1.1, 0.5, -1.2784645427610738),
+}
+ASINH = Activation(torch.asinh, 1.0, 0.385)
+# The settings that the steps above assume, for a layer that has them.
+USUAL: dict[str, list[Any]] = {
+    "alpha": [1],
+    "approximate": ["none"],
+    "dilation": [1, (1, 1)],
+    "groups": [1],
+    "inplace": [False],
+    "negative_slope": [0.01],
+    "padding_mode": ["zeros"],
+    "track_running_stats": [True],
+}
+
+
+def translate(module: nn.Sequential) -> tuple[list[Step], int]:
+    """Return the steps of a module of ``as_module``, and the most values that any one gives."""
+    example = torch.zeros(1, input_width(module), dtype=torch.float64)
+    steps, widest = [], example.numel()
+    for layer in _flattened(module):
+        for step in _steps_of(layer, example):
+            steps.append(step)
+            example = step.forward(example)
+            widest = max(widest, example.numel())
+    return steps, widest
+
+
+def transposed(function: Function, shape: torch.Size, slopes: Tensor) -> Tensor:
+    """Return ``slopes W`` for an affine function of inputs of the given shape."""
+    with torch.enable_grad():
+        z = slopes.new_zeros(len(slopes), *shape).requires_grad_()
+        return torch.autograd.grad(function(z), z, slopes)[0]
+
+
+def _flattened(layer: nn.Module) -> list[Any]:
+    if type(layer) is nn.Sequential:
+        return [part for child in layer for part in _flattened(child)]
+    return [layer]
+
+
+def input_width(module: nn.Sequential) -> int:
+    """Return the number of columns that a module takes."""
+    layer = _flattened(module)[0]
+    name = type(layer).__name__
+    if name == "ToImages":
+        return math.prod(layer.layout.shape)
+    if name in ("ColumnAffine", "InputScaling"):
+        return len(next(layer.buffers()))
+    if isinstance(layer, nn.Linear):
+        return layer.in_features
+    raise _refusal(layer)
+
+
+def _steps_of(layer: Any, example: Tensor) -> list[Step]:
+    name, package = type(layer).__name__, type(layer).__module__.partition(".")[0]
+    is_usual = all(getattr(layer, key, usual[0]) in usual for key, usual in USUAL.items())
+    is_known = package in ("torch", "sklearn_ml480") and name in (*KINDS, "InputScaling")
+    if not (is_known and is_usual) or isinstance(getattr(layer, "padding", 0), str):
+        raise _refusal(layer)
+    if name == "InputScaling":
+        inner = Scale(lambda x: (x - layer.center) / layer.width, example)
+        return [inner, ASINH, Scale(lambda x: layer.gain * x, example)]
+    return [KINDS[name](layer, example)]
+
+
+def _refusal(layer: nn.Module) -> TypeError:
+    return TypeError(
+        f"No bound is known for this model's layer {type(layer).__name__}({layer.extra_repr()}). "
+        "Test the model with pgd, or train a RobustClassifier."
+    )

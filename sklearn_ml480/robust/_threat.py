@@ -1,0 +1,131 @@
+"""What may be done to a row: a ball around it, within a box. No torch."""
+
+import math
+from numbers import Integral, Real
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._base.sklearn_private import Interval, Options
+
+Floats = NDArray[np.float64]
+
+RADIUS = [Interval(Real, 0, None, closed="left"), "array-like"]
+THREAT_CONSTRAINTS: dict[str, list[Any]] = {
+    "norm": [Options(Real, {2, np.inf})],
+    "bounds": [None, tuple, list],
+    "frozen": [None, "array-like"],
+}
+# A move is shortened by this share, which covers the rounding of its length.
+SHAVE = 1e-13
+
+
+class Threat(NamedTuple):
+    """The points z with ``|(z - x) / radius| <= 1`` in ``norm`` and ``low <= z <= high``.
+
+    The arrays hold one value per column. A frozen column has radius 0.
+    """
+
+    radius: Floats
+    norm: float
+    low: Floats
+    high: Floats
+
+    def room(self, X: NDArray[Any]) -> tuple[Floats, Floats]:
+        """Return how far down and how far up each cell may go."""
+        return (self.low - X).clip(-self.radius, 0), (self.high - X).clip(0, self.radius)
+
+    def apply(self, X: NDArray[Any], move: Floats) -> NDArray[Any]:
+        """Return ``X + move`` in X's dtype, rounded towards X so that it breaks no limit."""
+        move = move * (1 - SHAVE)
+        exact = X + move
+        exact = np.where(np.abs(exact - X) > np.abs(move), np.nextafter(exact, X), exact)
+        exact = exact.clip(np.minimum(self.low, X), np.maximum(self.high, X))
+        largest = np.finfo(X.dtype).max
+        rounded = exact.clip(-largest, largest).astype(X.dtype)
+        too_far = np.where(exact > X, rounded > exact, rounded < exact)
+        return np.where(too_far, np.nextafter(rounded, X), rounded)
+
+
+class Columns(NamedTuple):
+    """The shape of one sample as the user holds it, and the names of a frame's columns."""
+
+    shape: tuple[int, ...]
+    names: list[Any] | None
+
+    def spread(self, value: Any, what: str) -> Floats:
+        """Return one number per flat column."""
+        if hasattr(value, "keys") and list(value.keys()) != (self.names or list(range(len(value)))):
+            raise ValueError(f"The labels of {what} must be the columns of X, in their order.")
+        array, size = np.asarray(value, dtype=np.float64), math.prod(self.shape)
+        if np.isnan(array).any():
+            raise ValueError(f"{what} contains NaN.")
+        try:
+            return np.broadcast_to(array, size if array.shape == (size,) else self.shape).flatten()
+        except ValueError:
+            raise ValueError(
+                f"{what} has shape {array.shape}, but a sample has shape {self.shape}."
+            ) from None
+
+    def radii(self, radius: Any) -> Floats:
+        """Return a checked radius for each column."""
+        radii = self.spread(radius, "radius")
+        if not (np.isfinite(radii) & (radii >= 0)).all():
+            raise ValueError(f"radius must be finite and not negative; got {radius!r}.")
+        return radii
+
+    def positions(self, frozen: Any) -> NDArray[np.intp]:
+        """Return the flat columns that a mask, or a list of positions or names, picks."""
+        if np.asarray(frozen).dtype == bool:
+            return np.flatnonzero(self.spread(frozen, "frozen"))
+        size, names = math.prod(self.shape), self.names or []
+        found = []
+        for column in frozen:
+            if isinstance(column, Integral) and -size <= int(column) < size:
+                found.append(int(column))
+            elif isinstance(column, str) and column in names:
+                found.append(names.index(column))
+            else:
+                raise ValueError(f"frozen has {column!r}, which is not one of X's {size} columns.")
+        return np.array(found, dtype=np.intp)
+
+
+def check_threat(
+    X: NDArray[Any], columns: Columns, radius: Any, norm: float, bounds: Any, frozen: Any
+) -> Threat:
+    """Return the threat to some flat rows, which must lie within the bounds."""
+    radii = columns.radii(radius)
+    if frozen is not None:
+        radii[columns.positions(frozen)] = 0
+    low, high = _check_bounds((None, None) if bounds is None else bounds, columns)
+    least, most = X.min(axis=0), X.max(axis=0)
+    # In float32, 0.1 is a little over a bound of 0.1.
+    dtype = X.dtype if X.dtype.kind == "f" else np.float64
+    with np.errstate(over="ignore"):
+        outside = np.flatnonzero((least < low.astype(dtype)) | (most > high.astype(dtype)))
+    if len(outside):
+        j = int(outside[0])
+        raise ValueError(
+            f"X is outside bounds: column {columns.names[j] if columns.names else j!r} runs from "
+            f"{least[j]:g} to {most[j]:g}, and its bounds are ({low[j]:g}, {high[j]:g})."
+        )
+    return Threat(radii, float(norm), low, high)
+
+
+def _check_bounds(bounds: Any, columns: Columns) -> tuple[Floats, Floats]:
+    if len(bounds) != 2:
+        raise ValueError(f"bounds must be (low, high); got {len(bounds)} items.")
+    is_square = all(np.shape(side) == (2,) for side in bounds)
+    if is_square and (isinstance(bounds, list) or any(isinstance(s, tuple) for s in bounds)):
+        raise ValueError(
+            f"bounds={bounds!r} is ambiguous for two columns: it could be (low, high) or one "
+            "pair per column. Write a tuple of two arrays (low, high)."
+        )
+    low, high = (
+        columns.spread(default if side is None else side, "bounds")
+        for side, default in zip(bounds, (-np.inf, np.inf), strict=True)
+    )
+    if (low > high).any():
+        raise ValueError(f"bounds must be (low, high) with low <= high; got {bounds!r}.")
+    return low, high

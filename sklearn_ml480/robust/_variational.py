@@ -1,0 +1,220 @@
+"""VariationalLossClassifier."""
+
+import warnings
+from collections.abc import Callable
+from numbers import Integral, Real
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy.optimize import minimize
+from scipy.special import softmax
+from sklearn.base import BaseEstimator
+from sklearn.exceptions import ConvergenceWarning
+
+from .._base.estimator import atomic_fit, public
+from .._base.progress import progress_bar
+from .._base.sklearn_private import Interval, StrOptions
+from .._base.validation import check_fit_input
+from ._labels import CLASS_WEIGHT, label_codes
+from ._linear import LinearScores, one_per_class
+from ._threat import Floats
+
+# From a logistic loss in units of the ceiling: the bounded loss, and its slope, the best weight.
+BOUNDED: dict[str, Callable[[Floats], tuple[Floats, Floats]]] = {
+    "smooth": lambda loss: (-np.expm1(-loss), np.exp(-loss)),
+    "truncated": lambda loss: (np.minimum(loss, 1), (loss < 1).astype(np.float64)),
+}
+# A round need only improve the model, since the weights are about to change.
+STEPS_PER_ROUND = 10
+FIRST_STEPS = 100
+# A class that keeps less than this share of its weight has been given up.
+WRITTEN_OFF = 0.1
+
+
+def logistic_losses(scores: Floats, codes: NDArray[np.intp]) -> tuple[Floats, Floats]:
+    """Return each row's cross-entropy, and its gradient in the scores."""
+    logits, rows = one_per_class(scores), np.arange(len(codes))
+    logits = logits - logits.max(axis=1, keepdims=True)
+    gradient = np.exp(logits)
+    total = gradient.sum(axis=1)
+    gradient /= total[:, None]
+    gradient[rows, codes] -= 1
+    return np.log(total) - logits[rows, codes], gradient[:, -scores.shape[1] :]
+
+
+def improve(
+    theta: Floats, rows: Floats, codes: NDArray[np.intp], share: Floats, ridge: Floats, n_steps: int
+) -> Floats:
+    """Return theta after some L-BFGS steps on a weighted and penalised logistic regression."""
+
+    def objective(flat: Floats) -> tuple[float, Floats]:
+        trial = flat.reshape(theta.shape)
+        losses, slopes = logistic_losses(rows @ trial.T, codes)
+        gradient = (slopes.T * share) @ rows + ridge * trial
+        return share @ losses + (ridge * trial**2).sum() / 2, gradient.ravel()
+
+    options = {"maxiter": n_steps, "ftol": 1e-12, "gtol": 1e-8}
+    result = minimize(objective, theta.ravel(), jac=True, method="L-BFGS-B", options=options)
+    return result.x.reshape(theta.shape)
+
+
+@public
+class VariationalLossClassifier(LinearScores):
+    """Logistic regression with a ceiling on each row's loss, for labels that may be wrong.
+
+    A convex loss lets one far, mislabelled row pull without limit. A bounded loss does not, and
+    it is a minimum over a weight: ``bounded(l) = min(eta * l + psi(eta))`` for eta in [0, 1], where
+    l is the logistic loss. From plain logistic regression, the fit alternates between the best
+    eta for each row and a better model for those weights, so the objective never rises.
+
+    =========== ========================= ===============
+    ``loss``    bounded(l), for ceiling c eta
+    =========== ========================= ===============
+    "smooth"    ``c * (1 - exp(-l / c))`` ``exp(-l / c)``
+    "truncated" ``min(l, c)``             ``l < c``
+    =========== ========================= ===============
+
+    Parameters
+    ----------
+    loss : {"smooth", "truncated"}, default="smooth"
+        See the table.
+    max_loss : float, default=1.5
+        The ceiling c. A lower one gives up on a row sooner; a high one is logistic regression.
+    C : float, default=1.0
+        The objective is ``C * sum(bounded(l)) + sum(w**2) / 2``, as in ``LogisticRegression``.
+    class_weight : dict or "balanced", default=None
+        A factor on the weight of each class's rows. Use "balanced" if a class is rare, or all of
+        it may be taken for noise.
+    max_iter : int, default=500
+        The most rounds.
+    tol : float, default=1e-5
+        Stop when a round gains less than this share of the objective.
+    verbose : bool, default=False
+        Whether to show a progress bar.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_classes,)
+        The labels.
+    coef_ : ndarray of shape (1, n_features) or (n_classes, n_features)
+        The weights.
+    intercept_ : ndarray of shape (1,) or (n_classes,)
+        The intercepts.
+    loss_curve_ : list of float
+        The objective after each round, per unit of C and of sample weight.
+    n_iter_ : int
+        The number of rounds.
+    n_features_in_ : int
+        The number of columns.
+    feature_names_in_ : ndarray of shape (n_features,)
+        The names of the columns, if X had any.
+
+    Examples
+    --------
+    >>> from sklearn_ml480 import VariationalLossClassifier
+    >>> X, y = [[-3], [-2], [-1], [1], [2], [3], [9]] * 5, [0, 0, 0, 1, 1, 1, 0] * 5
+    >>> model = VariationalLossClassifier().fit(X, y)
+    >>> model.label_weights(X, y)[:7].round().tolist()
+    [1.0, 1.0, 1.0, 1.0, 1.0, 1.0, 0.0]
+    """
+
+    _parameter_constraints: dict[str, list[Any]] = {
+        "loss": [StrOptions(set(BOUNDED))],
+        "max_loss": [Interval(Real, 0, None, closed="neither")],
+        "C": [Interval(Real, 0, None, closed="neither")],
+        "class_weight": CLASS_WEIGHT,
+        "max_iter": [Interval(Integral, 1, None, closed="left")],
+        "tol": [Interval(Real, 0, None, closed="left")],
+        "verbose": ["verbose"],
+    }
+
+    def __init__(
+        self,
+        loss: str = "smooth",
+        *,
+        max_loss: float = 1.5,
+        C: float = 1.0,
+        class_weight: dict[Any, float] | str | None = None,
+        max_iter: int = 500,
+        tol: float = 1e-5,
+        verbose: bool = False,
+    ) -> None:
+        self.loss = loss
+        self.max_loss = max_loss
+        self.C = C
+        self.class_weight = class_weight
+        self.max_iter = max_iter
+        self.tol = tol
+        self.verbose = verbose
+
+    @atomic_fit
+    def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Fit to dense rows. A weight counts as that many copies of its row."""
+        design, name = self._design(X, y, sample_weight), type(self).__name__
+        self._loss, self._ceiling = self.loss, float(self.max_loss)
+        share, strength = design.weight / design.weight.sum(), 1 / (self.C * design.weight.sum())
+        # In these units every column's curvature is near 1, the penalty's included.
+        unit = np.sqrt(design.deviation**2 + 4 * strength)
+        rows, ridge = design.scaled(unit), np.append(strength / unit**2, 0)
+        n_classes = len(self.classes_)
+        theta = np.zeros((n_classes if n_classes > 2 else 1, rows.shape[1]))
+        eta = np.ones(len(rows))
+
+        curve: list[float] = []
+        with progress_bar(range(self.max_iter), label=name, verbose=self.verbose) as rounds:
+            for _ in rounds:
+                n_steps = STEPS_PER_ROUND if curve else FIRST_STEPS
+                theta = improve(theta, rows, design.codes, share * eta, ridge, n_steps)
+                losses, eta = self._bounded(rows @ theta.T, design.codes)
+                curve.append(float(share @ losses + (ridge * theta**2).sum() / 2))
+                if len(curve) > 1 and curve[-2] - curve[-1] <= self.tol * curve[-1]:
+                    break
+            else:
+                message = f"{name} did not converge in {len(curve)} rounds. Raise max_iter or tol."
+                warnings.warn(message, ConvergenceWarning, stacklevel=4)
+        self.coef_, self.intercept_ = design.to_user(theta, unit)
+        self.loss_curve_, self.n_iter_ = curve, len(curve)
+        self._warn_of_lost_classes(design.codes, share, eta)
+        return self
+
+    def _bounded(self, scores: Floats, codes: NDArray[np.intp]) -> tuple[Floats, Floats]:
+        losses, eta = BOUNDED[self._loss](logistic_losses(scores, codes)[0] / self._ceiling)
+        return self._ceiling * losses, eta
+
+    def _warn_of_lost_classes(self, codes: NDArray[np.intp], share: Floats, eta: Floats) -> None:
+        lost = np.flatnonzero(np.bincount(codes, share * (eta - WRITTEN_OFF)) < 0)
+        if len(lost):
+            warnings.warn(
+                f"{type(self).__name__} took nearly every row of the classes "
+                f"{np.array2string(self.classes_[lost], threshold=12)} for noise. Raise max_loss, "
+                "or use class_weight='balanced'.",
+                stacklevel=5,
+            )
+
+    def predict_proba(self, X: Any) -> Floats:
+        """Return each class's probability. A bounded loss makes these overconfident."""
+        return softmax(one_per_class(self._scores(X)), axis=1)
+
+    def label_weights(self, X: Any, y: ArrayLike) -> Floats:
+        """Return how much the model believes each label, to find those worth checking.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The rows.
+        y : array-like of shape (n_samples,)
+            Their labels.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+            Each row's eta, from 0 for a label taken for noise to 1.
+        """
+        scores, labels = self._scores(X), check_fit_input(self, X, y, reset=False)[1]
+        return self._bounded(scores, label_codes(labels, self.classes_, "y"))[1]
+
+    def _baseline(self) -> BaseEstimator:
+        from sklearn.linear_model import LogisticRegression
+
+        return LogisticRegression(C=self.C, class_weight=self.class_weight)

@@ -1,0 +1,171 @@
+"""WassersteinRobustClassifier."""
+
+import warnings
+from numbers import Integral, Real
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import log_expit, softmax
+from sklearn import config_context
+from sklearn.base import BaseEstimator
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils.metaestimators import available_if
+
+from .._base.estimator import atomic_fit, public
+from .._base.progress import progress_bar
+from .._base.sklearn_private import Interval, Options, StrOptions
+from .._base.validation import refuse_oversized
+from ..optimize import dual_norm
+from ._dual_penalty import LOSSES, PENALTIES, fit_penalised
+from ._labels import CLASS_WEIGHT
+from ._linear import LinearScores
+from ._threat import RADIUS, Columns, Floats
+
+AUTO_RADIUS = 0.01
+MAX_HESSIAN_BYTES = 2**27
+
+
+def _has_probabilities(model: "WassersteinRobustClassifier") -> bool:
+    return getattr(model, "_loss", model.loss) == "logistic"
+
+
+@public
+class WassersteinRobustClassifier(LinearScores):
+    """The linear classifier that does best on the worst distribution near the training data.
+
+    An adversary may move the rows, though not relabel them, by a mean distance of ``radius``:
+    a ball in the 1-Wasserstein distance. For a 1-Lipschitz loss and unbounded features, the worst
+    mean loss in that ball is exactly::
+
+        mean(loss(y * (w.x + b))) + dual_norm(radius * w)
+
+    and that is what is minimised. With more than two classes, each is fitted against the rest.
+
+    Parameters
+    ----------
+    radius : float or array-like of shape (n_features,), default="auto"
+        The mean distance, in the units of X: ``mean(norm(move / radius)) <= 1``. "auto" is a
+        hundredth of each column's standard deviation. A column with radius 0 cannot move.
+    norm : {1, 2, numpy.inf}, default=2
+        How a move is measured. Its dual is the penalty, so L-infinity gives sparse weights.
+    loss : {"logistic", "hinge"}, default="logistic"
+        The loss of the margin.
+    class_weight : dict or "balanced", default=None
+        A factor on the weight of each class's rows.
+    max_iter : int, default=200
+        The most Newton steps for one class at one level of smoothing.
+    tol : float, default=1e-6
+        About how far the objective may end above its minimum.
+    verbose : bool, default=False
+        Whether to show a progress bar.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_classes,)
+        The labels.
+    coef_ : ndarray of shape (1, n_features) or (n_classes, n_features)
+        The weights.
+    intercept_ : ndarray of shape (1,) or (n_classes,)
+        The intercepts.
+    radius_ : ndarray of shape (n_features,)
+        The radius of each column.
+    worst_case_loss_ : ndarray of shape (1,) or (n_classes,)
+        The objective: no distribution in the ball gives a higher mean loss.
+    n_iter_ : int
+        The most steps that any one solve took.
+    n_features_in_ : int
+        The number of columns.
+    feature_names_in_ : ndarray of shape (n_features,)
+        The names of the columns, if X had any.
+
+    Examples
+    --------
+    >>> from sklearn_ml480 import WassersteinRobustClassifier
+    >>> model = WassersteinRobustClassifier(0.5, loss="hinge").fit([[-2], [2]], ["no", "yes"])
+    >>> model.coef_.round(3).tolist(), model.worst_case_loss_.round(3).tolist()
+    ([[0.5]], [0.25])
+    """
+
+    _parameter_constraints: dict[str, list[Any]] = {
+        "radius": [StrOptions({"auto"}), *RADIUS],
+        "norm": [Options(Real, set(PENALTIES))],
+        "loss": [StrOptions(set(LOSSES))],
+        "class_weight": CLASS_WEIGHT,
+        "max_iter": [Interval(Integral, 1, None, closed="left")],
+        "tol": [Interval(Real, 0, 1, closed="neither")],
+        "verbose": ["verbose"],
+    }
+
+    def __init__(
+        self,
+        radius: Any = "auto",
+        *,
+        norm: float = 2,
+        loss: str = "logistic",
+        class_weight: dict[Any, float] | str | None = None,
+        max_iter: int = 200,
+        tol: float = 1e-6,
+        verbose: bool = False,
+    ) -> None:
+        self.radius = radius
+        self.norm = norm
+        self.loss = loss
+        self.class_weight = class_weight
+        self.max_iter = max_iter
+        self.tol = tol
+        self.verbose = verbose
+
+    @atomic_fit
+    def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Fit to dense rows. A weight counts as that many copies of its row."""
+        design, name = self._design(X, y, sample_weight), type(self).__name__
+        n_columns = self.n_features_in_
+        refuse_oversized(
+            f"The Hessian of {n_columns:,} columns",
+            8 * n_columns**2,
+            MAX_HESSIAN_BYTES,
+            "Use fewer columns, or LinearClassifier, whose penalties give the same family of models.",
+        )
+        columns = Columns((n_columns,), list(X.columns) if hasattr(X, "columns") else None)
+        is_auto = isinstance(self.radius, str)
+        self.radius_ = columns.radii(AUTO_RADIUS * design.deviation if is_auto else self.radius)
+        unit = np.where(design.deviation > 0, np.hypot(design.deviation, self.radius_), 1)
+        rows, share = design.scaled(unit), design.weight / design.weight.sum()
+        radius = np.append(self.radius_ / unit, 0)
+
+        results, losses = [], []
+        positives = range(1, 2) if len(self.classes_) == 2 else range(len(self.classes_))
+        with (
+            progress_bar(positives, label=name, verbose=self.verbose, unit="class") as bar,
+            config_context(skip_parameter_validation=True),
+        ):
+            for positive in bar:
+                signed = rows * np.where(design.codes == positive, 1.0, -1.0)[:, None]
+                options = self.loss, self.norm, self.max_iter, self.tol
+                results.append(fit_penalised(signed, share, radius, *options))
+                losses.append(share @ LOSSES[self.loss](signed @ results[-1].x, 1e-30)[0])
+        self.coef_, self.intercept_ = design.to_user(np.array([r.x for r in results]), unit)
+        self.worst_case_loss_ = losses + dual_norm(self.radius_ * self.coef_, self.norm, axis=1)
+        self.n_iter_, self._loss = max(result.nit for result in results), self.loss
+        if not all(result.success for result in results):
+            warnings.warn(
+                f"{name} did not converge in {self.n_iter_} steps. Raise max_iter, tol or radius.",
+                ConvergenceWarning,
+                stacklevel=4,
+            )
+        return self
+
+    @available_if(_has_probabilities)
+    def predict_proba(self, X: Any) -> Floats:
+        """Return each class's probability, under the logistic loss."""
+        scores = self._scores(X)
+        scores = np.c_[-scores, scores] if scores.shape[1] == 1 else scores
+        return softmax(log_expit(scores), axis=1)
+
+    def _baseline(self) -> BaseEstimator:
+        from sklearn.linear_model import LogisticRegression
+        from sklearn.svm import LinearSVC
+
+        counterpart = LogisticRegression if self.loss == "logistic" else LinearSVC
+        return counterpart(class_weight=self.class_weight)
