@@ -1,10 +1,13 @@
-"""What ``compare`` sets beside a sampler: draws from scikit-learn's Gaussian mixture."""
+"""What ``compare`` sets beside a sampler and an autoencoder, from scikit-learn."""
 
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from sklearn.base import BaseEstimator, DensityMixin, TransformerMixin
+from sklearn.decomposition import FactorAnalysis
 from sklearn.mixture import GaussianMixture
+from sklearn.preprocessing import StandardScaler
 
 from .._base.estimator import atomic_fit
 from .._base.seeds import Seed, draw_seed, make_rng
@@ -12,6 +15,7 @@ from ._sampler import TableSampler
 from ._table import Rows
 
 MAX_COMPONENTS = 30
+MAX_AUTO_FACTORS = 16
 
 
 class MixtureSampler(TableSampler):
@@ -65,3 +69,46 @@ class MixtureSampler(TableSampler):
             points[labels == label] = rng.permutation(self.mixtures_[label].sample(count)[0])
         numbers, indicators = np.hsplit(points, [len(table.numeric)])
         return table.assemble(numbers * table.scales + table.means, table.choose(indicators))
+
+
+class FactorBaseline(TransformerMixin, DensityMixin, BaseEstimator):
+    """``FactorAnalysis``, the linear autoencoder, on standardised columns and in the user's units.
+
+    A density does not compare with a probability, so 0/1 columns are scored as independent coins.
+    """
+
+    def __init__(
+        self, n_components: int | str = "auto", output: str = "gaussian", random_state: Seed = None
+    ) -> None:
+        self.n_components = n_components
+        self.output = output
+        self.random_state = random_state
+
+    @property
+    def display_name(self) -> str:
+        return "FactorAnalysis" + (", scored as coins" if self.output == "bernoulli" else "")
+
+    def fit(self, X: Any, y: Any = None) -> "FactorBaseline":
+        self.scaler_ = StandardScaler().set_output(transform="default").fit(X)
+        wanted = MAX_AUTO_FACTORS if self.n_components == "auto" else int(self.n_components)
+        size = min(wanted, self.scaler_.n_features_in_)
+        self.factors_ = FactorAnalysis(size, random_state=self.random_state or 0)
+        self.factors_.set_output(transform="default").fit(self.scaler_.transform(X))
+        return self
+
+    def score_samples(self, X: Any) -> NDArray[np.float64]:
+        if self.output == "bernoulli":
+            n_rows, X = self.scaler_.n_samples_seen_, np.asarray(X, dtype=float)
+            heads = (n_rows * self.scaler_.mean_ + 0.5) / (n_rows + 1)
+            return X @ np.log(heads) + (1 - X) @ np.log1p(-heads)
+        scores = self.factors_.score_samples(self.scaler_.transform(X))
+        return scores - np.log(self.scaler_.scale_).sum()
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        return float(np.average(self.score_samples(X), weights=sample_weight))
+
+    def transform(self, X: Any) -> NDArray[np.float64]:
+        return self.factors_.transform(self.scaler_.transform(X))
+
+    def get_feature_names_out(self, input_features: Any = None) -> NDArray[Any]:
+        return self.factors_.get_feature_names_out()

@@ -1,34 +1,63 @@
 """The adversarial game: a critic learns to tell rows apart, and a generator to foil it."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import chain, islice, repeat
-from typing import Protocol
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from .._torch import Batches, Outcome, Recipe, descend, make_optimizer, train
-from ._lipschitz import Constraint
 from ._networks import Critic, Generator
 
 
-class Objective(Protocol):
-    """What the players minimise, given the critic's values on real and on generated rows."""
+class Sides(NamedTuple):
+    """Encoded real and generated rows. Row i of each has the same class and weight."""
 
-    def critic_loss(self, real: Tensor, fake: Tensor, weight: Tensor) -> Tensor: ...
+    real: Tensor
+    fake: Tensor
+    context: Tensor
+    weight: Tensor
+    n_scores: int  # The columns after these are indicators.
 
-    def generator_loss(self, fake: Tensor, weight: Tensor) -> Tensor: ...
+    def mean(self, values: Tensor) -> Tensor:
+        return (values * self.weight).mean()
+
+    def same_class(self) -> Tensor:
+        """Return, for each pair of rows, whether they share a class."""
+        numbers = torch.arange(1, self.context.shape[1] + 1, device=self.context.device)
+        label = (self.context * numbers).sum(dim=1)
+        return label[:, None] == label
 
 
-class Wasserstein:
-    """The dual form: W(P, Q) is the largest E_P[f] - E_Q[f] over f of slope at most 1."""
+class Objective(ABC):
+    """The rules of a game: a divergence as the maximum of a bound over a family of critics."""
 
-    def critic_loss(self, real: Tensor, fake: Tensor, weight: Tensor) -> Tensor:
-        return ((fake - real) * weight).mean()
+    critic_type: type[nn.Module] = Critic
 
-    def generator_loss(self, fake: Tensor, weight: Tensor) -> Tensor:
-        return -(fake * weight).mean()
+    def __init__(self, critic: nn.Module, noise: torch.Generator) -> None:
+        self.critic, self.noise = critic, noise
+
+    @abstractmethod
+    def critic_loss(self, sides: Sides) -> tuple[Tensor, Tensor]:
+        """Return what the critic minimises, and its estimate of the divergence."""
+
+    def generator_loss(self, sides: Sides) -> Tensor:
+        """Return what the generator minimises."""
+        return -sides.mean(self.critic(sides.fake, sides.context))
+
+    def project(self) -> None:  # noqa: B027
+        """Act on the critic after each of its updates."""
+
+    def release(self) -> None:  # noqa: B027
+        """Leave the critic as it is to be saved."""
+
+    def values(self, sides: Sides) -> tuple[Tensor, Tensor]:
+        """Return the critic's values of the real and of the generated rows."""
+        values = self.critic(torch.vstack([sides.real, sides.fake]), sides.context.repeat(2, 1))
+        return values[: len(sides.real)], values[len(sides.real) :]
 
 
 class Rounds:
@@ -53,9 +82,7 @@ class Rounds:
 
 def play(
     generator: Generator,
-    critic: Critic,
     objective: Objective,
-    constraint: Constraint,
     rounds: Rounds,
     recipe: Recipe,
     critic_rate: float,
@@ -64,26 +91,25 @@ def play(
     """Train both players. A batch is ``(low, high, choices, labels, weight)``.
 
     Each step updates the critic on each of its batches, then the generator on the last one's
-    draws. The recorded loss is the critic's, without its penalty.
+    draws. The recorded loss is minus the critic's estimate of the divergence.
     """
-    encoding, noise = generator.encoding, rounds.noise
+    encoding, critic, noise = generator.encoding, objective.critic, rounds.noise
     for_generator = make_optimizer(generator.parameters(), recipe)
     for_critic = make_optimizer(critic.parameters(), replace(recipe, learning_rate=critic_rate))
 
     def step(*batches: tuple[Tensor, ...]) -> Tensor:
         for batch in batches:
             low, high, choices, labels, weight = batch
-            context = generator.context(labels)
             real = encoding(encoding.scores(low, high, noise), encoding.indicators(choices))
             with torch.set_grad_enabled(batch is batches[-1]):
                 scores, logits = generator(labels, noise)
                 fake = encoding(scores, encoding.pick(logits))
-            values = critic(torch.vstack([real, fake.detach()]), context.repeat(2, 1))
-            loss = objective.critic_loss(values[: len(real)], values[len(real) :], weight)
-            descend(for_critic, loss + constraint.penalty(real, fake.detach(), context))
-            constraint.project()
-        descend(for_generator, objective.generator_loss(critic(fake, context), weight))
-        return loss
+            sides = Sides(real, fake, generator.context(labels), weight, encoding.n_scores)
+            loss, estimate = objective.critic_loss(sides._replace(fake=fake.detach()))
+            descend(for_critic, loss)
+            objective.project()
+        descend(for_generator, objective.generator_loss(sides))
+        return -estimate
 
     outcome = train(
         nn.ModuleList([generator.network, critic]),
@@ -94,5 +120,5 @@ def play(
         optimizers=[for_generator, for_critic],
         averaged=generator.network,
     )
-    constraint.release()
+    objective.release()
     return outcome

@@ -1,6 +1,6 @@
 """The two players of an adversarial game on a table."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -14,6 +14,11 @@ EXTRA_NOISE = 8
 LOGIT_GAIN = 4.0
 # Up to this many numbers, copying a covariance factor for each row beats a loop over components.
 GATHER_LIMIT = 48
+# The kernel is the mean of Gaussian ones this wide, in roots of the number of encoded columns.
+BANDWIDTHS = (0.125, 0.25, 0.5, 1.0)
+N_WAVES = 512
+# On inputs of unit size, smooth units start nearly linear and are slow to learn any detail.
+SMOOTH_GAIN = 4.0
 
 
 class MixtureNoise(nn.Module):
@@ -104,11 +109,74 @@ class Generator(nn.Module):
 class Critic(nn.Module):
     """A real-valued function of an encoded row and its class."""
 
+    activation = "leaky_relu"
+
     def __init__(
         self, width: int, n_classes: int, hidden: Sequence[int], generator: torch.Generator
     ) -> None:
         super().__init__()
-        self.network = dense_stack([width + n_classes - 1, *hidden, 1], "leaky_relu", generator)
+        self.network = dense_stack([width + n_classes - 1, *hidden, 1], self.activation, generator)
 
     def forward(self, rows: Tensor, context: Tensor) -> Tensor:
         return self.network(torch.hstack([rows, context]) if context.shape[1] else rows)[:, 0]
+
+
+class SmoothCritic(Critic):
+    """A critic whose slope is continuous, for objectives that are written in its slope."""
+
+    activation = "silu"
+
+    def forward(self, rows: Tensor, context: Tensor) -> Tensor:
+        return super().forward(SMOOTH_GAIN * rows, context)
+
+
+class KernelCritic(nn.Module):
+    """A function of norm 1 in a kernel's Hilbert space, spanned by random Fourier features."""
+
+    frequencies: Tensor
+
+    def __init__(
+        self, width: int, n_classes: int, hidden: Sequence[int], generator: torch.Generator
+    ) -> None:
+        super().__init__()
+        device = generator.device
+        lengths = width**0.5 * torch.tensor(BANDWIDTHS, device=device)
+        normal = torch.randn(width + n_classes - 1, N_WAVES, generator=generator, device=device)
+        self.register_buffer("frequencies", normal / lengths.repeat(N_WAVES // len(lengths)))
+        start = torch.randn(2, N_WAVES, generator=generator, device=device)
+        self.amplitudes = nn.Parameter(start / start.norm())
+
+    def forward(self, rows: Tensor, context: Tensor) -> Tensor:
+        angles = torch.hstack([rows, context]) @ self.frequencies
+        even, odd = self.amplitudes / (self.amplitudes.norm() * N_WAVES**0.5)
+        return angles.cos() @ even + angles.sin() @ odd
+
+
+class Potentials(nn.Module):
+    """Kantorovich's pair: ``u`` on real rows, which is the critic's value, and ``v`` on draws."""
+
+    def __init__(
+        self, width: int, n_classes: int, hidden: Sequence[int], generator: torch.Generator
+    ) -> None:
+        super().__init__()
+        self.real_side = SmoothCritic(width, n_classes, hidden, generator)
+        self.surplus = SmoothCritic(width, n_classes, hidden[:1], generator)
+
+    def forward(self, rows: Tensor, context: Tensor) -> Tensor:
+        return self.real_side(rows, context)
+
+    def v(self, rows: Tensor, context: Tensor) -> Tensor:
+        # As the two distributions meet, v tends to -u. Only the difference has to be learnt.
+        return self.surplus(rows, context) - self.real_side(rows, context)
+
+
+def value_and_slope(
+    function: Callable[..., Tensor], rows: Tensor, *others: Tensor, differentiable: bool = False
+) -> tuple[Tensor, Tensor]:
+    """Return a row-wise function's values, and its gradient in each row."""
+    rows = rows if differentiable and rows.requires_grad else rows.detach().requires_grad_()
+    values = function(rows, *others)
+    (slope,) = torch.autograd.grad(
+        values.sum(), rows, create_graph=differentiable, retain_graph=True
+    )
+    return values, slope

@@ -13,7 +13,7 @@ from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.model_selection import train_test_split
 
 from sklearn_ml480 import WGANSampler
-from sklearn_ml480.generative import _game, _sampler, _wgan
+from sklearn_ml480.generative import _adversarial, _game, _sampler
 from sklearn_ml480.generative._lipschitz import CONSTRAINTS
 from sklearn_ml480.generative._networks import Critic
 from sklearn_ml480.metrics import energy_distance
@@ -67,7 +67,7 @@ def test_a_constrained_critic_bounds_the_distance_between_shifted_normals(name):
     optimizer = torch.optim.Adam(critic.parameters(), 0.01)
     for _ in range(250):
         real, fake = torch.randn(2, 256, 1, generator=noise) + torch.tensor([[[2.0]], [[0.0]]])
-        loss = _game.Wasserstein().critic_loss(critic(real, context), critic(fake, context), 1)
+        loss = (critic(fake, context) - critic(real, context)).mean()
         optimizer.zero_grad()
         (loss + constraint.penalty(real, fake, context)).backward()
         optimizer.step()
@@ -314,7 +314,7 @@ def test_the_baseline_is_scored_in_the_same_way(wine):
 
 
 def test_a_large_table_starts_from_a_subset_with_every_class(monkeypatch):
-    monkeypatch.setattr(_wgan, "MAX_START_ROWS", 30)
+    monkeypatch.setattr(_adversarial, "MAX_START_ROWS", 30)
     y = np.arange(300) == 0
     model = quick(conditional=True).fit(normal(300, 2) + 50 * y[:, None], y)
     assert np.median(model.sample(200, 0, y=True)) > 1.5

@@ -1,0 +1,199 @@
+"""What the density networks share: their rows, their training, and ``score``."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from numbers import Integral, Real
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike, NDArray
+from sklearn.base import DensityMixin
+from sklearn.utils import check_scalar
+from sklearn.utils.validation import check_is_fitted
+from torch import Tensor, nn
+
+from .. import _torch
+from .._base.blocks import row_blocks
+from .._base.estimator import Estimator
+from .._base.seeds import Seed, make_rng
+from .._base.sklearn_private import Interval, StrOptions
+from .._base.validation import check_fit_input
+from .._base.weights import WeightedRows, canonical_rows, check_weights
+from ._scaling import Floats, Scaling
+
+MIN_ROWS_TO_VALIDATE = 100
+MAX_VALIDATION_ROWS = 2000
+# Copies of a few distinct rows count towards the length of training up to this many.
+MAX_COUNTED_COPIES = 2000
+# A very small table supports little training, so it gets fewer steps for each of its rows.
+MAX_STEPS_PER_ROW, ROWS_FOR_A_STEP_EACH = 2, 100
+MIN_AUTO_STEPS = 10
+MAX_AUTO_STEPS = 3000
+MAX_AUTO_EPOCHS = 200
+
+
+class Held(NamedTuple):
+    """Held-out rows, standardised and on the device, with weights that sum to 1."""
+
+    rows: Tensor
+    share: Tensor
+
+
+class DensityNetwork(DensityMixin, Estimator, ABC):
+    """A subclass sets ``_scaling``, trains with ``_train`` and defines the abstract methods."""
+
+    hidden_layer_sizes: Sequence[int] | int
+    max_iter: int | str
+    batch_size: int
+    learning_rate_init: float
+    validation_fraction: float
+    device: str
+    verbose: bool | int
+    random_state: Seed
+    _scaling: dict[str, Floats]
+
+    _parameter_constraints: dict[str, Any] = {
+        "hidden_layer_sizes": ["array-like", Interval(Integral, 1, None, closed="left")],
+        "max_iter": [StrOptions({"auto"}), Interval(Integral, 1, None, closed="left")],
+        "batch_size": [Interval(Integral, 1, None, closed="left")],
+        "learning_rate_init": [Interval(Real, 0, None, closed="neither")],
+        "validation_fraction": [Interval(Real, 0, 1, closed="left")],
+        "device": _torch.DEVICE_CONSTRAINT,
+        "verbose": ["verbose"],
+        "random_state": ["random_state"],
+    }
+
+    @abstractmethod
+    def score_samples(self, X: ArrayLike) -> Floats:
+        """Return the log-density of each row, in the units of X."""
+
+    @abstractmethod
+    def _draw(self, n_rows: int, rng: np.random.Generator) -> Floats:
+        """Return a block of standardised draws."""
+
+    def score(self, X: ArrayLike, y: Any = None, sample_weight: ArrayLike | None = None) -> float:
+        """Return the mean log-density.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The rows.
+        y : None
+            Ignored.
+        sample_weight : array-like of shape (n_samples,), default=None
+            How many times each row occurs.
+
+        Returns
+        -------
+        float
+            The mean of ``score_samples``.
+        """
+        scores = self.score_samples(X)
+        return float(np.average(scores, weights=check_weights(sample_weight, scores)))
+
+    def sample(self, n_samples: int = 1, random_state: Seed = None) -> Floats:
+        """Draw rows from the density.
+
+        Parameters
+        ----------
+        n_samples : int, default=1
+            The number of draws.
+        random_state : int, RandomState instance or None, default=None
+            Makes the draws repeatable. Without it each call gives fresh ones.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_features)
+            The draws.
+        """
+        check_is_fitted(self)
+        check_scalar(n_samples, "n_samples", Integral, min_val=1)
+        rng, draws = make_rng(random_state), np.empty((n_samples, self.n_features_in_))
+        for block in row_blocks(n_samples, self._width):
+            draws[block] = self._units.restore(self._draw(block.stop - block.start, rng))
+        return draws
+
+    @property
+    def _units(self) -> Scaling:
+        return Scaling(**self._scaling)
+
+    @property
+    def _width(self) -> int:
+        """The number of cells that one row takes in the widest layer."""
+        return max([self.n_features_in_, *self._hidden])
+
+    def _read_fit_input(
+        self, X: ArrayLike, sample_weight: ArrayLike | None
+    ) -> tuple[NDArray[Any], WeightedRows]:
+        data = check_fit_input(self, X, ensure_min_samples=2)
+        self._hidden = [
+            int(check_scalar(size, "hidden_layer_sizes", Integral, min_val=1))
+            for size in np.atleast_1d(self.hidden_layer_sizes)
+        ]
+        rows = canonical_rows(data, None, check_weights(sample_weight, data))
+        if len(rows.rows) < 2:
+            raise ValueError("A density needs 2 distinct rows of positive weight, and X has 1.")
+        return data, rows
+
+    def _split(
+        self, X: NDArray[Any], rows: WeightedRows, rng: np.random.Generator, device: torch.device
+    ) -> tuple[WeightedRows, Held | None]:
+        if not self.validation_fraction or len(rows.rows) < MIN_ROWS_TO_VALIDATE:
+            return rows, None
+        fraction = self.validation_fraction
+        fitted, held = _torch.hold_out(rows, fraction, rng, max_rows=MAX_VALIDATION_ROWS)
+        parts = self._units.dequantise(X[held.rows], rng), held.weight / held.weight.sum()
+        return fitted, Held(*(_torch.to_tensor(part, device) for part in parts))
+
+    def _train(
+        self,
+        module: nn.Module,
+        X: NDArray[Any],
+        rows: WeightedRows,
+        loss: Callable[[Tensor], Tensor],
+        score: Callable[[], float] | None,
+        rng: np.random.Generator,
+        noise: torch.Generator,
+    ) -> None:
+        """Minimise the weighted mean of ``loss(rows)``, and keep the epoch that scores best."""
+        units = self._units
+        copies = max(1, int(min(rows.weight.sum(), MAX_COUNTED_COPIES)) // len(rows.rows))
+        positions = rows.rows.repeat(copies)
+        batches = _torch.Batches(
+            lambda part: [units.dequantise(X[positions[part]], rng)],
+            rows.weight.repeat(copies),
+            self.batch_size,
+            noise,
+        )
+        if self.max_iter == "auto":
+            per_row = min(MAX_STEPS_PER_ROW, len(positions) / ROWS_FOR_A_STEP_EACH)
+            n_steps = np.clip(per_row * len(positions), MIN_AUTO_STEPS, MAX_AUTO_STEPS)
+            epochs = min(MAX_AUTO_EPOCHS, int(np.ceil(n_steps / len(batches))))
+        else:
+            epochs = int(self.max_iter)
+        recipe = _torch.Recipe(
+            epochs=epochs,
+            solver="adam",
+            learning_rate=self.learning_rate_init,
+            betas=(0.9, 0.99),
+            clip_norm=10.0,
+            schedule="one_cycle",
+            warmup=0.1,
+            verbose=self.verbose,
+            label=type(self).__name__,
+        )
+        first = _torch.dump_weights(module)
+        with torch.no_grad():
+            first_score = None if score is None else score()
+        outcome = _torch.train(
+            module, batches, recipe, loss=lambda z, weight: (loss(z) * weight).mean(), score=score
+        )
+        self.n_iter_, self.loss_curve_ = epochs, np.array(outcome.losses)
+        self.best_iter_, self.validation_scores_ = epochs, None
+        if first_score is not None:
+            self.validation_scores_ = np.array([first_score, *outcome.scores]) - units.log_volume
+            self.best_iter_ = int(np.nanargmax(self.validation_scores_))
+        if not self.best_iter_:
+            _torch.load_weights(module, first)
+        self._weights = _torch.dump_weights(module)
