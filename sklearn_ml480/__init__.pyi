@@ -45,6 +45,7 @@ from .explain import ShapleyDisplay as ShapleyDisplay
 from .explain import ShapleyExplainer as ShapleyExplainer
 from .flows import FlowDensity as FlowDensity
 from .flows import PotentialFlow as PotentialFlow
+from .generative import GANSampler as GANSampler
 from .generative import WGANSampler as WGANSampler
 from .graph import GraphClassifier as GraphClassifier
 from .graph import GraphFlow as GraphFlow
