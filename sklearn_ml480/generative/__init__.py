@@ -1,6 +1,7 @@
 """Models that draw new rows like those of a table."""
 
 from ._gan import GANSampler
+from ._potential_gan import PotentialGAN
 from ._wgan import WGANSampler
 
-__all__ = ["GANSampler", "WGANSampler"]
+__all__ = ["GANSampler", "PotentialGAN", "WGANSampler"]
