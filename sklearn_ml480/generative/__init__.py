@@ -2,6 +2,7 @@
 
 from ._gan import GANSampler
 from ._potential_gan import PotentialGAN
+from ._vae import VAE
 from ._wgan import WGANSampler
 
-__all__ = ["GANSampler", "PotentialGAN", "WGANSampler"]
+__all__ = ["VAE", "GANSampler", "PotentialGAN", "WGANSampler"]
