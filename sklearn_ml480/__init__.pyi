@@ -45,6 +45,7 @@ from .explain import ShapleyDisplay as ShapleyDisplay
 from .explain import ShapleyExplainer as ShapleyExplainer
 from .flows import FlowDensity as FlowDensity
 from .flows import PotentialFlow as PotentialFlow
+from .generative import VAE as VAE
 from .generative import GANSampler as GANSampler
 from .generative import PotentialGAN as PotentialGAN
 from .generative import WGANSampler as WGANSampler
