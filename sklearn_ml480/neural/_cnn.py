@@ -24,7 +24,14 @@ from .._torch.options import AUTO, COUNT, PLANNED_SCHEDULES, RATE, Network, reso
 from ._architectures import ARCHITECTURES, SMALLEST_SIDE, draw
 from ._classifier import _one_score_per_class
 from ._cnn_layers import POOLINGS, ChannelScaling, build, channels_last
-from ._cnn_training import BATCH_SIZE, ImageTrainer, Lessons, automatic_epochs, channel_moments
+from ._cnn_training import (
+    BATCH_SIZE,
+    ImageTrainer,
+    Lessons,
+    StopWhenSolved,
+    automatic_epochs,
+    channel_moments,
+)
 from ._mlp import BYTES_PER_WEIGHT, MAX_NETWORK_BYTES
 from ._supervised import Examples, merge_copies, split_validation
 
@@ -83,7 +90,8 @@ class CNNClassifier(ClassifierMixin, Network):
         The most epochs. Under a planned schedule "auto" is 20, more for a few hundred images,
         and fewer beyond 30,000, to stay near 600,000 images seen. Under the others it is 200.
     tol, early_stopping, validation_fraction, n_iter_no_change
-        When to stop, as in :class:`~sklearn_ml480.MLPClassifier`.
+        When to stop, as in :class:`~sklearn_ml480.MLPClassifier`. A run also ends once the
+        training loss itself has been under ``tol`` for ``n_iter_no_change`` epochs.
     callbacks, device, verbose, random_state
         As in :class:`~sklearn_ml480.MLPClassifier`. The seed covers the augmentation too.
 
@@ -118,7 +126,7 @@ class CNNClassifier(ClassifierMixin, Network):
     >>> from sklearn_ml480 import CNNClassifier
     >>> digits = load_digits()
     >>> images, y = digits.images, digits.target
-    >>> model = CNNClassifier(max_iter=8, random_state=0).fit(images[::4], y[::4])
+    >>> model = CNNClassifier(max_iter=12, random_state=0).fit(images[::4], y[::4])
     >>> model.score(images[1::4], y[1::4]) > 0.9
     True
     """
@@ -241,7 +249,13 @@ class CNNClassifier(ClassifierMixin, Network):
 
         style = ARCHITECTURES[self.architecture]
         epochs = automatic_epochs(len(images.rows), rows.shape[1], batch_size)
-        recipe = self._recipe(epochs=epochs, rate=style.rate, weight_decay=WEIGHT_DECAY)
+        solved = StopWhenSolved(patience=self.n_iter_no_change, threshold=self.tol)
+        recipe = self._recipe(
+            epochs=epochs,
+            rate=style.rate,
+            weight_decay=WEIGHT_DECAY,
+            callbacks=[*(self.callbacks or []), solved],
+        )
         network = build(self._plan, generator, resolve(self.dropout, style.dropout))
         planned = recipe.schedule in PLANNED_SCHEDULES
         smoothing = resolve(self.label_smoothing, None if planned else 0.0)

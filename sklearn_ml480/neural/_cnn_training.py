@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from scipy import special
+from skorch.callbacks import EarlyStopping
 from torch import Tensor, nn
 
 from .._base.blocks import column_moments
@@ -58,6 +59,21 @@ def augment(images: Tensor, shift: int, flip: bool, generator: torch.Generator) 
         across = torch.where(mirrored, across.flip(1), across)
     which = torch.arange(n_images, device=device)[:, None, None]
     return images.movedim(1, -1)[which, down[:, :, None], across[:, None, :]].movedim(-1, 1)
+
+
+class StopWhenSolved(EarlyStopping):
+    """Stop once the loss stays under the threshold: it cannot fall by that much again.
+
+    Going on would only fit the images of negligible weight, since Adam ignores a gradient's size.
+    """
+
+    misses_: int
+
+    def on_epoch_end(self, net: Any, **kwargs: Any) -> None:
+        solved = net.history[-1, "train_loss"] < self.threshold
+        self.misses_ = self.misses_ + 1 if solved else 0
+        if self.misses_ >= self.patience:
+            raise KeyboardInterrupt  # How skorch's EarlyStopping ends a run.
 
 
 class Lessons(NamedTuple):
