@@ -46,6 +46,7 @@ from .explain import ShapleyExplainer as ShapleyExplainer
 from .flows import FlowDensity as FlowDensity
 from .flows import PotentialFlow as PotentialFlow
 from .generative import VAE as VAE
+from .generative import EnergyDensity as EnergyDensity
 from .generative import GANSampler as GANSampler
 from .generative import PotentialGAN as PotentialGAN
 from .generative import WGANSampler as WGANSampler
