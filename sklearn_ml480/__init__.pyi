@@ -68,6 +68,7 @@ from .neighbors import KNN as KNN
 from .neighbors import KNNRegressor as KNNRegressor
 from .neural import CNNClassifier as CNNClassifier
 from .neural import EncoderDecoder as EncoderDecoder
+from .neural import MixtureDensityNetwork as MixtureDensityNetwork
 from .neural import MLPClassifier as MLPClassifier
 from .neural import MLPRegressor as MLPRegressor
 from .neural import RNNClassifier as RNNClassifier
