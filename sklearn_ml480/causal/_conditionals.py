@@ -61,7 +61,7 @@ def fit_gaussian(table: Table, child: int, parents: list[int]) -> Conditional:
     members = np.split(order, np.flatnonzero(np.diff(group[order])) + 1)
     means = np.tile(overall, (prod(shape), 1))
     for rows in members:
-        means[group[rows[0]]] = column_moments(columns, rows, weight)[0]
+        means[group[rows[0]]] = column_moments(columns, rows, weight[rows])[0]
     centred = columns - means[group]
     shared_coef, shared_variance = _least_squares(centred, weight)
     coef, variance = np.tile(shared_coef, (len(means), 1)), np.full(len(means), shared_variance)

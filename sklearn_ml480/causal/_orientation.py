@@ -74,7 +74,8 @@ class Pattern:
 
         def passes_through_a(c: Hashable, d: Hashable) -> bool:
             unshielded = c != d and not self.skeleton.has_edge(c, d)
-            return unshielded and not {(c, a, d), (d, a, c)} & self.unsure
+            collides = c in parents[a] and d in parents[a]
+            return unshielded and not collides and not {(c, a, d), (d, a, c)} & self.unsure
 
         if any(passes_through_a(c, b) for c in parents[a]):
             return True

@@ -1,7 +1,7 @@
 """The default regression and classifier: penalised linear models on a flexible basis.
 
-The basis has the columns, hinges at their quartiles, and their pairwise products. The penalty on
-the hinges and products is chosen from the data, so a linear truth gives a linear fit.
+The basis has the columns, hinges at five of their quantiles, and their pairwise products. The
+penalty on hinges and products is chosen from the data, so a linear truth gives a linear fit.
 """
 
 from typing import Any
@@ -16,6 +16,9 @@ Model = dict[str, Any]
 
 MAX_HINGES = MAX_PRODUCTS = 150
 ROWS_PER_TERM = 4
+KNOT_LEVELS = [0.1, 0.3, 0.5, 0.7, 0.9]
+# A hinge differs little from a straight line, so at its own size it would be penalised too much.
+HINGE_SCALE = 2.0
 # Products are taken of standardised columns clipped to this, so that far rows do not explode.
 CLIP = 4.0
 # Pairs of penalties, on the columns and on the other terms, from the stiffest to the freest.
@@ -93,13 +96,12 @@ def _learn_basis(X: Floats, weight: Floats) -> Model:
     standard, room = (X - centre) / unit, weight.sum() / ROWS_PER_TERM
     inside = (standard > standard.min(axis=0)) & (standard < standard.max(axis=0))
     graded = np.flatnonzero(inside.any(axis=0))  # a column of two values has no bends
-    if 3 * len(graded) > min(MAX_HINGES, room):
+    if len(KNOT_LEVELS) * len(graded) > min(MAX_HINGES, room):
         graded = graded[:0]
-    knots = np.zeros((3, 0))
+    knots = np.zeros((0, 0))
     if len(graded):
-        quartiles = [0.25, 0.5, 0.75]
         knots = np.quantile(
-            standard[:, graded], quartiles, 0, weights=weight, method="inverted_cdf"
+            standard[:, graded], KNOT_LEVELS, 0, weights=weight, method="inverted_cdf"
         )
     pairs = np.zeros((2, 0), np.intp)
     if X.shape[1] * (X.shape[1] - 1) / 2 <= min(MAX_PRODUCTS, room - knots.size):
@@ -110,7 +112,8 @@ def _learn_basis(X: Floats, weight: Floats) -> Model:
 
 def _expand(model: Model, X: Floats) -> Floats:
     standard = (X - model["centre"]) / model["unit"]
-    hinges = [np.maximum(standard[:, model["graded"]] - knot, 0) for knot in model["knots"]]
+    graded = standard[:, model["graded"]]
+    hinges = [HINGE_SCALE * np.abs(graded - knot) for knot in model["knots"]]
     clipped, (first, second) = standard.clip(-CLIP, CLIP), model["pairs"]
     products = clipped[:, first] * clipped[:, second]
     return np.hstack([np.ones((len(X), 1)), standard, *hinges, products])

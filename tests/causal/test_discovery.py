@@ -1,0 +1,188 @@
+import networkx as nx
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
+
+from sklearn_ml480 import PC, BayesianNetwork
+from sklearn_ml480.causal import check_causal_model, equivalence_class, markov_equivalent
+from tests.causal.worlds import MIXED_DAG, linear_rows, mixed_rows, random_dag
+
+seeds = st.integers(0, 10**6)
+CHAIN = [("A", "B"), ("B", "C")]
+
+
+def oracle_fit(dag, **knowledge):
+    def oracle(X, a, b, held):
+        return nx.is_d_separator(dag, a, b, set(held))
+
+    return PC(test=oracle, **knowledge).fit(np.zeros((1, len(dag))))
+
+
+def chain_rows(n_rows=2000):
+    noise = np.random.default_rng(0).normal(size=(n_rows, 3))
+    return pd.DataFrame(noise.cumsum(axis=1), columns=list("ABC"))
+
+
+def only_p_value(X, n_given, **options):
+    """Return the p-value of the columns n_given and n_given + 1, given those before them."""
+    dag = [(a, b) for b in range(n_given + 2) for a in range(min(b, n_given))]
+    graph = nx.compose(nx.empty_graph(n_given + 2, nx.DiGraph), nx.DiGraph(dag))
+    (result,) = check_causal_model(graph, X, **options).tests
+    return result["p_value"]
+
+
+@given(seeds, st.sampled_from([0.25, 0.5]))
+def test_exact_with_an_oracle(seed, density):
+    dag = random_dag(7, density, seed)
+    model = oracle_fit(dag)
+    assert set(model.graph_.edges) == set(equivalence_class(dag).edges)
+    assert markov_equivalent(model.dag_, dag)
+
+
+@given(seeds)
+def test_true_knowledge_directs_all_that_follows_from_it_and_no_more(seed):
+    dag, rng = random_dag(5, 0.7, seed), np.random.default_rng(seed)
+    required = [edge for edge in dag.edges if rng.random() < 0.3]
+    forbidden = [edge for edge in nx.non_edges(dag) if rng.random() < 0.3]
+    union = set()
+    for order in nx.all_topological_sorts(nx.empty_graph(5, nx.DiGraph)):
+        edges = {tuple(sorted(edge, key=order.index)) for edge in dag.edges}
+        allowed = edges >= set(required) and not edges & set(forbidden)
+        union |= edges if allowed and markov_equivalent(edges, dag) else set()
+    model = oracle_fit(dag, required_edges=required, forbidden_edges=forbidden)
+    assert set(model.graph_.edges) == union
+
+
+@given(seeds, st.booleans())
+def test_the_order_of_columns_decides_nothing_though_tests_err(seed, discrete):
+    rows = linear_rows(random_dag(8, 0.4, seed), 80, seed)
+    X = pd.DataFrame(rows > 0 if discrete else rows, columns=list("abcdefgh"))
+    shuffled = X[np.random.default_rng(seed).permutation(X.columns)]
+    one, other = PC(0.2).fit(X), PC(0.2).fit(shuffled)
+    assert set(one.graph_.edges) == set(other.graph_.edges)
+    assert nx.is_directed_acyclic_graph(one.dag_)
+
+
+@pytest.mark.parametrize("forbidden", [[("A", "C"), ("C", "A")], [("A", "C")]])
+@pytest.mark.parametrize("discrete", [False, True])
+def test_a_forbidden_edge_makes_no_false_collider(forbidden, discrete):
+    X = chain_rows()
+    if discrete:
+        flips = np.random.default_rng(0).random(X.shape) < [0.5, 0.2, 0.2]
+        X = pd.DataFrame(flips.cumsum(axis=1) % 2 == 1, columns=X.columns)
+    model = PC(forbidden_edges=forbidden).fit(X)
+    assert (model.edges_, model.undirected_edges_) == ([], CHAIN)
+
+
+def test_a_forbidden_edge_hides_no_true_collider():
+    X = chain_rows().diff(axis=1).assign(A=chain_rows().A).eval("B = A + B + C")
+    model = PC(forbidden_edges=[("A", "C"), ("C", "A")]).fit(X)
+    assert model.edges_ == [("A", "B"), ("C", "B")]
+
+
+def test_tiers_and_required_edges():
+    assert PC(tiers=["A", ["B", "C"]]).fit(chain_rows()).edges_ == CHAIN
+    assert ("C", "A") in PC(required_edges=[("C", "A")]).fit(chain_rows()).edges_
+    with pytest.raises(ValueError, match="'B' -> 'A' is required"):
+        PC(required_edges=[("B", "A")], tiers=["A", "B"]).fit(chain_rows())
+    with pytest.raises(ValueError, match=r"unknown column.*'D'"):
+        PC(forbidden_edges=[("A", "D")]).fit(chain_rows())
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        lambda X: X,
+        pl.from_pandas,
+        lambda X: X.convert_dtypes().astype({"season": "category"}),
+        lambda X: X.assign(heat=1e-9 * X.heat, sales=X.sales + 1.7e9, still=7.0),
+    ],
+    ids=["pandas", "polars", "nullable", "units"],
+)
+def test_mixed_columns(form):
+    model = PC().fit(form(mixed_rows(3000)))
+    assert set(model.graph_.edges) == set(equivalence_class(MIXED_DAG).edges)
+
+
+def test_a_copied_column_does_not_erase_its_edges():
+    X = chain_rows().eval("copy = 3 * B")
+    assert {("B", "C"), ("C", "copy")} <= set(PC().fit(X).graph_.edges)
+
+
+def test_ranks_see_through_a_monotone_transform():
+    assert PC(test="rank").fit(np.exp(3 * chain_rows())).undirected_edges_ == CHAIN
+
+
+def test_the_score_is_the_gain_in_bic():
+    X = chain_rows()
+    fitted, empty = (BayesianNetwork(dag).fit(X).score(X) for dag in (CHAIN, []))
+    assert PC().fit(X).score(X) == pytest.approx(fitted - empty - np.log(len(X)) / len(X))
+
+
+def test_work_beyond_the_limits_is_refused():
+    rng = np.random.default_rng(0)
+    with pytest.raises(ValueError, match="1000 columns"):
+        PC().fit(rng.normal(size=(3, 10_000)))
+    star = rng.normal(size=(3000, 1)) + rng.normal(size=(3000, 31)) * np.sign(np.arange(31))
+    with pytest.raises(ValueError, match="max_depth"):
+        PC().fit(star)
+    assert PC(max_depth=1).fit(star).dag_.degree[0] == 30
+
+
+@pytest.mark.parametrize("n_labels", [3, 45], ids=["dense table", "sparse table"])
+def test_chi_squared_agrees_with_scipy(n_labels):
+    X = np.random.default_rng(0).integers(n_labels, size=(900, 3))
+    tables = [stats.contingency.crosstab(*X[X[:, 0] == z, 1:].T).count for z in range(n_labels)]
+    results = [stats.chi2_contingency(table, correction=False) for table in tables]
+    expected = stats.chi2.sf(sum(r.statistic for r in results), sum(r.dof for r in results))
+    assert only_p_value(X, 1, categorical_features="all") == pytest.approx(expected)
+
+
+def test_the_linear_test_is_the_t_test_and_the_analysis_of_variance():
+    rng = np.random.default_rng(0)
+    x, y, group = *rng.normal(size=(2, 30)), rng.integers(4, size=30)
+    assert only_p_value(np.c_[x, y], 0) == pytest.approx(stats.pearsonr(x, y).pvalue)
+    anova = stats.f_oneway(*(y[group == k] for k in range(4))).pvalue
+    for X, column in [(np.c_[group, y], 0), (np.c_[y, group], 1)]:
+        assert only_p_value(X, 0, categorical_features=[column]) == pytest.approx(anova)
+    r = np.corrcoef(*(v - np.polyval(np.polyfit(group, v, 1), group) for v in (x, y)))[0, 1]
+    partial = 2 * stats.t.sf(abs(r) * np.sqrt(27 / (1 - r**2)), 27)
+    assert only_p_value(np.c_[group, x, y], 1) == pytest.approx(partial)
+
+
+def test_two_columns_of_labels_given_a_number_have_uniform_p_values():
+    rng = np.random.default_rng(0)
+    tables = [np.c_[rng.normal(size=80), rng.integers(4, size=(80, 2))] for _ in range(150)]
+    p_values = [only_p_value(X, 1, categorical_features=[1, 2]) for X in tables]
+    assert stats.kstest(p_values, "uniform").pvalue > 0.01
+
+
+def test_a_missing_edge_is_named():
+    X = mixed_rows(3000)
+    assert check_causal_model(MIXED_DAG, X).consistent
+    wrong = nx.DiGraph(MIXED_DAG)
+    wrong.remove_edge("open", "sales")
+    result = check_causal_model(wrong, X)
+    assert not result.consistent
+    assert [(f["a"], f["b"], f["given"]) for f in result.failures] == [("open", "sales", ["heat"])]
+
+
+def test_a_true_dag_fails_no_more_often_than_alpha():
+    dags = [random_dag(6, 0.3, seed) for seed in range(200)]
+    passed = [check_causal_model(g, linear_rows(g, 50, s)).consistent for s, g in enumerate(dags)]
+    assert np.mean(passed) > 0.92
+
+
+def test_unobserved_nodes_and_claims_that_cannot_be_tested():
+    X = chain_rows()
+    with pytest.raises(ValueError, match=r"unknown column.*'B'.*unobserved="):
+        check_causal_model(CHAIN, X[["A", "C"]])
+    assert check_causal_model(CHAIN, X[["A", "C"]], unobserved=["B"]).tests == []
+    hidden = [("A", "U"), ("U", "B"), ("B", "C")]
+    assert [t["given"] for t in check_causal_model(hidden, X, unobserved=["U"]).tests] == [["B"]]
+    copied = check_causal_model(CHAIN, X.eval("A = B"))
+    assert (copied.tests, copied.untestable) == ([], [{"a": "A", "b": "C", "given": ["B"]}])
