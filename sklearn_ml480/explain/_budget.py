@@ -12,16 +12,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._base.sklearn_private import Interval, StrOptions
-from ._orders import longest_block
+from .._kernels.jit import kernel
 
 Array = NDArray[Any]
 
 EVALUATIONS_CONSTRAINT = [StrOptions({"auto"}), Interval(Integral, 1, 2**40, closed="both")]
 
 GOLDEN = (5**0.5 - 1) / 2
-# The standard errors rest on at least so many independent blocks, where the evaluations allow,
-LEAST_BLOCKS = 16
-# and on a second block for so many background rows, or for this share of them.
+# Standard errors need a second order for so many background rows, or for this share of them.
 LEAST_REPEATED = 48
 REPEATED_SHARE = 1 / 16
 
@@ -42,8 +40,7 @@ class Plan(NamedTuple):
     drawn: Array
     # Zero for a row whose game is enumerated.
     n_orders: Array
-    n_blocks: Array
-    # The chance that the row got two blocks or more.
+    # The chance that the row got two orders or more.
     repeated: Array
 
 
@@ -69,7 +66,7 @@ def make_plan(
     start, phase = rng.random(2)
     rows, drawn = np.arange(len(weight)), np.ones(len(weight))
     shares = _Shares(n_players, weight, phase)
-    if shares.cost(0) > budget.most:
+    if shares.least_cost > budget.most:
         # Evenly spaced draws from the rows in the order of their outputs: a stratified sample.
         order = np.argsort(outputs, kind="stable")
         edges, whole = np.cumsum(weight[order])[:-1], weight
@@ -80,16 +77,14 @@ def make_plan(
             places, counts = np.unique(picks, return_counts=True)
             rows, weight = order[places], counts / n_draws
             shares = _Shares(n_players[rows], weight, phase)
-            if shares.cost(0) <= budget.most or n_draws == 2:
+            if shares.least_cost <= budget.most or n_draws == 2:
                 break
-            n_draws *= min(0.99, budget.most / shares.cost(0))
+            n_draws *= min(0.99, budget.most / shares.least_cost)
         drawn = np.minimum(1, n_draws * whole[rows])
 
-    mean, n_orders = shares.orders(shares.level(max(budget.usual, shares.cost(0))))
-    least = max(2, -(-LEAST_BLOCKS // max(1, np.count_nonzero(n_orders))))
-    needed = -(-n_orders // longest_block(n_players[rows]))
-    n_blocks = np.maximum(1, np.minimum(n_orders, np.maximum(least, needed)))
-    return Plan(rows, weight, drawn, n_orders, n_blocks, np.minimum(1, mean - 1))
+    level = shares.level(max(budget.usual, shares.least_cost))
+    repeated = np.clip(level * weight, shares.floor, 2) - 1
+    return Plan(rows, weight, drawn, shares.allot(level)[1], repeated)
 
 
 class _Shares:
@@ -103,29 +98,37 @@ class _Shares:
         self.floor = 1 + min(1, max(REPEATED_SHARE, LEAST_REPEATED / max(1, is_open.sum())))
         # Evenly spread offsets round the numbers of orders up and down without bias.
         self.offset = (phase + GOLDEN * np.cumsum(is_open)) % 1
+        self.least_cost = self.allot(0.0)[0]
 
-    def orders(self, level: float) -> tuple[Array, Array]:
-        """Return each row's expected and actual number of orders."""
-        wanted = level * self.weight
-        mean = np.maximum(self.floor, wanted)
-        n_orders = (mean + self.offset).astype(np.int64)
-        # Enumeration leaves no error, which is worth twice the evaluations of the best sample.
-        enumerated = self.enumeration <= self.walk * np.maximum(n_orders, 2 * wanted)
-        return mean, np.where(enumerated, 0, n_orders)
-
-    def cost(self, level: float) -> float:
-        n_orders = self.orders(level)[1]
-        return float(np.where(n_orders, n_orders * self.walk, self.enumeration).sum())
+    def allot(self, level: float) -> tuple[float, Array]:
+        """Return the cost, and each row's number of orders."""
+        return _allot(level, self.floor, self.weight, self.offset, self.walk, self.enumeration)
 
     def level(self, n_evaluations: float) -> float:
-        """Return the highest level that the evaluations pay for."""
-        low, high = 0.0, n_evaluations / (self.weight @ self.walk + 1e-12) + 1
-        everything = self.enumeration.sum() <= n_evaluations
-        while high < 2.0**60 and self.cost(high) <= n_evaluations:
-            if everything and not self.orders(high)[1].any():
-                return high
+        """Return nearly the highest level that the evaluations pay for."""
+        if self.enumeration.sum() <= n_evaluations:
+            return np.inf
+        low, high = 0.0, 1.1 * n_evaluations / (self.weight @ self.walk + 1e-12)
+        while self.allot(high)[0] <= n_evaluations:
             low, high = high, 4 * high
         for _ in range(10):
             middle = (low + high) / 2
-            low, high = (middle, high) if self.cost(middle) <= n_evaluations else (low, middle)
+            low, high = (middle, high) if self.allot(middle)[0] <= n_evaluations else (low, middle)
         return low
+
+
+@kernel()
+def _allot(
+    level: float, floor: float, weight: Array, offset: Array, walk: Array, enumeration: Array
+) -> tuple[float, Array]:
+    cost, n_orders = 0.0, np.zeros(len(weight), np.int64)
+    for row in range(len(weight)):
+        wanted = level * weight[row]
+        rounded = np.floor(max(floor, wanted) + offset[row])
+        # Enumeration leaves no error, which is worth twice the evaluations of the best sample.
+        if enumeration[row] > walk[row] * max(rounded, 2 * wanted):
+            n_orders[row] = rounded
+            cost += rounded * walk[row]
+        else:
+            cost += enumeration[row]
+    return cost, n_orders

@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+from sklearn import config_context
 from sklearn.base import clone, is_classifier
 from sklearn.dummy import DummyClassifier, DummyRegressor
 from sklearn.frozen import FrozenEstimator
@@ -242,7 +243,10 @@ class Refits:
 
     def __call__(self, coalitions: Array) -> Array:
         # Tiny sets warn about their size, as they are bound to.
-        with warnings.catch_warnings(action="ignore"):
+        with (
+            warnings.catch_warnings(action="ignore"),
+            config_context(skip_parameter_validation=True),
+        ):
             return np.array([self._worth(np.flatnonzero(chosen)) for chosen in coalitions])
 
     def _worth(self, rows: Array) -> float:

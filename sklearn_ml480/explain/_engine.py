@@ -4,20 +4,20 @@ Rows are matrices of unsigned integers, equal where the cells are equal. What th
 the business of the function that evaluates them.
 """
 
+import math
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
+from itertools import starmap
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import comb
-from sklearn.utils import gen_batches
 from sklearn.utils.parallel import Parallel, delayed
 
 from .._base.blocks import BLOCK_CELLS
 from .._kernels.jit import kernel
 from ._budget import Budget, make_plan
-from ._orders import spread_orders
+from ._orders import longest_block, spread_orders
 
 Array = NDArray[Any]
 
@@ -48,11 +48,7 @@ class Job(NamedTuple):
 
 
 class Game:
-    """One row against the background.
-
-    Each background row gives one estimate if it is enumerated, and else one for each block of
-    orders. They are the rows of ``_blocks``.
-    """
+    """One row against the background, of which each row gets its own mean gains."""
 
     def __init__(
         self,
@@ -69,10 +65,12 @@ class Game:
         self._rng = np.random.default_rng(seed)
         self._n_players = _count_differences(background.cells, x)
         self._plan = make_plan(self._n_players, background.weight, self._starts, budget, self._rng)
-        self._first = np.cumsum(self._plan.n_blocks) - self._plan.n_blocks
-        self._blocks = np.zeros((self._plan.n_blocks.sum(), len(x)))
+        n_rows = len(self._plan.rows)
+        self._means, self._squares = np.zeros((2, n_rows, len(x)))
+        # Orders seen so far, and the variance of their mean as a share of one order's.
+        self._seen, self._shrinkage = np.zeros((2, n_rows))
         self._n_evaluations = 0
-        self.n_cells = self._blocks.size + len(self._n_players)
+        self.n_cells = self._means.size + len(self._n_players)
 
     def jobs(self) -> Iterator[Job]:
         """Yield the work, for background rows with the same number of players at a time."""
@@ -89,44 +87,43 @@ class Game:
 
     def _enumerations(self, chosen: Array, k: int) -> Iterator[Job]:
         """phi_j = sum over S without j of (v(S + j) - v(S)) / (k C(k - 1, |S|))."""
-        source, block = self._plan.rows[chosen], self._first[chosen]
+        source = self._plan.rows[chosen]
         players, starts = _list_differences(self._cells, source, self._x, k), self._starts[source]
-        self._blocks[block[:, None], players] = ((self._output - starts) / k)[:, None]
-        share = 1 / (k * comb(k - 1, np.arange(k)))
+        self._means[chosen[:, None], players] = ((self._output - starts) / k)[:, None]
+        share = np.array([1 / (k * math.comb(k - 1, size)) for size in range(k)])
         n_rows = len(chosen) * (2**k - 2)
         for offset in range(0, n_rows, JOB_ROWS):
-            take = partial(_add_subsets, self._blocks, block, players, starts, share, offset)
+            take = partial(_add_subsets, self._means, chosen, players, starts, share, offset)
             fill = partial(_fill_subsets, offset)
             yield self._job(min(JOB_ROWS, n_rows - offset), fill, take, players, source)
 
     def _walks(self, chosen: Array, k: int) -> Iterator[Job]:
         """phi_j = the mean, over orders and both directions, of the gain when j joins."""
-        plan = self._plan
-        owner, nth = _expand(plan.n_blocks[chosen])
+        plan, n_blocks = self._plan, -(-self._plan.n_orders // longest_block(k))
+        owner, nth = _expand(n_blocks[chosen])
         owner = chosen[owner]
-        length = (plan.n_orders[owner] + nth) // plan.n_blocks[owner]
+        length = (plan.n_orders[owner] + nth) // n_blocks[owner]
         design = spread_orders(k, int(length.max()))
-        for part in gen_batches(len(owner), max(1, JOB_ROWS // (2 * k * int(length.max())))):
+        variances = design.variance[length - 1] * (length / plan.n_orders[owner]) ** 2
+        self._shrinkage += np.bincount(owner, variances, len(plan.rows))
+        size = max(1, JOB_ROWS // (2 * k * int(length.max())))
+        for part in (slice(start, start + size) for start in range(0, len(owner), size)):
             source = plan.rows[owner[part]]
             players = _list_differences(self._cells, source, self._x, k)
-            renamed = self._rng.permuted(players, axis=1)
             which, turn = _expand(length[part])
-            orders = renamed[which[:, None], design[turn]]
-            block = (self._first[owner[part]] + nth[part])[which]
-            ends = self._starts[source[which]], self._output
-            take = partial(_add_walks, self._blocks, block, orders, *ends, length[part][which])
+            orders = _rename(design.orders, turn, self._rng.permuted(players, axis=1), which)
+            tally = self._seen, self._means, self._squares, owner[part][which]
+            take = partial(_add_walks, *tally, orders, self._starts[source[which]], self._output)
             yield self._job(len(orders) * 2 * (k - 1), _fill_walks, take, orders, source[which])
 
     def estimate(self) -> Estimate:
         """Return the values, once every job is done."""
-        plan, n = self._plan, self._plan.n_blocks
-        means = np.add.reduceat(self._blocks, self._first) / n[:, None]
+        plan, means = self._plan, self._means
         values = plan.weight @ means
-        self._blocks -= means.repeat(n, axis=0)
-        squares = np.add.reduceat(np.square(self._blocks, out=self._blocks), self._first)
-        # A row with several blocks also speaks for the rows that chance left with one.
-        factor = (1 / n + (1 - plan.repeated) / plan.repeated) / np.maximum(n - 1, 1)
-        variance = (plan.drawn * plan.weight**2 * factor) @ squares
+        to_variance = 1 / np.where(self._seen > 1, self._seen * (1 - self._shrinkage), np.inf)
+        # A row with several orders also speaks for the rows that chance left with one.
+        factor = to_variance * (self._shrinkage + (1 - plan.repeated) / plan.repeated)
+        variance = (plan.drawn * plan.weight**2 * factor) @ self._squares
         if len(plan.rows) < len(self._cells) or (plan.drawn < 1).any():
             values = values + (self._gain - values.sum()) * _slopes(means, plan.weight)
             undrawn = (1 - plan.drawn) * plan.weight**2
@@ -175,8 +172,12 @@ def play(
                 job.outputs[own] = outputs[place, job.column]
         return [job for job, own, _ in pieces if own.stop == len(job.outputs)], ended
 
-    parallel = Parallel(n_jobs, require="sharedmem", return_as="generator", batch_size=1)
-    for done, ended in parallel(delayed(run)(*batch) for batch in _pack(games, batch_size)):
+    batches = _pack(games, batch_size)
+    results: Iterator[Any] = starmap(run, batches)
+    if n_jobs not in (None, 1):
+        parallel = Parallel(n_jobs, require="sharedmem", return_as="generator", batch_size=1)
+        results = parallel(starmap(delayed(run), batches))
+    for done, ended in results:
         for job in done:
             job.take(job.outputs)
         for game in ended:
@@ -233,6 +234,15 @@ def _list_differences(cells: Array, source: Array, x: Array, k: int) -> Array:
 
 
 @kernel()
+def _rename(design: Array, turn: Array, players: Array, which: Array) -> Array:
+    orders = np.empty((len(turn), design.shape[1]), np.int64)
+    for walk in range(len(turn)):
+        for place in range(design.shape[1]):
+            orders[walk, place] = players[which[walk], design[turn[walk], place]]
+    return orders
+
+
+@kernel()
 def _fill_subsets(
     offset: int, players: Array, source: Array, x: Array, cells: Array, out: Array, first: int
 ) -> None:
@@ -250,8 +260,8 @@ def _fill_subsets(
 
 @kernel()
 def _add_subsets(
-    blocks: Array,
-    block: Array,
+    means: Array,
+    owner: Array,
     players: Array,
     starts: Array,
     share: Array,
@@ -267,7 +277,7 @@ def _add_subsets(
         gain = outputs[row] - starts[which]
         inside, outside = gain * share[size - 1], -gain * share[size]
         for bit in range(k):
-            blocks[block[which], players[which, bit]] += (
+            means[owner[which], players[which, bit]] += (
                 inside if (subset + 1) >> bit & 1 else outside
             )
 
@@ -280,15 +290,18 @@ def _fill_walks(
 
     Neighbouring rows differ in one cell, which also suits the branch prediction of trees.
     """
-    n_steps, row = orders.shape[1] - 1, 0
+    n_steps, row, now = orders.shape[1] - 1, 0, x.copy()
     walk, skipped = divmod(first, n_steps)
     while row < len(out):
-        order, b = orders[walk // 2], cells[source[walk // 2]]
-        now, goal = (x.copy(), b) if walk % 2 else (b.copy(), x)
+        pair, is_return = divmod(walk, 2)
+        b = source[pair]
+        for j in range(len(x)):
+            now[j] = x[j] if is_return else cells[b, j]
         for step in range(min(n_steps, skipped + len(out) - row)):
-            now[order[step]] = goal[order[step]]
+            player = orders[pair, step]
+            now[player] = cells[b, player] if is_return else x[player]
             if step >= skipped:
-                for j in range(len(now)):
+                for j in range(len(x)):
                     out[row, j] = now[j]
                 row += 1
         walk, skipped = walk + 1, 0
@@ -296,20 +309,26 @@ def _fill_walks(
 
 @kernel()
 def _add_walks(
-    blocks: Array,
-    block: Array,
+    seen: Array,
+    means: Array,
+    squares: Array,
+    owner: Array,
     orders: Array,
     starts: Array,
     end: float,
-    length: Array,
     outputs: Array,
 ) -> None:
+    """Add each order's gains to its background row's means and sums of squares, as Welford did."""
     n_steps = orders.shape[1] - 1
     for walk in range(len(orders)):
-        up, down, at = starts[walk], end, 2 * n_steps * walk
+        up, down, at, row = starts[walk], end, 2 * n_steps * walk, owner[walk]
+        seen[row] += 1
+        share = 1 / seen[row]
         for step in range(n_steps + 1):
             next_up = outputs[at + step] if step < n_steps else end
             next_down = outputs[at + n_steps + step] if step < n_steps else starts[walk]
-            gain = (next_up - up) + (down - next_down)
-            blocks[block[walk], orders[walk, step]] += gain / (2 * length[walk])
+            player = orders[walk, step]
+            surprise = ((next_up - up) + (down - next_down)) / 2 - means[row, player]
+            means[row, player] += surprise * share
+            squares[row, player] += surprise**2 * (1 - share)
             up, down = next_up, next_down

@@ -288,7 +288,7 @@ class Region:
         return self.radius * np.divide(gradient, length, out=0 * x, where=length > 0)
 
     def project(self, x: Array) -> Array:
-        """Return the nearest point: x drawn towards the centre until, clipped, it is in the ball."""
+        """Return the nearest point: x drawn to the centre until, clipped, it is in the ball."""
         if self.radius is None:
             return x.clip(self.low, self.high)
         move, inner = x - self.centre, np.zeros((len(x), 1))

@@ -9,12 +9,13 @@ from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
 from sklearn.base import is_classifier
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.svm import LinearSVC
 from sklearn.utils import check_array
 from sklearn.utils.validation import check_consistent_length
 
 from .._base.estimator import atomic_fit, public
 from .._base.progress import progress_bar
-from .._base.sklearn_private import Interval, StrOptions
+from .._base.sklearn_private import BaseSearchCV, Interval, StrOptions
 from .._base.validation import FLOATS, refuse_lazy, refuse_oversized
 from .._base.weights import check_weights, class_factors
 from ._linear_risk import LinearRisk
@@ -115,8 +116,9 @@ class InfluenceExplainer(Explainer):
             The fitted explainer.
         """
         model = self._choose_model(X, y)
-        if not hasattr(flatten(model)[-1], "refit"):  # a search has yet to choose its model
-            _risk_type(flatten(model)[-1])
+        last = flatten(model)[-1]
+        if not isinstance(last, BaseSearchCV):  # which has yet to choose its model
+            _risk_type(last)
         weight = None if sample_weight is None else check_weights(sample_weight, np.asarray(y))
         with self._bar(total=2, unit="stage") as bar:
             self._fit_model(model, X, y, weight)
@@ -250,8 +252,11 @@ class InfluenceExplainer(Explainer):
         wanted = getattr(last, "class_weight", None)
         if wanted is None or self._y.ndim > 1:
             return np.ones(len(self._y))
-        if type(last).__name__ == "LinearSVC" and len(last.classes_) > 2:
-            raise ValueError("LinearSVC weighs more than two classes its own way. Use weights.")
+        if isinstance(last, LinearSVC) and len(last.classes_) > 2:
+            raise ValueError(
+                "With more than two classes, LinearSVC's class_weight is not a weight on rows. "
+                "Use sample_weight."
+            )
         totals = np.bincount(self._y, self._weight, len(last.classes_))
         return class_factors(wanted, last.classes_, totals)[self._y]
 
@@ -274,6 +279,8 @@ class InfluenceExplainer(Explainer):
 
 def _risk_type(model: Any) -> Any:
     if type(model) in OBJECTIVES:
+        if hasattr(model, "loss"):
+            OBJECTIVES[type(model)](model)  # refuses a loss with no second derivative
         return LinearRisk
     if not hasattr(model, "to_torch"):
         raise TypeError(

@@ -10,7 +10,6 @@ Rank all rows by distance, let m_i be 1 if row i has that label, and let a_i = 1
 
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
 from .._kernels.jit import kernel

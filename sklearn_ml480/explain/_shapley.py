@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from sklearn.base import OneToOneFeatureMixin, TransformerMixin
+from sklearn.base import OneToOneFeatureMixin, TransformerMixin, is_classifier
 from sklearn.frozen import FrozenEstimator
 from sklearn.utils import Bunch, Tags, _safe_indexing, gen_batches, get_tags
 from sklearn.utils.validation import check_is_fitted
@@ -54,7 +54,8 @@ class ShapleyExplainer(OneToOneFeatureMixin, TransformerMixin, Explainer):
         The method to explain: "predict_proba", "predict_log_proba", "decision_function",
         "predict" or "score_samples". A classifier's "predict" is 1 where it names the target
         class, and 0 elsewhere. "auto" is a classifier's probabilities, or failing that its
-        decision values, a regressor's prediction, and any other model's score.
+        decision values, a regressor's prediction, and any other model's score. For the default
+        classifier it is the decision values, which have a closed form.
     target : label or int, default=None
         The class to explain, or the position of one of several outputs. None is the second of
         two classes, and with more classes each row's highest.
@@ -172,7 +173,10 @@ class ShapleyExplainer(OneToOneFeatureMixin, TransformerMixin, Explainer):
         )
 
         self._fit_model(model, X, y, None if sample_weight is None else weight)
-        self.output_ = choose_output(self.estimator_, self.output)
+        by_default = self.estimator is None and self.output == "auto" and is_classifier(model)
+        self.output_ = choose_output(
+            self.estimator_, "decision_function" if by_default else self.output
+        )
         self._outputs = self._read_all(self._table(), self.verbose)
         self._column = choose_column(self._classes(), self._outputs.shape[1], self.target)
         means = self._means()

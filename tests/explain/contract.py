@@ -1,11 +1,8 @@
-from sklearn.linear_model import Ridge
-
 from sklearn_ml480 import KNN
 
 CONFIGURATIONS = {
     "ShapleyExplainer": [
-        {"max_evaluations": 300},
-        {"estimator": Ridge(solver="svd")},
+        {"output": "predict_proba", "max_evaluations": 300},
     ],
     "DataShapley": [{"estimator": KNN(3)}],
     "InfluenceExplainer": [{"damping": 0.01}],

@@ -1,0 +1,287 @@
+"""Explanations: the race with shap, the standard errors, adult, flipped labels and refits."""
+
+import math
+import time
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator, clone
+from sklearn.compose import make_column_selector, make_column_transformer
+from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.frozen import FrozenEstimator
+from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.metrics import log_loss, mean_squared_error, roc_auc_score
+from sklearn.neural_network import MLPClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder, StandardScaler
+
+import sklearn_ml480 as ml
+
+from .harness import Row, Settings, benchmark, peak_memory, time_in_turn
+
+N_COLUMNS = 14
+
+
+class Counted(BaseEstimator):
+    """One number from a fitted model, with a count of the rows and the time that it took."""
+
+    def __init__(self, function: Callable[[Any], Any]) -> None:
+        self.function, self.n_rows_, self.seconds_ = function, 0, 0.0
+
+    def fit(self, X: Any, y: Any = None) -> "Counted":
+        return self
+
+    def predict(self, X: Any) -> Any:
+        self.n_rows_ += len(X)
+        start = time.perf_counter()
+        outputs = self.function(X)
+        self.seconds_ += time.perf_counter() - start
+        return outputs
+
+
+def standardised(settings: Settings, name: str) -> tuple[Any, ...]:
+    X, X_test, y, y_test = settings.split(name, stratify=name != "california_housing")
+    scaler, order = StandardScaler().fit(X), np.random.default_rng(0).permutation(len(X))
+    return scaler.transform(X)[order], scaler.transform(X_test), y.values[order], y_test.values
+
+
+def models(settings: Settings) -> Iterator[tuple[str, Callable[[Any], Any], Any, Any]]:
+    """Yield a name, a probability, and training and test rows of 14 columns."""
+    cases = [
+        ("Logistic regression", "satimage", LogisticRegression(max_iter=1000)),
+        ("Perceptron", "pendigits", MLPClassifier((32,), learning_rate_init=0.02, max_iter=30)),
+        ("Boosted trees", "letter", HistGradientBoostingClassifier(max_iter=30, max_depth=5)),
+    ]
+    for label, name, model in cases:
+        X, X_test, y, _ = standardised(settings, name)
+        X, X_test = X[:4000, :N_COLUMNS].copy(), X_test[:, :N_COLUMNS].copy()
+        with warnings.catch_warnings(action="ignore"):
+            model.set_params(random_state=0).fit(X, np.unique(y[:4000], return_inverse=True)[1] % 2)
+        yield f"{label}, {name}", lambda X, m=model: m.predict_proba(X)[:, 1], X, X_test
+
+
+def by_definition(function: Callable[[Any], Any], background: Any, rows: Any) -> Any:
+    """Return exact values from every coalition, with none of the package's code."""
+    d = rows.shape[1]
+    masks = (np.arange(2**d)[:, None] >> np.arange(d) & 1).astype(bool)
+    share = np.array([1 / (d * math.comb(d - 1, size)) for size in range(d)] + [0])
+    sizes = masks.sum(axis=1, keepdims=True)
+    worth = [sum(function(np.where(masks, x, b)) for b in background) for x in rows]
+    return worth @ np.where(masks, share[sizes - 1], -share[sizes]) / len(background)
+
+
+def relative_error(values: Any, exact: Any) -> float:
+    return float(100 * np.linalg.norm(values - exact) / np.linalg.norm(exact))
+
+
+def ours(model: Counted, background: Any, rows: Any, budget: int, seed: int = 0) -> Any:
+    explainer = ml.ShapleyExplainer(
+        FrozenEstimator(model), max_evaluations=budget, random_state=seed
+    )
+    return explainer.fit(background).explain(rows)
+
+
+def race(function: Any, peer: str, background: Any, rows: Any, exact: Any, n_sets: int) -> Row:
+    import shap
+
+    model = Counted(function)
+
+    def theirs() -> Any:
+        np.random.seed(0)  # noqa: NPY002
+        if peer == "kernel":
+            explainer = shap.KernelExplainer(model.predict, background)
+            return explainer.shap_values(rows, nsamples=n_sets, l1_reg=False, silent=True)
+        masker = shap.maskers.Independent(background, max_samples=len(background))
+        explainer = shap.PermutationExplainer(model.predict, masker, seed=0)
+        return explainer(rows, max_evals=n_sets, silent=True).values
+
+    def error_with(budget: int) -> float:
+        return relative_error(ours(model, background, rows, budget).shapley_values, exact)
+
+    their_error = relative_error(theirs(), exact)
+    equal = fewer = (model.n_rows_ - len(background)) // len(rows)
+    model.seconds_ = 0.0
+    our_error, in_model = error_with(equal), model.seconds_
+    while error_with(int(fewer / 2**0.5)) < their_error:
+        fewer = int(fewer / 2**0.5)
+    timed = time_in_turn(
+        {"shap": theirs, "equal": lambda: error_with(equal), "fewer": lambda: error_with(fewer)}, 2
+    )
+    seconds = timed["shap"].seconds
+    return {
+        "Background": len(background),
+        "shap's explainer": peer,
+        "Calls a row": f"{equal:,}",
+        "Error, ours (%)": our_error,
+        "Error, shap (%)": their_error,
+        "Sooner at equal calls": seconds / timed["equal"].seconds,
+        "Ceiling": seconds / in_model,
+        "Sooner at a lower error": seconds / timed["fewer"].seconds,
+        "Target": "lower, 3x",
+    }
+
+
+@benchmark("ShapleyExplainer: error and time against shap")
+def explain_against_shap(settings: Settings) -> list[Row]:
+    """Each model gives a probability from the first 14 columns of a table. Six test rows are
+    explained, and the error is the root mean square against the enumeration of every coalition, as
+    a share of that of the exact values. shap gets 500 coalitions, its permutation explainer's
+    default, and its kernel explainer selects no features. The rows that it gives the model are
+    counted, and ours may give no more. The last ratio cuts our calls, in steps of the root of 2,
+    for as long as our error stays below shap's. Time in the model is included on both sides, so at
+    equal calls no explainer could pass the ceiling, which is shap's time over the model's alone.
+    """
+    table = []
+    for name, function, X, X_test in models(settings):
+        rows = X_test[: 1 if settings.quick else 6]
+        for n_background in (10,) if settings.quick else (1, 10, 100):
+            background = X[:n_background]
+            exact = by_definition(function, background, rows)
+            for peer in ("kernel", "permutation"):
+                table.append({"Model": name, **race(function, peer, background, rows, exact, 500)})
+    return table
+
+
+@benchmark("ShapleyExplainer: coverage of the standard errors")
+def explain_coverage(settings: Settings) -> list[Row]:
+    """The share of values within two standard errors of the exact ones, over 3 rows, 14 columns
+    and 50 seeds, for the models of the race with shap. A normal error would give 95%. With 1,000
+    evaluations the 200 background rows have to be sampled.
+    """
+    table = []
+    for name, function, X, X_test in models(settings):
+        rows, row = X_test[: 1 if settings.quick else 3], {"Model": name}
+        for n_background, budgets in {1: [2000], 200: [1000, 8000, 50_000]}.items():
+            background = X[: min(n_background, 40) if settings.quick else n_background]
+            exact = by_definition(function, background, rows)
+            for budget in budgets:
+                seeds = range(3 if settings.quick else 50)
+                found = [ours(Counted(function), background, rows, budget, seed) for seed in seeds]
+                hits = [
+                    abs(f.shapley_values - exact) <= 2 * f.standard_errors + 1e-12 for f in found
+                ]
+                row[f"{n_background} rows, {budget:,} calls (%)"] = 100 * np.mean(hits)
+        table.append(row)
+    return table
+
+
+@benchmark("ShapleyExplainer: one decision on adult")
+def explain_adult(settings: Settings) -> list[Row]:
+    """A fitted pipeline's probability for one test row, in the 14 raw columns, 8 of them text with
+    missing cells, at default settings. The time covers the explainer's fit on the background and
+    the explanation, as CPU time on one thread. The target is a few seconds.
+    """
+    X, X_test, y, _ = settings.split("adult")
+    X, y = (X[:2000], y[:2000]) if settings.quick else (X, y)
+    text = make_column_selector(dtype_exclude="number")
+    one_hot = OneHotEncoder(handle_unknown="ignore")
+    ordinal = OrdinalEncoder(handle_unknown="use_encoded_value", unknown_value=-1)
+    pipelines = {
+        "One-hot, logistic regression": make_pipeline(
+            make_column_transformer((one_hot, text), remainder=StandardScaler()),
+            LogisticRegression(max_iter=1000),
+        ),
+        "Ordinal, boosted trees": make_pipeline(
+            make_column_transformer((ordinal, text), remainder="passthrough"),
+            HistGradientBoostingClassifier(random_state=0),
+        ),
+    }
+    table = []
+    for name, pipeline in pipelines.items():
+        explainer = ml.ShapleyExplainer(FrozenEstimator(pipeline.fit(X, y)), random_state=0)
+        explainer.fit(X[:3]).explain(X_test[:1])
+        for background in (X[:100], X):
+            found, start = [], time.process_time()
+            memory = peak_memory(
+                lambda e=explainer, b=background, f=found: f.append(e.fit(b).explain(X_test[2:3]))
+            )
+            table.append(
+                {
+                    "Pipeline": name,
+                    "Background": f"{len(background):,}",
+                    "Calls": f"{found[0].n_evaluations[0]:,}",
+                    "Seconds": time.process_time() - start,
+                    "Peak (MiB)": memory,
+                    "Largest value": np.abs(found[0].shapley_values).max(),
+                    "Largest standard error": found[0].standard_errors.max(),
+                }
+            )
+    return table
+
+
+@benchmark("DataShapley and InfluenceExplainer: finding flipped labels")
+def explain_flipped_labels(settings: Settings) -> list[Row]:
+    """A tenth of the training labels are changed to another class. Rows are ranked by their value,
+    or by the effect of removing them, on 500 clean test rows. The AUC is that of telling the
+    changed rows from the rest. Seconds are CPU time on one thread.
+    """
+    X, X_test, y, y_test = standardised(settings, "pendigits")
+    held, rng, table = (X_test[:500], y_test[:500]), np.random.default_rng(0), []
+
+    def valued(model: Any, **options: Any) -> Callable[[Any, Any], Any]:
+        explainer = ml.DataShapley(model, random_state=0, **options)
+        return lambda X, y: explainer.fit(X, y, X_val=held[0], y_val=held[1]).values_
+
+    def removed(model: Any) -> Callable[[Any, Any], Any]:
+        return lambda X, y: ml.InfluenceExplainer(model).fit(X, y).removal_effect(*held)
+
+    refits = {"max_evaluations": 300 if settings.quick else "auto"}
+    methods = {
+        "DataShapley, KNN, closed form": (5000, valued(None)),
+        "DataShapley, logistic regression, refits": (100, valued(LogisticRegression(), **refits)),
+        "Influence, logistic regression": (5000, removed(None)),
+        "Influence, perceptron": (1000, removed(ml.MLPClassifier((32,), random_state=0))),
+    }
+    for name, (n_rows, method) in methods.items():
+        n_rows = 60 if settings.quick else n_rows
+        flipped = rng.permutation(n_rows) < n_rows // 10
+        labels = np.where(flipped, (y[:n_rows] + rng.integers(1, 10, n_rows)) % 10, y[:n_rows])
+        start = time.process_time()
+        auc = roc_auc_score(flipped, -method(X[:n_rows], labels))
+        seconds = time.process_time() - start
+        table.append({"Method": name, "Rows": n_rows, "AUC": auc, "Seconds": seconds})
+    return table
+
+
+@benchmark("InfluenceExplainer: agreement with real refits")
+def explain_influence(settings: Settings) -> list[Row]:
+    """Each model is fitted on 2,000 standardised rows. For 100 of them, the estimated change in the
+    mean test loss is compared with that from a real refit: with the row left out, and with the row
+    moved by 0.1 in a random direction. The figures are Pearson correlations.
+    """
+    exact = {"solver": "newton-cholesky", "tol": 1e-10}
+    cases = {
+        "magic": LogisticRegression(**exact),
+        "satimage": ml.LinearClassifier(C=0.1, tol=1e-12),
+        "california_housing": Ridge(),
+    }
+    table, rng, n_refits = [], np.random.default_rng(0), 5 if settings.quick else 100
+    for name, model in cases.items():
+        X, X_test, y, y_test = standardised(settings, name)
+        X, y, rows = X[:2000], y[:2000], np.arange(2000)
+
+        def refit(X: Any, y: Any, model: Any = model, test: Any = (X_test, y_test)) -> float:
+            fitted = clone(model).fit(X, y)
+            if hasattr(fitted, "classes_"):
+                return log_loss(test[1], fitted.predict_proba(test[0]))
+            return mean_squared_error(test[1], fitted.predict(test[0])) / 2
+
+        moves = rng.normal(size=(n_refits, X.shape[1]))
+        moves *= 0.1 / np.linalg.norm(moves, axis=1, keepdims=True)
+        removed = [refit(X[rows != i], y[rows != i]) for i in range(n_refits)]
+        moved = [refit(X + np.outer(rows == i, move), y) for i, move in enumerate(moves)]
+        explainer = ml.InfluenceExplainer(model).fit(X, y)
+        removal = explainer.removal_effect(X_test, y_test)[:n_refits]
+        poisoning = (explainer.perturbation_effect(X_test, y_test)[:n_refits] * moves).sum(axis=1)
+        table.append(
+            {
+                "Data": name,
+                "Model": type(model).__name__,
+                "Removal": f"{np.corrcoef(removal, removed)[0, 1]:.4f}",
+                "Poisoning": f"{np.corrcoef(poisoning, moved)[0, 1]:.4f}",
+                "Target": "0.95",
+            }
+        )
+    return table
