@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.datasets import fashion_mnist
-from benchmarks.harness import Row, Settings, benchmark
+from .datasets import fashion_mnist
+from .harness import Row, Settings, benchmark
 
 
 def _fashion_row(settings: Settings, name: str, goals: tuple[str, str], **options: Any) -> Row:

@@ -106,8 +106,9 @@ def _attack(
     limits: tuple[Any, float, Any, Any],
     verbose: bool = False,
 ) -> Any:
+    goal = Goal(as_module(estimator), target is not None)
     samples = Samples(estimator, X, name)
-    goal, threat = Goal(as_module(estimator), target is not None), samples.threat(*limits)
+    threat = samples.threat(*limits)
     codes = samples.predicted if y is None else samples.codes(y, "y")
     if target is not None:
         codes = samples.codes(target, "target")

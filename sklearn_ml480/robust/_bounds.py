@@ -74,7 +74,7 @@ class Bounds:
         return low - after, high - after
 
     def _least(self, slopes: Tensor, start: int, stop: int, flat: bool) -> Tensor:
-        """Bound (rows, k, ...) linear functions of step ``start``'s input, going back to ``stop``."""
+        """Bound (rows, k, ...) linear functions of step ``start``'s input, back to ``stop``."""
         offset = slopes.new_zeros(slopes.shape[:2])
         while start > stop and not isinstance(step := self.steps[start - 1], MaxPool):
             start -= 1

@@ -82,8 +82,8 @@ def certify(
     >>> certify(model, [[1, 0], [0.6, 0.4]], radius=0.25).tolist()
     [True, False]
     """
-    samples = Samples(estimator, X, "certify")
     steps, widest = translate(as_module(estimator))
+    samples = Samples(estimator, X, "certify")
     threat = samples.threat(radius, norm, bounds, frozen)
     labels = samples.predicted if y is None else samples.codes(y, "y")
     n_classes = len(samples.classes)

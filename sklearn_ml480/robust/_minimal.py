@@ -91,7 +91,7 @@ def minimal_linear_attack(
             move = find(rows, rows @ weight.T + bias, slack, codes[at], weight, threat)
             is_found = ~np.isnan(move).any(axis=1)
             moved = threat.apply(rows, np.nan_to_num(move))
-            labels = estimator.predict(samples.like_input(moved))
+            labels = samples.predict(moved)
             worked = (labels == samples.classes[codes[at]]) == targeted
             result[at[worked]] = moved[worked]
             n_unmoved -= np.count_nonzero(worked)
@@ -145,7 +145,7 @@ def _with_slack(gap: Floats, slack: Floats) -> Floats:
 def _read_planes(estimator: Any, samples: Samples) -> tuple[Floats, Floats]:
     """Return a row of weights and a bias for each class, read from ``decision_function``."""
     refusal = TypeError(
-        f"minimal_linear_attack needs a decision_function that is affine in X, with one score per "
+        "minimal_linear_attack needs a decision_function that is affine in X, with one score per "
         f"class, and {type(estimator).__name__} has none. For a network, use pgd."
     )
     if not hasattr(estimator, "decision_function"):
@@ -169,7 +169,7 @@ def _read_planes(estimator: Any, samples: Samples) -> tuple[Floats, Floats]:
         if not (np.abs(actual - rows @ weight.T - bias) <= 1e-6 * size + 1e-12).all():
             raise refusal
     best = (probes @ weight.T + bias).argmax(axis=1)
-    predicted = estimator.predict(samples.like_input(probes))
+    predicted = samples.predict(probes)
     if len(bias) != len(samples.classes) or (predicted != samples.classes[best]).any():
         raise refusal
     return weight, bias

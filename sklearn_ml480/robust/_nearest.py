@@ -44,7 +44,7 @@ def enter_polyhedron(
 
 
 def _least_distance(slopes: Floats, need: Floats, low: Floats, high: Floats) -> Floats:
-    """Solve the dual by non-negative least squares, adding limits as planes once they are broken."""
+    """Solve the dual by non-negative least squares, adding each limit once it is broken."""
     planes, is_added = np.c_[slopes, need], np.zeros((2, len(low)), dtype=bool)
     last = np.append(np.zeros(len(low)), 1)
     while True:

@@ -12,7 +12,7 @@ from ._threat import Threat
 
 
 class Region(ABC):
-    """Moves within a ball of ``radius`` (columns,) and between ``low`` and ``high`` (rows, columns).
+    """Moves within a ball of ``radius`` (columns,), from ``low`` to ``high`` (rows, columns).
 
     The limits include zero and lie within the radius.
     """

@@ -25,12 +25,6 @@ class Samples:
             raise TypeError(f"{caller} takes a fitted classifier; got {type(estimator).__name__}.")
         if sparse.issparse(X):
             raise TypeError(f"{caller} does not take sparse input, as a perturbed row is dense.")
-        # The model checks X first, on its own terms: the names and order of columns, for one.
-        predicted = np.asarray(estimator.predict(X))
-        if predicted.ndim > 1:
-            raise ValueError(
-                f"{caller} takes a model with one label per row, not a multilabel one."
-            )
         self._X, self._frame = X, nw.from_native(X, eager_only=True, pass_through=True)
         is_frame = isinstance(self._frame, nw.DataFrame)
         is_series = len(getattr(X, "shape", ())) == 1
@@ -39,8 +33,17 @@ class Samples:
         )
         self.rows: NDArray[Any] = array.reshape(len(array), -1)
         self.columns = Columns(array.shape[1:], list(self._frame.columns) if is_frame else None)
+        self._estimator = estimator
+        # The model checks X too, on its own terms: the names and order of columns, for one.
+        predicted = self.predict(self.rows)
+        if predicted.ndim > 1:
+            raise ValueError(f"{caller} takes one label per row, not a multilabel model.")
         self.classes: NDArray[Any] = np.asarray(estimator.classes_)
         self.predicted = self.codes(predicted, "The prediction")
+
+    def predict(self, rows: NDArray[Any]) -> NDArray[Any]:
+        """Return the model's labels for a copy of flat rows, since a step may work in place."""
+        return np.asarray(self._estimator.predict(self.like_input(rows.copy())))
 
     def threat(self, radius: Any, norm: float, bounds: Any, frozen: Any) -> Threat:
         """Return the checked threat to these rows."""

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from .._base.seeds import Seed
 from .._base.sklearn_private import StrOptions, validate_params
 from .._base.weights import check_weights
+from .._torch.models import as_module
 from ._attacks import fgsm, pgd
 from ._certify import certify
 from ._samples import Samples
@@ -70,6 +71,7 @@ def robust_accuracy(
     >>> robust_accuracy(model, [[1, 0], [0.6, 0.4]], ["yes", "yes"], radius=0.25)
     0.5
     """
+    as_module(estimator)  # A step such as an encoder is named before its text columns are met.
     samples = Samples(estimator, X, "robust_accuracy")
     codes = samples.codes(y, "y", strict=False)
     weight = check_weights(sample_weight, samples.rows)

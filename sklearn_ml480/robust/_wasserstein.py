@@ -125,7 +125,7 @@ class WassersteinRobustClassifier(LinearScores):
             f"The Hessian of {n_columns:,} columns",
             8 * n_columns**2,
             MAX_HESSIAN_BYTES,
-            "Use fewer columns, or LinearClassifier, whose penalties give the same family of models.",
+            "Use fewer columns, or LinearClassifier, with an L1 or L2 penalty.",
         )
         columns = Columns((n_columns,), list(X.columns) if hasattr(X, "columns") else None)
         is_auto = isinstance(self.radius, str)

@@ -115,7 +115,7 @@ class Lipschitz(WorstCase):
     iteration per batch. In L-infinity it is the radius carried through every ``|W|``.
     """
 
-    ramp, rate = 0.3, 0.01
+    ramp, rate = 0.3, 0.02
 
     def __init__(self, network: nn.Sequential, generator: torch.Generator, n_steps: int) -> None:
         super().__init__(network, generator, n_steps)

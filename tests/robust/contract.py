@@ -1,8 +1,16 @@
 CONFIGURATIONS = {
-    "HuberMean": [dict(contamination=0.2)],
+    "HuberMean": [{"contamination": 0.2}],
     "RobustClassifier": [
-        dict(hidden_layer_sizes=(16,), method="interval", norm=2, channels=(4,), max_iter=8)
+        {
+            "hidden_layer_sizes": (16,),
+            "method": "interval",
+            "norm": 2,
+            "channels": (4,),
+            "max_iter": 8,
+        }
     ],
-    "VariationalLossClassifier": [dict(loss="truncated", max_loss=2.0)],
-    "WassersteinRobustClassifier": [dict(radius=0.05, norm=float("inf"), loss="hinge", tol=1e-2)],
+    "VariationalLossClassifier": [{"loss": "truncated", "max_loss": 2.0}],
+    "WassersteinRobustClassifier": [
+        {"radius": 0.05, "norm": float("inf"), "loss": "hinge", "tol": 1e-2}
+    ],
 }
