@@ -25,20 +25,16 @@ from ._rnn_training import (
     RecurrentNetwork,
     as_input,
     count_weights,
-    decay_for,
     has_validation_set,
-    plan_epochs,
     refuse_oversized_run,
 )
 from ._scaling import Scaling, fit_scaling
 from ._sources import check_alignment, guess_input_type, read_numbers, read_source_tokens
 from ._transducer import Transducer, beam_search
 
-RATE = 0.01
 SHRINKAGE = 1.0
 BATCH_SIZES = (32, 64)
 EPOCHS = 10
-MAX_STEPS = 20_000
 # Few samples get more epochs, up to this many steps but no more than twice their number.
 MIN_STEPS = (60, 400)
 
@@ -70,7 +66,7 @@ class EncoderDecoder(RecurrentNetwork):
 
     Parameters
     ----------
-    hidden_layer_sizes : array-like of int, default=(96,)
+    hidden_layer_sizes : array-like of int, default=(64,)
         The width of each layer, in the encoder and again in the decoder.
     cell : {"lstm", "gru", "rnn"}, default="lstm"
         The recurrent unit.
@@ -94,8 +90,8 @@ class EncoderDecoder(RecurrentNetwork):
     dropout : float, default=0.1
         The share of units dropped between the encoder's layers and before the scores.
     solver, batch_size, learning_rate, learning_rate_init, weight_decay, momentum
-        As in :class:`MLPClassifier`. "auto" is batches of 32 to 64 samples, a peak rate of 0.01
-        and a decay that follows the length of the run.
+        As in :class:`MLPClassifier`. "auto" is batches of 32 to 64 samples, and a peak rate
+        (at most 0.02) and a decay that follow the length of the run.
     clip_norm : float or None, default=1.0
         A gradient longer than this is scaled down to it.
     max_iter : int or "auto", default="auto"
@@ -142,7 +138,7 @@ class EncoderDecoder(RecurrentNetwork):
 
     def __init__(
         self,
-        hidden_layer_sizes: Sequence[int] | int = (96,),
+        hidden_layer_sizes: Sequence[int] | int = (64,),
         *,
         cell: str = "lstm",
         bidirectional: bool = True,
@@ -320,8 +316,7 @@ class EncoderDecoder(RecurrentNetwork):
     ) -> tuple[Outcome, Recipe]:
         source, target, weight = fitted
         batch_size = resolve(self.batch_size, np.clip(len(weight) // 128, *BATCH_SIZES))
-        batch_size = int(min(batch_size, len(weight)))
-        self._choose_structure(fitted, batch_size)
+        self._choose_structure(fitted, int(min(batch_size, len(weight))))
         self.input_scaling_, rare = None, None
         if self.input_type_ == "tokens":
             rare = tokens.RareTokens(source, weight, generator)
@@ -341,9 +336,7 @@ class EncoderDecoder(RecurrentNetwork):
 
         batches = Batches(lambda rows: self._arrays(fitted, rows), weight, batch_size, generator)
         min_steps = np.clip(2 * len(weight), *MIN_STEPS)
-        epochs = plan_epochs(len(batches), epochs=EPOCHS, min_steps=min_steps, max_steps=MAX_STEPS)
-        decay = decay_for(SHRINKAGE, RATE, self._planned_steps(epochs, len(batches)))
-        recipe = self._recipe(epochs=epochs, rate=RATE, weight_decay=decay)
+        recipe = self._plan(len(batches), epochs=EPOCHS, min_steps=min_steps, shrinkage=SHRINKAGE)
         null_loss = math.log(self._structure["n_codes"])
         return self._train(network, batches, recipe, loss, held and score, null_loss), recipe
 

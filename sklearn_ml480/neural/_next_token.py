@@ -3,6 +3,7 @@
 Sequences are framed codes. Step ``t`` reads code ``t`` and is scored on code ``t + 1``.
 """
 
+from collections import deque
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -155,7 +156,7 @@ def log_likelihoods(network: NextTokenNetwork, codes: Ragged) -> NDArray[np.floa
 def next_scores(
     network: NextTokenNetwork, codes: Ragged
 ) -> Iterator[tuple[NDArray[np.intp], Tensor]]:
-    """Yield some sequences' positions with the scores of the code after each, until all are done."""
+    """Yield groups of sequences, by position, with the scores of the code after each."""
     for rows in _groups(network, codes):
         last = codes.lengths[rows] - 1
         for steps, scores, _ in _read(network, as_input(codes.take(rows).padded(), network)):
@@ -179,8 +180,7 @@ def draw(
     generator: torch.Generator,
 ) -> NDArray[np.int64]:
     """Return rows of codes that follow a prompt, each drawn given those drawn before it."""
-    for _, scores, state in _read(network, as_input(prompt[None], network)):  # noqa: B007
-        pass
+    _, scores, state = deque(_read(network, as_input(prompt[None], network)), maxlen=1).pop()
     scores = scores[:, -1].expand(n_samples, -1).clone()
     state = [part.expand(n_samples, -1, -1) for part in state]
     drawn, ended = [], torch.zeros(n_samples, dtype=torch.bool)

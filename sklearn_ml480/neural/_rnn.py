@@ -53,8 +53,8 @@ class RNNClassifier(ClassifierMixin, BaseRNN):
     class_weight : dict, "balanced" or None, default=None
         Factors on the weight of each class's series.
     solver, batch_size, learning_rate, learning_rate_init, weight_decay, momentum
-        As in :class:`MLPClassifier`. "auto" is batches of 32 to 128 series, a peak rate of 0.02
-        and a decay that follows the length of the run.
+        As in :class:`MLPClassifier`. "auto" is batches of 32 to 128 series, and a peak rate
+        (at most 0.02) and a decay that follow the length of the run.
     clip_norm : float or None, default=1.0
         A gradient longer than this is scaled down to it.
     max_iter : int or "auto", default="auto"

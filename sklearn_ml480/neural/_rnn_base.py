@@ -27,21 +27,18 @@ from ._rnn_training import (
     RecurrentNetwork,
     as_input,
     count_weights,
-    decay_for,
     has_validation_set,
-    plan_epochs,
     refuse_oversized_run,
 )
 from ._scaling import Scaling, fit_scaling
 from ._series import check_series, resample
 
-RATE = 0.02
 SHRINKAGE = 0.5
 BATCH_SIZES = (32, 128)
+# A batch of fewer steps than this costs no less, so short series come in larger batches.
+CHEAP_BATCH_STEPS = 512
 EPOCHS = 20
-MAX_STEPS = 10_000
-# Credit takes longer to travel through a longer series, so few series get more steps by length.
-STEPS_PER_LENGTH = 10
+# Few series get more epochs: as many steps as the square of their length, within this range.
 MIN_STEPS = (20, 300)
 # Automatic noise is at its most up to this many series, and then falls as a square root.
 FEW_SERIES = 300
@@ -152,9 +149,10 @@ class BaseRNN(RecurrentNetwork, metaclass=ABCMeta):
     ) -> tuple[Outcome, Recipe]:
         series, device = fitted.series, generator.device
         objective = self._objective(fitted, device)
-        batch_size = resolve(self.batch_size, np.clip(len(series) // 32, *BATCH_SIZES))
-        batch_size = int(min(batch_size, len(series)))
-        self._choose_structure(len(objective.prior), batch_size * int(series.lengths.max()))
+        wanted = max(len(series) / 32, CHEAP_BATCH_STEPS / series.lengths.mean())
+        batch_size = resolve(self.batch_size, np.clip(wanted, *BATCH_SIZES))
+        longest_batch = int(min(batch_size, len(series))) * int(series.lengths.max())
+        self._choose_structure(len(objective.prior), longest_batch)
         self.input_scaling_ = None
         if self.scale_inputs:
             self.input_scaling_ = fit_scaling(series.values, series.positions())._asdict()
@@ -182,7 +180,9 @@ class BaseRNN(RecurrentNetwork, metaclass=ABCMeta):
             return -mean_loss(self._map(network, network, held.series), held)
 
         batches = Batches(take, fitted.weight, batch_size, generator)
-        recipe = self._plan(len(batches), series.lengths.mean())
+        wanted = max(series.lengths.mean() ** 2, min(len(series), 2 * BATCH_SIZES[0]))
+        min_steps = np.clip(wanted, *MIN_STEPS)
+        recipe = self._plan(len(batches), epochs=EPOCHS, min_steps=min_steps, shrinkage=SHRINKAGE)
         null_loss = mean_loss(null_scores.expand(len(series), -1), fitted)
         outcome = self._train(network, batches, recipe, loss, held and score, null_loss)
         return outcome, recipe
@@ -206,12 +206,6 @@ class BaseRNN(RecurrentNetwork, metaclass=ABCMeta):
             "poolings": poolings,
             "n_outputs": n_outputs,
         }
-
-    def _plan(self, n_batches: int, mean_length: float) -> Recipe:
-        min_steps = np.clip(STEPS_PER_LENGTH * mean_length, *MIN_STEPS)
-        epochs = plan_epochs(n_batches, epochs=EPOCHS, min_steps=min_steps, max_steps=MAX_STEPS)
-        decay = decay_for(SHRINKAGE, RATE, self._planned_steps(epochs, n_batches))
-        return self._recipe(epochs=epochs, rate=RATE, weight_decay=decay)
 
     def _inputs(self, series: Ragged) -> tuple[NDArray[Any], NDArray[np.intp]]:
         x, scaling = series.padded(), self.input_scaling_

@@ -18,6 +18,11 @@ from ._mlp import BYTES_PER_WEIGHT, MAX_NETWORK_BYTES
 from ._rnn_layers import CELLS
 from ._training import BLOW_UP
 
+MAX_STEPS = 20_000
+PEAK_RATE = 0.02
+# Beyond this many steps the rate falls, and the shrinkage grows, as a cube root.
+SHORT_RUN_STEPS = 500
+
 # A unit's gates and states at one step, with their gradients, in float32.
 BYTES_PER_UNIT_STEP = 64
 # A score at one step, its logarithm of a softmax and their gradients.
@@ -43,9 +48,18 @@ class RecurrentNetwork(Network):
             raise ValueError("hidden_layer_sizes needs at least one layer.")
         return sizes
 
-    def _planned_steps(self, automatic_epochs: int, n_batches: int) -> int:
-        """Return the steps to spread the weight decay over. A run cut short just gets less."""
-        return max(automatic_epochs, int(resolve(self.max_iter, 0))) * n_batches
+    def _plan(self, n_batches: int, *, epochs: int, min_steps: float, shrinkage: float) -> Recipe:
+        """Return the training options, with "auto" as near ``epochs`` as the steps allow.
+
+        Over a short run, the automatic decay alone would scale weights by ``exp(-shrinkage)``.
+        """
+        epochs = int(max(1, min(epochs, MAX_STEPS // n_batches), -(-min_steps // n_batches)))
+        # A run that the user cuts short keeps the decay of a full one, and so shrinks less.
+        n_steps = max(epochs, int(resolve(self.max_iter, 0))) * n_batches
+        stretch = max(1, n_steps / SHORT_RUN_STEPS) ** (1 / 3)
+        rate = PEAK_RATE / stretch
+        decay = 2 * shrinkage * stretch / (rate * n_steps)
+        return self._recipe(epochs=epochs, rate=rate, weight_decay=decay)
 
     def _hold_out(
         self, rows: WeightedRows, rng: np.random.Generator, strata: NDArray[Any] | None = None
@@ -96,16 +110,6 @@ def has_validation_set(X_val: Any, y_val: Any, sample_weight_val: Any) -> bool:
     if given and (X_val is None or y_val is None):
         raise ValueError("A validation set needs both X_val and y_val.")
     return given
-
-
-def plan_epochs(n_batches: int, *, epochs: int, min_steps: float, max_steps: int) -> int:
-    """Return ``epochs``, moved as far as it takes to bring the number of steps into a range."""
-    return int(max(1, min(epochs, max_steps // n_batches), -(-min_steps // n_batches)))
-
-
-def decay_for(shrinkage: float, rate: float, n_steps: int) -> float:
-    """Return the weight decay that alone shrinks weights by ``exp(-shrinkage)`` in one cycle."""
-    return 2 * shrinkage / (rate * n_steps)
 
 
 def count_weights(cell: str, sizes: Sequence[int], n_directions: int = 1) -> int:

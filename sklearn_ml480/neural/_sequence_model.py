@@ -26,18 +26,12 @@ from ._rnn_training import (
     MAX_BATCH_BYTES,
     RecurrentNetwork,
     count_weights,
-    decay_for,
-    plan_epochs,
     refuse_oversized_run,
 )
 
-# These suit a short run. Beyond it the rate falls, and the shrinkage grows, as a cube root.
-RATE = 0.02
 SHRINKAGE = 1.4
-SHORT_RUN_STEPS = 500
 BATCH_SIZES = (8, 32)
 EPOCHS = 8
-MAX_STEPS = 20_000
 MIN_STEPS = 100
 # How long a draw runs if the model has no end to draw.
 OPEN_ENDED_LENGTH = 200
@@ -369,17 +363,10 @@ class SequenceModel(DensityMixin, RecurrentNetwork):
         network = NextTokenNetwork(generator, dropout=self.dropout, **self._structure)
         batches = Lanes(*fitted, window, batch_size, rng, generator.device)
         loss = TeacherForcing(network, tokens.RareTokens(*fitted, generator))
-        recipe = self._plan(len(batches))
+        recipe = self._plan(len(batches), epochs=EPOCHS, min_steps=MIN_STEPS, shrinkage=SHRINKAGE)
         score = None if held is None else lambda: held.mean_log_likelihood(network)
         null_loss = math.log(self._structure["n_codes"])
         return self._train(network, batches, recipe, loss, score, null_loss), recipe
-
-    def _plan(self, n_batches: int) -> Recipe:
-        epochs = plan_epochs(n_batches, epochs=EPOCHS, min_steps=MIN_STEPS, max_steps=MAX_STEPS)
-        n_steps = self._planned_steps(epochs, n_batches)
-        stretch = max(1, n_steps / SHORT_RUN_STEPS) ** (1 / 3)
-        decay = decay_for(SHRINKAGE * stretch, RATE / stretch, n_steps)
-        return self._recipe(epochs=epochs, rate=RATE / stretch, weight_decay=decay)
 
     def _choose_structure(self, steps_per_batch: int) -> None:
         sizes = [int(self.embedding_size), *self._hidden_sizes()]

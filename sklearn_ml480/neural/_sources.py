@@ -1,6 +1,6 @@
 """The three kinds of input to an encoder: token sequences, numeric series and vectors."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Any
 
 import numpy as np
@@ -15,13 +15,15 @@ from ._series import check_series
 
 def guess_input_type(X: Any, aligned: bool) -> str:
     """Return "tokens" unless X is a frame of numbers or holds floats."""
-    if sparse.issparse(X) or isinstance(X, str) or not isinstance(X, Iterable):
+    if sparse.issparse(X) or isinstance(X, str) or not isinstance(X, Collection):
         return "tokens"
     is_frame = hasattr(X, "columns")
     samples = np.asarray(X) if is_frame else X
     first = next(iter(samples), None)
     if is_frame and np.ndim(first) and not any(isinstance(cell, Iterable) for cell in first):
         return "series" if aligned else "vector"
+    if is_frame and samples.shape[1] == 1:
+        samples = samples[:, 0]
     if not any(map(_holds_floats, samples)):
         return "tokens"
     shapes = {np.shape(sample) for sample in samples}

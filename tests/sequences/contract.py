@@ -9,7 +9,15 @@ def words():
 QUICK = {"dropout": 0.1, "batch_size": 100, "learning_rate_init": 0.05}
 CONFIGURATIONS = {
     "RNNClassifier": [
-        {"hidden_layer_sizes": (9,), "bidirectional": True, "max_iter": 8, "cell": "gru", **QUICK}
+        {
+            "hidden_layer_sizes": (9,),
+            "bidirectional": True,
+            "max_iter": 8,
+            "cell": "gru",
+            "learning_rate": "constant",
+            "n_iter_no_change": 5,
+            **QUICK,
+        }
     ],
     "RNNRegressor": [{"hidden_layer_sizes": (16, 9), "max_iter": 20, "cell": "rnn", **QUICK}],
     "SequenceModel": [{"hidden_layer_sizes": (9, 8), "window": 4, "max_iter": 3}],
