@@ -1,7 +1,7 @@
 """How normal a row is under a fitted density, and where to draw the line."""
 
 import math
-from collections.abc import Callable
+from abc import ABC, abstractmethod
 from functools import partial
 from typing import Any
 
@@ -10,27 +10,70 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from ._cells import Floats
+from ._cells import Floats, weighted_quantile
 from ._fitted import FittedDensity, no_context
-from ._network import Flow
+from ._maps import normal_log_density
 from ._reduction import ReducedFlow
 
-
-def by_density(fitted: FittedDensity, X: NDArray[Any]) -> Floats:
-    return fitted.log_density(X, no_context(X))
-
-
-def by_quantile(fitted: FittedDensity, X: NDArray[Any]) -> Floats:
-    return fitted.evaluate(partial(_log_mass_farther_out, fitted.flow), X)
+# The share of the training rows whose log-determinant is below the cap.
+CAP_LEVEL = 0.25
 
 
-CRITERIA: dict[str, Callable[[FittedDensity, NDArray[Any]], Floats]] = {
-    "density": by_density,
-    "quantile": by_quantile,
-}
+class Criterion(ABC):
+    """A score that is lower for more novel rows."""
+
+    def calibrate(self, fitted: FittedDensity, X: NDArray[Any], weight: Floats) -> float:
+        """Return the one number that ``score`` needs from the training rows, if it needs any."""
+        return 0.0
+
+    @abstractmethod
+    def score(self, fitted: FittedDensity, X: NDArray[Any], setting: float) -> Floats:
+        """Return the score of each row."""
 
 
-def _log_mass_farther_out(network: Flow | ReducedFlow, x: Tensor, context: Tensor) -> Tensor:
+class Density(Criterion):
+    def score(self, fitted: FittedDensity, X: NDArray[Any], setting: float) -> Floats:
+        return fitted.log_density(X, no_context(X))
+
+
+class CappedDensity(Criterion):
+    """``log N(z) + min(log det, cap)``.
+
+    The log-determinant is low in a gap of the data, which is evidence of novelty. Where it is
+    high it mostly counts a row's repeated values, which would excuse extremes in other columns.
+    """
+
+    def calibrate(self, fitted: FittedDensity, X: NDArray[Any], weight: Floats) -> float:
+        _, log_determinant = self._terms(fitted, X)
+        order = np.argsort(log_determinant)
+        return float(weighted_quantile(log_determinant[order], weight[order], CAP_LEVEL))
+
+    def score(self, fitted: FittedDensity, X: NDArray[Any], setting: float) -> Floats:
+        base, log_determinant = self._terms(fitted, X)
+        return base + np.minimum(log_determinant, setting)
+
+    def _terms(self, fitted: FittedDensity, X: NDArray[Any]) -> tuple[Floats, Floats]:
+        base = fitted.evaluate(partial(_log_base_density, fitted.flow), X)
+        return base, fitted.log_density(X, no_context(X)) - base
+
+
+class Quantile(Criterion):
+    def score(self, fitted: FittedDensity, X: NDArray[Any], setting: float) -> Floats:
+        return fitted.evaluate(partial(_log_mass_farther_out, fitted.flow), X)
+
+
+CRITERIA = {"capped_density": CappedDensity(), "density": Density(), "quantile": Quantile()}
+
+
+def _log_base_density(network: Any, x: Tensor, context: Tensor) -> Tensor:
+    """Return the log-density less the log-determinant."""
+    if not isinstance(network, ReducedFlow):
+        return normal_log_density(network.to_normal(x, context)).sum(1)
+    code, error = network.split(x)
+    return _log_base_density(network.flow, code, context) + network.log_residual_density(error)
+
+
+def _log_mass_farther_out(network: Any, x: Tensor, context: Tensor) -> Tensor:
     """Return ``log(1 - s^d)``, where ``s`` is the side of the centred cube through ``Phi(z)``.
 
     The work is on ``log(1 - s)``, since ``Phi(z)`` itself rounds to 1 from ``z = 8``.

@@ -18,7 +18,7 @@ from . import _training
 from ._baseline import KernelDetector
 from ._cells import Floats
 from ._columns import fit_columns, keep_linear_relations
-from ._criteria import CRITERIA, by_density, threshold
+from ._criteria import CRITERIA, threshold
 from ._fitted import FittedDensity, mean_score, no_context
 from ._network import KINDS, DensityNetwork, Flow
 from ._options import TRAINING_CONSTRAINTS, read_bounds, read_layout
@@ -41,23 +41,28 @@ class FlowNoveltyDetector(OutlierMixin, Estimator):
 
     Parameters
     ----------
-    criterion : {"density", "quantile"}, default="density"
-        What ``score_samples`` is. "density" is the log-density in the units of X. "quantile" maps
-        the row into the unit cube, where the model is uniform, and gives the log of the share of
-        the cube that is farther from the centre in the maximum norm: a log p-value.
+    criterion : {"capped_density", "density", "quantile"}, default="capped_density"
+        What ``score_samples`` is. "density" is the log-density in the units of X,
+        ``log N(z) + log det``. "capped_density" caps ``log det`` at its lower quartile on the
+        training rows, so that a spike on repeated values cannot excuse an extreme value.
+        "quantile" maps the row into the unit cube, where the model is uniform, and gives the log
+        of the share of the cube that is farther from the centre in the maximum norm.
     contamination : float, default=0.05
         The share of the training rows that ``predict`` flags, in (0, 0.5].
     n_components : int or None, default=None
         The length of the learnt code. ``None``, or the number of columns, is no reduction.
-    noise : float, default=0.1
+    noise : float, default=0.2
         The standard deviation of the normal noise added while fitting, in standardised columns.
         Departures much smaller than this are not novel.
     flow : {"spline", "maf", "realnvp", "naf", "sos", "mixture"}, default="mixture"
         The kind of flow, as in ``FlowDensity``.
-    n_layers, hidden_layer_sizes, warp, dropout
+    n_layers, hidden_layer_sizes
         The shape of the flow, as in ``FlowDensity``, with the same defaults.
-    max_iter, batch_size, learning_rate_init
-        The length and steps of training, likewise.
+    warp : bool, default=False
+        First draw in each column's tails, as ``FlowDensity`` does. Use it if a column spans orders
+        of magnitude. It makes extreme values less novel.
+    dropout, max_iter, batch_size, learning_rate_init
+        How to train, as in ``FlowDensity``, with the same defaults.
     early_stopping, validation_fraction, n_iter_no_change, tol
         When to stop, likewise.
     device : str, default="cpu"
@@ -106,15 +111,15 @@ class FlowNoveltyDetector(OutlierMixin, Estimator):
 
     def __init__(
         self,
-        criterion: str = "density",
+        criterion: str = "capped_density",
         *,
         contamination: float = 0.05,
         n_components: int | None = None,
-        noise: float = 0.1,
+        noise: float = 0.2,
         flow: str = "mixture",
         n_layers: int | str = "auto",
         hidden_layer_sizes: Any = "auto",
-        warp: bool = True,
+        warp: bool = False,
         dropout: float | str = "auto",
         max_iter: int | str = "auto",
         batch_size: int | str = "auto",
@@ -174,8 +179,8 @@ class FlowNoveltyDetector(OutlierMixin, Estimator):
         layout = self._layout(len(distinct.rows), n_columns)
         columns, cells = fit_columns(data, *distinct, read_bounds(None, n_columns, []), self.warp)
         rows = _training.separate_grid_copies(distinct, cells)
-        if "n_inputs" not in layout:
-            probe = _training.probe_rows(rows, n_columns)
+        probe = _training.probe_rows(rows, n_columns)
+        if self.warp and "n_inputs" not in layout:
             columns = keep_linear_relations(columns, cells, data[probe.rows], probe.weight, rng)
 
         def inputs(positions: NDArray[np.intp], rng: np.random.Generator) -> tuple[Floats, Floats]:
@@ -197,6 +202,9 @@ class FlowNoveltyDetector(OutlierMixin, Estimator):
             "order": np.arange(n_columns),
             "criterion": str(self.criterion),
         }
+        self._state["setting"] = CRITERIA[self.criterion].calibrate(
+            self._fitted(), data[probe.rows], probe.weight
+        )
         scores = self._scores(data)[distinct.rows]
         self.offset_ = threshold(scores, distinct.weight, self.contamination)
         return self
@@ -221,7 +229,7 @@ class FlowNoveltyDetector(OutlierMixin, Estimator):
         Returns
         -------
         ndarray of shape (n_samples,)
-            The log-densities, or the log p-values.
+            The scores.
         """
         return self._scores(check_query(self, X))
 
@@ -275,10 +283,12 @@ class FlowNoveltyDetector(OutlierMixin, Estimator):
             The mean log-density.
         """
         data = check_query(self, X)
-        return mean_score(by_density(self._fitted(), data), sample_weight)
+        return mean_score(self._fitted().log_density(data, no_context(data)), sample_weight)
 
     def _scores(self, data: NDArray[Any]) -> Floats:
-        return CRITERIA[self._state["criterion"]](self._fitted(), data)
+        return CRITERIA[self._state["criterion"]].score(
+            self._fitted(), data, self._state["setting"]
+        )
 
     def _fitted(self) -> FittedDensity:
         return self._cached("flow", lambda: FittedDensity(self._state, _network))

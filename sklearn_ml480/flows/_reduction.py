@@ -125,15 +125,18 @@ class ReducedFlow(DensityNetwork):
 
     def _log_densities(self, x: Tensor, context: Tensor) -> tuple[Tensor, Tensor]:
         code, error = self.split(x)
+        of_code = self.flow(code, context) - self.deviations.log().sum()
+        return of_code, self.log_residual_density(error)
+
+    def log_residual_density(self, error: Tensor) -> Tensor:
         variance, freedom = self._student()
         m = self.n_dropped
-        of_residual = (
+        return (
             torch.lgamma((freedom + m) / 2)
             - torch.lgamma(freedom / 2)
             - m / 2 * torch.log(math.pi * freedom * variance * self.spread**2)
             - (freedom + m) / 2 * torch.log1p(error / (variance * freedom))
         )
-        return self.flow(code, context) - self.deviations.log().sum(), of_residual
 
     def _student(self) -> tuple[Tensor, Tensor]:
         scale, freedom = soft_clip(self.student, MAX_LOG_CHANGE).exp()

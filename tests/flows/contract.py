@@ -16,5 +16,9 @@ CONFIGURATIONS = {
             "order": "columns",
         },
     ],
+    "FlowNoveltyDetector": [
+        {"n_components": 1, "hidden_layer_sizes": (8,), "max_iter": 2},
+        {"criterion": "quantile", "hidden_layer_sizes": (8,), "max_iter": 2},
+    ],
     "PotentialFlow": [{"hidden_layer_sizes": (6, 6), "max_iter": 2}],
 }

@@ -1,0 +1,133 @@
+"""A plan between two samples under the squared distance, and the maps that it gives.
+
+Moving or scaling either sample adds only a term for each row and each column to the costs, and
+so changes no plan. Each is therefore centred and scaled, where no offset or unit costs accuracy.
+"""
+
+from abc import ABC, abstractmethod
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.spatial.distance import cdist
+
+from .._base.blocks import column_moments, row_blocks
+from ._samples import Floats, Sample
+from ._solvers import soft_minimum
+
+
+class Frame(NamedTuple):
+    """A sample's mean, and its root mean squared distance from it."""
+
+    mean: Floats
+    radius: float
+
+    @classmethod
+    def of(cls, sample: Sample) -> "Frame":
+        mean, deviations = column_moments(
+            sample.points, np.arange(len(sample.points)), sample.shares
+        )
+        return cls(mean, float(np.linalg.norm(deviations)) or 1.0)
+
+    def enter(self, points: NDArray[Any]) -> Floats:
+        return (points - self.mean) / self.radius
+
+
+def dropped_costs(points: Floats, own: Frame, other: Frame) -> Floats:
+    """Return ``r``, where ``|x - y|^2 = radius_x radius_y |x' - y'|^2 + r(x) + r(y)`` in frames."""
+    centred, shift = points - own.mean, own.mean - other.mean
+    squares = np.square(centred).sum(axis=1)
+    return (1 - other.radius / own.radius) * squares + 2 * centred @ shift + shift @ shift / 2
+
+
+class Side(NamedTuple):
+    """One of the two samples, with its potential in the frames' units."""
+
+    sample: Sample
+    frame: Frame
+    potential: Floats
+
+    def to_arrays(self) -> dict[str, Any]:
+        return {**self.sample._asdict(), **self.frame._asdict(), "potential": self.potential}
+
+    @classmethod
+    def from_arrays(cls, arrays: dict[str, Any]) -> "Side":
+        sample = Sample(arrays["points"], arrays["shares"])
+        return cls(sample, Frame(arrays["mean"], arrays["radius"]), arrays["potential"])
+
+
+class Coupling(ABC):
+    """A plan, read from the near side to the far one."""
+
+    def __init__(self, near: Side, far: Side) -> None:
+        self.near, self.far = near, far
+        self.entered = far.frame.enter(far.sample.points)
+
+    def push(self, X: NDArray[Any]) -> Floats:
+        """Return the image of each row."""
+        images = np.empty(X.shape)
+        for rows in row_blocks(len(X), max(self.entered.shape)):
+            images[rows] = self._images(X[rows])
+        return images
+
+    @abstractmethod
+    def plan(self) -> Floats:
+        """Return the mass sent from each near point to each far one."""
+
+    @abstractmethod
+    def _images(self, X: NDArray[Any]) -> Floats:
+        """Return the images of one block of rows."""
+
+    def _prices(self, X: NDArray[Any]) -> Floats:
+        """Return ``cost(x, y) - g(y)`` for each far point, up to a term for each row."""
+        return cdist(self.near.frame.enter(X), self.entered, "sqeuclidean") - self.far.potential
+
+
+class EntropicCoupling(Coupling):
+    """A row goes to the mean of the far side, weighted by ``exp((g(y) - cost(x, y)) / reg)``."""
+
+    def __init__(self, near: Side, far: Side, reg: float) -> None:
+        super().__init__(near, far)
+        self.reg = reg
+
+    def _images(self, X: NDArray[Any]) -> Floats:
+        mean, radius = self.far.frame
+        return mean + radius * (self._conditional(X) @ self.entered)
+
+    def plan(self) -> Floats:
+        points, shares = self.near.sample
+        return shares[:, None] * self._conditional(points)
+
+    def _conditional(self, X: NDArray[Any]) -> Floats:
+        return soft_minimum(self._prices(X), self.far.sample.shares, self.reg)[1]
+
+
+class ExactCoupling(Coupling):
+    """A row goes to the point that minimises ``cost(x, y) - g(y)``.
+
+    A fitted row ties between several, so it goes to the mean of those to which the plan sends it.
+    Either is a subgradient of one convex function, so the whole map is cyclically monotone.
+    """
+
+    def __init__(self, near: Side, far: Side, edges: NDArray[np.intp], masses: Floats) -> None:
+        super().__init__(near, far)
+        self.edges, self.masses = edges, masses
+        starts, ends = edges
+        share = masses / np.bincount(starts, masses)[starts]
+        images = np.zeros(near.sample.points.shape)
+        np.add.at(images, starts, share[:, None] * far.sample.points[ends])
+        self.known = {_key(near.sample.points[i]): images[i] for i in np.unique(starts)}
+
+    def _images(self, X: NDArray[Any]) -> Floats:
+        pairs = zip(X, self.far.sample.points[self._prices(X).argmin(axis=1)], strict=True)
+        return np.array([self.known.get(_key(row), cheapest) for row, cheapest in pairs])
+
+    def plan(self) -> Floats:
+        plan = np.zeros((len(self.near.potential), len(self.far.potential)))
+        plan[tuple(self.edges)] = self.masses
+        return plan
+
+
+def _key(row: NDArray[Any]) -> bytes:
+    # Adding zero turns -0.0 into 0.0.
+    return (row.astype(np.float64) + 0.0).tobytes()

@@ -1,0 +1,110 @@
+"""Kantorovich's problem, on POT: minimise ``<plan, cost>`` over plans with marginals ``a``, ``b``.
+
+POT reports a failure by a warning and returns a plan anyway, so each result is checked here.
+"""
+
+import warnings
+from typing import Any, NamedTuple
+
+import numpy as np
+import ot
+from sklearn.exceptions import ConvergenceWarning
+
+from .._base.validation import refuse_oversized
+from ._samples import MAX_BYTES, Floats
+
+# The costs, the plan, and the solver's own arrays.
+BYTES_PER_PAIR = 48
+MAX_PIVOTS = 2**31 - 1
+OPTIMAL = 1
+# The network simplex resolves costs down to about this share of the largest, times the points.
+RESOLUTION = 1e-13
+N_PROBED_COSTS = 100_000
+
+# Sinkhorn starts at a large regularisation, where it is quick, and divides it by this in turn.
+COOLING = 4.0
+WARM_UP_TOL = 1e-2
+STEPS_PER_ROUND = 100
+# The kernel is kept above exp(-this), so that no scaling overflows and no number is subnormal.
+MAX_EXPONENT = 250.0
+
+
+class Solution(NamedTuple):
+    plan: Floats
+    source_potential: Floats
+    target_potential: Floats
+    n_iter: int = 1
+
+
+def refuse_large_plan(n_source: int, n_target: int, way_out: str) -> None:
+    what = f"A transport plan between {n_source} and {n_target} distinct rows"
+    refuse_oversized(what, BYTES_PER_PAIR * n_source * n_target, MAX_BYTES, way_out)
+
+
+def solve_exactly(a: Floats, b: Floats, cost: Floats) -> Solution:
+    """Run the network simplex. The potentials have ``f[i] + g[j] <= cost[i, j]``."""
+    # Its tolerances are absolute, so small costs would all look equal.
+    unit = cost.max() or 1.0
+    plan, log = ot.emd(a, b, cost / unit, numItermax=MAX_PIVOTS, log=True)
+    if log["result_code"] != OPTIMAL:
+        raise RuntimeError(f"The network simplex did not reach the optimum: {log['warning']}")
+    probe = cost.ravel()[:: cost.size // N_PROBED_COSTS + 1]
+    positive = probe[probe > 0]
+    if len(positive) and np.median(positive) < RESOLUTION * sum(cost.shape) * unit:
+        warnings.warn(
+            "A few rows are so far out that rounding blurs the distances between the others, and "
+            "the plan among those may not be optimal. Remove or clip the far rows.",
+            ConvergenceWarning,
+            stacklevel=3,
+        )
+    return Solution(plan, unit * log["u"], unit * log["v"])
+
+
+def soft_minimum(values: Floats, shares: Floats, reg: float) -> tuple[Floats, Floats]:
+    """Return ``-reg log sum_j shares[j] exp(-values[i, j] / reg)``, and each term's share of it."""
+    least = values.min(axis=1)
+    terms = least[:, None] - values
+    terms /= reg
+    np.exp(terms.clip(-MAX_EXPONENT, None, out=terms), out=terms)
+    terms *= shares
+    total = terms.sum(axis=1)
+    terms /= total[:, None]
+    return least - reg * np.log(total), terms
+
+
+def solve_entropic(
+    a: Floats, b: Floats, cost: Floats, reg: float, max_iter: int, tol: float, bar: Any
+) -> Solution:
+    """Add ``reg KL(plan | a x b)``, so that ``plan = a b exp((f + g - cost) / reg)``.
+
+    The potentials stay in the log domain, where no cost is too large. Each round absorbs them
+    into the kernel, lets POT rescale that by matrix products, and takes the scalings back in.
+    """
+    g, n_iter = np.zeros(len(b)), 0
+    level = max(reg, float(a @ cost @ b) / COOLING)
+    while True:
+        f, plan = soft_minimum(cost - g, b, level)
+        plan *= a[:, None]
+        error = np.abs(plan.sum(axis=0) - b).sum()
+        goal = tol if level == reg else WARM_UP_TOL
+        if error <= goal or n_iter >= max_iter:
+            if level == reg:
+                break
+            level = max(reg, level / COOLING)
+            continue
+        n_steps = min(STEPS_PER_ROUND, max_iter - n_iter)
+        exponent = -np.log(plan.clip(np.exp(-MAX_EXPONENT), None, out=plan), out=plan)
+        # POT measures the error by its 2-norm, which this makes a bound on the 1-norm.
+        stop = goal / np.sqrt(len(b))
+        log = ot.bregman.sinkhorn_knopp(a, b, exponent, 1, n_steps, stop, log=True, warn=False)[1]
+        g = g + level * np.log(log["v"])
+        n_iter += log["niter"] + 1
+        bar.update(log["niter"] + 1)
+    if not error <= tol:
+        warnings.warn(
+            f"Sinkhorn's plan misplaces {error / 2:.2g} of the target's mass after "
+            f"max_iter={max_iter} steps. Raise reg or max_iter, or use solver='exact'.",
+            ConvergenceWarning,
+            stacklevel=3,
+        )
+    return Solution(plan, f, g, max(1, n_iter))

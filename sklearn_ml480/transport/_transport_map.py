@@ -1,0 +1,294 @@
+"""The ``TransportMap`` estimator."""
+
+from numbers import Integral, Real
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy.spatial.distance import cdist
+from sklearn.base import OneToOneFeatureMixin, TransformerMixin
+from sklearn.utils.validation import check_is_fitted
+
+from .._base.estimator import Estimator, atomic_fit, public
+from .._base.progress import progress_bar
+from .._base.seeds import Seed, make_rng
+from .._base.sklearn_private import HasMethods, Interval, StrOptions
+from .._base.validation import check_fit_input, check_query
+from .._base.weights import WeightedRows, canonical_rows, check_weights
+from ._coupling import Coupling, EntropicCoupling, ExactCoupling, Frame, Side, dropped_costs
+from ._distance import wasserstein_distance
+from ._samples import Floats, Sample, check_same_columns, check_size, read_points
+from ._solvers import Solution, refuse_large_plan, solve_entropic, solve_exactly
+from ._targets import draw_target, is_distribution, thin
+
+MIN_DRAWS = 100
+AUTO_REG = 0.05
+WAY_OUT = (
+    "Set max_samples=5000 or less: the plan is then fitted on that many rows of each side, and "
+    "every row is still transformed."
+)
+
+
+@public
+class TransportMap(OneToOneFeatureMixin, TransformerMixin, Estimator):
+    """Move rows onto a target distribution by the least mean squared distance.
+
+    ``fit`` finds the plan ``P`` between the rows and the target that minimises
+    ``sum P[i, j] |x_i - y_j|^2 + reg KL(P | a x b)``, where ``a`` and ``b`` are its marginals, and
+    the dual potentials ``f`` and ``g``. A fitted row goes to the mean of the targets to which the
+    plan sends it, and ``g`` extends that map to new rows.
+
+    Parameters
+    ----------
+    target : array-like, {"normal", "uniform"}, distribution or None, default=None
+        A sample with the columns of X; the standard normal, which ``None`` also means; the unit
+        cube; a frozen SciPy distribution, for each column if it is univariate; or a fitted model
+        with ``sample(n_samples, random_state)``.
+    solver : {"exact", "sinkhorn"}, default="exact"
+        "exact" has no regularisation, and sends a new row to the target point that minimises
+        ``|x - y|^2 - g(y)``. "sinkhorn" gives a smooth map, which draws rows in a little.
+    reg : float or "auto", default="auto"
+        Sinkhorn's regularisation, in units of the squared distance. "auto" is 0.05 times the
+        geometric mean of the total variances of the two sides.
+    max_samples : int or None, default=None
+        Fit on a random sample of at most this many distinct rows of each side.
+    max_iter : int, default=10000
+        The most Sinkhorn steps. The exact solver always runs to its end.
+    tol : float, default=1e-4
+        Sinkhorn stops when the absolute errors of the plan's marginals sum to this.
+    verbose : bool, default=False
+        Show a progress bar.
+    random_state : int, RandomState or None, default=None
+        Seeds the points that stand for a distribution, and the sample of ``max_samples``.
+
+    Attributes
+    ----------
+    source_, target_ : ndarray of shape (n_source, n_features) and (n_target, n_features)
+        The distinct rows of positive weight that were fitted, in the order given.
+    source_weights_, target_weights_ : ndarray of shape (n_source,) and (n_target,)
+        Their shares of the mass, ``a`` and ``b``.
+    source_potential_, target_potential_ : ndarray of shape (n_source,) and (n_target,)
+        ``f`` and ``g``. ``a @ f + b @ g`` equals the minimum above.
+    cost_ : float
+        The mean squared distance moved. For "exact", the square of the 2-Wasserstein distance.
+    reg_ : float
+        The regularisation used, which is 0 for "exact".
+    n_iter_ : int
+        The number of Sinkhorn steps, or 1 for "exact".
+    n_features_in_ : int
+        The number of columns seen in ``fit``.
+    feature_names_in_ : ndarray of shape (n_features,)
+        The column names, if X had names that are all strings.
+
+    Examples
+    --------
+    >>> from sklearn_ml480 import TransportMap
+    >>> transport = TransportMap([[10.0], [30.0], [20.0]]).fit([[3.0], [1.0], [2.0]])
+    >>> transport.transform([[1.0], [2.0], [7.0]])
+    array([[10.],
+           [20.],
+           [30.]])
+    """
+
+    _parameter_constraints = {
+        "target": [
+            None,
+            StrOptions({"normal", "uniform"}),
+            "array-like",
+            HasMethods("rvs"),
+            HasMethods("sample"),
+        ],
+        "solver": [StrOptions({"exact", "sinkhorn"})],
+        "reg": [Interval(Real, 0, None, closed="neither"), StrOptions({"auto"})],
+        "max_samples": [Interval(Integral, 1, None, closed="left"), None],
+        "max_iter": [Interval(Integral, 1, None, closed="left")],
+        "tol": [Interval(Real, 0, None, closed="left")],
+        "verbose": ["verbose"],
+        "random_state": ["random_state"],
+    }
+
+    def __init__(
+        self,
+        target: Any = None,
+        *,
+        solver: str = "exact",
+        reg: float | str = "auto",
+        max_samples: int | None = None,
+        max_iter: int = 10_000,
+        tol: float = 1e-4,
+        verbose: bool = False,
+        random_state: Seed = None,
+    ) -> None:
+        self.target = target
+        self.solver = solver
+        self.reg = reg
+        self.max_samples = max_samples
+        self.max_iter = max_iter
+        self.tol = tol
+        self.verbose = verbose
+        self.random_state = random_state
+
+    @atomic_fit
+    def fit(self, X: ArrayLike, y: Any = None, sample_weight: ArrayLike | None = None) -> Self:
+        """Find the plan from the rows of X to the target.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The source rows.
+        y : None
+            Ignored.
+        sample_weight : array-like of shape (n_samples,), default=None
+            How many times each row occurs.
+
+        Returns
+        -------
+        TransportMap
+            This estimator.
+        """
+        data = check_fit_input(self, X)
+        check_size(data, "X")
+        rng = make_rng(self.random_state)
+        rows = canonical_rows(data, None, check_weights(sample_weight, data))
+        rows = thin(rows, self.max_samples, rng)
+        goal, goal_rows = self._read_target(X, len(rows.rows), rng)
+        refuse_large_plan(len(rows.rows), len(goal_rows.rows), WAY_OUT)
+
+        source, target = _sample(data, rows), _sample(goal, goal_rows)
+        near, far = Frame.of(source), Frame.of(target)
+        unit = near.radius * far.radius
+        cost = cdist(near.enter(source.points), far.enter(target.points), "sqeuclidean")
+        solution, reg = self._solve(source.shares, target.shares, cost, unit)
+        plan, f, g, self.n_iter_ = solution
+        # The solvers see rows in a canonical order, and the user in the order given.
+        order, goal_order = np.argsort(rows.rows), np.argsort(goal_rows.rows)
+        self._state: dict[str, Any] = {
+            "source": Side(source, near, f).to_arrays(),
+            "target": Side(target, far, g).to_arrays(),
+            "reg": reg,
+            "order": order,
+            "target_order": goal_order,
+        }
+        if not reg:
+            edges = np.nonzero(plan)
+            self._state |= {"edges": np.array(edges), "masses": plan[edges]}
+
+        of_source = dropped_costs(source.points, near, far)
+        of_target = dropped_costs(target.points, far, near)
+        moved = unit * np.vdot(plan, cost) + source.shares @ of_source + plan.sum(0) @ of_target
+        self.cost_, self.reg_ = max(0.0, float(moved)), reg * unit
+        self.source_, self.source_weights_ = (part[order] for part in source)
+        self.target_, self.target_weights_ = (part[goal_order] for part in target)
+        self.source_potential_ = (unit * f + of_source)[order]
+        self.target_potential_ = (unit * g + of_target)[goal_order]
+        return self
+
+    def _read_target(
+        self, X: Any, n_source: int, rng: np.random.Generator
+    ) -> tuple[Floats, WeightedRows]:
+        table = self.target
+        if is_distribution(table):
+            n_draws = min(max(n_source, MIN_DRAWS), self.max_samples or np.inf)
+            refuse_large_plan(n_source, int(n_draws), WAY_OUT)
+            table = draw_target(table, int(n_draws), self.n_features_in_, rng)
+        points = read_points(table, "target", "TransportMap")
+        check_same_columns(X, table, (self.n_features_in_, points.shape[1]), "target")
+        return points, thin(canonical_rows(points), self.max_samples, rng)
+
+    def _solve(self, a: Floats, b: Floats, cost: Floats, unit: float) -> tuple[Solution, float]:
+        """Return the solution and its regularisation, where a cost of 1 is ``unit``."""
+        with progress_bar(label="TransportMap", verbose=self.verbose) as bar:
+            if self.solver == "exact":
+                solution = solve_exactly(a, b, cost)
+                bar.update()
+                return solution, 0.0
+            reg = AUTO_REG if isinstance(self.reg, str) else float(self.reg) / unit
+            return solve_entropic(a, b, cost, reg, self.max_iter, self.tol, bar), reg
+
+    @property
+    def plan_(self) -> Floats:
+        """The mass sent from each row of ``source_`` to each row of ``target_``. It sums to 1."""
+        check_is_fitted(self)
+        given = np.ix_(self._state["order"], self._state["target_order"])
+        return self._cached("plan", lambda: self._coupling("source", "target").plan()[given])
+
+    def transform(self, X: ArrayLike) -> Floats:
+        """Move rows onto the target. The result lies within the convex hull of ``target_``.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Rows of the source, fitted or new.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_features)
+            Their images.
+        """
+        return self._push(X)
+
+    def inverse_transform(self, X: ArrayLike) -> Floats:
+        """Move rows of the target onto the source, by the same plan read backwards.
+
+        It undoes ``transform`` exactly only where the plan pairs rows one to one.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Rows of the target, fitted or new.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_features)
+            Their images, within the convex hull of ``source_``.
+        """
+        check_is_fitted(self)
+        points = read_points(X, "X", "TransportMap")
+        check_same_columns(None, None, (points.shape[1], self.n_features_in_), "the target")
+        return self._coupling("target", "source").push(points)
+
+    def score(self, X: ArrayLike, y: Any = None, sample_weight: ArrayLike | None = None) -> float:
+        """Return minus the sliced 2-Wasserstein distance from the images of X to the target.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Rows of the source, best held out.
+        y : None
+            Ignored.
+        sample_weight : array-like of shape (n_samples,), default=None
+            How many times each row occurs.
+
+        Returns
+        -------
+        float
+            Zero if the images are distributed exactly as ``target_``, and otherwise negative.
+        """
+        return -wasserstein_distance(
+            self._push(X),
+            self.target_,
+            p=2,
+            method="sliced",
+            X_weight=sample_weight,
+            Y_weight=self.target_weights_,
+        )
+
+    def _push(self, X: ArrayLike) -> Floats:
+        data = check_query(self, X)
+        check_size(data, "X")
+        return self._coupling("source", "target").push(data)
+
+    def _coupling(self, start: str, end: str) -> Coupling:
+        def build() -> Coupling:
+            state = self._state
+            near, far = Side.from_arrays(state[start]), Side.from_arrays(state[end])
+            if state["reg"]:
+                return EntropicCoupling(near, far, state["reg"])
+            edges = state["edges"] if start == "source" else state["edges"][::-1]
+            return ExactCoupling(near, far, edges, state["masses"])
+
+        return self._cached(start, build)
+
+
+def _sample(X: NDArray[Any], rows: WeightedRows) -> Sample:
+    return Sample(X[rows.rows].astype(np.float64), rows.weight / rows.weight.sum())

@@ -1,0 +1,144 @@
+"""FlowNoveltyDetector's criteria, threshold and learnt reduction."""
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
+from sklearn.decomposition import PCA
+from sklearn.metrics import roc_auc_score
+
+from sklearn_ml480 import FlowNoveltyDetector, compare
+from sklearn_ml480.flows._criteria import threshold
+from sklearn_ml480.flows._reduction import least_norm_share
+
+pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+
+CRITERIA = ["capped_density", "density", "quantile"]
+LAW = stats.multivariate_normal([50, 0], [[4, 1.6], [1.6, 1]])
+
+
+def detector(*criterion, **options):
+    quick = {"hidden_layer_sizes": (16,), "max_iter": 3, "random_state": 0}
+    return FlowNoveltyDetector(*criterion, **{**quick, **options})
+
+
+def test_density_is_the_log_density_in_the_users_units():
+    new = LAW.rvs(300, random_state=1)
+    fitted = detector("density", noise=0).fit(LAW.rvs(2000, random_state=0))
+    assert np.abs(fitted.score_samples(new) - LAW.logpdf(new)).mean() < 0.15
+    assert fitted.score(new) == pytest.approx(fitted.score_samples(new).mean())
+
+
+@pytest.mark.parametrize("n_components", [None, 1])
+def test_quantile_scores_are_log_p_values(n_components):
+    fitted = detector("quantile", noise=0, n_components=n_components)
+    fitted.fit(LAW.rvs(2000, random_state=0))
+    levels = np.exp(fitted.score_samples(LAW.rvs(2000, random_state=1)))
+    assert stats.kstest(levels, "uniform").statistic < 0.06
+
+
+@pytest.mark.parametrize("n_components", [None, 1])
+@pytest.mark.parametrize("criterion", CRITERIA)
+def test_far_rows_stay_finite_and_in_order(criterion, n_components):
+    X = LAW.rvs(200, random_state=0)
+    fitted = detector(criterion, n_components=n_components, contamination=0.1).fit(X)
+    far = LAW.mean + np.outer([0, 5, 50, 1e4, 1e12], [1, -1])
+    scores = fitted.score_samples(far)
+    assert np.isfinite(scores).all()
+    assert (np.diff(scores) < 0).all()
+    assert fitted.predict(far).tolist() == [1, -1, -1, -1, -1]
+    assert (fitted.predict(X) == -1).sum() == 20
+
+
+def test_the_default_finds_a_row_in_the_gap_between_clusters():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(600, 2)) + np.outer(rng.choice([-8, 8], 600), [1, 0])
+    assert detector(max_iter=15).fit(X).predict([[0, 0], [8, 0], [-8, 0]]).tolist() == [-1, 1, 1]
+
+
+def test_the_cap_lowers_three_quarters_of_the_rows_and_leaves_the_rest():
+    X = np.random.default_rng(0).normal(size=(400, 3)).clip(0)
+    capped, plain = (detector(name).fit(X) for name in CRITERIA[:2])
+    loss = plain.score_samples(X) - capped.score_samples(X)
+    assert loss.min() > -1e-9
+    assert np.mean(loss > 1e-9) == pytest.approx(0.75, abs=0.01)
+    assert capped.score(X) == plain.score(X)
+
+
+@given(st.lists(st.integers(0, 9), min_size=1, max_size=30), st.floats(0.01, 0.5))
+def test_the_threshold_flags_as_many_tied_rows_as_contamination_allows(values, share):
+    scores = np.array(values, dtype=float)
+    level = threshold(scores, np.ones(len(scores)), share)
+    assert np.mean(scores < level) <= share + 1e-9
+    assert np.mean(scores <= scores[scores >= level].min()) > share
+
+
+@given(st.integers(0, 1000))
+def test_the_least_norm_combination_descends_both_objectives(seed):
+    a, b = torch.from_numpy(np.random.default_rng(seed).normal(size=(2, 3)) * [[1], [seed % 7]])
+    share = least_norm_share([a], [b])
+    step = share * a + (1 - share) * b
+    assert min(step @ a, step @ b) >= step @ step - 1e-12
+
+
+@pytest.fixture(scope="module")
+def curve():
+    """Rows near a parabola, and a detector that reduces them to one number."""
+    rng = np.random.default_rng(0)
+    t = rng.uniform(-2, 2, 900)
+    X = np.column_stack([t, t**2 + t]) + 0.1 * rng.normal(size=(900, 2))
+    return X[600:], detector(n_components=1, noise=0.05, max_iter=20).fit(X[:600])
+
+
+def test_the_reduction_bends_with_the_data_and_is_still_a_density(curve):
+    new, fitted = curve
+    shuffled = np.column_stack([new[:, 0], np.roll(new[:, 1], 1)])
+    rows, is_normal = np.vstack([new, shuffled]), np.arange(600) < 300
+    linear = PCA(1).fit(new)
+    assert roc_auc_score(is_normal, fitted.score_samples(rows)) > 0.85
+    assert fitted.score(new) > linear.score(new) + 1
+    x, y = np.meshgrid(np.arange(-5, 5, 0.05), np.arange(-4, 10, 0.05))
+    grid = np.column_stack([x.ravel(), y.ravel()])
+    density = np.exp(fitted._fitted().log_density(grid, np.empty((len(grid), 0))))
+    assert density.sum() * 0.05**2 == pytest.approx(1, abs=0.02)
+
+
+def test_the_encoder_gets_the_balanced_gradient_and_the_rest_their_own(curve):
+    new, fitted = curve
+    built = fitted._fitted()
+    network = built.flow.requires_grad_(True)
+    x, none = torch.from_numpy(built.columns.forward(new)[0]), torch.empty(len(new), 0).double()
+    shared, own = list(network.encoder.parameters()), list(network.decoder.parameters())
+    of_code, of_residual = (-part.mean() for part in network._log_densities(x, none))
+    first = torch.autograd.grad(of_code, shared, retain_graph=True)
+    second = torch.autograd.grad(of_residual, shared + own)
+    actual = torch.autograd.grad(network.misfit(x, none, torch.ones(len(x))), shared + own)
+    network.requires_grad_(False)
+    share = least_norm_share(first, second[: len(shared)])
+    balanced = [share * a + (1 - share) * b for a, b in zip(first, second, strict=False)]
+    torch.testing.assert_close(list(actual), balanced + list(second[len(shared) :]))
+
+
+def test_wide_tables_are_refused_and_the_way_out_works():
+    X = np.random.default_rng(0).normal(size=(3, 10_000))
+    with pytest.raises(ValueError, match="n_components"):
+        FlowNoveltyDetector().fit(X)
+    with pytest.raises(ValueError, match="more than n_features"):
+        detector(n_components=3).fit(X[:, :2])
+    assert np.isfinite(detector(n_components=5).fit(X[:, :300]).score_samples(X[:, :300])).all()
+
+
+def test_compare_has_a_baseline_with_the_same_score():
+    result = compare(detector(), LAW.rvs(200, random_state=0), cv=2)
+    assert result.pairs == [("FlowNoveltyDetector", "KernelDensity")]
+    ours, theirs = (scores.mean() for scores in result.scores.values())
+    assert ours == pytest.approx(theirs, abs=0.3)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("n_components", [None, 1])
+def test_trains_on_a_gpu(n_components):
+    fitted = detector(device="cuda", n_components=n_components).fit(LAW.rvs(300, random_state=0))
+    assert fitted.predict([[50, 0], [55, -5]]).tolist() == [1, -1]
