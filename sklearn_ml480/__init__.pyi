@@ -44,6 +44,7 @@ from .explain import InfluenceExplainer as InfluenceExplainer
 from .explain import ShapleyDisplay as ShapleyDisplay
 from .explain import ShapleyExplainer as ShapleyExplainer
 from .flows import FlowDensity as FlowDensity
+from .flows import FlowNoveltyDetector as FlowNoveltyDetector
 from .flows import PotentialFlow as PotentialFlow
 from .generative import VAE as VAE
 from .generative import EnergyDensity as EnergyDensity
