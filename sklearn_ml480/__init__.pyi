@@ -16,6 +16,7 @@ from . import neural as neural
 from . import optimize as optimize
 from . import privacy as privacy
 from . import robust as robust
+from . import transport as transport
 from .abstention import AbstainingClassifier as AbstainingClassifier
 from .abstention import ErrorRejectDisplay as ErrorRejectDisplay
 from .abstention import SurrogateAbstainingClassifier as SurrogateAbstainingClassifier
@@ -85,5 +86,6 @@ from .robust import HuberMean as HuberMean
 from .robust import RobustClassifier as RobustClassifier
 from .robust import VariationalLossClassifier as VariationalLossClassifier
 from .robust import WassersteinRobustClassifier as WassersteinRobustClassifier
+from .transport import TransportMap as TransportMap
 
 __version__: str
