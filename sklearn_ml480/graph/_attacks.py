@@ -97,7 +97,8 @@ def adversarial_changes(
 ) -> Positions:
     """Return up to ``count`` distinct pairs, in the order in which a greedy attacker flips them."""
     n_nodes = edges.n_nodes
-    evidence = model(edges.take(slice(0)))
+    # A node's own evidence is what the model makes of it when it hears only itself.
+    evidence = model(edges.take(slice(0)).with_self_loops())
     evidence = evidence - evidence.mean(axis=1, keepdims=True)
     loudness = evidence / np.sqrt(2 + edges.degrees())[:, None]
     champions = np.argsort(-loudness, axis=0)[: max(N_OFFERS, int(OFFERED_SHARE * n_nodes))]

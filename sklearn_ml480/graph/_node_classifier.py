@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from itertools import pairwise
 from numbers import Integral
 from typing import Any, Self
@@ -9,6 +10,7 @@ from typing import Any, Self
 import numpy as np
 import torch
 from numpy.typing import ArrayLike, NDArray
+from scipy import sparse
 from sklearn.metrics import accuracy_score
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.utils import Tags, assert_all_finite, check_consistent_length, column_or_1d
@@ -20,8 +22,8 @@ from .._base.seeds import Seed, make_rng
 from .._base.sklearn_private import Interval, StrOptions
 from .._base.validation import refuse_lazy, refuse_oversized
 from .._base.weights import canonical_rows, check_weights
-from .._torch import check_device, dump_weights, for_inference, make_generator
-from .._torch.options import COUNT, NON_NEGATIVE, hidden_sizes, resolve
+from .._torch import Recipe, check_device, dump_weights, for_inference, make_generator
+from .._torch.options import AUTO, COUNT, NON_NEGATIVE, RATE, hidden_sizes, resolve
 from ._edges import Floats, Positions
 from ._filters import FILTERS, Scene
 from ._node_network import Inputs, NodeNetwork
@@ -89,18 +91,23 @@ class GraphNodeClassifier(GraphNetworkClassifier):
     unlabeled : int, str or None, default=None
         A value of y, such as -1, that marks a row as having no label. Its features are used, and
         ``score`` skips it.
-    alpha : float, default=0.1
-        The L2 penalty. As in ``MLPClassifier``, it is divided by the batch size.
-    dropout : float, default=0.5
-        The share of hidden units dropped at each step, and of the entries of sparse features
-        that have 8 or more per node.
+    alpha : float or "auto", default="auto"
+        The L2 penalty on the first layer, divided by the batch size as in ``MLPClassifier``.
+        "auto" is 2 for features like a text's, which are mostly zeros but have 8 or more entries
+        per node, and otherwise 0.1.
+    input_dropout : float or "auto", default="auto"
+        The share of the features' entries dropped at each step. "auto" is 0.8 for such features,
+        and otherwise 0.
+    dropout : float or "auto", default="auto"
+        The share of hidden units dropped. "auto" is 0.8 for such features, and otherwise 0.2.
     class_weight : dict, "balanced" or None, default=None
         Factors on the weight of each class's nodes.
     solver, batch_size, learning_rate, learning_rate_init, weight_decay, momentum, clip_norm
         As in ``MLPClassifier``. A batch is a set of labelled nodes, and "auto" is all of them:
-        each step runs over the whole graph. The "auto" rate is 0.02, and the decay 0.
+        each step runs over the whole graph. The "auto" rate is 0.02, and up to 0.08 on a small
+        graph. The decay is 0.
     max_iter, tol, early_stopping, validation_fraction, n_iter_no_change
-        As in ``MLPClassifier``. "auto" is 40 to 150 epochs, by the size of the data. Early
+        As in ``MLPClassifier``. "auto" is 40 to 100 epochs, by the number of nodes. Early
         stopping withholds labels, and their nodes stay in the graph.
     callbacks, device, verbose, random_state
         As in ``MLPClassifier``.
@@ -145,7 +152,9 @@ class GraphNodeClassifier(GraphNetworkClassifier):
         "n_neighbors": [COUNT],
         "metric": [StrOptions({"euclidean", "manhattan", "cosine"})],
         "unlabeled": [None, str, Integral],
-        "alpha": [NON_NEGATIVE],
+        "alpha": [AUTO, NON_NEGATIVE],
+        "input_dropout": [AUTO, RATE],
+        "dropout": [AUTO, RATE],
     }
 
     def __init__(
@@ -163,8 +172,9 @@ class GraphNodeClassifier(GraphNetworkClassifier):
         n_neighbors: int = 5,
         metric: str = "euclidean",
         unlabeled: int | str | None = None,
-        alpha: float = 0.1,
-        dropout: float = 0.5,
+        alpha: float | str = "auto",
+        input_dropout: float | str = "auto",
+        dropout: float | str = "auto",
         class_weight: dict[Any, float] | str | None = None,
         solver: str = "adamw",
         batch_size: int | str = "auto",
@@ -196,6 +206,7 @@ class GraphNodeClassifier(GraphNetworkClassifier):
         self.metric = metric
         self.unlabeled = unlabeled
         self.alpha = alpha
+        self.input_dropout = input_dropout
         self.dropout = dropout
         self.class_weight = class_weight
         self.solver = solver
@@ -242,19 +253,19 @@ class GraphNodeClassifier(GraphNetworkClassifier):
         scene = self._placement().training_scene()
         self._layout = self._plan(scene)
         inputs = Inputs(scene, self._layout)
-        network = NodeNetwork(self._layout, generator, float(self.dropout))
+        alpha, *dropouts = self._restraints(scene.features)
+        network = NodeNetwork(self._layout, generator, *dropouts)
 
         def losses(batch: Positions) -> torch.Tensor:
             scores = network(inputs)
             scores = scores.index_select(0, tensor_like(nodes[batch], scores))
             targets = tensor_like(codes[batch], scores)
             entropy = functional.cross_entropy(scores, targets, reduction="none")
-            if not (network.training and self.alpha):
+            if not (network.training and alpha):
                 return entropy
-            return entropy + self.alpha / (2 * len(batch)) * network.squared_weights()
+            return entropy + alpha / (2 * len(batch)) * network.penalty()
 
-        epochs = int(np.clip(scene.edges.n_nodes // 8, 40, 150))
-        recipe = self._recipe(epochs=epochs, rate=0.02, weight_decay=0.0)
+        recipe = self._recipe_for(scene.edges.n_nodes)
         # Heavy rows are visited more than once, which at most doubles an epoch.
         batch_size = resolve(self.batch_size, 2 * len(rows.rows))
         self._train(network, losses, rows, recipe, batch_size, rng, generator, codes)
@@ -344,6 +355,20 @@ class GraphNodeClassifier(GraphNetworkClassifier):
             "Use smaller hidden_layer_sizes, fewer classes, or convolution='gcn'.",
         )
         return layout
+
+    def _restraints(self, features: Any) -> list[float]:
+        """Return the penalty, and the dropout of inputs and of hidden units."""
+        like_text = sparse.issparse(features) and features.nnz >= 8 * features.shape[0]
+        automatic = (2.0, 0.8, 0.8) if like_text else (0.1, 0.0, 0.2)
+        given = self.alpha, self.input_dropout, self.dropout
+        return [float(resolve(*pair)) for pair in zip(given, automatic, strict=True)]
+
+    def _recipe_for(self, n_nodes: int) -> Recipe:
+        epochs = int(np.clip(n_nodes // 10, 40, 100))
+        recipe = self._recipe(epochs=epochs, rate=0.02, weight_decay=0.0)
+        # The short run of a small graph needs longer steps.
+        rate = recipe.learning_rate * (100 / epochs) ** 1.5
+        return replace(recipe, learning_rate=resolve(self.learning_rate_init, rate))
 
     def _placement(self) -> Placement:
         kind = PLACEMENTS[self._reading["placement"]]

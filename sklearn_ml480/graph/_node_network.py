@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -9,7 +10,7 @@ import torch
 from scipy import sparse
 from torch import Tensor, nn
 
-from .._torch import Dense, keep_mask
+from .._torch import Dense, Dropout
 from ._filters import FILTERS, Filter, Gated, Layout, Scene
 from ._sparse import Constants, SparseMatrix
 
@@ -18,8 +19,6 @@ CONTRACTION = 0.8
 TRAINING_TOLERANCE = 1e-2
 # Enough to come within 1e-9 of the fixed point.
 MAX_SWEEPS = math.ceil(math.log(1e-9) / math.log(CONTRACTION))
-# Sparse rows with this many entries, such as the words of a text, can spare some to dropout.
-MIN_ENTRIES_TO_DROP = 8
 
 # A layer's input, as the function that multiplies it by a matrix of weights.
 Times = Callable[[Tensor], Tensor]
@@ -115,45 +114,46 @@ class Inputs:
         self.filter = FILTERS[layout["convolution"]](scene, layout)
         X = scene.features
         self.features = SparseMatrix(X) if sparse.issparse(X) else Constants(X)
-        self.is_redundant = sparse.issparse(X) and X.nnz >= MIN_ENTRIES_TO_DROP * X.shape[0]
 
     def times(self, weight: Tensor, drop: Callable[[Tensor], Tensor]) -> Tensor:
+        """Return ``drop(X) @ weight``, where ``drop`` sees only the stored entries."""
         if isinstance(self.features, Constants):
-            return self.features.like(weight)[0] @ weight
-        values = self.features.values(weight)
-        return self.features.times(weight, drop(values) if self.is_redundant else values)
+            return drop(self.features.like(weight)[0]) @ weight
+        return self.features.times(weight, drop(self.features.values(weight)))
 
 
 class NodeNetwork(nn.Module):
     """Hidden layers with ReLU and dropout, and a last convolution onto the classes."""
 
-    def __init__(self, layout: Layout, generator: torch.Generator, dropout: float = 0.0) -> None:
+    def __init__(
+        self,
+        layout: Layout,
+        generator: torch.Generator,
+        input_dropout: float = 0.0,
+        dropout: float = 0.0,
+    ) -> None:
         super().__init__()
-        self.generator, self.dropout = generator, dropout
+        self.drop_inputs, self.drop = (
+            Dropout(rate, generator) if rate else nn.Identity() for rate in (input_dropout, dropout)
+        )
         sizes, kind = layout["sizes"], FILTERS[layout["convolution"]]
         n_terms = kind.n_terms(layout)
-        self.hidden = nn.ModuleList(
+        self.layers = nn.ModuleList(
             Equilibrium(n_in, n_out, layout["n_edge_features"], generator)
             if kind is Gated
             else Convolution(n_in, n_out, n_terms, generator)
             for n_in, n_out in pairwise(sizes[:-1])
         )
-        self.last = Convolution(sizes[-2], sizes[-1], n_terms, generator)
+        self.layers.append(Convolution(sizes[-2], sizes[-1], n_terms, generator))
 
     def forward(self, inputs: Inputs) -> Tensor:
-        def times(weight: Tensor) -> Tensor:
-            return inputs.times(weight, self._drop) if hidden is None else hidden @ weight
+        first, *others = self.layers
+        states = first(partial(inputs.times, drop=self.drop_inputs), inputs.filter)
+        for layer in others:
+            states = layer(self.drop(states.relu()).matmul, inputs.filter)
+        return states
 
-        hidden = None
-        for layer in self.hidden:
-            hidden = self._drop(layer(times, inputs.filter).relu())
-        return self.last(times, inputs.filter)
-
-    def squared_weights(self) -> Tensor:
-        layers: list[Any] = [*self.hidden, self.last]
-        return torch.stack([layer.weight.square().sum() for layer in layers]).sum()
-
-    def _drop(self, values: Tensor) -> Tensor:
-        if not (self.training and self.dropout):
-            return values
-        return values * keep_mask(values, self.dropout, self.generator)
+    def penalty(self) -> Tensor:
+        """Return the sum of the squared weights on the features."""
+        weights = self.get_parameter("layers.0.weight").flatten()
+        return weights @ weights

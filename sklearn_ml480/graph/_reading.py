@@ -1,6 +1,6 @@
 """One graph, read from the forms in which users hold it."""
 
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -103,12 +103,16 @@ def read_graph(graph: Any) -> Source:
     """Read a networkx graph, an adjacency matrix, or an edge list."""
     if isinstance(graph, nx.Graph):
         return read_networkx(graph)
+    if isinstance(graph, Iterator):
+        raise ValueError("graph is an iterator, which can be read only once. Pass a list of edges.")
     if sparse.issparse(graph):
         return read_adjacency(graph, "graph")
     if (frame := as_frame(graph)) is not None:
         return _read_edge_frame(frame)
     if not hasattr(graph, "shape") and not all(isinstance(row, list) for row in graph):
         return _read_edge_tuples(list(graph))
+    if len(shape := getattr(graph, "shape", ())) == 2 and shape[0] == shape[1] > 3:
+        return read_adjacency(graph, "graph")
     rows = graph.tolist() if hasattr(graph, "shape") else list(graph)
     widths = {len(row) if isinstance(row, list) else 0 for row in rows}
     if widths == {len(rows)}:
