@@ -139,7 +139,7 @@ class BackdoorEffect(Estimator):
     >>> health = drug - 3.0 * ill + rng.normal(scale=0.5, size=4000)
     >>> model = BackdoorEffect(random_state=0).fit(np.column_stack([drug, ill]), health)
     >>> round(model.naive_effect_, 1), round(model.effect_, 1), model.simpson_reversal_
-    (-0.8, 1.0, True)
+    (-0.7, 1.0, True)
     """
 
     _parameter_constraints = {

@@ -61,7 +61,9 @@ class Search:
             last = min(self.max_depth, max(map(len, graph.adj.values()))) if settled else depth
             for ahead in range(depth, last + 1):
                 self._refuse_long(sum(_count_subsets(graph, *e, ahead) for e in edges), ahead)
-            separated = [edge for edge in self.track(edges) if self._separable(graph, *edge, depth)]
+            separated = [
+                (a, b) for a, b in self.track(edges) if self._separable(graph, a, b, depth)
+            ]
             graph.remove_edges_from(separated)
             settled = depth > 1 and not separated
         return graph

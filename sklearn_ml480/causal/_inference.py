@@ -81,7 +81,7 @@ class Query:
         observed = [j for j in self.numbers if j in self.evidence]
         seen, asked, n = [slot[j] for j in observed], [slot[j] for j in wanted], len(observed)
         # QR gives the covariance's Cholesky factor without squaring its condition number.
-        root = np.linalg.qr(loading[:, seen + asked].mT, mode="r").mT
+        root = np.matrix_transpose(np.linalg.qr(loading[:, seen + asked].mT, mode="r"))
         gap = np.array([self.evidence[j] for j in observed]) - mean[:, seen]
         white = np.linalg.solve(root[:, :n, :n], gap[..., None])
         log_scale = np.log(np.abs(root.diagonal(axis1=1, axis2=2)[:, :n])).sum(axis=1)

@@ -39,18 +39,13 @@ class Pattern:
 
     def complete(self) -> None:
         """Apply Meek's four rules until they give nothing new."""
-        while self.orient(
-            edge
-            for pair in self.open_edges()
-            for edge in permutations(pair)
-            if self._follows(*edge)
-        ):
+        while self.orient(edge for edge in self._both_ways() if self._follows(*edge)):
             pass
 
     def as_graph(self) -> nx.DiGraph:
         """Return the arrows, and each open edge in both directions."""
         graph = self.arrows.copy()
-        graph.add_edges_from(edge for pair in self.open_edges() for edge in permutations(pair))
+        graph.add_edges_from(self._both_ways())
         return graph
 
     def extension(self) -> list[Edge]:
@@ -67,6 +62,9 @@ class Pattern:
             edges += [(neighbor, sink) for neighbor in left[sink]]
             left.remove_node(sink)
         return edges
+
+    def _both_ways(self) -> list[Edge]:
+        return [edge for a, b in self.open_edges() for edge in [(a, b), (b, a)]]
 
     def _follows(self, a: Hashable, b: Hashable) -> bool:
         """Tell whether b -> a would make a cycle or a collider that is known to be absent."""

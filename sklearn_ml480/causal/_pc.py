@@ -127,8 +127,9 @@ class PC(Estimator):
 
             search = Search(test, self.alpha, self.max_depth, required, forbidden, track)
             pattern = search.orient(search.skeleton())
+        name_of: dict[Hashable, Hashable] = dict(enumerate(names))
         self.edges_, self.undirected_edges_, self._dag_edges = (
-            [(names[a], names[b]) for a, b in sorted(edges)]
+            [(name_of[a], name_of[b]) for a, b in sorted(edges)]
             for edges in (pattern.arrows.edges, pattern.open_edges(), pattern.extension())
         )
         self.n_tests_, self._schema = search.n_tests, table.schema

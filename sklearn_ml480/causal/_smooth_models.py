@@ -73,7 +73,7 @@ def _newton(
 ) -> tuple[Floats, float, Floats]:
     def loss_at(coef: Floats) -> float:
         margin = basis @ coef
-        return weight @ (np.logaddexp(0, margin) - y * margin) + penalty @ coef**2 / 2
+        return float(weight @ (np.logaddexp(0, margin) - y * margin) + penalty @ coef**2 / 2)
 
     loss = loss_at(coef)
     for _ in range(100):
