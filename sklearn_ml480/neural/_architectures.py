@@ -147,13 +147,13 @@ def googlenet(net: Blueprint, n_filters: int) -> None:
             net.unit(filters, pool=True)
         else:
             net.pool()
-        quarter = -(-filters // 2)
+        half, quarter = -(-filters // 2), -(-filters // 4)
         net.join(
             "parallel",
-            net.branch().unit(quarter, 1),
-            net.branch().unit(2 * quarter, 1).unit(2 * quarter, 3),
-            net.branch().unit(-(-quarter // 2), 1).unit(quarter, 5),
-            net.branch().pool_in_place().unit(quarter, 1),
+            net.branch().unit(half, 1),
+            net.branch().unit(filters, 1).unit(filters, 3),
+            net.branch().unit(quarter, 1).unit(half, 5),
+            net.branch().pool_in_place().unit(half, 1),
         )
     net.global_average()
 

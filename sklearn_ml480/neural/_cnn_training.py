@@ -33,6 +33,7 @@ def automatic_epochs(n_images: int, n_pixels: int, batch_size: int) -> int:
     return max(min(EPOCHS, IMAGES_SEEN // n_images), MIN_EPOCHS, -(-n_steps // n_batches))
 
 
+@np.errstate(over="ignore", invalid="ignore")
 def channel_moments(images: Examples, layout: Layout) -> tuple[NDArray[Any], NDArray[Any]]:
     """Return each channel's mean and standard deviation; 1 stands in for a deviation of 0."""
     by_pixel = np.stack(column_moments(images.X, images.rows, images.weight))

@@ -386,7 +386,8 @@ class MixtureDensityNetwork(MultiOutputMixin, RegressorMixin, Network):
 
     def _learn_units(self, examples: Examples) -> None:
         self.input_scaling_ = fit_scaling(examples.X, examples.rows)._asdict()
-        mean, spread = column_moments(examples.target, examples.rows, examples.weight)
+        with np.errstate(over="ignore", invalid="ignore"):
+            mean, spread = column_moments(examples.target, examples.rows, examples.weight)
         if not np.isfinite(spread).all():
             raise ValueError("y has values too large to standardise: their squares overflow.")
         self.target_mean_ = mean
