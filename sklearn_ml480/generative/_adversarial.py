@@ -40,6 +40,7 @@ MIN_ROWS_TO_VALIDATE = 100
 MAX_START_ROWS = 50_000
 MAX_START_BYTES = 2**30
 MAX_POOL_CELLS = 2**23
+MAX_PAIRED_ROWS = 8192
 
 
 class AdversarialSampler(TableSampler, ABC):
@@ -83,6 +84,10 @@ class AdversarialSampler(TableSampler, ABC):
     def _make_objective(self, critic: nn.Module, noise: torch.Generator) -> Objective:
         """Return the rules of the game."""
 
+    def _is_pairwise(self) -> bool:
+        """Return whether the objective compares every pair of rows in a batch."""
+        return False
+
     @atomic_fit
     def fit(self, X: Any, y: ArrayLike | None = None) -> Self:
         """Train the generator against the critic.
@@ -106,6 +111,11 @@ class AdversarialSampler(TableSampler, ABC):
         ]
         rng = make_rng(self.random_state)
         rows, labels = self._read_fit_input(X, y)
+        if self._is_pairwise() and min(self.batch_size, rows.n_rows) > MAX_PAIRED_ROWS:
+            raise ValueError(
+                f"This objective compares all pairs of rows in a batch, so batch_size may be at "
+                f"most {MAX_PAIRED_ROWS}; got {self.batch_size}."
+            )
         fitted, held = self._split(rows, labels, rng)
         ranks = self._table.to_ranks(rows.take(fitted.rows))
 

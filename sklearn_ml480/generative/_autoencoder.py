@@ -17,8 +17,8 @@ MIN_DEVIATION = 0.005
 # The encoder's hidden layers see values beyond about this many deviations on a log scale.
 SOFT_LIMIT = 3.0
 INPUT_GAIN = 3.0
-# Both deviations start small, so that the code is in use before the prior can silence it.
-FIRST_SPREAD = -1.0
+# The least share of a column's variance that the start leaves to the noise.
+MIN_FIRST_NOISE = 0.02
 
 
 class Output(ABC):
@@ -70,6 +70,11 @@ def _deviation(spread: Tensor) -> Tensor:
     return softplus(2 * spread) + MIN_DEVIATION
 
 
+def _spread(deviation: Tensor) -> Tensor:
+    """Invert ``_deviation``, but for its floor."""
+    return deviation.expm1().log() / 2
+
+
 class Coder(nn.Module):
     """A linear map with a constant spread, plus what hidden layers add to the centre and spread."""
 
@@ -84,9 +89,7 @@ class Coder(nn.Module):
         super().__init__()
         self.sizes = [n_out, n_out * has_spread]
         self.linear = Dense(n_in, n_out, generator)
-        self.spread = nn.Parameter(
-            torch.full(self.sizes[1:], FIRST_SPREAD, device=generator.device)
-        )
+        self.spread = nn.Parameter(torch.zeros(self.sizes[1], device=generator.device))
         self.network = None
         if hidden:
             sizes = [n_in, *hidden, sum(self.sizes)]
@@ -115,6 +118,25 @@ class Autoencoder(nn.Module):
         self.output = output
         self.encoder = Coder(n_columns, hidden, n_components, True, generator)
         self.decoder = Coder(n_components, hidden[::-1], n_columns, output.has_spread, generator)
+
+    @torch.no_grad()
+    def start_at_pca(self, rows: Tensor, share: Tensor) -> None:
+        """Set the linear maps to probabilistic PCA of centred rows, and its exact posterior."""
+        encoder, decoder = self.encoder, self.decoder
+        _, singular, axes = torch.linalg.svd(rows * share.sqrt()[:, None], full_matrices=False)
+        k = min(len(singular), len(encoder.spread))
+        rest = singular[k:].square().sum() / max(1, rows.shape[1] - k)
+        noise = rest.clamp(min=MIN_FIRST_NOISE)
+        # A code that starts with no loading at all would get no gradient.
+        loadings = (singular[:k].square() - noise).clamp(min=noise / 10).sqrt()
+        variances = loadings.square() + noise
+        for parameter in (*encoder.linear.parameters(), *decoder.linear.parameters()):
+            parameter.zero_()
+        decoder.linear.weight[:, :k] = axes[:k].T * loadings
+        decoder.spread[:] = _spread(noise.sqrt())
+        encoder.linear.weight[:k] = axes[:k] * (loadings / variances)[:, None]
+        encoder.spread[:] = _spread(torch.ones_like(noise))
+        encoder.spread[:k] = _spread((noise / variances).sqrt())
 
     def bound(self, x: Tensor, normal: Tensor) -> Tensor:
         """Return the log of the mean of p(x, z) / q(z | x) over draws z from q, for each row.

@@ -1,5 +1,6 @@
 """What the density networks share: their rows, their training, and ``score``."""
 
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from numbers import Integral, Real
@@ -9,6 +10,7 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import DensityMixin
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_scalar
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor, nn
@@ -31,10 +33,12 @@ MAX_STEPS_PER_ROW, ROWS_FOR_A_STEP_EACH = 2, 100
 MIN_AUTO_STEPS = 10
 MAX_AUTO_STEPS = 3000
 MAX_AUTO_EPOCHS = 200
+# A fit that ends this many nats a column below its start has gone astray.
+MAX_SETBACK = 0.5
 
 
-class Held(NamedTuple):
-    """Held-out rows, standardised and on the device, with weights that sum to 1."""
+class Subset(NamedTuple):
+    """Some rows, standardised and on the device, with weights that sum to 1."""
 
     rows: Tensor
     share: Tensor
@@ -71,6 +75,10 @@ class DensityNetwork(DensityMixin, Estimator, ABC):
     @abstractmethod
     def _draw(self, n_rows: int, rng: np.random.Generator) -> Floats:
         """Return a block of standardised draws."""
+
+    @abstractmethod
+    def _validator(self, module: Any, rows: Subset, noise: torch.Generator) -> Callable[[], float]:
+        """Return the rows' mean log-density, with fixed noise so that only the weights move it."""
 
     def score(self, X: ArrayLike, y: Any = None, sample_weight: ArrayLike | None = None) -> float:
         """Return the mean log-density.
@@ -137,22 +145,32 @@ class DensityNetwork(DensityMixin, Estimator, ABC):
         return data, rows
 
     def _split(
-        self, X: NDArray[Any], rows: WeightedRows, rng: np.random.Generator, device: torch.device
-    ) -> tuple[WeightedRows, Held | None]:
+        self, rows: WeightedRows, rng: np.random.Generator
+    ) -> tuple[WeightedRows, WeightedRows | None]:
         if not self.validation_fraction or len(rows.rows) < MIN_ROWS_TO_VALIDATE:
             return rows, None
-        fraction = self.validation_fraction
-        fitted, held = _torch.hold_out(rows, fraction, rng, max_rows=MAX_VALIDATION_ROWS)
-        parts = self._units.dequantise(X[held.rows], rng), held.weight / held.weight.sum()
-        return fitted, Held(*(_torch.to_tensor(part, device) for part in parts))
+        return _torch.hold_out(rows, self.validation_fraction, rng, max_rows=MAX_VALIDATION_ROWS)
+
+    def _subset(
+        self,
+        X: NDArray[Any],
+        rows: WeightedRows,
+        limit: int,
+        rng: np.random.Generator,
+        device: torch.device,
+    ) -> Subset:
+        chosen = rng.permutation(len(rows.rows))[:limit]
+        weight = rows.weight[chosen]
+        parts = self._units.dequantise(X[rows.rows[chosen]], rng), weight / weight.sum()
+        return Subset(*(_torch.to_tensor(part, device) for part in parts))
 
     def _train(
         self,
         module: nn.Module,
         X: NDArray[Any],
         rows: WeightedRows,
+        held: WeightedRows | None,
         loss: Callable[[Tensor], Tensor],
-        score: Callable[[], float] | None,
         rng: np.random.Generator,
         noise: torch.Generator,
     ) -> None:
@@ -183,17 +201,29 @@ class DensityNetwork(DensityMixin, Estimator, ABC):
             verbose=self.verbose,
             label=type(self).__name__,
         )
-        first = _torch.dump_weights(module)
-        with torch.no_grad():
-            first_score = None if score is None else score()
+        watched = self._subset(X, held or rows, MAX_VALIDATION_ROWS, rng, noise.device)
+        score = torch.no_grad()(self._validator(module, watched, noise))
+        first, scores = _torch.dump_weights(module), [score()]
         outcome = _torch.train(
-            module, batches, recipe, loss=lambda z, weight: (loss(z) * weight).mean(), score=score
+            module,
+            batches,
+            recipe,
+            loss=lambda z, weight: (loss(z) * weight).mean(),
+            score=score if held else None,
         )
-        self.n_iter_, self.loss_curve_ = epochs, np.array(outcome.losses)
-        self.best_iter_, self.validation_scores_ = epochs, None
-        if first_score is not None:
-            self.validation_scores_ = np.array([first_score, *outcome.scores]) - units.log_volume
-            self.best_iter_ = int(np.nanargmax(self.validation_scores_))
-        if not self.best_iter_:
+        scores += outcome.scores or [score()]
+        if not scores[-1] > scores[0] - MAX_SETBACK * X.shape[1]:
+            warnings.warn(
+                f"{type(self).__name__} did not converge: training lowered the mean log-density by "
+                f"{scores[0] - scores[-1]:.3g}. Lower learning_rate_init (it is "
+                f"{self.learning_rate_init:g}), or max_iter if there are few rows.",
+                ConvergenceWarning,
+                stacklevel=5,
+            )
+        best = int(np.nanargmax(scores))
+        if not best:
             _torch.load_weights(module, first)
+        self.n_iter_, self.best_iter_ = epochs, best if held else best * epochs
+        self.loss_curve_ = np.array(outcome.losses)
+        self.validation_scores_ = np.array(scores) - units.log_volume if held else None
         self._weights = _torch.dump_weights(module)

@@ -20,7 +20,7 @@ from .._base.validation import check_query, refuse_oversized
 from .._base.weights import WeightedRows
 from ..flows import FlowDensity
 from ..mixture import GMMEM
-from ._density import DensityNetwork, Held
+from ._density import DensityNetwork, Subset
 from ._energy_model import CRITERIA, Energy, log_mean_exp
 from ._scaling import Floats, fit_scaling
 
@@ -28,7 +28,7 @@ MAX_AUTO_COMPONENTS = 10
 ROWS_PER_PARAMETER = 10
 MAX_REFERENCE_ROWS = 50_000
 MAX_REFERENCE_BYTES = 2**28
-VARIANCE_FLOOR = 1e-4
+MIN_GROWTH, VARIANCE_FLOOR = 1e-4, 1e-10
 # One wide component gives the reference tails that the bounded network can then raise or lower.
 WIDE_SHARE, WIDE_VARIANCE = 0.005, 9.0
 # The mass that rejection sampling may leave out, and the most proposals that a draw may cost.
@@ -70,7 +70,8 @@ class EnergyDensity(DensityNetwork):
         The peak step size of Adam, on a one-cycle schedule.
     validation_fraction : float, default=0.1
         The share of rows, at most 2,000, held out to pick the epoch of the best likelihood. With
-        0, or fewer than 100 distinct rows, none is held out and the last epoch is kept.
+        0, or fewer than 100 distinct rows, none is held out and the last epoch is kept, unless the
+        start was better.
     device : str, default="cpu"
         Where to train: "cpu", "cuda", "cuda:N" or "auto". Other methods run on the CPU.
     verbose : bool or int, default=False
@@ -174,7 +175,7 @@ class EnergyDensity(DensityNetwork):
         )
         self._scaling = fit_scaling(data, rows)._asdict()
         rng = make_rng(self.random_state)
-        fitted, held = self._split(data, rows, rng, device)
+        fitted, held = self._split(rows, rng)
         mixture = self._fit_reference(data, fitted, rng)
         self.n_components_ = len(mixture[0]) - 1
         noise = _torch.make_generator(rng, device)
@@ -184,8 +185,7 @@ class EnergyDensity(DensityNetwork):
         n_rows = max(len(fitted.rows), int(fitted.weight.sum()))
         n_draws = min(self.batch_size, n_rows)
         criterion = CRITERIA[self.objective](energy, noise, n_draws, self.n_langevin_steps)
-        score = None if held is None else self._validator(energy, held, noise)
-        self._train(energy, data, fitted, criterion, score, rng, noise)
+        self._train(energy, data, fitted, held, criterion, rng, noise)
         self._normalise(energy, int(np.clip(100 * n_rows, 4000, 200_000)), noise)
         return self
 
@@ -232,29 +232,34 @@ class EnergyDensity(DensityNetwork):
         Z, n_columns = units.standardise(X[rows.rows[chosen]]), X.shape[1]
         mixture = GMMEM(
             self._n_gaussians(len(Z), n_columns),
-            reg_covar=VARIANCE_FLOOR + 1 / len(Z),
             max_iter=300,
             random_state=draw_seed(rng),
         ).fit(Z, sample_weight=weight * max(1, len(Z) / weight.sum()))
-        fitted = mixture.covariances_ + np.diag(units.cell**2 / 12)
+        # Each Gaussian's own variances grow a little, and more so if it has few rows per column.
+        growth = MIN_GROWTH + n_columns / (4 * len(Z) * mixture.weights_[:, None] + 1)
+        own = mixture.covariances_.diagonal(axis1=1, axis2=2)
+        added = growth * own + units.cell**2 / 12 + VARIANCE_FLOOR
+        fitted = mixture.covariances_ + added[:, None] * np.eye(n_columns)
         return (
             np.append((1 - WIDE_SHARE) * mixture.weights_, WIDE_SHARE),
             np.vstack([mixture.means_, np.zeros(n_columns)]),
             np.vstack([fitted, WIDE_VARIANCE * np.eye(n_columns)[None]]),
         )
 
-    def _validator(self, energy: Energy, held: Held, noise: torch.Generator) -> Callable[[], float]:
-        size = int(np.clip(10 * len(held.rows), 500, 10_000))
+    def _validator(
+        self, energy: Energy, rows: Subset, noise: torch.Generator
+    ) -> Callable[[], float]:
+        size = int(np.clip(10 * len(rows.rows), 500, 10_000))
         pool = [
             energy.reference.draw(block.stop - block.start, noise)
             for block in row_blocks(size, self._width)
         ]
-        parts = held.rows.split(len(pool[0]))
-        fixed = held.share @ torch.cat([energy.reference(part) for part in parts])
+        parts = rows.rows.split(len(pool[0]))
+        fixed = rows.share @ torch.cat([energy.reference(part) for part in parts])
 
         def score() -> float:
             log_normalizer = log_mean_exp(-torch.cat([energy.tilt(part) for part in pool]))
-            return float(fixed - held.share @ energy.tilt(held.rows) - log_normalizer)
+            return float(fixed - rows.share @ energy.tilt(rows.rows) - log_normalizer)
 
         return score
 

@@ -36,6 +36,8 @@ class Objective(ABC):
     """The rules of a game: a divergence as the maximum of a bound over a family of critics."""
 
     critic_type: type[nn.Module] = Critic
+    # Whether the cost is that of every pair of rows in a batch.
+    pairwise = False
 
     def __init__(self, critic: nn.Module, noise: torch.Generator) -> None:
         self.critic, self.noise = critic, noise

@@ -153,6 +153,9 @@ class GANSampler(AdversarialSampler):
         self._objective = self.objective
         return super()._read_fit_input(X, y)
 
+    def _is_pairwise(self) -> bool:
+        return OBJECTIVES[self._objective].pairwise
+
     def _critic_type(self) -> type[nn.Module]:
         return OBJECTIVES[self._objective].critic_type
 

@@ -115,11 +115,17 @@ class MaximumMeanDiscrepancy(Objective):
     """MMD(P, Q) is the largest E_P[f] - E_Q[f] over the unit ball of a kernel's Hilbert space."""
 
     critic_type = KernelCritic
+    critic: KernelCritic
 
     def critic_loss(self, sides: Sides) -> tuple[Tensor, Tensor]:
         real, fake = self.values(sides)
         bound = sides.mean(real - fake)
         return -bound, bound
+
+    def project(self) -> None:
+        # Left to grow, the amplitudes would follow the generator more and more slowly.
+        with torch.no_grad():
+            self.critic.amplitudes /= self.critic.amplitudes.norm()
 
 
 class Sobolev(Objective):
@@ -152,6 +158,7 @@ class Stein(Objective):
     """
 
     critic_type = SmoothCritic
+    pairwise = True
 
     def critic_loss(self, sides: Sides) -> tuple[Tensor, Tensor]:
         fake, slope = value_and_slope(self.critic, sides.fake, sides.context)

@@ -160,6 +160,9 @@ class PotentialGAN(AdversarialSampler):
         """
         return self._judge(X, y, lambda u, *rows: torch.column_stack([u(*rows), u.v(*rows)]))
 
+    def _is_pairwise(self) -> bool:
+        return True
+
     def _critic_type(self) -> type[nn.Module]:
         return Potentials
 

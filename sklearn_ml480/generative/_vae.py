@@ -1,7 +1,6 @@
 """The variational autoencoder, as an estimator."""
 
-import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from numbers import Integral
 from typing import Any, Self
 
@@ -9,7 +8,6 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_array
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
@@ -22,13 +20,14 @@ from .._base.sklearn_private import Interval, StrOptions
 from .._base.validation import FLOATS, check_query, refuse_lazy, refuse_oversized
 from ._autoencoder import OUTPUTS, Autoencoder, even_normals
 from ._baseline import FactorBaseline
-from ._density import DensityNetwork, Held
+from ._density import DensityNetwork, Subset
 from ._scaling import Floats, fit_scaling, unscaled
 
 MAX_AUTO_COMPONENTS = 16
 MAX_COMPONENTS = 10_000
 MAX_STEP_BYTES = 2**30
 N_VALIDATION_DRAWS = 8
+MIN_START_ROWS, MAX_START_CELLS = 200, 2**20
 
 
 @public
@@ -41,7 +40,8 @@ class VAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityNetwork):
         log p(x)  >=  E[ log mean_k  p(x | z_k) p(z_k) / q(z_k | x) ],    z_k drawn from q(z | x)
 
     With one draw that is the evidence lower bound. ``score_samples`` takes many, and so errs a
-    little on the low side of the log-density.
+    little on the low side of the log-density. With Gaussian output, training starts from
+    probabilistic PCA of the standardised columns.
 
     Parameters
     ----------
@@ -69,7 +69,7 @@ class VAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityNetwork):
         The peak step size of Adam, on a one-cycle schedule.
     validation_fraction : float, default=0.1
         The share of rows, at most 2,000, held out to pick the best epoch. With 0, or fewer than
-        100 distinct rows, none is held out and the last epoch is kept.
+        100 distinct rows, none is held out and the last epoch is kept, unless the start was better.
     device : str, default="cpu"
         Where to train: "cpu", "cuda", "cuda:N" or "auto". Other methods run on the CPU.
     verbose : bool or int, default=False
@@ -180,18 +180,19 @@ class VAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityNetwork):
         self._scaling = (fit_scaling(data, rows) if has_spread else unscaled(n_columns))._asdict()
 
         rng = make_rng(self.random_state)
-        fitted, held = self._split(data, rows, rng, device)
+        fitted, held = self._split(rows, rng)
         noise = _torch.make_generator(rng, device)
         module = self._build(noise)
+        if has_spread:
+            limit = max(MIN_START_ROWS, MAX_START_CELLS // n_columns)
+            module.start_at_pca(*self._subset(data, fitted, limit, rng, device))
 
         def loss(x: Tensor) -> Tensor:
             shape = self.n_draws, len(x), self.n_components_
             return -module.bound(x, torch.randn(shape, generator=noise, device=device))
 
-        score = None if held is None else self._validator(module, held, draw_seed(rng))
-        self._train(module, data, fitted, loss, score, rng, noise)
+        self._train(module, data, fitted, held, loss, rng, noise)
         self._normals = even_normals(self.n_score_draws, self.n_components_, draw_seed(rng)).numpy()
-        self._warn_if_astray()
         return self
 
     def score_samples(self, X: ArrayLike) -> Floats:
@@ -272,23 +273,14 @@ class VAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityNetwork):
             )
         return X
 
-    def _validator(self, module: Autoencoder, held: Held, seed: int) -> Any:
-        normals = even_normals(N_VALIDATION_DRAWS, self.n_components_, seed).to(held.rows)
-        blocks = list(row_blocks(len(held.rows), N_VALIDATION_DRAWS * self._width))
+    def _validator(
+        self, module: Autoencoder, rows: Subset, noise: torch.Generator
+    ) -> Callable[[], float]:
+        normals = even_normals(N_VALIDATION_DRAWS, self.n_components_, 0).to(rows.rows)
+        blocks = list(row_blocks(len(rows.rows), N_VALIDATION_DRAWS * self._width))
         return lambda: float(
-            sum(held.share[b] @ module.bound(held.rows[b], normals) for b in blocks)
+            sum(rows.share[b] @ module.bound(rows.rows[b], normals) for b in blocks)
         )
-
-    def _warn_if_astray(self) -> None:
-        """Warn if the fit is far worse than independent normal columns, at 1.42 nats each."""
-        limit = 3 * self.n_features_in_
-        if not self.best_iter_ or self.loss_curve_[self.best_iter_ - 1] > limit:
-            warnings.warn(
-                "VAE did not converge: it fits the rows worse than independent columns would. "
-                f"Lower learning_rate_init (it is {self.learning_rate_init:g}), or raise max_iter.",
-                ConvergenceWarning,
-                stacklevel=5,
-            )
 
     def _build(self, noise: torch.Generator) -> Autoencoder:
         output = OUTPUTS[self._output]
