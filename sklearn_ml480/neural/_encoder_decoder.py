@@ -391,7 +391,8 @@ class EncoderDecoder(RecurrentNetwork):
 
     def _decode(self, source: Ragged) -> list[NDArray[np.int64]]:
         """Return each source's best codes, without a boundary."""
-        network, (width, max_length), found = self._module(), self._search, {}
+        network, (width, max_length) = self._module(), self._search
+        found: dict[int, NDArray[np.int64]] = {}
         for rows in blocks_by_length(source.lengths, width * network.cells_per_step):
             memory = network.encode(
                 *(as_input(x, network) for x in self._inputs(source.take(rows)))

@@ -183,7 +183,7 @@ def draw(
     _, scores, state = deque(_read(network, as_input(prompt[None], network)), maxlen=1).pop()
     scores = scores[:, -1].expand(n_samples, -1).clone()
     state = [part.expand(n_samples, -1, -1) for part in state]
-    drawn, ended = [], torch.zeros(n_samples, dtype=torch.bool)
+    drawn, ended = list[Tensor](), torch.zeros(n_samples, dtype=torch.bool)
     while len(drawn) < max_length and not ended.all():
         scores[:, UNKNOWN] = -torch.inf
         if temperature:

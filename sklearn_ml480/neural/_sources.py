@@ -18,9 +18,9 @@ def guess_input_type(X: Any, aligned: bool) -> str:
     if sparse.issparse(X) or isinstance(X, str) or not isinstance(X, Collection):
         return "tokens"
     is_frame = hasattr(X, "columns")
-    samples = np.asarray(X) if is_frame else X
-    first = next(iter(samples), None)
-    if is_frame and np.ndim(first) and not any(isinstance(cell, Iterable) for cell in first):
+    samples: Any = np.asarray(X) if is_frame else X
+    first = next(iter(samples), ())
+    if is_frame and not any(isinstance(cell, Iterable) for cell in first):
         return "series" if aligned else "vector"
     if is_frame and samples.shape[1] == 1:
         samples = samples[:, 0]

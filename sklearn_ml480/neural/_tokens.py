@@ -122,7 +122,7 @@ def before_boundary(codes: NDArray[Any]) -> NDArray[Any]:
     return codes[: np.append(codes == BOUNDARY, True).argmax()]
 
 
-def decode(codes: NDArray[Any], vocabulary: list[Any], as_text: bool) -> Tokens:
+def decode(codes: NDArray[Any], vocabulary: list[Any], as_text: bool) -> Any:
     """Return the tokens before the first boundary."""
     tokens = [vocabulary[code - FIRST_TOKEN] for code in before_boundary(codes).tolist()]
     return "".join(tokens) if as_text else tokens
