@@ -83,7 +83,7 @@ def generative_models(settings: Settings) -> list[Row]:
     rows: dict[str, Row] = {name: {"Model": name} for name in models}
     for title, table in TABLES.items():
         train, test = standardised(settings, table)
-        GMMEM(2).fit(train[:200]), VAE(max_iter=1).fit(train[:20])  # compile and import
+        EnergyDensity(n_components=2, **UNTRAINED).fit(train[:200])  # compiles and imports
         for name, model in models.items():
             draws, seconds, warned = fit_and_draw(model, train, len(test))
             has_density = hasattr(model, "score_samples")

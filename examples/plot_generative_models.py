@@ -38,7 +38,7 @@ game = {
 }
 models = {
     "GMMEM": GMMEM(10, random_state=0),
-    "FlowDensity": FlowDensity(max_iter=15, **small),
+    "FlowDensity": FlowDensity(max_iter=25, **small),
     "PotentialFlow": PotentialFlow(max_iter=15, **small),
     "VAE": VAE(max_iter=70, n_score_draws=64, **small),
     "EnergyDensity": EnergyDensity(n_components=1, max_iter=60, learning_rate_init=0.03, **small),
