@@ -41,7 +41,7 @@ for architecture in ["lenet", "resnet"]:
 shown = X_test[:5]
 rows = torch.tensor(shown.reshape(5, -1), dtype=torch.float64, requires_grad=True)
 model.to_torch()[:-1](rows).amax(dim=1).sum().backward()
-saliency = rows.grad.abs().reshape(shown.shape)
+saliency = rows.grad.abs().numpy().reshape(shown.shape)
 
 left, right = plt.figure(figsize=(11, 3.6), layout="constrained").subfigures(
     1, 2, width_ratios=[1, 2]

@@ -158,7 +158,7 @@ def _readings(shape: Shape) -> set[Shape]:
 
 
 def _is_one_image(rows: Any, found: Shape | None, shape: Shape) -> bool:
-    size = np.shape(rows) if isinstance(rows, list) else getattr(rows, "shape", ())
+    size: Any = np.shape(rows) if isinstance(rows, list) else getattr(rows, "shape", ())
     if len(size) != 2 or size[1] == math.prod(shape):
         return False
     return (size[0], *(found or size[1:])) == shape
@@ -169,7 +169,7 @@ def _has_channels_first(shape: Shape, channels_first: bool | str) -> bool:
         return True
     if not isinstance(channels_first, str):
         return bool(channels_first)
-    first, last = (size <= MAX_USUAL_CHANNELS for size in (shape[0], shape[2]))
+    first, last = (size <= MAX_USUAL_CHANNELS for size in (shape[0], shape[-1]))
     if first == last:
         raise ValueError(
             f"In images of shape {shape}, either the first axis or the last could be the "

@@ -126,7 +126,7 @@ class CNNClassifier(ClassifierMixin, Network):
     >>> from sklearn_ml480 import CNNClassifier
     >>> digits = load_digits()
     >>> images, y = digits.images, digits.target
-    >>> model = CNNClassifier(max_iter=12, random_state=0).fit(images[::4], y[::4])
+    >>> model = CNNClassifier(n_filters=16, random_state=0).fit(images[::4], y[::4])
     >>> model.score(images[1::4], y[1::4]) > 0.9
     True
     """

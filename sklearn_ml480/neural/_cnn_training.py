@@ -98,10 +98,10 @@ class ImageTrainer:
     def run(self, images: Examples, held: Examples | None, recipe: Recipe) -> Outcome:
         """Train the network in place."""
         network, lessons, generator = self.network, self.lessons, self.generator
-        bias = network[-1].bias.detach()
+        bias = network[-1].get_parameter("bias").detach()
         self.binary = len(bias) == 1
-        shares = np.bincount(images.target[images.rows], images.weight, max(2, len(bias)))
-        shares /= shares.sum()
+        totals = np.bincount(images.target[images.rows], images.weight, max(2, len(bias)))
+        shares = totals.astype(np.float64) / totals.sum()
         self.objective = (Logistic if self.binary else Softmax)(shares[-len(bias) :], bias.device)
         bias.copy_(to_tensor(self.objective.null_scores()))
 

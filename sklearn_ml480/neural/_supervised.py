@@ -43,8 +43,8 @@ def split_validation(
         return examples, check(*given)
     if not model.early_stopping:
         return examples, None
-    X, target, *rows = examples
-    fitted, held = hold_out(WeightedRows(*rows), model.validation_fraction, rng, strata=strata)
+    X, target, rows = examples.X, examples.target, WeightedRows(examples.rows, examples.weight)
+    fitted, held = hold_out(rows, model.validation_fraction, rng, strata=strata)
     if not len(held.rows):
         raise ValueError(
             f"early_stopping cannot spare a row of these {len(fitted.rows)} sample(s). "
