@@ -97,7 +97,8 @@ def test_the_reduction_bends_with_the_data_and_is_still_a_density(curve):
     shuffled = np.column_stack([new[:, 0], np.roll(new[:, 1], 1)])
     rows, is_normal = np.vstack([new, shuffled]), np.arange(600) < 300
     linear = PCA(1).fit(new)
-    assert roc_auc_score(is_normal, fitted.score_samples(rows)) > 0.85
+    ours, theirs = (roc_auc_score(is_normal, each.score_samples(rows)) for each in (fitted, linear))
+    assert ours > theirs + 0.15
     assert fitted.score(new) > linear.score(new) + 1
     x, y = np.meshgrid(np.arange(-5, 5, 0.05), np.arange(-4, 10, 0.05))
     grid = np.column_stack([x.ravel(), y.ravel()])
