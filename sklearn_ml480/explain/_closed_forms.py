@@ -99,7 +99,7 @@ def closed_form(model: Any, output: str, background: Any, weight: Array) -> Slop
     if stumps is None:
         return None
     X = as_numbers(background)
-    return Steps(stumps, [weight @ stump.goes_right(X) for stump in stumps])
+    return Steps(stumps, [float(weight @ stump.goes_right(X)) for stump in stumps])
 
 
 def closed_values(terms: Slopes | Steps, X: Any, columns: Array, *, mirrored: bool) -> Array:

@@ -159,7 +159,7 @@ class DataShapley(Explainer):
         if self.scoring is None and _votes_equally(flatten(self.estimator_)[-1], targets):
             self._by_closed_form(X, targets, X_val, y_val)
         else:
-            self._by_refits(*indexable(X), targets, X_val, y_val, rng)
+            self._by_refits(indexable(X)[0], targets, X_val, y_val, rng)
         return self
 
     def _default_classifier(self) -> Any:

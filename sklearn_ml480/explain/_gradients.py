@@ -301,12 +301,17 @@ class Region:
 
 
 def _ascend(activation: Any, region: Region, n_steps: int) -> tuple[Array, Array]:
-    x = region.centre
-    best, reached = x.copy(), np.full(len(x), -np.inf)
+    """Take every step, good or bad, but go back to the best point whenever they have halved."""
+    x, checkpoint = region.centre, FIRST_STEP
+    best, best_gradient, reached = x.copy(), np.zeros_like(x), np.full(len(x), -np.inf)
     for size in [*np.geomspace(FIRST_STEP, LAST_STEP, n_steps), 0.0]:
         point = torch.tensor(x, requires_grad=True)
         value, steered = activation(point)
-        better = value.detach().numpy() > reached
-        best[better], reached[better] = x[better], value.detach().numpy()[better]
-        x = region.project(x + size * region.step(x, grad(steered.sum(), point)[0].numpy()))
+        values, gradient = value.detach().numpy(), grad(steered.sum(), point)[0].numpy()
+        better = values >= reached
+        best[better], best_gradient[better] = x[better], gradient[better]
+        reached[better] = values[better]
+        if size <= checkpoint / 2:
+            x, gradient, checkpoint = best, best_gradient, size
+        x = region.project(x + size * region.step(x, gradient))
     return best, reached

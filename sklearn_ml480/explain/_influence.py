@@ -233,10 +233,11 @@ class InfluenceExplainer(Explainer):
         self._check_columns(X)
         refuse_lazy(self, y)
         *steps, last = flatten(self.estimator_)
-        rows = check_array(transform_by(steps, X), "csr", dtype=FLOATS, allow_nd=True)
-        rows = rows.reshape(rows.shape[0], -1)
-        if rows.shape[1] != last.n_features_in_ and not hasattr(last, "image_shape_"):
-            raise ValueError(f"X has {rows.shape[1]} features, not {last.n_features_in_}.")
+        rows = transform_by(steps, X)
+        checked = check_array(rows, "csr", dtype=FLOATS, allow_nd=True)
+        # The model is the judge of a row's shape.
+        last.predict(rows[:1] if hasattr(rows, "columns") else checked[:1])
+        rows = checked.reshape(checked.shape[0], -1)
         targets = np.asarray(y)
         check_consistent_length(rows, targets)
         if is_classifier(last) and targets.size == len(targets):

@@ -44,16 +44,17 @@ class NetworkRisk:
             self._balance, self._share = torch.tensor(balance), torch.tensor(share)
             self._module = model.to_torch()[: -1 if self._classifies else None].requires_grad_(True)
             self._parameters = list(self._module.parameters())
+            self._size = sum(parameter.numel() for parameter in self._parameters)
             self._block = rows_per_block(self._module, X.shape[1])
         self._damping = self._mean_curvature() if isinstance(damping, str) else damping
 
     @differentiating()
     def gradient(self, X: Any, y: Array) -> Array:
         """Return the gradient of the mean loss on some rows."""
-        return sum(
-            self._flat(grad(self._losses(self._module(x), target).sum(), self._parameters))
-            for _, x, target in self._blocks(X, y)
-        ) / np.float64(len(y))
+        total = np.zeros(self._size)
+        for _, x, target in self._blocks(X, y):
+            total += self._flat(grad(self._losses(self._module(x), target).sum(), self._parameters))
+        return total / len(y)
 
     def solve(self, gradient: Array) -> Array:
         """Return the inverse of the damped Gauss-Newton matrix times a gradient."""
@@ -95,9 +96,8 @@ class NetworkRisk:
 
     def _mean_curvature(self) -> float:
         """Return the mean eigenvalue, by Hutchinson's estimate from fixed probes."""
-        size = sum(parameter.numel() for parameter in self._parameters)
-        probes = np.random.default_rng(0).choice([-1.0, 1.0], (N_PROBES, size))
-        return max(np.mean([probe @ self._times(probe) for probe in probes]) / size, 1e-100)
+        probes = np.random.default_rng(0).choice([-1.0, 1.0], (N_PROBES, self._size))
+        return max(np.mean([probe @ self._times(probe) for probe in probes]) / self._size, 1e-100)
 
     def _push(self, outputs: Tensor, step: Array) -> Tensor:
         """Return the Jacobian times ``step``, by differentiating a backward pass."""

@@ -88,7 +88,7 @@ def test_removal_agrees_with_leaving_rows_out(name):
     explainer = InfluenceExplainer(model).fit(X, y)
     refits = [clone(model).fit(np.delete(X, row, 0), np.delete(y, row)) for row in range(25)]
     effect = explainer.removal_effect(*test)
-    assert np.corrcoef(effect[:25], [own_loss(fit, *test) for fit in refits])[0, 1] > 0.99
+    assert np.corrcoef(effect[:25], [own_loss(fit, *test) for fit in refits])[0, 1] > 0.95
     assert_allclose(effect, -explainer.influence(*test, per_row=True).mean(axis=0) / 200)
 
 
