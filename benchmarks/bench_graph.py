@@ -61,8 +61,8 @@ def spread(values: Any) -> str:
     return f"{np.mean(values):.1f} ± {np.std(values):.1f}"
 
 
-def citation_row(settings: Settings, convolution: str, n_seeds: int) -> Row:
-    row: Row = {"Convolution": convolution, "Seeds": n_seeds}
+def citation_row(settings: Settings, convolution: str) -> Row:
+    row: Row = {"Convolution": convolution}
     for name in CITATIONS:
         data, start = load(settings, name), time.process_time()
         scores = [
@@ -70,7 +70,7 @@ def citation_row(settings: Settings, convolution: str, n_seeds: int) -> Row:
                 fit_nodes(data, convolution=convolution, random_state=seed, **length(settings)),
                 data,
             )
-            for seed in range(1 if settings.quick else n_seeds)
+            for seed in range(1 if settings.quick else 10)
         ]
         row[name.title()] = spread(scores)
         row[f"{name.title()} (s)"] = (time.process_time() - start) / len(scores)
@@ -80,11 +80,11 @@ def citation_row(settings: Settings, convolution: str, n_seeds: int) -> Row:
 @benchmark("GraphNodeClassifier: Cora and Citeseer")
 def graph_citations(settings: Settings) -> list[Row]:
     """Test accuracy in percent on the Planetoid split, at default settings: the mean and the
-    standard deviation over seeds. A fit sees the 20 training labels of each class and no
+    standard deviation over 10 seeds. A fit sees the 20 training labels of each class and no
     validation label. Seconds are CPU time on one thread, for one fit and its predictions.
     Published figures are Kipf and Welling's (2017), for Cora and Citeseer.
     """
-    gcn, chebyshev = (citation_row(settings, name, 10) for name in ("gcn", "chebyshev"))
+    gcn, chebyshev = (citation_row(settings, name) for name in ("gcn", "chebyshev"))
     return [
         gcn | {"Target": "81.5, 70.5", "Published": "81.5, 70.3"},
         chebyshev | {"Target": "", "Published": "81.2, 69.6"},
@@ -96,7 +96,7 @@ def graph_convolutions(settings: Settings) -> list[Row]:
     """The same protocol as for the default convolution on Cora and Citeseer. Seconds are CPU time
     on one thread.
     """
-    return [citation_row(settings, name, 5) for name in ("spectral", "spatial", "recurrent")]
+    return [citation_row(settings, name) for name in ("spectral", "spatial", "recurrent")]
 
 
 def geometric_accuracy(data: dict[str, Any], epochs: int, *, is_sparse: bool) -> float:

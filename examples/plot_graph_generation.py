@@ -17,11 +17,13 @@ for size in range(6, 10):
     fan.remove_edge(1, 2)
     graphs += [wheel, fan]
 
-flow = FlowDensity(hidden_layer_sizes=(48, 48), max_iter=30, dropout=0.0)
+flow = FlowDensity(hidden_layer_sizes=(48, 48), max_iter=25, dropout=0.0, early_stopping=False)
 rows = {
     "Training graphs": graphs[2:],
     "GraphRNN": GraphRNN(max_iter=300, random_state=0).fit(graphs).sample(6, 0),
-    "GraphFlow": GraphFlow(flow=flow, max_iter=600, random_state=0).fit(graphs).sample(6, 0),
+    "GraphFlow": GraphFlow(3, beta=0.03, flow=flow, max_iter=600, random_state=0)
+    .fit(graphs)
+    .sample(6, 0),
     "Same size and density": [nx.gnm_random_graph(len(g), g.size(), seed=0) for g in graphs[2:]],
 }
 

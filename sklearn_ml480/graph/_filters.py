@@ -67,7 +67,8 @@ class Gated(Smoothing):
         self.matrix = SparseMatrix(edges.matrix(entries))
         incident = np.zeros((edges.n_nodes, edges.features.shape[1]))
         np.add.at(incident, edges.receivers, entries[:, None] * edges.features)
-        self.edge_features = Constants(edges.features, incident)
+        is_loop = (edges.receivers == edges.senders).astype(np.float64)
+        self.edge_features = Constants(edges.features, incident, is_loop)
 
 
 class Chebyshev(Filter):

@@ -19,7 +19,7 @@ from ._generator import N_DRAWS, Adjacency, GraphGenerator, auto_epochs, padded
 from ._sparse import tensor_like
 
 # The flow learns from up to this many codes, and up to so many draws of each node's.
-N_CODES, MAX_DRAWS = 6000, 16
+N_CODES, MAX_DRAWS = 6000, 32
 
 
 @public

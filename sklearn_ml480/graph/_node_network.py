@@ -38,35 +38,54 @@ class Convolution(nn.Module):
         return graph_filter(times(self.weight).unflatten(1, (self.n_terms, -1))) + self.bias
 
 
-class Equilibrium(Convolution):
-    """The fixed point of ``H <- relu(c S H R + (1 - c) (X W + S E V + b))``.
+class GatedConvolution(Convolution):
+    """``S H W + b``, where each entry of the smoothing matrix S passes a gate between 0 and 1.
 
-    S is the smoothing matrix, with each entry scaled by a gate between 0 and 1 that is learnt
-    from the edge's features E. R has norm at most 1, so the map is a contraction.
+    The gate is learnt from the edge's features E, and without any it is open.
     """
 
     def __init__(
         self, n_in: int, n_out: int, n_edge_features: int, generator: torch.Generator
     ) -> None:
         super().__init__(n_in, n_out, 1, generator)
+        self.gate = Dense(n_edge_features, 1, generator, gain=0) if n_edge_features else None
+
+    def entries(self, graph_filter: Gated) -> Tensor:
+        entries = graph_filter.matrix.values(self.weight)
+        if self.gate is None:
+            return entries
+        features, _, is_loop = graph_filter.edge_features.like(entries)
+        # The factor lets a gate close within a short run. A node always hears itself.
+        return entries * torch.sigmoid(4 * self.gate(features)[:, 0]).maximum(is_loop)
+
+    def forward(self, times: Times, graph_filter: Any) -> Tensor:
+        return graph_filter.matrix.times(times(self.weight), self.entries(graph_filter)) + self.bias
+
+
+class Equilibrium(GatedConvolution):
+    """The fixed point of ``H <- relu(c S H R + (1 - c) (X W + mean(E) V + b))``.
+
+    Neither the gated S nor R has a norm over 1, so the map is a contraction.
+    """
+
+    def __init__(
+        self, n_in: int, n_out: int, n_edge_features: int, generator: torch.Generator
+    ) -> None:
+        super().__init__(n_in, n_out, n_edge_features, generator)
         self.feedback = nn.Parameter(torch.eye(n_out, device=generator.device))
         self.from_edges = None
         if n_edge_features:
-            self.from_edges = Dense(n_edge_features, n_out, generator, bias=False)
-            self.gate = Dense(n_edge_features, 1, generator, gain=0)
+            self.from_edges = Dense(n_edge_features, n_out, generator, gain=0, bias=False)
 
     def forward(self, times: Times, graph_filter: Any) -> Tensor:
         return _fixed_point(*self.update_rule(times, graph_filter))
 
     def update_rule(self, times: Times, graph_filter: Gated) -> tuple[Callable[..., Tensor], Any]:
         """Return ``update(state, *constants)``, and the constants, the first like a state."""
-        matrix = graph_filter.matrix
-        drive, entries = times(self.weight) + self.bias, matrix.values(self.weight)
+        matrix, entries = graph_filter.matrix, self.entries(graph_filter)
+        drive = times(self.weight) + self.bias
         if self.from_edges is not None:
-            on_entries, on_nodes = graph_filter.edge_features.like(drive)
-            drive = drive + self.from_edges(on_nodes)
-            # Gates start nearly open, and their factor lets them close within a short run.
-            entries = entries * torch.sigmoid(2 + 4 * self.gate(on_entries)[:, 0])
+            drive = drive + self.from_edges(graph_filter.edge_features.like(drive)[1])
         feedback = self.feedback / torch.linalg.matrix_norm(self.feedback, 2).clamp(min=1)
 
         def update(state: Tensor, drive: Tensor, entries: Tensor, feedback: Tensor) -> Tensor:
@@ -137,14 +156,11 @@ class NodeNetwork(nn.Module):
             Dropout(rate, generator) if rate else nn.Identity() for rate in (input_dropout, dropout)
         )
         sizes, kind = layout["sizes"], FILTERS[layout["convolution"]]
-        n_terms = kind.n_terms(layout)
-        self.layers = nn.ModuleList(
-            Equilibrium(n_in, n_out, layout["n_edge_features"], generator)
-            if kind is Gated
-            else Convolution(n_in, n_out, n_terms, generator)
-            for n_in, n_out in pairwise(sizes[:-1])
-        )
-        self.layers.append(Convolution(sizes[-2], sizes[-1], n_terms, generator))
+        inner, last, extra = Convolution, Convolution, kind.n_terms(layout)
+        if kind is Gated:
+            inner, last, extra = Equilibrium, GatedConvolution, layout["n_edge_features"]
+        self.layers = nn.ModuleList(inner(a, b, extra, generator) for a, b in pairwise(sizes[:-1]))
+        self.layers.append(last(sizes[-2], sizes[-1], extra, generator))
 
     def forward(self, inputs: Inputs) -> Tensor:
         first, *others = self.layers

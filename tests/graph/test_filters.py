@@ -97,6 +97,7 @@ def test_recurrent_layer_reaches_one_fixed_point_with_the_unrolled_gradient():
     layer = Equilibrium(4, 3, 2, generator).double()
     with torch.no_grad():
         layer.feedback.normal_(std=10, generator=generator)
+        layer.from_edges.weight.normal_(generator=generator)
     X = torch.randn(12, 4, generator=generator, dtype=torch.float64)
     graph_filter = make_filter("recurrent", random_adjacency(0), n_edge_features=2)
 

@@ -47,11 +47,13 @@ def test_rows_are_drawn_with_the_probabilities_that_training_uses():
     assert (np.abs(counts - n_draws * exact) < 4 * np.sqrt(n_draws * exact) + 1).all()
 
 
-SMALL_FLOW = FlowDensity(hidden_layer_sizes=(32, 32), max_iter=25, dropout=0.0)
+SMALL_FLOW = FlowDensity(
+    hidden_layer_sizes=(32, 32), max_iter=15, early_stopping=False, dropout=0.0
+)
 
 
 @pytest.mark.parametrize(
-    "model", [GraphRNN(max_iter=120), GraphFlow(max_iter=200, flow=SMALL_FLOW)]
+    "model", [GraphRNN(max_iter=120), GraphFlow(2, beta=0.03, max_iter=150, flow=SMALL_FLOW)]
 )
 def test_draws_stars_and_cliques_and_little_between(model):
     graphs = [make for n in (5, 6, 7) for make in (nx.star_graph(n - 1), nx.complete_graph(n))]
