@@ -47,5 +47,6 @@ right.vlines(untreated["illness"], untreated["health"], treated["health"], color
 right.plot(untreated["illness"], untreated["health"], "o", label="as it was")
 right.plot(treated["illness"], treated["health"], "^", label="had they taken the drug")
 right.set(title="Counterfactuals", xlabel="illness", ylabel="health")
-right.legend(loc="upper right")
+right.margins(y=0.25)
+right.legend(loc="lower left")
 plt.show()
