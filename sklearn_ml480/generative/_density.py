@@ -28,12 +28,11 @@ MIN_ROWS_TO_VALIDATE = 100
 MAX_VALIDATION_ROWS = 2000
 # Copies of a few distinct rows count towards the length of training up to this many.
 MAX_COUNTED_COPIES = 2000
-# A very small table supports little training, so it gets fewer steps for each of its rows.
-MAX_STEPS_PER_ROW, ROWS_FOR_A_STEP_EACH = 2, 100
+MAX_STEPS_PER_ROW = 2
 MIN_AUTO_STEPS = 10
 MAX_AUTO_STEPS = 3000
 MAX_AUTO_EPOCHS = 200
-# A fit that ends this many nats a column below its start has gone astray.
+# A fit that never beats its start, and ends this many nats a column below it, has gone astray.
 MAX_SETBACK = 0.5
 
 
@@ -144,6 +143,10 @@ class DensityNetwork(DensityMixin, Estimator, ABC):
             raise ValueError("A density needs 2 distinct rows of positive weight, and X has 1.")
         return data, rows
 
+    def _ample_rows(self) -> int:
+        """Return how many rows earn a step each. Fewer would be memorised, and get fewer steps."""
+        return 50 * min(self.n_features_in_, 20)
+
     def _split(
         self, rows: WeightedRows, rng: np.random.Generator
     ) -> tuple[WeightedRows, WeightedRows | None]:
@@ -185,7 +188,7 @@ class DensityNetwork(DensityMixin, Estimator, ABC):
             noise,
         )
         if self.max_iter == "auto":
-            per_row = min(MAX_STEPS_PER_ROW, len(positions) / ROWS_FOR_A_STEP_EACH)
+            per_row = min(MAX_STEPS_PER_ROW, len(positions) / self._ample_rows())
             n_steps = np.clip(per_row * len(positions), MIN_AUTO_STEPS, MAX_AUTO_STEPS)
             epochs = min(MAX_AUTO_EPOCHS, int(np.ceil(n_steps / len(batches))))
         else:
@@ -212,7 +215,8 @@ class DensityNetwork(DensityMixin, Estimator, ABC):
             score=score if held else None,
         )
         scores += outcome.scores or [score()]
-        if not scores[-1] > scores[0] - MAX_SETBACK * X.shape[1]:
+        best = int(np.nanargmax(scores))
+        if not best and not scores[-1] > scores[0] - MAX_SETBACK * X.shape[1]:
             warnings.warn(
                 f"{type(self).__name__} did not converge: training lowered the mean log-density by "
                 f"{scores[0] - scores[-1]:.3g}. Lower learning_rate_init (it is "
@@ -220,7 +224,6 @@ class DensityNetwork(DensityMixin, Estimator, ABC):
                 ConvergenceWarning,
                 stacklevel=5,
             )
-        best = int(np.nanargmax(scores))
         if not best:
             _torch.load_weights(module, first)
         self.n_iter_, self.best_iter_ = epochs, best if held else best * epochs

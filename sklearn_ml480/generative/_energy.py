@@ -62,7 +62,7 @@ class EnergyDensity(DensityNetwork):
         For contrastive divergence, the steps that each chain takes for each update. Their size
         adapts itself.
     max_iter : int or "auto", default="auto"
-        The number of epochs. "auto" follows the number of rows, up to 200 epochs or about 3,000
+        The number of epochs. "auto" follows the rows per column, up to 200 epochs or about 3,000
         steps.
     batch_size : int, default=256
         The most rows in one step, and the number of chains.
@@ -284,7 +284,7 @@ class EnergyDensity(DensityNetwork):
                 "EnergyDensity did not converge: much of its mass lies where the reference seldom "
                 "draws, so scores and draws are inexact (the normaliser's standard error is "
                 f"{self.log_normalizer_error_:.2g}). Raise n_components, or lower "
-                f"learning_rate_init (it is {self.learning_rate_init:g}).",
+                f"learning_rate_init (it is {self.learning_rate_init:g}) or max_iter.",
                 ConvergenceWarning,
                 stacklevel=5,
             )

@@ -125,7 +125,7 @@ class MaximumMeanDiscrepancy(Objective):
     def project(self) -> None:
         # Left to grow, the amplitudes would follow the generator more and more slowly.
         with torch.no_grad():
-            self.critic.amplitudes /= self.critic.amplitudes.norm()
+            self.critic.amplitudes.div_(self.critic.amplitudes.norm())
 
 
 class Sobolev(Objective):

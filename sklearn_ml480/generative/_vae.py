@@ -61,7 +61,7 @@ class VAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityNetwork):
     n_score_draws : int, default=256
         The draws behind ``score_samples``. They are fixed in fit and shared by all rows.
     max_iter : int or "auto", default="auto"
-        The number of epochs. "auto" follows the number of rows, up to 200 epochs or about 3,000
+        The number of epochs. "auto" follows the rows per column, up to 200 epochs or about 3,000
         steps.
     batch_size : int, default=128
         The most rows in one step.
@@ -260,6 +260,10 @@ class VAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityNetwork):
         codes = torch.from_numpy(rng.standard_normal((n_rows, self.n_components_)))
         centre, spread = module.decoder(codes)
         return module.output.draw(centre, spread, rng).numpy()
+
+    def _ample_rows(self) -> int:
+        # Only a spread can shrink onto single rows.
+        return super()._ample_rows() if OUTPUTS[self._output].has_spread else 100
 
     def _map(self, function: Any, X: NDArray[Any], n_draws: int) -> Floats:
         width, prepare = n_draws * self._width, self._units.standardise

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 from scipy import special, stats
-from sklearn.datasets import make_moons
+from sklearn.datasets import load_wine, make_moons
 from sklearn.decomposition import PCA
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 
@@ -191,6 +191,13 @@ def test_columns_of_few_values_get_no_spike(kind):
 def test_defaults_on_few_rows_are_near_a_gaussian(kind):
     X, test = np.split(normal(500, 3) @ normal(3, 3, 1), [40])
     assert kind(random_state=0).fit(X).score(test) > gaussian_score(X, test) - 0.7
+
+
+@pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWarning")
+@both
+def test_defaults_do_not_memorise_a_small_real_table(kind):
+    X, test = np.split(np.random.default_rng(0).permutation(load_wine().data), [130])
+    assert kind(random_state=0).fit(X).score(test) > gaussian_score(X, test) - 1
 
 
 @both
