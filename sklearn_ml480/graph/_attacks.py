@@ -41,7 +41,8 @@ def random_changes(edges: Edges, count: int, rng: np.random.Generator) -> Positi
     n_added = min(rng.binomial(count, 0.5), n_absent)
     added = np.empty(0, np.intp)
     while len(added) < n_added:
-        drawn = _keys(*rng.integers(n_nodes, size=(2, 2 * count + 16)), n_nodes)
+        ends = rng.integers(n_nodes, size=(2, 2 * count + 16))
+        drawn = _keys(ends[0], ends[1], n_nodes)
         added = np.union1d(added, np.setdiff1d(drawn, present))
     removed = rng.choice(present, count - n_added, replace=False)
     return rng.permutation(np.r_[removed, rng.choice(added, n_added, replace=False)])

@@ -34,7 +34,7 @@ class Edges(NamedTuple):
 
     def take(self, arcs: Any) -> "Edges":
         """Return some of the arcs."""
-        return Edges(self.n_nodes, *(part[arcs] for part in self[1:]))  # type: ignore[index]
+        return Edges(self.n_nodes, *(part[arcs] for part in self[1:]))
 
     def sorted(self) -> "Edges":
         """Return the arcs in order of receiver, and then of sender."""
@@ -51,7 +51,7 @@ class Edges(NamedTuple):
     def joined(self, other: "Edges") -> "Edges":
         """Return the arcs of both."""
         parts = (np.concatenate(pair) for pair in zip(self[1:], other[1:], strict=True))
-        return Edges(max(self.n_nodes, other.n_nodes), *parts).sorted()  # type: ignore[arg-type]
+        return Edges(max(self.n_nodes, other.n_nodes), *parts).sorted()
 
     def with_self_loops(self) -> "Edges":
         """Return the graph with an arc of weight 1 and no features from each node to itself."""

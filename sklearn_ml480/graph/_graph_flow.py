@@ -164,7 +164,7 @@ class GraphFlow(GraphGenerator):
 
     def _fit_flow(self, graphs: list[Adjacency], weight: Floats, rng: np.random.Generator) -> None:
         n_draws = int(np.clip(N_CODES // sum(map(len, graphs)), 1, MAX_DRAWS))
-        codes, given, weights = [], [], []
+        codes, given, weights = list[Floats](), list[Floats](), list[Floats]()
         for graph, graph_weight in zip(graphs, weight / weight.mean(), strict=True):
             drawn, _ = self._encode(graph, n_draws, rng)
             codes.extend(drawn)

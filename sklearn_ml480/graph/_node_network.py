@@ -156,6 +156,8 @@ class NodeNetwork(nn.Module):
             Dropout(rate, generator) if rate else nn.Identity() for rate in (input_dropout, dropout)
         )
         sizes, kind = layout["sizes"], FILTERS[layout["convolution"]]
+        inner: type[Convolution]
+        last: type[Convolution]
         inner, last, extra = Convolution, Convolution, kind.n_terms(layout)
         if kind is Gated:
             inner, last, extra = Equilibrium, GatedConvolution, layout["n_edge_features"]

@@ -78,7 +78,7 @@ def _read_pairs(first: list[Any], second: list[Any], edge_values: Attributes) ->
 def _read_edge_tuples(edges: list[Any]) -> Source:
     if not all(isinstance(edge, tuple | list) and len(edge) in (2, 3) for edge in edges):
         raise ValueError("An edge list holds (u, v), (u, v, weight) or (u, v, attributes).")
-    extras = (edge[2] if len(edge) == 3 else {} for edge in edges)
+    extras: Iterable[Any] = (edge[2] if len(edge) == 3 else {} for edge in edges)
     records = (extra if isinstance(extra, Mapping) else {"weight": extra} for extra in extras)
     return _read_pairs([e[0] for e in edges], [e[1] for e in edges], _from_records(records))
 
@@ -89,6 +89,11 @@ def _read_edge_frame(frame: Any) -> Source:
     if len(frame.columns) == len(frame) and _is_labelled_square(frame):
         adjacency = read_adjacency(frame.to_numpy(), "graph")
         return adjacency._replace(nodes=frame.columns)
+    if len(frame.columns) == len(frame) > 3 and all(t.is_numeric() for t in frame.schema.values()):
+        raise ValueError(
+            "A square frame is an adjacency matrix only if its index equals its columns. Make "
+            "them equal, or pass an array or a list of edges."
+        )
     first, second, *others = (frame.get_column(name) for name in frame.columns)
     columns = {column.name: column.to_list() for column in others}
     return _read_pairs(first.to_list(), second.to_list(), _from_columns(columns, len(frame)))
@@ -111,7 +116,7 @@ def read_graph(graph: Any) -> Source:
         return _read_edge_frame(frame)
     if not hasattr(graph, "shape") and not all(isinstance(row, list) for row in graph):
         return _read_edge_tuples(list(graph))
-    if len(shape := getattr(graph, "shape", ())) == 2 and shape[0] == shape[1] > 3:
+    if getattr(graph, "ndim", 0) == 2 and graph.shape[0] == graph.shape[1] > 3:
         return read_adjacency(graph, "graph")
     rows = graph.tolist() if hasattr(graph, "shape") else list(graph)
     widths = {len(row) if isinstance(row, list) else 0 for row in rows}

@@ -26,7 +26,7 @@ def breadth_first(graph: Adjacency, rng: np.random.Generator) -> Adjacency:
     """Return the graph in a random breadth-first order that starts from its first node."""
     shuffled = np.r_[0, 1 + rng.permutation(len(graph) - 1)]
     graph = graph[np.ix_(shuffled, shuffled)]
-    unseen, order = np.ones(len(graph), bool), []
+    unseen, order = np.ones(len(graph), bool), list[int]()
     for head in range(len(graph)):
         if head == len(order):
             order.append(int(unseen.argmax()))

@@ -137,8 +137,8 @@ class WeisfeilerLehman(TransformerMixin, Estimator):
             which graphs share a class. It is 0 if either is constant.
         """
         counts = self._count(X)
-        check_consistent_length(counts, y := column_or_1d(y))
-        return _alignment(counts, encode_labels(y.tolist())[1])
+        check_consistent_length(counts, labels := column_or_1d(y))
+        return _alignment(counts, encode_labels(labels.tolist())[1])
 
     def get_feature_names_out(self, input_features: Any = None) -> NDArray[np.object_]:
         """Return names such as ``round2_color17``. ``input_features`` is ignored."""

@@ -263,6 +263,7 @@ def test_fitted_state_is_plain_and_outlives_the_parameters(setup):
         ({"graph": nx.Graph()}, [0, 1], "no nodes"),
         ({"graph": []}, [0, 1], "no nodes"),
         ({"graph": sparse.eye_array(4, 5)}, [0, 1], "square"),
+        ({"graph": pd.DataFrame(np.eye(4), columns=list("abcd"))}, [0, 1], "index equals"),
         ({"graph": EDGES.T}, [0, 1], "Transpose"),
         ({"graph": np.ones((3, 3))}, [0, 1], "adjacency matrix or an edge list"),
         ({"graph": np.full((4, 4), np.nan)}, [0, 1], "NaN"),
