@@ -10,6 +10,7 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 from scipy.special import log_softmax
 from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 from torch import nn
 
@@ -29,6 +30,10 @@ from ._training import Table, Trainer, input_moments, input_scale
 from ._worst_case import METHODS
 
 AUTO_RADIUS = 0.1
+# So few rows make so few steps that each must be long.
+FEW_ROWS, SHORT_RUN_RATE = 1000, 0.02
+# With a smaller one, Adam would in the end fit rows of negligible weight as well as any.
+EPSILON = 1e-5
 # Weights, gradients and two moments, in float32.
 BYTES_PER_WEIGHT = 16
 MAX_NETWORK_BYTES = 4 * 2**30
@@ -215,8 +220,12 @@ class RobustClassifier(ClassifierMixin, Network):
         network = make_network(layout, self._channels, self._sizes, generator)
         method = METHODS[self.method](network, generator, self.attack_steps)
         n_rows = len(rows.rows)
-        epochs = round(min(np.clip(n_rows / 8, 15, 60), max(12, 6e5 / n_rows)))
-        recipe = self._recipe(epochs=epochs, rate=method.rate, weight_decay=0.01)
+        recipe = self._recipe(
+            epochs=round(min(np.clip(n_rows / 3, 25, 60), max(12, 6e5 / n_rows))),
+            rate=SHORT_RUN_RATE if n_rows < FEW_ROWS else method.rate,
+            weight_decay=0.01,
+            epsilon=EPSILON,
+        )
         watched = None
         if self.early_stopping:
             rows, watched = hold_out(rows, self.validation_fraction, rng, strata=codes)
@@ -230,7 +239,7 @@ class RobustClassifier(ClassifierMixin, Network):
             picks = rng.permutation(n_rows)[:MAX_WATCHED_ROWS]
             watched = WeightedRows(rows.rows[picks], rows.weight[picks])
 
-        batch_size = int(resolve(self.batch_size, np.clip(n_rows // 8, 32, 128)))
+        batch_size = int(resolve(self.batch_size, np.clip(n_rows // 8, 64, 128)))
         table = Table(data, codes, self._center, self._scale)
         self._record(Trainer(method, table, threat, batch_size).run(rows, watched, recipe), recipe)
         if not self.early_stopping:
@@ -303,5 +312,17 @@ class RobustClassifier(ClassifierMixin, Network):
 
     def _baseline(self) -> BaseEstimator:
         from sklearn.neural_network import MLPClassifier
+        from sklearn.pipeline import make_pipeline
+        from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
-        return MLPClassifier(random_state=self.random_state)
+        perceptron = MLPClassifier(random_state=self.random_state)
+        return make_pipeline(FunctionTransformer(_flatten), StandardScaler(), perceptron)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.three_d_array = True
+        return tags
+
+
+def _flatten(X: Any) -> NDArray[Any]:
+    return np.asarray(X).reshape(len(X), -1)

@@ -38,7 +38,10 @@ KINDS = {
     "batch norm, two classes": (lambda: mlp("relu", batch_norm=True), lambda: table(2)),
     "linear": (lambda: make_pipeline(StandardScaler(), PCA(3), LogisticRegression()), table),
     "pca": (lambda: make_pipeline(PCA(3), ml.RobustClassifier((8, 8), **QUICK)), table),
-    "strided": (lambda: ml.RobustClassifier((16,), channels=(8, 6), **QUICK), images),
+    "strided": (
+        lambda: ml.RobustClassifier((16,), channels=(8, 6), batch_size=30, **QUICK),
+        images,
+    ),
     "pooled": (lambda: ml.CNNClassifier("vgg", n_filters=4, **QUICK), images),
     "averaged": (
         lambda: ml.CNNClassifier("lenet", pooling="average", n_filters=4, **QUICK),

@@ -4,9 +4,10 @@ CONFIGURATIONS = {
         {
             "hidden_layer_sizes": (16,),
             "method": "interval",
-            "norm": 2,
-            "channels": (4,),
-            "max_iter": 8,
+            "learning_rate": "constant",
+            "learning_rate_init": 0.05,
+            "max_iter": 6,
+            "tol": 1e-2,
         }
     ],
     "VariationalLossClassifier": [{"loss": "truncated", "max_loss": 2.0}],
