@@ -21,8 +21,8 @@ def check_callbacks(recipe: Recipe) -> None:
 def _obstacle(kind: type, callback: Any, recipe: Recipe) -> str | None:
     if issubclass(kind, stock.EpochScoring | stock.BatchScoring):
         return (
-            "the skorch net cannot predict in the user's labels and units. Give fit X_val and "
-            "y_val, and read validation_scores_ or monitor 'valid_loss'."
+            "the skorch net cannot predict in the user's labels and units. Give the fit "
+            "validation rows, and read validation_loss_curve_ or monitor 'valid_loss'."
         )
     if issubclass(kind, stock.InputShapeSetter):
         return "the network takes its shape from X already."

@@ -84,9 +84,9 @@ class Loss(ABC):
         """Return w, where output k's learner is fitted to ``descent[k] / w`` with weights w."""
         return self.share
 
-    @abstractmethod
     def steps(self, k: int, scores: Floats, direction: Direction) -> Floats:
         """Return the step of each group that about minimises the loss, for output k."""
+        raise TypeError(f"{type(self).__name__} takes its steps from the least-squares fit.")
 
 
 class SquaredError(Loss):
