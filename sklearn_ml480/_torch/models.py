@@ -79,7 +79,8 @@ def as_module(model: Any) -> nn.Sequential:
 
 def linear_layer(weight: NDArray[Any], bias: NDArray[Any]) -> nn.Linear:
     """Return the float64 layer ``x @ weight.T + bias``."""
-    layer = nn.Linear(*weight.shape[::-1], device="meta", dtype=torch.float64)
+    n_out, n_in = weight.shape
+    layer = nn.Linear(n_in, n_out, device="meta", dtype=torch.float64)
     return load_weights(layer.to_empty(device="cpu"), {"weight": weight, "bias": bias})
 
 

@@ -30,8 +30,9 @@ class Goal:
         self.targeted = targeted
         # torch convolves several times faster in float32. The scaling stays in float64.
         convolves = [any(isinstance(m, nn.Conv2d) for m in layer.modules()) for layer in module]
-        self.split = convolves.index(True) if any(convolves) else len(module)
-        self.exact, self.fast = module[: self.split], module[self.split :].float()
+        split, layers = convolves.index(True) if any(convolves) else len(module), list(module)
+        self.exact = nn.Sequential(*layers[:split])
+        self.fast = nn.Sequential(*layers[split:]).float()
 
     def logits(self, x: Tensor) -> Tensor:
         """Return the model's logits."""

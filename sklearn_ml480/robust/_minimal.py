@@ -94,7 +94,7 @@ def minimal_linear_attack(
             labels = samples.predict(moved)
             worked = (labels == samples.classes[codes[at]]) == targeted
             result[at[worked]] = moved[worked]
-            n_unmoved -= np.count_nonzero(worked)
+            n_unmoved -= int(worked.sum())
             left[block] = np.where(worked | ~is_found, -1, at)
         left = left[left >= 0]
     if n_unmoved:

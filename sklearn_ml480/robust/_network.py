@@ -56,6 +56,5 @@ def is_weighted(layer: nn.Module) -> bool:
 def with_weight(layer: nn.Module, weight: Tensor, x: Tensor) -> Tensor:
     """Return what a dense layer or a convolution would give with another weight and no bias."""
     if isinstance(layer, nn.Conv2d):
-        options = layer.stride, layer.padding, layer.dilation, layer.groups
-        return functional.conv2d(x, weight, None, *options)
+        return functional.conv2d(x, weight, None, layer.stride, layer.padding)
     return functional.linear(x, weight)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.nn.grad import conv2d_input
 
 from ._network import with_weight
 
@@ -87,7 +88,7 @@ class Weighted(Affine):
         if isinstance(layer, nn.Linear):
             return slopes @ self.weight
         size = (len(slopes), *self.shape)
-        return nn.grad.conv2d_input(size, self.weight, slopes, layer.stride, layer.padding)
+        return conv2d_input(size, self.weight, slopes, layer.stride, layer.padding)
 
 
 @dataclass(frozen=True)
