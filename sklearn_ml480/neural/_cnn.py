@@ -65,7 +65,8 @@ class CNNClassifier(ClassifierMixin, Network):
     pooling : {"max", "average", "l2"}, default="max"
         What a window is reduced to. "l2" is the root of its mean square.
     shift : int, default=0
-        In training, move each image at random by up to this many pixels along each axis.
+        In training, move each image at random by up to this many pixels along each axis. It
+        must be less than the height and the width, apart from one that is 1.
     flip : bool, default=False
         In training, mirror each image from left to right with probability one half.
     dropout : float or "auto", default="auto"
@@ -311,7 +312,8 @@ class CNNClassifier(ClassifierMixin, Network):
     def _draw(self, layout: Layout, batch_size: int) -> None:
         """Set the plan, unless the options do not suit the images or a step would not fit."""
         longest = max(layout.planes[1:])
-        if self.shift >= longest:
+        # A signal's height of 1 is not moved along.
+        if self.shift >= min((side for side in layout.planes[1:] if side > 1), default=1):
             raise ValueError(
                 f"shift={self.shift} would move images of shape {layout.shape} out of the frame."
             )
@@ -363,12 +365,15 @@ class CNNClassifier(ClassifierMixin, Network):
     def _forward(self, X: ArrayLike, stop: int) -> NDArray[np.float64]:
         check_is_fitted(self)
         rows = check_image_query(self, X, self.image_shape_)
-        return map_blocks(
+        outputs = map_blocks(
             self._cached("module", lambda: channels_last(self.to_torch()))[:stop],
             rows,
             width=self._widest,
             prepare=lambda block: block.astype(np.float64),
         )
+        if not np.isfinite(outputs).all():
+            raise ValueError("X has values so far beyond those of the fit that they overflow.")
+        return outputs
 
     def _baseline(self) -> Any:
         from sklearn.neural_network import MLPClassifier

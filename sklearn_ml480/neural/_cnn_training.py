@@ -1,5 +1,6 @@
 """Training a convolutional network on weighted images, through the shared loop."""
 
+import warnings
 from contextlib import nullcontext
 from itertools import count
 from typing import Any, NamedTuple
@@ -24,6 +25,8 @@ BATCH_SIZE = 64
 EPOCHS, IMAGES_SEEN, MIN_EPOCHS = 20, 600_000, 3
 # A few images get more passes: enough for this many steps per pixel, within these bounds.
 STEPS_PER_PIXEL, MIN_STEPS = 2, (24, 200)
+# The training images on which a finished network is tried.
+TRIAL_IMAGES = 256
 
 
 def automatic_epochs(n_images: int, n_pixels: int, batch_size: int) -> int:
@@ -132,8 +135,27 @@ class ImageTrainer:
                 score=None if held is None else lambda: self._score(held),
                 optimizers=[make_optimizer(groups, recipe)],
             )
-        refuse_blow_up(outcome, recipe, special.entr(shares).sum())
+        null_loss = special.entr(shares).sum()
+        refuse_blow_up(outcome, recipe, null_loss)
+        kept = outcome.best_epoch if recipe.restore_best else None
+        self._warn_if_worse_in_use(images, outcome.losses[-1 if kept is None else kept], null_loss)
         return outcome
+
+    @torch.no_grad()
+    def _warn_if_worse_in_use(self, images: Examples, trained: float, null_loss: float) -> None:
+        """Warn if the running statistics, which prediction uses, undo what training reached."""
+        ends = images.weight.cumsum()
+        picks = ends.searchsorted((np.arange(TRIAL_IMAGES) + 0.5) / TRIAL_IMAGES * ends[-1])
+        picks, counts = np.unique(picks, return_counts=True)
+        in_use = -self._score(images._replace(rows=images.rows[picks], weight=counts.astype(float)))
+        if in_use > trained + null_loss / 2 + 0.1:
+            warnings.warn(
+                f"CNNClassifier has a loss of {in_use:.3g} when it predicts its training images, "
+                f"against {trained:.3g} in training. Batch normalisation does this when a few "
+                "pixels are extreme, as a code for missing values is, or batches are tiny. Clip "
+                "those pixels, raise batch_size, or use architecture='alexnet'.",
+                stacklevel=7,
+            )
 
     def _take(self, images: Examples, positions: Any) -> tuple[Tensor, Tensor]:
         rows = images.rows[positions]

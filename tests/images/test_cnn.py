@@ -17,7 +17,9 @@ from sklearn_ml480.neural._architectures import ARCHITECTURES, Blueprint, draw
 from sklearn_ml480.neural._cnn_layers import POOLINGS, Parallel, Residual, ResponseNorm, build
 from sklearn_ml480.neural._cnn_training import augment
 
-pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore::sklearn.exceptions.ConvergenceWarning", "error:.*when it predicts its training"
+)
 
 DIGITS = load_digits()
 X, Y = DIGITS.images[::4], DIGITS.target[::4]
@@ -182,6 +184,13 @@ def test_other_solvers_schedules_and_callbacks():
     model = small("vgg", callbacks=[stop], batch_size=16, **options).fit(X, Y)
     assert model.n_iter_ < 10
     assert model.loss_curve_[-1] < 0.7 * model.loss_curve_[0]
+
+
+def test_a_pixel_that_ruins_the_running_statistics_is_reported():
+    images = X[:200].copy()
+    images[0, 3, 3] = -9999
+    with pytest.warns(UserWarning, match="pixels are extreme"):
+        small(n_filters=32, max_iter=20).fit(images, Y[:200])
 
 
 def test_divergence_is_an_error():

@@ -106,7 +106,9 @@ def test_bytes_are_never_copied_whole_as_floats():
         (GREY, {"image_shape": (7, 6)}, r"images in X have shape \(6, 7\)"),
         (FLAT, {"image_shape": (-1, 7)}, "positive integers"),
         (FLAT, {"image_shape": (126,)}, "height, width"),
-        (GREY, {"shift": 7}, "out of the frame"),
+        (GREY, {"shift": 6}, "out of the frame"),
+        (FLAT, {"shift": 126}, "out of the frame"),
+        ([[None] * 126, *FLAT[1:].tolist()], {}, "NaN"),
         (GREY, {"n_filters": 100_000}, "smaller batch_size or n_filters"),
         (GREY, {"class_weight": {"row": 0, "column": 0}}, "no image any weight"),
     ],
@@ -114,6 +116,16 @@ def test_bytes_are_never_copied_whole_as_floats():
 def test_bad_input_names_its_cause(X, options, message):
     with pytest.raises(ValueError, match=message):
         quick(**options).fit(X, Y)
+
+
+def test_a_signal_may_be_shifted():
+    assert quick(shift=3, max_iter=1).fit(FLAT, Y).image_shape_ == (1, 126)
+
+
+def test_a_query_that_overflows_is_refused():
+    model = quick(pooling="l2", max_iter=1).fit(GREY, Y)
+    with pytest.raises(ValueError, match="overflow"):
+        model.predict(GREY * 1e200)
 
 
 def test_sparse_rows_are_refused():
@@ -129,6 +141,7 @@ def test_a_query_of_another_shape_is_refused_even_at_the_same_size():
         (colour, COLOUR[0], "single image"),
         (grey, GREY[0], "single image"),
         (grey, FLAT, "126 features"),
+        (grey, [[None] * 42], "NaN"),
     ]:
         with pytest.raises(ValueError, match=message):
             model.predict(X)
