@@ -1,5 +1,6 @@
 """The mixture density network as a regressor."""
 
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
 from numbers import Integral
@@ -29,6 +30,10 @@ from ._supervised import Examples, merge_copies, split_validation
 
 # A constant target has no spread to measure by, so it gets this share of its size, or of 1.
 CONSTANT_SPREAD = 1e-9
+# Outliers blur the fit once a standard deviation is this many times the range of the middle 90%.
+MAX_SPREAD_OVER_BULK = 2
+# An activation in float32, with the temporaries and gradients that a step holds for it.
+BYTES_PER_CELL = 16
 
 
 @public
@@ -86,7 +91,7 @@ class MixtureDensityNetwork(MultiOutputMixin, RegressorMixin, Network):
         The factor on the scales that calibration chose; 1 without it.
     input_scaling_ : dict of ndarray
         Each column's "center", "width" and "gain" in ``gain * asinh((x - center) / width)``.
-    target_mean_, target_scale_ : ndarray of shape (n_targets,)
+    target_center_, target_scale_ : ndarray of shape (n_targets,)
         What standardises the targets.
     n_outputs_ : int
         The number of targets.
@@ -208,7 +213,8 @@ class MixtureDensityNetwork(MultiOutputMixin, RegressorMixin, Network):
         rng = make_rng(self.random_state)
         generator = make_generator(rng, check_device(self.device))
         data, targets = self._check_pairs(X, y, reset=True)
-        network = self._new_network(rng).to(generator.device)
+        largest_batch = int(resolve(self.batch_size, training.automatic_batch_size(len(data))))
+        network = self._new_network(rng, min(largest_batch, len(data))).to(generator.device)
 
         examples = merge_copies(data, targets, check_weights(sample_weight, data))
         given = X_val, y_val, sample_weight_val
@@ -303,7 +309,7 @@ class MixtureDensityNetwork(MultiOutputMixin, RegressorMixin, Network):
         means, scales : ndarray
             Their means and standard deviations, shaped alike, with a last axis for several targets.
         """
-        parts = [part for _, part in self._blocks(check_query(self, X, dtype="numeric"))]
+        parts = [part for _, part in self._blocks(check_query(self, X))]
         log_weights, means, scales = map(np.concatenate, zip(*parts, strict=True))
         return np.exp(log_weights), self._as_targets(means), self._as_spreads(scales)
 
@@ -352,7 +358,7 @@ class MixtureDensityNetwork(MultiOutputMixin, RegressorMixin, Network):
         return self._as_targets(self._map(X, lambda part: part.sample(n_samples, rng), n_samples))
 
     def _check_pairs(self, X: Any, y: Any, *, reset: bool) -> tuple[NDArray[Any], Floats]:
-        X, y = check_fit_input(self, X, y, reset=reset, dtype="numeric", multi_output=True)
+        X, y = check_fit_input(self, X, y, reset=reset, multi_output=True)
         # None and text become NaN only in this conversion, after the check above.
         y = check_array(y, dtype=np.float64, ensure_2d=False, input_name="y").reshape(len(X), -1)
         if reset:
@@ -365,16 +371,17 @@ class MixtureDensityNetwork(MultiOutputMixin, RegressorMixin, Network):
         X, y = self._check_pairs(X, y, reset=False)
         return merge_copies(X, y, check_weights(sample_weight, X))
 
-    def _new_network(self, rng: np.random.Generator) -> MixtureNetworks:
+    def _new_network(self, rng: np.random.Generator, batch_size: int) -> MixtureNetworks:
         n_networks, n_components = int(self.n_networks), int(self.n_components)
         hidden = hidden_sizes(self.hidden_layer_sizes)
         sizes = layer_sizes(self.n_features_in_, hidden, n_components, self.n_outputs_)
         n_weights = n_networks * sum(a * b for a, b in pairwise(sizes))
         refuse_oversized(
-            f"Training {n_weights:,} weights",
-            n_weights * BYTES_PER_WEIGHT,
+            f"Training {n_weights:,} weights on batches of {batch_size:,} rows",
+            n_weights * BYTES_PER_WEIGHT
+            + batch_size * n_networks * sum(sizes[1:]) * BYTES_PER_CELL,
             MAX_NETWORK_BYTES,
-            "Use smaller hidden_layer_sizes, n_networks or n_components, or fewer columns.",
+            "Use smaller hidden_layer_sizes, n_networks, n_components or batch_size.",
         )
         self._structure: dict[str, Any] = {
             "activation": self.activation,
@@ -390,23 +397,24 @@ class MixtureDensityNetwork(MultiOutputMixin, RegressorMixin, Network):
             mean, spread = column_moments(examples.target, examples.rows, examples.weight)
         if not np.isfinite(spread).all():
             raise ValueError("y has values too large to standardise: their squares overflow.")
-        self.target_mean_ = mean
+        _warn_of_outliers(examples, spread)
+        self.target_center_ = mean
         self.target_scale_ = np.where(
             spread > 0, spread, CONSTANT_SPREAD * np.maximum(abs(mean), 1)
         )
 
     def _standardised(self, targets: Floats) -> Floats:
-        return (targets - self.target_mean_) / self.target_scale_
+        return (targets - self.target_center_) / self.target_scale_
 
     def _as_spreads(self, values: Floats) -> Floats:
         values = values * self.target_scale_
         return values[..., 0] if self.n_outputs_ == 1 else values
 
     def _as_targets(self, values: Floats) -> Floats:
-        return self._as_spreads(values) + self.target_mean_
+        return self._as_spreads(values) + self.target_center_
 
     def _map(self, X: ArrayLike, function: Callable[[Mixtures], Floats], copies: int = 1) -> Floats:
-        blocks = self._blocks(check_query(self, X, dtype="numeric"), copies)
+        blocks = self._blocks(check_query(self, X), copies)
         return np.concatenate([function(mixtures) for _, mixtures in blocks])
 
     def _blocks(self, X: NDArray[Any], copies: int = 1) -> Iterator[tuple[slice, Mixtures]]:
@@ -433,3 +441,15 @@ class MixtureDensityNetwork(MultiOutputMixin, RegressorMixin, Network):
         from sklearn.neural_network import MLPRegressor
 
         return MLPRegressor(random_state=self.random_state)
+
+
+def _warn_of_outliers(examples: Examples, spread: Floats) -> None:
+    targets, weight = examples.target[examples.rows], examples.weight
+    low, high = np.quantile(targets, [0.05, 0.95], axis=0, weights=weight, method="inverted_cdf")
+    for column in np.flatnonzero((high > low) & (spread > MAX_SPREAD_OVER_BULK * (high - low)))[:1]:
+        warnings.warn(
+            f"Nine tenths of target {column} lie between {low[column]:.6g} and {high[column]:.6g}, "
+            f"but a few extreme values make its standard deviation {spread[column]:.3g}, which "
+            "blurs the fit to the rest. Remove or clip them, or model the logarithm of y.",
+            stacklevel=6,
+        )

@@ -88,7 +88,9 @@ class Calibration:
 
     def rate(self) -> tuple[float, float]:
         """Return the mean log-density under the best factor, and that factor."""
-        densities = self.network(self.x).log_density(self.y, self.factors)
+        components = self.network(self.x)
+        blocks = row_blocks(len(self.factors), components.means.numel())
+        densities = torch.cat([components.log_density(self.y, self.factors[at]) for at in blocks])
         best, place = (densities * self.weight).sum((1, 2)).max(0)
         return best.item(), float(SCALE_FACTORS[int(place)])
 

@@ -11,7 +11,9 @@ from scipy import integrate, special, stats
 from sklearn_ml480 import MixtureDensityNetwork
 from sklearn_ml480.neural._mdn_mixtures import Mixtures
 
-pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore::sklearn.exceptions.ConvergenceWarning", "error:Nine tenths"
+)
 
 
 def two_branches(n_rows, seed):
@@ -133,6 +135,19 @@ def test_a_constant_target_and_the_least_scale():
     assert scales.min() >= 0.5 * np.sign(Y).std()
 
 
+def test_a_target_that_swamps_the_others_is_reported_unless_it_has_no_weight():
+    y = np.r_[-9999, Y[1:]]
+    with pytest.warns(UserWarning, match="target 1 .* extreme values"):
+        small(max_iter=1).fit(X, np.c_[Y, y])
+    small(max_iter=1).fit(X, y, sample_weight=y > -9999)
+
+
+def test_calibration_is_the_same_one_factor_at_a_time(monkeypatch):
+    expected = small().fit(X[:100], Y[:100]).validation_loss_curve_
+    monkeypatch.setattr("sklearn_ml480._base.blocks.BLOCK_CELLS", 100)
+    assert_allclose(small().fit(X[:100], Y[:100]).validation_loss_curve_, expected, rtol=1e-5)
+
+
 def test_far_queries_get_finite_answers(model):
     far = [[1e300], [-1e300]]
     assert np.isfinite([*model.predict(far, return_std=True), model.predict_mode(far)]).all()
@@ -160,6 +175,9 @@ def test_bad_input_names_its_cause(model):
         (lambda: model.predict_quantiles(X, np.nan), "quantiles"),
         (lambda: model.sample_y(X, 0), "n_samples"),
         (lambda: model.log_density(X[:2], [1.0, None]), "NaN"),
+        (lambda: model.predict([[None]]), "NaN"),
+        (lambda: small().fit([[None], [1.0]], Y[:2]), "NaN"),
+        (lambda: small(hidden_layer_sizes=10**6, batch_size=600).fit(X, Y), "batches of 600"),
         (lambda: small().fit(X, Y * 1e200), "too large"),
         (lambda: small(hidden_layer_sizes=(10**5, 10**5)).fit(X, Y), "smaller hidden_layer_sizes"),
         (lambda: small(learning_rate_init=1e3).fit(X, Y), "diverged"),
