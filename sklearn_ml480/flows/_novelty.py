@@ -62,7 +62,8 @@ class FlowNoveltyDetector(OutlierMixin, Estimator):
         First draw in each column's tails, as ``FlowDensity`` does. Use it if a column spans orders
         of magnitude. It makes extreme values less novel.
     dropout, max_iter, batch_size, learning_rate_init
-        How to train, as in ``FlowDensity``, with the same defaults.
+        How to train, as in ``FlowDensity``, with the same defaults. Below 800 rows, "auto" is an
+        epoch for every 10 rows, and at least 15.
     early_stopping, validation_fraction, n_iter_no_change, tol
         When to stop, likewise.
     device : str, default="cpu"
@@ -189,7 +190,14 @@ class FlowNoveltyDetector(OutlierMixin, Estimator):
 
         network = _network(**layout)
         outcome = _training.fit_flow(
-            network, inputs, rows, self.get_params(), rng, generator, "FlowNoveltyDetector"
+            network,
+            inputs,
+            rows,
+            self.get_params(),
+            rng,
+            generator,
+            "FlowNoveltyDetector",
+            _training.brief_epochs,
         )
         self.n_iter_ = len(outcome.losses)
         self.loss_curve_ = outcome.losses

@@ -56,7 +56,8 @@ class PotentialFlow(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMi
     hidden_layer_sizes : sequence of int or "auto", default="auto"
         The layers of softplus units. "auto" is (32, 32, 32).
     max_iter, batch_size : int or "auto", default="auto"
-        The number of epochs and the rows in one step, as in ``FlowDensity``.
+        The number of epochs and the rows in one step, as in ``FlowDensity``. Below 800 rows,
+        "auto" is an epoch for every 10 rows, and at least 15.
     learning_rate_init : float, default=0.05
         The peak step size of AdamW.
     early_stopping, validation_fraction, n_iter_no_change, tol
@@ -163,7 +164,9 @@ class PotentialFlow(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMi
         flow = ConvexFlow(**layout)
         rows = _training.separate_grid_copies(rows, cells)
         params = {**self.get_params(), "dropout": 0.0}
-        outcome = _training.fit_flow(flow, inputs, rows, params, rng, generator, "PotentialFlow")
+        outcome = _training.fit_flow(
+            flow, inputs, rows, params, rng, generator, "PotentialFlow", _training.brief_epochs
+        )
         self.n_iter_ = len(outcome.losses)
         self.loss_curve_ = outcome.losses
         self.validation_scores_ = outcome.scores or None

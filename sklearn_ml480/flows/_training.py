@@ -55,6 +55,11 @@ def auto_epochs(n_rows: int) -> int:
     return int(np.clip(800 * auto_batch_size(n_rows) / n_rows, 30, 80))
 
 
+def brief_epochs(n_rows: int) -> int:
+    """Return ``auto_epochs``, but fewer on a table too small to show much beyond its normal fit."""
+    return min(auto_epochs(n_rows), max(15, n_rows // 10))
+
+
 def auto_dropout(n_rows: int) -> float:
     return 0.15 * min(1, 2000 / n_rows) if n_rows < 20_000 else 0.0
 
@@ -94,6 +99,7 @@ def fit_flow(
     rng: np.random.Generator,
     generator: torch.Generator,
     label: str = "FlowDensity",
+    auto_length: Callable[[int], int] = auto_epochs,
 ) -> Outcome:
     """Train ``flow`` in place as the estimator's parameters ask, and warn if it was cut short."""
     n_rows, held = len(rows.rows), None
@@ -101,7 +107,7 @@ def fit_flow(
         fraction = params["validation_fraction"]
         rows, held = hold_out(rows, fraction, rng, max_rows=MAX_VALIDATION_ROWS)
     recipe = Recipe(
-        epochs=or_auto(params["max_iter"], auto_epochs(n_rows)),
+        epochs=or_auto(params["max_iter"], auto_length(n_rows)),
         learning_rate=params["learning_rate_init"],
         weight_decay=0.01,
         betas=(0.9, 0.99),
@@ -118,7 +124,7 @@ def fit_flow(
     dropout = or_auto(params["dropout"], auto_dropout(n_rows))
     outcome = _maximise(flow, inputs, rows, held, recipe, batch_size, dropout, rng, generator)
     watched = [-np.inf, *(outcome.scores or np.negative(outcome.losses))]
-    if recipe.epochs < auto_epochs(n_rows) and watched[-1] > max(watched[:-1]) + recipe.tol:
+    if recipe.epochs < auto_length(n_rows) and watched[-1] > max(watched[:-1]) + recipe.tol:
         warnings.warn(
             f"The likelihood was still rising after max_iter={recipe.epochs} epochs.",
             ConvergenceWarning,
