@@ -9,7 +9,7 @@ import networkx as nx
 import numpy as np
 from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.model_selection import GridSearchCV, StratifiedKFold, cross_val_score
+from sklearn.model_selection import GridSearchCV, RepeatedStratifiedKFold, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.svm import SVC
 
@@ -209,29 +209,30 @@ def graph_robustness(settings: Settings) -> list[Row]:
 @benchmark("GraphClassifier and WeisfeilerLehman: MUTAG")
 def graph_mutag(settings: Settings) -> list[Row]:
     """Accuracy in percent over 10 stratified folds, with the atoms and the bonds as labels: the
-    mean and the standard deviation over folds. `GraphClassifier` is at its defaults. The support
-    vector machine's C is chosen inside each training fold. Seconds are CPU time on one thread,
-    for all folds. The published figure is DGL's for a graph isomorphism network, under a protocol
-    that it does not state.
+    mean and the standard deviation over folds. One graph is half a point, so the folds are drawn
+    several times. Both estimators are at their defaults, and the linear support vector machine's
+    C is chosen inside each training fold. Seconds are CPU time on one thread, for 10 folds. The
+    published figure is DGL's for a graph isomorphism network, under a protocol that it does not
+    state.
     """
     graphs, y = load_graphs(settings, "mutag")
     labels = {"node_labels": "label", "edge_labels": "label"}
     machine = GridSearchCV(SVC(kernel="linear"), {"C": [0.001, 0.01, 0.1, 1, 10]})
-    network = partial(sklearn_ml480.GraphClassifier, random_state=0, **labels, **length(settings))
-    models = {
-        "WeisfeilerLehman + SVC": (
-            make_pipeline(sklearn_ml480.WeisfeilerLehman(**labels), machine),
-            85,
-        ),
-        "GraphClassifier": (network(), 82),
-    }
-    folds, rows = StratifiedKFold(2 if settings.quick else 10, shuffle=True, random_state=0), []
-    for name, (model, target) in models.items():
+    kernel = make_pipeline(sklearn_ml480.WeisfeilerLehman(**labels), machine)
+    network = sklearn_ml480.GraphClassifier(random_state=0, **labels, **length(settings))
+    rows = []
+    for name, model, n_repeats, target in [
+        ("WeisfeilerLehman + SVC", kernel, 10, 85),
+        ("GraphClassifier", network, 3, 82),
+    ]:
+        n_splits, n_repeats = (2, 1) if settings.quick else (10, n_repeats)
+        folds = RepeatedStratifiedKFold(n_splits=n_splits, n_repeats=n_repeats, random_state=0)
         start = time.process_time()
         with quiet():
             scores = 100 * cross_val_score(model, graphs, y, cv=folds, error_score="raise")
-        row = {"Model": name, "Accuracy": spread(scores), "Target": target, "Published": "89.4"}
-        rows.append(row | {"Seconds": time.process_time() - start})
+        row = {"Model": name, "Repeats": n_repeats, "Accuracy": spread(scores), "Target": target}
+        seconds = (time.process_time() - start) / n_repeats
+        rows.append(row | {"Published": "89.4", "Seconds": seconds})
     return rows
 
 
