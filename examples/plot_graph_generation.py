@@ -6,8 +6,11 @@ Two generators learn from small wheels and fans, which are wheels with a gap in 
 graphs of the same sizes and densities show how much of the draws' structure is learnt.
 """
 
+import warnings
+
 import matplotlib.pyplot as plt
 import networkx as nx
+from sklearn.exceptions import ConvergenceWarning
 
 from sklearn_ml480 import FlowDensity, GraphFlow, GraphRNN
 
@@ -17,6 +20,8 @@ for size in range(6, 10):
     fan.remove_edge(1, 2)
     graphs += [wheel, fan]
 
+# The flow's run is cut short to keep the example quick.
+warnings.simplefilter("ignore", ConvergenceWarning)
 flow = FlowDensity(hidden_layer_sizes=(48, 48), max_iter=25, dropout=0.0, early_stopping=False)
 rows = {
     "Training graphs": graphs[2:],
