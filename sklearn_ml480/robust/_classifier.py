@@ -19,7 +19,15 @@ from .._base.seeds import Seed, make_rng
 from .._base.sklearn_private import StrOptions
 from .._base.validation import refuse_oversized
 from .._base.weights import WeightedRows
-from .._torch import check_device, dump_weights, for_inference, hold_out, make_generator, map_blocks
+from .._torch import (
+    Recipe,
+    check_device,
+    dump_weights,
+    for_inference,
+    hold_out,
+    make_generator,
+    map_blocks,
+)
 from .._torch.images import IMAGE_CONSTRAINTS, Layout, check_image_query, check_images
 from .._torch.models import ColumnAffine, linear_layer
 from .._torch.options import AUTO, COUNT, TRAINING_CONSTRAINTS, Network, hidden_sizes, resolve
@@ -32,8 +40,8 @@ from ._worst_case import METHODS
 AUTO_RADIUS = 0.1
 # So few rows make so few steps that each must be long.
 FEW_ROWS, SHORT_RUN_RATE = 1000, 0.02
-# With a smaller one, Adam would in the end fit rows of negligible weight as well as any.
-EPSILON = 1e-5
+# Once those are memorised, Adam's usual epsilon would go on to fit rows of negligible weight.
+FEW_ROWS_EPSILON = 1e-5
 # Weights, gradients and two moments, in float32.
 BYTES_PER_WEIGHT = 16
 MAX_NETWORK_BYTES = 4 * 2**30
@@ -224,7 +232,7 @@ class RobustClassifier(ClassifierMixin, Network):
             epochs=round(min(np.clip(n_rows / 3, 25, 60), max(12, 6e5 / n_rows))),
             rate=SHORT_RUN_RATE if n_rows < FEW_ROWS else method.rate,
             weight_decay=0.01,
-            epsilon=EPSILON,
+            epsilon=FEW_ROWS_EPSILON if n_rows < FEW_ROWS else Recipe.epsilon,
         )
         watched = None
         if self.early_stopping:
