@@ -18,6 +18,7 @@ from .._base.blocks import BLOCK_CELLS
 from .._kernels.jit import kernel
 from ._budget import Budget, make_plan
 from ._orders import longest_block, spread_orders
+from ._regression import orders_to_regress, refine
 
 Array = NDArray[Any]
 
@@ -48,7 +49,10 @@ class Job(NamedTuple):
 
 
 class Game:
-    """One row against the background, of which each row gets its own mean gains."""
+    """One row against the background, of which each row gets its own mean gains.
+
+    ``regress`` refines those by a regression, for less error at the price of time and some bias.
+    """
 
     def __init__(
         self,
@@ -58,6 +62,8 @@ class Game:
         background: Background,
         budget: Budget,
         seed: int,
+        *,
+        regress: bool = False,
     ) -> None:
         self._x, self._output, self._column, self._cells = x, output, column, background.cells
         self._starts = background.outputs[:, column]
@@ -70,6 +76,12 @@ class Game:
         # Orders seen so far, and the variance of their mean as a share of one order's.
         self._seen, self._shrinkage = np.zeros((2, n_rows))
         self._n_evaluations = 0
+        # The orders and outputs of each row that is regressed.
+        self._kept: dict[int, list[tuple[Array, Array]]] = {
+            row: []
+            for row in (np.flatnonzero(self._plan.n_orders).tolist() if regress else [])
+            if orders_to_regress(self._plan.n_orders[row], self._n_players[self._plan.rows[row]])
+        }
         self.n_cells = self._means.size + len(self._n_players)
 
     def jobs(self) -> Iterator[Job]:
@@ -114,16 +126,25 @@ class Game:
             orders = _rename(design.orders, turn, self._rng.permuted(players, axis=1), which)
             tally = self._seen, self._means, self._squares, owner[part][which]
             take = partial(_add_walks, *tally, orders, self._starts[source[which]], self._output)
-            yield self._job(len(orders) * 2 * (k - 1), _fill_walks, take, orders, source[which])
+            job = self._job(len(orders) * 2 * (k - 1), _fill_walks, take, orders, source[which])
+            for row, kept in self._kept.items():
+                first, stop = np.searchsorted(owner[part][which], [row, row + 1])
+                if first < stop:  # a view, which the job has yet to fill
+                    kept.append((orders[first:stop], job.outputs.reshape(-1, 2, k - 1)[first:stop]))
+            yield job
 
     def estimate(self) -> Estimate:
         """Return the values, once every job is done."""
         plan, means = self._plan, self._means
-        values = plan.weight @ means
         to_variance = 1 / np.where(self._seen > 1, self._seen * (1 - self._shrinkage), np.inf)
         # A row with several orders also speaks for the rows that chance left with one.
         factor = to_variance * (self._shrinkage + (1 - plan.repeated) / plan.repeated)
-        variance = (plan.drawn * plan.weight**2 * factor) @ self._squares
+        variances = factor[:, None] * self._squares
+        for row, kept in self._kept.items():
+            orders, outputs = map(np.concatenate, zip(*kept, strict=True))
+            own, gain = (row, np.sort(orders[0])), self._output - self._starts[plan.rows[row]]
+            means[own], variances[own] = refine(orders, outputs, gain, variances[own])
+        values, variance = plan.weight @ means, (plan.drawn * plan.weight**2) @ variances
         if len(plan.rows) < len(self._cells) or (plan.drawn < 1).any():
             values = values + (self._gain - values.sum()) * _slopes(means, plan.weight)
             undrawn = (1 - plan.drawn) * plan.weight**2
