@@ -33,6 +33,9 @@ USUAL_EPOCHS, MAX_STEPS, MIN_EPOCHS = 30, 20_000, 5
 # The e-folds that decay takes, over a whole run, off a weight with no gradient.
 TOTAL_DECAY = 3.0
 RATE = 0.02
+# Adam moves every weight about as far, so a unit's input moves in proportion to the columns.
+# Past this many, the first layer's rate falls to make up for that.
+FULL_RATE_COLUMNS = 100
 
 
 def automatic_batch_size(n_rows: int) -> int:
@@ -143,8 +146,15 @@ def fit_networks(
             rating if held is None else held_out_score(network, held_tensors, held.weight, factor)
         )
 
+    first, *later = network.coefs
+    slowdown = max(1, examples.X.shape[1] / FULL_RATE_COLUMNS)
     groups = [
-        {"params": list(network.coefs)},
+        {"params": later},
+        {
+            "params": [first],
+            "weight_decay": recipe.weight_decay * slowdown,
+            "lr": recipe.learning_rate / slowdown,
+        },
         {"params": list(network.intercepts), "weight_decay": 0.0},
         {
             "params": [network.column_factors],
