@@ -223,6 +223,19 @@ def test_a_failed_fit_leaves_the_model_as_it_was(name, data, fitted, expected):
     assert_same_outputs(outputs(used, X, y), expected)
 
 
+@pytest.mark.rows
+def test_none_in_a_list_is_a_missing_value(fitted, data):
+    X, y = data
+    rows = [[None, *X[0, 1:]], *X[1:].tolist()]
+    try:
+        expected = outputs(fitted, np.array(rows, dtype=float), y)
+    except ValueError:
+        with pytest.raises(ValueError, match=r"NaN|None|missing"):
+            outputs(fitted, rows, y)
+    else:
+        np.testing.assert_equal(outputs(fitted, rows, y), expected)
+
+
 def with_one_row_class(X, y):
     keep = np.append(np.flatnonzero(y != y[0]), 0)
     return X[keep], y[keep]

@@ -48,3 +48,9 @@ def test_column_moments_survive_an_offset_and_a_constant():
 def test_one_weight_for_all_rows_must_be_finite(weight):
     with pytest.raises(ValueError, match="finite"):
         check_weights(weight, np.ones((3, 1)))
+
+
+def test_column_moments_survive_extreme_units():
+    X = np.array([[1.0], [3.0]]) * [1e-200, 1e200]
+    _, deviations = column_moments(X, np.arange(2), np.ones(2))
+    np.testing.assert_allclose(deviations, [1e-200, 1e200])
