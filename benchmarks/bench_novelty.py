@@ -25,9 +25,9 @@ def flow(**options: Any) -> Callable[[int], FlowNoveltyDetector]:
 
 
 DETECTORS: dict[str, tuple[Callable[[int], Any], int]] = {
-    "FlowNoveltyDetector": (flow(), 3),
-    '`criterion="density"`': (flow(criterion="density"), 1),
-    '`criterion="quantile"`': (flow(criterion="quantile"), 1),
+    'FlowNoveltyDetector, `criterion="capped_density"` (default)': (flow(), 3),
+    '`criterion="density"`': (flow(criterion="density"), 3),
+    '`criterion="quantile"`': (flow(criterion="quantile"), 3),
     "`n_components=3`": (flow(n_components=3), 1),
     "IsolationForest": (lambda seed: IsolationForest(random_state=seed), 3),
     "LocalOutlierFactor": (
@@ -51,10 +51,14 @@ def halves(settings: Settings, name: str) -> tuple[np.ndarray, np.ndarray, np.nd
 def novelty_auc(settings: Settings) -> list[Row]:
     """ROC AUC on one stratified half of each table, after a fit on the normal rows of the other.
 
-    No fit sees a label, and options that are not named are at their defaults. Those of
-    `FlowNoveltyDetector` were chosen on the training halves, anomalies included, and on one-class
-    splits of five other tables. The target is a higher mean than the isolation forest's. Time is
-    CPU time on one thread, to fit and score all four tables once.
+    The default criterion, `"capped_density"`, was chosen partly on the labelled training halves of
+    these same four tables, anomalies included, and partly on one-class splits of five other
+    tables. So were the detector's other defaults. Its figures here may therefore flatter it beside
+    scikit-learn's detectors, which were not tuned. All three criteria are shown, on the same seeds.
+
+    Labels pick out the normal rows to fit, and no fit sees them. Options that are not named are at
+    their defaults. The target is a higher mean than the isolation forest's. Time is CPU time on one
+    thread, to fit and score all four tables once.
     """
     splits = {name: halves(settings, name) for name in TABLES}
     rows: list[Row] = []
