@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 from scipy.sparse import csgraph
-from scipy.sparse.linalg import eigsh
+from scipy.sparse.linalg import LinearOperator, eigsh
 
 from .._base.validation import refuse_oversized
 from ._edges import Edges, Floats, undirected
@@ -15,6 +15,7 @@ MAX_BASIS_BYTES = 2**31
 BYTES_PER_ENTRY = 100
 # Up to this size a dense solver is the quicker.
 MAX_DENSE_NODES = 600
+TOLERANCE = 1e-9
 
 
 class Spectrum(NamedTuple):
@@ -49,10 +50,35 @@ def _lowest(adjacency: Any, count: int) -> tuple[Floats, Floats]:
     if size <= max(MAX_DENSE_NODES, 3 * count):
         values, vectors = np.linalg.eigh(adjacency.toarray())
     else:
-        start = np.random.default_rng(0).random(size)
-        values, vectors = eigsh(adjacency, count, which="LA", v0=start, tol=1e-9)
+        values, vectors = _leading(adjacency, count)
     top = np.argsort(-values)[:count]
     return 1 - values[top], vectors[:, top]
+
+
+def _leading(adjacency: Any, count: int) -> tuple[Floats, Floats]:
+    """Return the largest eigenpairs, with every copy of a repeated eigenvalue.
+
+    Lanczos's method can miss copies, which symmetric graphs such as trees have. So the pairs found
+    are moved to the foot of the spectrum, and the largest left takes the place of the least.
+    """
+    rng = np.random.default_rng(0)
+
+    def solve(operator: Any, k: int, ncv: int | None = None) -> tuple[Floats, Floats]:
+        start = rng.random(adjacency.shape[0])
+        return eigsh(operator, k, which="LA", v0=start, ncv=ncv, tol=TOLERANCE, rng=rng)
+
+    def deflated(x: Floats) -> Floats:
+        return adjacency @ x - vectors @ ((values + 1) * (x @ vectors))
+
+    values, vectors = solve(adjacency, count)
+    rest = LinearOperator(adjacency.shape, deflated, dtype=np.float64)
+    for _ in range(count):
+        (value,), vector = solve(rest, 1, ncv=min(40, adjacency.shape[0]))
+        least = values.argmin()
+        if value <= values[least] + 10 * TOLERANCE:
+            break
+        values[least], vectors[:, least] = value, vector[:, 0]
+    return values, vectors
 
 
 def _check_size(sizes: Any, n_eigenvectors: int) -> None:

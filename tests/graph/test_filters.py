@@ -68,6 +68,17 @@ def test_spectral_is_a_spline_on_the_full_spectrum(most_dense, monkeypatch):
     np.testing.assert_allclose(matrices("spectral", A)[1:], expected, atol=1e-7)
 
 
+def test_spectral_finds_every_copy_of_a_repeated_frequency(monkeypatch):
+    monkeypatch.setattr(_spectrum, "MAX_DENSE_NODES", 0)
+    A = nx.to_numpy_array(nx.balanced_tree(3, 4))
+    edges = undirected(len(A), np.argwhere(A), A[A != 0], np.empty((int(A.sum()), 0)))
+    values, U = np.linalg.eigh(np.eye(len(A)) - normalised(A + np.eye(len(A))))
+    basis, frequencies, cutoff = _spectrum.low_spectrum(edges, 20)
+    assert cutoff == pytest.approx(values[20])
+    ours = basis.toarray() * (cutoff - frequencies) @ basis.T
+    np.testing.assert_allclose(ours, U * (cutoff - values).clip(min=0) @ U.T, atol=1e-7)
+
+
 def test_spatial_orders_by_weight_and_shares_tied_places():
     graph = nx.Graph([(0, 1), (0, 2, {"weight": 5}), (0, 3), (0, 4), (4, 5)])
     mean, own, first, second = matrices("spatial", nx.to_numpy_array(graph))[:, 0] * 3
