@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.sparse import csgraph
 
 from ._collection import Collection
 from ._edges import Edges, Positions
@@ -69,17 +70,37 @@ def sort_by_color(graphs: Collection, n_rounds: int) -> tuple[Collection, Colors
 def canonical_order(edges: Edges) -> Positions:
     """Return the nodes by falling degree, in an order that follows from the structure alone.
 
-    Where refinement leaves a tie, one of the tied nodes is singled out and refinement goes on.
-    Which one makes no difference if the tied nodes are symmetric, as in all but a few regular
-    graphs.
+    Where refinement and the nodes' outlooks leave a tie, one of the tied nodes is singled out and
+    refinement goes on. Which one makes no difference if the tied nodes are symmetric, as in all but
+    rare graphs, such as some strongly regular ones.
     """
-    colors, n_colors = np.zeros(edges.n_nodes, np.uint64), 0
+    colors, n_colors = _settle(edges, np.zeros(edges.n_nodes, np.uint64), 0)
+    if n_colors < edges.n_nodes and len(np.unique(finer := _outlooks(edges, colors))) > n_colors:
+        colors, n_colors = _settle(edges, finer, n_colors)
     while n_colors < edges.n_nodes:
-        for refined in _refine(edges, colors):
-            distinct, first, counts = np.unique(refined, return_index=True, return_counts=True)
-            if len(distinct) == n_colors:
-                break
-            n_colors = len(distinct)
-        colors = _mix(refined)
-        colors[first[counts > 1][:1]] ^= np.uint64(1)
-    return np.lexsort([colors, -edges.degrees()])
+        _, first, counts = np.unique(colors, return_index=True, return_counts=True)
+        colors = _mix(colors)
+        colors[first[counts > 1][0]] ^= np.uint64(1)
+        colors, n_colors = _settle(edges, colors, n_colors)
+    return np.lexsort([_mix(colors), -edges.degrees()])
+
+
+def _settle(edges: Edges, colors: Colors, n_colors: int) -> tuple[Colors, int]:
+    """Refine until the number of colours stops rising from ``n_colors``, and return both."""
+    for refined in _refine(edges, colors):
+        n_before, n_colors = n_colors, len(np.unique(refined))
+        if n_colors == n_before:
+            break
+    return refined, n_colors
+
+
+def _outlooks(edges: Edges, colors: Colors) -> Colors:
+    """Colour each node by its distance to every other, and its walks there of 2 and 3 steps.
+
+    That tells apart the nodes of a regular graph, which refinement cannot.
+    """
+    A = edges.matrix().toarray()
+    two_steps = A @ A
+    tables = csgraph.shortest_path(edges.matrix()), two_steps, two_steps @ A
+    pairs = _color_rows(*map(np.ravel, tables)).reshape(A.shape)
+    return _mix(colors) + _mix(pairs + colors).sum(axis=1)

@@ -103,7 +103,8 @@ class GraphGenerator(DensityMixin, GraphNetwork, metaclass=ABCMeta):
         Returns
         -------
         ndarray of shape (n_graphs,)
-            The bounds, which do not depend on how the nodes are numbered.
+            The bounds. They do not depend on how the nodes are numbered, except in rare graphs
+            such as some strongly regular ones.
         """
         check_is_fitted(self)
         return self._log_probabilities(self._read(X))

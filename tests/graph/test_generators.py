@@ -68,6 +68,16 @@ def test_draws_stars_and_cliques_and_little_between(model):
 
 
 @pytest.mark.parametrize("name", ["GraphRNN", "GraphFlow"])
+def test_a_regular_graph_has_one_score_however_it_is_numbered(name):
+    graphs = [nx.random_regular_graph(3, 10, seed=1), nx.frucht_graph(), nx.petersen_graph()]
+    graphs.append(nx.disjoint_union(nx.cycle_graph(4), nx.cycle_graph(6)))
+    model, rng = build(name).fit(graphs), np.random.default_rng(0)
+    for A in map(nx.to_numpy_array, graphs):
+        orders = [rng.permutation(len(A)) for _ in range(4)]
+        assert np.ptp(model.score_samples([A[order][:, order] for order in orders])) == 0
+
+
+@pytest.mark.parametrize("name", ["GraphRNN", "GraphFlow"])
 def test_lone_nodes_and_disconnected_graphs(name):
     graphs = [nx.empty_graph(1), nx.empty_graph(3), nx.Graph([(0, 1), (2, 3)])]
     for training in (graphs, graphs[:1]):
