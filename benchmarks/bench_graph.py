@@ -82,7 +82,9 @@ def graph_citations(settings: Settings) -> list[Row]:
     """Test accuracy in percent on the Planetoid split, at default settings: the mean and the
     standard deviation over 10 seeds. A fit sees the 20 training labels of each class and no
     validation label. Seconds are CPU time on one thread, for one fit and its predictions.
-    Published figures are Kipf and Welling's (2017), for Cora and Citeseer.
+    The features and edges of all nodes take part, as the protocol allows. Published figures are
+    Kipf and Welling's (2017), for Cora and Citeseer. Their network has 16 hidden units to our 64,
+    and stops early on the 500 validation labels.
     """
     gcn, chebyshev = (citation_row(settings, name) for name in ("gcn", "chebyshev"))
     return [

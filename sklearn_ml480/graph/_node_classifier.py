@@ -3,10 +3,12 @@
 import copy
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import cached_property
 from itertools import pairwise
 from numbers import Integral
 from typing import Any, Self
 
+import networkx as nx
 import numpy as np
 import torch
 from numpy.typing import ArrayLike, NDArray
@@ -90,7 +92,7 @@ class GraphNodeClassifier(GraphNetworkClassifier):
         With no graph, the distance between scaled rows.
     unlabeled : int, str or None, default=None
         A value of y, such as -1, that marks a row as having no label. Its features are used, and
-        ``score`` skips it.
+        ``score`` skips it. A ``scoring`` such as "accuracy" does not.
     alpha : float or "auto", default="auto"
         The L2 penalty on the first layer, divided by the batch size as in ``MLPClassifier``.
         "auto" is 2 for features like a text's, which are mostly zeros but have 8 or more entries
@@ -327,8 +329,8 @@ class GraphNodeClassifier(GraphNetworkClassifier):
         assert_all_finite(y, input_name="y")
         if mark is None:
             return np.arange(len(y)), y
-        # NumPy turns a list of strings and -1 into strings.
-        known = np.flatnonzero(y != (str(mark) if y.dtype.kind == "U" else mark))
+        # Among text labels, NumPy and a CSV file both turn -1 into "-1".
+        known = np.flatnonzero((y != mark) & (y.astype(str) != str(mark)))
         if not len(known):
             raise ValueError(f"No row has a class: every value of y is {mark!r}.")
         return known, np.array(y[known].tolist()) if y.dtype == object else y[known]
@@ -402,6 +404,17 @@ class GraphNodeClassifier(GraphNetworkClassifier):
             "scikit-learn has no counterpart that reads a graph or skips unlabelled rows. "
             "Pass baselines= to compare, such as GraphNodeClassifier with other settings."
         )
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = super().__getstate__()
+        if not isinstance(self.graph, nx.Graph):
+            return state
+        # networkx caches views that point back at their graph, and skops cannot save a cycle.
+        graph = copy.copy(self.graph)
+        for name in list(vars(graph)):
+            if isinstance(getattr(type(graph), name, None), cached_property):
+                delattr(graph, name)
+        return state | {"graph": graph}
 
     def __sklearn_clone__(self) -> Self:
         # A deep copy of a large graph is slow, and ids that are objects would no longer match.

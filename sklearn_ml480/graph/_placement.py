@@ -119,6 +119,8 @@ class NodeIds(GivenGraph):
     def read(estimator: Any, X: Any, node_id: Any, *, reset: bool) -> Rows:
         if isinstance(X, str) or not np.iterable(X):
             raise TypeError(f"X must be a sequence of node ids, not one {type(X).__name__}.")
+        if isinstance(X, set | frozenset):
+            raise TypeError("X is a set, whose ids have no order to match y's. Pass a list.")
         if not hasattr(X, "shape"):
             X = list(X)
             X = np.array(X, object) if X and isinstance(X[0], list) else _objects(X)
@@ -167,6 +169,12 @@ def _node_table(given: Any, source: Source) -> tuple[Sequence[Hashable], Any]:
             "Row i of a matrix of node_features belongs to node i, but the graph's ids are not "
             "numbers. Pass a dict, or a pandas frame whose index holds the ids."
         )
+    is_adjacency = isinstance(source.nodes, range)
+    if holders is None and is_adjacency and table.shape[0] != len(source.nodes):
+        raise ValueError(
+            f"The adjacency matrix has {len(source.nodes)} rows, and node_features has "
+            f"{table.shape[0]}. Each needs one per node, in the same order."
+        )
     return range(table.shape[0]) if holders is None else holders, table
 
 
@@ -183,6 +191,8 @@ class DescribedNodes(GivenGraph):
             X = np.array(X, object)
         validate_data(estimator, X, reset=reset, skip_check_array=True)
         ids, features = _split_off_ids(X, node_id)
+        if not features.shape[1]:
+            raise ValueError("X has no feature beside its ids. For ids alone, use node_id=None.")
         return _checked_ids(ids), check_array(features, accept_sparse="csr", input_name="X")
 
     @staticmethod
@@ -266,6 +276,11 @@ def _checked_ids(ids: NDArray[Any]) -> NDArray[Any]:
         raise ValueError("X is empty: it holds 0 samples, and at least one node is needed.")
     if isinstance(ids[0], bool | np.bool_):
         raise ValueError("X holds booleans, not node ids. np.flatnonzero turns a mask into ids.")
+    if ids.dtype.kind == "f" and (np.spacing(np.abs(ids)) > 1).any():
+        raise ValueError(
+            f"X holds node ids that are too large for {ids.dtype}, which rounds them to other "
+            "ids. Keep them as integers, in a frame's column or index."
+        )
     return ids
 
 

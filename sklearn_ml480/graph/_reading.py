@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import narwhals as nw
 import networkx as nx
@@ -53,6 +53,9 @@ def read_adjacency(matrix: Any, what: str, columns: Mapping[str, Any] | None = N
             f"{type(matrix).__name__} of shape {shape}."
         )
     n_nodes = shape[0]
+    if (ids := _row_ids(matrix)) is not None:
+        matrix = matrix.loc[:, ids]
+        columns = {name: _aligned(values, ids) for name, values in (columns or {}).items()}
     for name, values in (columns or {}).items():
         if len(values) != n_nodes:
             raise ValueError(f"{what} has {n_nodes} nodes, but {len(values)} values of {name!r}.")
@@ -64,6 +67,23 @@ def read_adjacency(matrix: Any, what: str, columns: Mapping[str, Any] | None = N
     ends = np.column_stack([entries.row, entries.col])[stored].astype(np.intp)
     edge_values = _from_columns({"weight": entries.data[stored]}, len(ends))
     return Source(range(n_nodes), ends, _from_columns(columns or {}, n_nodes), edge_values)
+
+
+def _row_ids(matrix: Any) -> list[Hashable] | None:
+    """Return the index of a pandas frame whose columns are the same ids, in any order."""
+    frame = as_frame(matrix)
+    index = None if frame is None else nw.maybe_get_index(frame)
+    return list(index) if index is not None and _same_ids(index, frame.columns) else None
+
+
+def _same_ids(some: Any, others: Any) -> bool:
+    return len(some) == len(others) and set(some) == set(others)
+
+
+def _aligned(values: Any, ids: list[Hashable]) -> Any:
+    """Return a pandas series that is indexed by the ids in their order, and others as they are."""
+    is_series = nw.dependencies.is_pandas_series(values)
+    return values.loc[ids] if is_series and _same_ids(values.index, ids) else values
 
 
 def _read_pairs(first: list[Any], second: list[Any], edge_values: Attributes) -> Source:
@@ -83,25 +103,36 @@ def _read_edge_tuples(edges: list[Any]) -> Source:
     return _read_pairs([e[0] for e in edges], [e[1] for e in edges], _from_records(records))
 
 
+def _read_edge_mapping(edges: Mapping[Any, Any]) -> Source:
+    """Read ``{(u, v): weight or attributes}``, which is what a networkx graph's ``edges`` is."""
+    # In a multigraph a third entry tells parallel edges apart, and is no weight.
+    rows = [(*key[:2], value) if isinstance(key, tuple) else key for key, value in edges.items()]
+    return _read_edge_tuples(rows)
+
+
+def _refuse_ambiguous(size: int) -> NoReturn:
+    raise ValueError(
+        f"A graph of shape {(size, size)} could be an adjacency matrix or an edge list. Pass a "
+        "sparse matrix, or a list of tuples."
+    )
+
+
 def _read_edge_frame(frame: Any) -> Source:
     if len(frame.columns) < 2:
         raise ValueError("A frame of edges needs the two ends in its first two columns.")
-    if len(frame.columns) == len(frame) and _is_labelled_square(frame):
-        adjacency = read_adjacency(frame.to_numpy(), "graph")
-        return adjacency._replace(nodes=frame.columns)
+    is_unnamed = frame.columns in ([0, 1], [0, 1, 2])
+    if (ids := _row_ids(frame.to_native())) is not None:
+        if is_unnamed:
+            _refuse_ambiguous(len(ids))
+        return read_adjacency(frame.to_native(), "graph")._replace(nodes=ids)
     if len(frame.columns) == len(frame) > 3 and all(t.is_numeric() for t in frame.schema.values()):
         raise ValueError(
             "A square frame is an adjacency matrix only if its index equals its columns. Make "
             "them equal, or pass an array or a list of edges."
         )
     first, second, *others = (frame.get_column(name) for name in frame.columns)
-    columns = {column.name: column.to_list() for column in others}
+    columns = {"weight" if is_unnamed else column.name: column.to_list() for column in others}
     return _read_pairs(first.to_list(), second.to_list(), _from_columns(columns, len(frame)))
-
-
-def _is_labelled_square(frame: Any) -> bool:
-    index = nw.maybe_get_index(frame)
-    return index is not None and list(index) == frame.columns
 
 
 def read_graph(graph: Any) -> Source:
@@ -112,6 +143,8 @@ def read_graph(graph: Any) -> Source:
         raise ValueError("graph is an iterator, which can be read only once. Pass a list of edges.")
     if sparse.issparse(graph):
         return read_adjacency(graph, "graph")
+    if isinstance(graph, Mapping):
+        return _read_edge_mapping(graph)
     if (frame := as_frame(graph)) is not None:
         return _read_edge_frame(frame)
     if not hasattr(graph, "shape") and not all(isinstance(row, list) for row in graph):
@@ -124,10 +157,7 @@ def read_graph(graph: Any) -> Source:
         if len(rows) > 3:
             return read_adjacency(graph, "graph")
         if all(isinstance(cell, Real) for row in rows for cell in row):
-            raise ValueError(
-                f"A graph of shape {(len(rows),) * 2} could be an adjacency matrix or an edge "
-                "list. Pass a sparse matrix, or a list of tuples."
-            )
+            _refuse_ambiguous(len(rows))
     if not widths <= {2, 3}:
         raise ValueError(
             f"graph has {len(rows)} row(s) of {max(widths)} column(s), so it is neither a square "
@@ -143,8 +173,11 @@ def as_frame(table: Any) -> Any:
 
 
 def is_missing(value: Any) -> bool:
-    """Tell whether a value is None or NaN."""
-    return value is None or (isinstance(value, float | np.floating) and bool(np.isnan(value)))
+    """Tell whether a value is None, NaN, or pandas's NA or NaT."""
+    if isinstance(value, float | np.floating):
+        return bool(np.isnan(value))
+    pandas = nw.dependencies.get_pandas()
+    return value is None or (pandas is not None and (value is pandas.NA or value is pandas.NaT))
 
 
 def plain(value: Any) -> Any:

@@ -51,7 +51,8 @@ def edge_robustness_curve(
     y : array-like of shape (n_samples,)
         Their classes.
     fractions : array-like of float, default=(0.0, 0.01, 0.02, 0.05, 0.1, 0.2)
-        The numbers of changes, as shares of the number of edges, from 0 to 1.
+        The numbers of changes, as shares of the number of edges, from 0 to 1. Under
+        ``node_id`` the graph is the one that ``predict`` sees: that of the nodes with a row.
     n_repeats : int, default=3
         The runs of random changes that are averaged.
     random_state : int, RandomState or None, default=None

@@ -15,7 +15,9 @@ def _laid_out(X: Any, as_sparse: bool) -> Any:
     """Return a float64 copy."""
     if not as_sparse:
         return np.array(X.toarray() if sparse.issparse(X) else X, np.float64, order="C")
-    X = sparse.csr_array(X if sparse.issparse(X) else X.astype(X.dtype.type, copy=False))
+    X = sparse.csr_array(
+        X if sparse.issparse(X) else X.astype(np.result_type(X, np.float32), copy=False)
+    )
     X = X.astype(np.float64)
     X.sum_duplicates()
     X.eliminate_zeros()

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+import skops.io
 from scipy import sparse
 from sklearn.base import clone
 from sklearn.compose import make_column_transformer
@@ -63,6 +64,10 @@ FORMS = {
     "one triangle": sparse.triu(ADJACENCY),
     "dense": ADJACENCY.toarray(),
     "labelled frame": nx.to_pandas_adjacency(GRAPH),
+    "frame with its columns reversed": nx.to_pandas_adjacency(GRAPH).iloc[:, ::-1],
+    "edge view of a multigraph": nx.MultiGraph(GRAPH).edges,
+    "dict of weights": dict.fromkeys(GRAPH.edges, 2) | {(0, 89): 0},
+    "frame with no names": pd.DataFrame([*np.c_[EDGES, np.ones(len(EDGES), int)], (0, 89, 0)]),
     "edge array": EDGES[::-1],
     "edge view": GRAPH.edges,
     "both directions": [*map(tuple, EDGES), *map(tuple, EDGES[:, ::-1])],
@@ -172,7 +177,7 @@ def test_unlabelled_rows_equal_features_that_come_with_the_graph(rows, node_id, 
     assert model.score(rows, y) == np.mean(expected.argmax(axis=1)[TRAIN] == Y[TRAIN])
 
 
-@pytest.mark.parametrize("hold", [list, lambda y: np.array(y, object)])
+@pytest.mark.parametrize("hold", [list, pd.Series, lambda y: pd.Series(map(str, y))])
 def test_minus_one_among_text_labels(hold):
     model = quick(GRAPH, unlabeled=-1).fit([0, 1, 40], hold(["a", -1, "b"]))
     assert model.classes_.tolist() == ["a", "b"]
@@ -195,6 +200,11 @@ def test_offsets_and_units_do_not_matter(expected):
 def test_sparse_and_dense_features_agree():
     words = np.c_[np.random.default_rng(0).random((N, 200)) < 0.06, 50 + X[:, 0]]
     models = [quick(GRAPH, node_features=x) for x in (words, sparse.csc_matrix(words))]
+    np.testing.assert_array_equal(*map(answers, models))
+
+
+def test_half_precision_features():
+    models = [quick(GRAPH, node_features=np.eye(N, dtype=kind)) for kind in ("f2", "f8")]
     np.testing.assert_array_equal(*map(answers, models))
 
 
@@ -266,6 +276,11 @@ def test_fitted_state_is_plain_and_outlives_the_parameters(setup):
         ({"graph": pd.DataFrame(np.eye(4), columns=list("abcd"))}, [0, 1], "index equals"),
         ({"graph": EDGES.T}, [0, 1], "Transpose"),
         ({"graph": np.ones((3, 3))}, [0, 1], "adjacency matrix or an edge list"),
+        ({"graph": pd.DataFrame([[0, 1], [1, 2]])}, [0, 1], "adjacency matrix or an edge list"),
+        ({"graph": pd.DataFrame({"u": [0, 1], "v": [1, pd.NA]})}, [0, 1], "missing node id"),
+        ({"graph": ADJACENCY, "node_features": np.r_[X, X]}, [0, 1], "90 rows.*has 180"),
+        ({"node_id": 0}, [[0], [1]], "no feature beside its ids"),
+        ({"node_id": 0}, np.float32([[0, 1], [2**24 + 1, 1]]), "too large for float32"),
         ({"graph": np.full((4, 4), np.nan)}, [0, 1], "NaN"),
         ({"graph": [(0, 1, -2.0)]}, [0, 1], "not negative"),
         ({"graph": [(0, 1), (1, None)]}, [0, 1], "missing node id"),
@@ -286,6 +301,21 @@ def test_fitted_state_is_plain_and_outlives_the_parameters(setup):
 def test_bad_input_is_named(parameters, rows, message):
     with pytest.raises(ValueError, match=message):
         quick(**{"graph": GRAPH} | parameters).fit(rows, [0, 1])
+
+
+def test_a_set_of_ids_is_refused():
+    with pytest.raises(TypeError, match="no order"):
+        quick(GRAPH).fit({0, 89}, [0, 1])
+
+
+@pytest.mark.parametrize("graph", [nx.path_graph(4), nx.path_graph("abcd", nx.MultiDiGraph)])
+def test_skops_saves_a_model_with_its_networkx_graph(graph):
+    model = quick(graph).fit(list(graph), [0, 0, 1, 1])
+    saved = skops.io.dumps(model)
+    opened = skops.io.loads(saved, trusted=skops.io.get_untrusted_types(data=saved))
+    assert model.graph is graph
+    assert nx.utils.graphs_equal(opened.graph, graph)
+    np.testing.assert_array_equal(*(m.predict_proba(list(graph)) for m in (opened, model)))
 
 
 @pytest.mark.gpu

@@ -6,6 +6,7 @@ from collections import Counter
 
 import networkx as nx
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -93,7 +94,16 @@ def test_bad_graphs_are_named(name, graphs, message):
         build(name).fit(graphs, [0, 1])
 
 
+def test_a_pandas_matrix_and_its_series_are_matched_by_label():
+    A, kinds = nx.to_pandas_adjacency(nx.path_graph("abcde")), pd.Series([*"CNOSP"], [*"abcde"])
+    graphs = [(A, {"kind": kinds}), (A[[*"dbeac"]], {"kind": kinds[[*"cabed"]]})]
+    counts = WeisfeilerLehman(node_labels="kind").fit_transform(graphs)
+    np.testing.assert_array_equal(counts.toarray(), np.ones((2, 20)))
+
+
 def test_bad_attributes_are_named():
+    with pytest.raises(ValueError, match="1 of the 2 nodes lack"):
+        WeisfeilerLehman(node_labels="kind").fit([(np.eye(2), {"kind": ["C", pd.NA]})])
     with pytest.raises(ValueError, match="lack the attribute 'colour'"):
         WeisfeilerLehman(node_labels="colour").fit(GRAPHS)
     with pytest.raises(ValueError, match=r"'kind'.*must hold numbers"):
