@@ -46,6 +46,8 @@ AFFINE_STEPS = {
 # Slopes are read this far out, where a column's offset costs them no digits.
 REACH = 2.0**60
 TOLERANCE = 1e-6
+# Scores just either side of a boundary, relative to the intercept.
+BESIDE = np.outer([-1, 1], [1e-12, 1e-9, 1e-6]).ravel()
 MAX_MATRIX_BYTES = 2**30
 
 
@@ -87,8 +89,8 @@ def linear_layer(weight: NDArray[Any], bias: NDArray[Any]) -> nn.Linear:
 def _layers(model: Any) -> list[nn.Module]:
     model = _unwrap(model)
     if isinstance(model, Pipeline):
-        steps = [step for _, step in model.steps[:-1] if not _does_nothing(step)]
-        return [*map(_affine_layer, steps), *_layers(model.steps[-1][1])]
+        *steps, last = _single_steps(model)
+        return [*(_affine_layer(step) for step in steps if not _does_nothing(step)), *_layers(last)]
     if not hasattr(model, "fit"):
         raise TypeError(f"Expected a fitted estimator; got {type(model).__name__}.")
     check_is_fitted(model)
@@ -105,6 +107,13 @@ def _layers(model: Any) -> list[nn.Module]:
     if is_classifier(model) and dense[-1].out_features == 1 and len(model.classes_) == 2:
         layers.append(linear_layer(np.array([[0.0], [1.0]]), np.zeros(2)))
     return layers
+
+
+def _single_steps(step: Any) -> list[Any]:
+    step = _unwrap(step)
+    if isinstance(step, Pipeline):
+        return [single for _, part in step.steps for single in _single_steps(part)]
+    return [step]
 
 
 def _unwrap(model: Any) -> Any:
@@ -130,30 +139,38 @@ def _linear_model(model: Any) -> nn.Linear:
         with np.errstate(over="ignore"):
             actual = _dense(output(probes)).reshape(len(probes), -1)
         size = np.abs(probes) @ np.abs(weight.T) + np.abs(bias)
-        if _agree(actual, scores, size) and _takes_best_score(nameless, probes, actual):
+        if _agree(actual, scores, size) and _takes_best_score(nameless, weight, bias):
             return linear_layer(weight, np.broadcast_to(bias, len(weight)))
     raise TypeError(
         f"{type(model).__name__} has a coef_, but its answers are not those of "
-        "X @ coef_.T + intercept_ with one score per class or target."
+        "X @ coef_.T + intercept_ with one score per class or target. A classifier must "
+        "predict the best score's class, and not abstain."
     )
 
 
-def _takes_best_score(model: Any, probes: Matrix, scores: Matrix) -> bool:
-    """Tell a score per class from, say, a score per pair of classes."""
+def _takes_best_score(model: Any, weight: Matrix, bias: Matrix) -> bool:
+    """Tell that from, say, a score per pair of classes, or a refusal to answer near zero."""
     if not is_classifier(model):
         return True
-    best = (scores[:, 0] > 0).astype(int) if scores.shape[1] == 1 else scores.argmax(axis=1)
-    one_each = scores.shape[1] == len(model.classes_) or len(model.classes_) == 2
-    return one_each and np.array_equal(model.predict(probes), model.classes_[best])
+    probes = _probes(weight.shape[1])
+    if len(weight) == 1 and (square := weight[0] @ weight[0]) > 0:
+        probes = np.vstack([probes, np.outer(BESIDE * (1 + abs(bias)) - bias, weight / square)])
+    scores = _dense(model.decision_function(probes)).reshape(len(probes), -1)
+    scores = np.c_[np.zeros(len(probes)), scores] if len(weight) == 1 else scores
+    labels = np.asarray(model.predict(probes))
+    if scores.shape[1] != len(model.classes_) or labels.ndim > 1:
+        return False
+    is_best = scores == scores.max(axis=1, keepdims=True)
+    return bool((is_best & (labels[:, None] == model.classes_)).any(axis=1).all())
 
 
 def _affine_layer(step: Any) -> nn.Module:
     """Read a step's slopes and offsets from its answers, and check them on other rows."""
-    function, name = _affine_function(step), type(_unwrap(step)).__name__
+    function, name = _affine_function(step), type(step).__name__
     n_in = step.n_features_in_
     probes = _probes(n_in)
     actual, shift = function(probes), function(np.zeros((1, n_in)))[0]
-    if len(shift) == n_in:
+    if len(shift) == n_in and _keeps_columns_apart(function, shift):
         scale = (function(np.full((1, n_in), REACH))[0] - shift) / REACH
         if _agree(actual, probes * scale + shift, np.abs(probes * scale) + np.abs(shift)):
             return ColumnAffine(scale, shift)
@@ -162,8 +179,19 @@ def _affine_layer(step: Any) -> nn.Module:
     axes = (np.eye(rows.stop - rows.start, n_in, rows.start) for rows in row_blocks(n_in, n_in))
     slopes = np.vstack([(function(REACH * block) - shift) / REACH for block in axes])
     if not _agree(actual, probes @ slopes + shift, np.abs(probes) @ np.abs(slopes) + np.abs(shift)):
-        raise TypeError(f"The step {name} is not affine as it is set up: it may clip its output.")
+        raise TypeError(f"The step {name} is not affine as it is set up.")
     return linear_layer(slopes.T, shift)
+
+
+def _keeps_columns_apart(function: Function, shift: Matrix) -> bool:
+    """Tell whether no output depends at all on another column.
+
+    No tolerance will do: a tiny slope on a column in large units is a large effect.
+    """
+    # Any two columns differ in some bit of their positions.
+    bits = np.arange(len(shift)) >> np.arange(len(shift).bit_length())[:, None] & 1
+    is_moved = np.vstack([bits == 1, bits == 0])
+    return bool(((function(REACH * is_moved) == shift) | is_moved).all())
 
 
 def _affine_function(step: Any) -> Function:
@@ -183,6 +211,8 @@ def _affine_function(step: Any) -> Function:
             f"The step {type(step).__name__} is not known to be affine, as scalers, PCA and "
             "feature selectors are. Transform X first, and pass the steps that follow it."
         )
+    if getattr(step, "clip", False):
+        raise TypeError(f"The step {type(step).__name__} is not affine with clip=True.")
     check_is_fitted(step)
     nameless = _without_names(step)
     return lambda X: _dense(nameless.transform(X.copy()))

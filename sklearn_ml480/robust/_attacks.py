@@ -54,6 +54,8 @@ class Goal:
             aim = leads.logsumexp(dim=1) if rival is None else leads.gather(1, rival[:, None])
             (gradient,) = torch.autograd.grad(aim.sum(), x)
         lead = leads.detach().amax(dim=1)
+        if not (lead + gradient.sum(dim=1)).isfinite().all():
+            raise ValueError("The model overflows within the radius of X, so it has no gradient.")
         return (-lead, -gradient) if self.targeted else (lead, gradient)
 
     def rivals(self, x: Tensor, codes: Tensor) -> Tensor:

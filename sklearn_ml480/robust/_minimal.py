@@ -146,7 +146,8 @@ def _read_planes(estimator: Any, samples: Samples) -> tuple[Floats, Floats]:
     """Return a row of weights and a bias for each class, read from ``decision_function``."""
     refusal = TypeError(
         "minimal_linear_attack needs a decision_function that is affine in X, with one score per "
-        f"class, and {type(estimator).__name__} has none. For a network, use pgd."
+        f"class of which the best is predicted, and {type(estimator).__name__} has none. For a "
+        "network, use pgd."
     )
     if not hasattr(estimator, "decision_function"):
         raise refusal
@@ -168,8 +169,13 @@ def _read_planes(estimator: Any, samples: Samples) -> tuple[Floats, Floats]:
         actual, size = scores_at(rows), np.abs(rows) @ np.abs(weight.T) + np.abs(bias)
         if not (np.abs(actual - rows @ weight.T - bias) <= 1e-6 * size + 1e-12).all():
             raise refusal
-    best = (probes @ weight.T + bias).argmax(axis=1)
-    predicted = samples.predict(probes)
-    if len(bias) != len(samples.classes) or (predicted != samples.classes[best]).any():
+    if len(bias) != len(samples.classes):
+        raise refusal
+    if len(bias) == 2 and (square := weight[1] @ weight[1]) > 0:
+        # A threshold of the model's own, or a band where it abstains, shows only near zero.
+        near = np.outer([-1, 1], [1e-12, 1e-9, 1e-6]).ravel() * (1 + abs(bias[1]))
+        probes = np.vstack([probes, np.outer(near - bias[1], weight[1] / square)])
+    scores, is_predicted = scores_at(probes), samples.predict(probes)[:, None] == samples.classes
+    if not (is_predicted & (scores == scores.max(axis=1, keepdims=True))).any(axis=1).all():
         raise refusal
     return weight, bias

@@ -19,6 +19,8 @@ THREAT_CONSTRAINTS: dict[str, list[Any]] = {
 }
 # A move is shortened by this share, which covers the rounding of its length.
 SHAVE = 1e-13
+# Lengths in L2 square the radius.
+MAX_RADIUS = 1e150
 
 
 class Threat(NamedTuple):
@@ -58,6 +60,7 @@ class Columns(NamedTuple):
         """Return one number per flat column."""
         if hasattr(value, "keys") and list(value.keys()) != (self.names or list(range(len(value)))):
             raise ValueError(f"The labels of {what} must be the columns of X, in their order.")
+        value = list(value.values()) if isinstance(value, dict) else value
         array, size = np.asarray(value, dtype=np.float64), math.prod(self.shape)
         if np.isnan(array).any():
             raise ValueError(f"{what} contains NaN.")
@@ -71,13 +74,15 @@ class Columns(NamedTuple):
     def radii(self, radius: Any) -> Floats:
         """Return a checked radius for each column."""
         radii = self.spread(radius, "radius")
-        if not (np.isfinite(radii) & (radii >= 0)).all():
-            raise ValueError(f"radius must be finite and not negative; got {radius!r}.")
+        if not ((radii >= 0) & (radii <= MAX_RADIUS)).all():
+            raise ValueError(f"radius must be from 0 to {MAX_RADIUS:g}; got {radius!r}.")
         return radii
 
     def positions(self, frozen: Any) -> NDArray[np.intp]:
         """Return the flat columns that a mask, or a list of positions or names, picks."""
-        if np.asarray(frozen).dtype == bool:
+        # Flags held as objects would otherwise pass for the positions 0 and 1.
+        items = frozen.values() if isinstance(frozen, dict) else np.asarray(frozen, object).flat
+        if {type(item) for item in items} in ({bool}, {np.bool_}, {bool, np.bool_}):
             return np.flatnonzero(self.spread(frozen, "frozen"))
         size, names = math.prod(self.shape), self.names or []
         found = []

@@ -18,12 +18,13 @@ from scipy.optimize import minimize
 from sklearn.datasets import load_iris
 from sklearn.decomposition import PCA
 from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.model_selection import FixedThresholdClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MinMaxScaler, OneHotEncoder, StandardScaler
 from sklearn.svm import SVC
 from sklearn.tree import DecisionTreeClassifier
 
-from sklearn_ml480 import MLPClassifier
+from sklearn_ml480 import MLPClassifier, SurrogateAbstainingClassifier
 from sklearn_ml480.robust import certify, fgsm, minimal_linear_attack, pgd
 
 X, y = load_iris(return_X_y=True)
@@ -107,6 +108,36 @@ def test_a_radius_for_each_column():
     assert_allclose(np.abs(move @ TWO.coef_[0]), np.linalg.norm(radius * TWO.coef_))
 
 
+@pytest.mark.parametrize("hold", [list, np.array, partial(pd.Series, dtype=object)])
+def test_a_mask_is_never_read_as_positions(hold):
+    moved = fgsm(TWO, X, radius=1, frozen=hold([False, False, True, False]))
+    assert (moved == X).all(axis=0).tolist() == [False, False, True, False]
+
+
+def test_a_dict_gives_a_value_for_each_column():
+    frame = pd.DataFrame(X[:, 2:], columns=["a", "b"])
+    model = LogisticRegression().fit(frame, y == 2)
+    moved = fgsm(model, frame, radius={"a": 1, "b": 2}, frozen={"a": True, "b": False})
+    assert_allclose((moved - frame).abs().max(), [0, 2])
+
+
+def test_an_overflow_does_not_pass_for_a_failed_attack(fitted):
+    model, X, _ = fitted("strided")
+    with pytest.raises(ValueError, match="overflows"):
+        pgd(model, X[:2] * 1e50, radius=1)
+
+
+@pytest.mark.parametrize("offset", [0, 1e6])
+@pytest.mark.parametrize("tool", [partial(certify, radius=0.1), minimal_linear_attack])
+def test_a_model_that_does_not_decide_at_zero_is_refused(tool, offset):
+    rows = X + offset
+    threshold = FixedThresholdClassifier(make_pipeline(StandardScaler(), TWO), threshold=0.55)
+    for model in (SurrogateAbstainingClassifier(abstain_label=-1), threshold):
+        with pytest.raises(TypeError, match=type(model).__name__):
+            tool(model.fit(rows, y // 2), rows[:5])
+    assert len(tool(SurrogateAbstainingClassifier().fit(rows, y // 2), rows[:5])) == 5
+
+
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("attack", [partial(fgsm, radius=0.2), minimal_linear_attack])
 def test_frames_come_back_as_frames(attack):
@@ -145,6 +176,7 @@ def test_images_come_back_as_images(fitted):
         ({"radius": -1}, "radius"),
         ({"radius": [1, 2]}, "radius has shape"),
         ({"radius": [1, 2, np.nan, 1]}, "NaN"),
+        ({"radius": 1e308, "norm": 2}, "radius must be from 0"),
         ({"norm": 1}, "norm"),
         ({"bounds": (0, 1)}, "outside bounds: column 0"),
         ({"bounds": (9, 0)}, "low <= high"),

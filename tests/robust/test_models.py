@@ -37,7 +37,7 @@ def outputs(model):
     [
         [StandardScaler(copy=False), "passthrough"],
         [SimpleImputer(), MinMaxScaler().set_output(transform="pandas"), PCA(3, whiten=True)],
-        [make_pipeline(StandardScaler(), SelectKBest(k=2))],
+        [make_pipeline("passthrough", StandardScaler(), SelectKBest(k=2))],
         [make_column_transformer((StandardScaler(), ["d", "b"]), remainder="passthrough")],
         [make_column_transformer((StandardScaler(), slice("b", "d")), ("drop", [0]))],
     ],
@@ -45,6 +45,28 @@ def outputs(model):
 def test_affine_steps_are_followed(steps):
     model = make_pipeline(*steps, LogisticRegression()).fit(X.copy(), y)
     assert_allclose(outputs(model), model.decision_function(X.copy()), atol=1e-7)
+
+
+@pytest.mark.parametrize("unit", [1e3, 1e9, 1e13])
+@pytest.mark.parametrize("order", [[0, 1], [1, 0]])
+def test_a_tiny_slope_on_a_column_in_large_units_is_kept(unit, order):
+    rows = (X[["a", "c"]].to_numpy() * [unit, 1])[:, order]
+    model = make_pipeline(PCA(whiten=True, svd_solver="full"), LogisticRegression()).fit(rows, y)
+    assert_allclose(as_module(model)(torch.tensor(rows)), model.decision_function(rows), atol=1e-7)
+
+
+def test_a_scaler_of_any_width_needs_no_matrix():
+    rows = np.random.default_rng(0).normal(size=(3, 12_000))
+    model = make_pipeline(StandardScaler(), Ridge()).fit(rows, y[:3])
+    assert_allclose(as_module(model)(torch.tensor(rows))[:, 0], model.predict(rows), atol=1e-9)
+
+
+def test_clipping_is_refused_even_where_probes_miss_it():
+    rows = X[["a", "b"]].to_numpy() * [1, 100] + [0, 1.7e12]
+    clipped = make_column_transformer((MinMaxScaler(clip=True), [1]), remainder="passthrough")
+    mixed = make_column_transformer((make_pipeline(clipped, PCA()), [0, 1]))
+    with pytest.raises(TypeError, match="clip=True"):
+        as_module(make_pipeline(mixed, LogisticRegression()).fit(rows, y))
 
 
 @pytest.mark.parametrize(
