@@ -50,6 +50,8 @@ def input_moments(
     mean, deviation = mean.reshape(shape), deviation.reshape(shape)
     center = mean.mean(pixels, keepdims=True)
     spread = np.sqrt((deviation**2 + (mean - center) ** 2).mean(pixels, keepdims=True))
+    # The mean of equal values can round away from them, which is not a spread.
+    spread *= deviation.any(pixels, keepdims=True) | (np.ptp(mean, pixels, keepdims=True) > 0)
     return np.broadcast_to(center, shape).flatten(), np.broadcast_to(spread, shape).flatten()
 
 

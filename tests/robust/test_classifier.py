@@ -94,6 +94,12 @@ def test_images_in_any_layout(fitted):
     assert_allclose(fit(list(images), labels, **options).predict_proba(images), expected)
 
 
+def test_a_constant_channel_is_ignored(fitted):
+    _, images, labels = fitted("strided")
+    model = fit(images * [1, 1, 0] + [0, 0, 0.1], labels, max_iter=2)
+    assert_allclose(model.predict_proba(images), model.predict_proba(images * [1, 1, 0]))
+
+
 def test_two_classes_export_one_probability(plain):
     x = torch.tensor(X)
     assert_allclose(plain.to_torch()(x).detach(), plain.predict_proba(X)[:, 1:])
