@@ -15,17 +15,17 @@ from torch import Tensor
 from .._base.estimator import atomic_fit, public
 from .._base.seeds import Seed, make_rng
 from .._base.sklearn_private import StrOptions
-from .._base.validation import refuse_lazy
+from .._base.validation import refuse_lazy, refuse_oversized
 from .._base.weights import WeightedRows, canonical_rows, check_weights
 from .._torch import Batches, Outcome, Recipe, check_device, make_generator
 from .._torch.options import AUTO, COUNT, resolve
 from . import _tokens as tokens
 from ._ragged import Ragged, Rows, blocks_by_length
 from ._rnn_training import (
+    MAX_BATCH_BYTES,
     RecurrentNetwork,
     as_input,
     count_weights,
-    has_validation_set,
     refuse_oversized_run,
 )
 from ._scaling import Scaling, fit_scaling
@@ -107,11 +107,13 @@ class EncoderDecoder(RecurrentNetwork):
     input_type_ : str
         How X is read.
     source_vocabulary_ : list or None
-        The sorted tokens of X, if it holds tokens.
+        The sorted tokens of X that it was trained on, if X holds tokens.
     target_vocabulary_ : list
-        The sorted tokens of y.
+        Those of y.
     input_scaling_ : dict of ndarray or None
         For numeric input, as in :class:`RNNClassifier`.
+    n_channels_, channel_names_, n_features_in_, feature_names_in_
+        As in :class:`RNNClassifier`: the first two for series, and the others for a table.
     loss_curve_, loss_, validation_loss_curve_, n_iter_
         As in :class:`SequenceModel`, in nats per target token.
 
@@ -135,6 +137,7 @@ class EncoderDecoder(RecurrentNetwork):
     }
     _module_class = Transducer
     source_vocabulary_: list[Any] | None
+    target_vocabulary_: list[Any]
 
     def __init__(
         self,
@@ -231,15 +234,15 @@ class EncoderDecoder(RecurrentNetwork):
         elif self.input_type == "vector" and self._aligned:
             raise ValueError("aligned=True needs sequences, which input_type='vector' rules out.")
         pairs = self._pairs(X, y, sample_weight, reset=True)
-        rows, held = pairs.distinct(), None
-        longest = int(pairs.target.lengths[rows.rows].max()) - 2
-        self._search = int(self.beam_width), int(resolve(self.max_length, 2 * longest))
-        if has_validation_set(X_val, y_val, sample_weight_val):
-            held = self._pairs(X_val, y_val, sample_weight_val)
-        elif self.early_stopping:
-            rows, held_rows = self._hold_out(rows, rng)
-            held = pairs.take(held_rows)
-        self._record(*self._fit_network(pairs.take(rows), held, generator))
+        longest = int(pairs.target.lengths[pairs.weight > 0].max()) - 2
+        self._beam_width = int(self.beam_width)
+        self._max_length = int(resolve(self.max_length, 2 * longest))
+        given = X_val, y_val, sample_weight_val
+        fitted, held = self._split_validation(pairs, given, self._pairs, rng)
+        self.target_vocabulary_ = tokens.drop_unused(self.target_vocabulary_, fitted.target)
+        if self.source_vocabulary_ is not None:
+            self.source_vocabulary_ = tokens.drop_unused(self.source_vocabulary_, fitted.source)
+        self._record(*self._fit_network(fitted, held, generator))
         return self
 
     def predict(self, X: Any) -> NDArray[np.object_]:
@@ -270,7 +273,7 @@ class EncoderDecoder(RecurrentNetwork):
         """Return, for each sample, how much each token of y attends to each step of X."""
         check_is_fitted(self)
         if not self._structure["attention"]:
-            raise ValueError("This model has no attention: it needs unaligned sequences.")
+            raise ValueError("Only a fit with attention=True on unaligned sequences has attention.")
         network, pairs, maps = self._module(), self._pairs(X, y), {}
         for rows, (source, lengths, target, n_scored) in self._blocks(network, pairs):
             attention = network.decode(network.encode(source, lengths), target[:, :-1])[2]
@@ -283,7 +286,7 @@ class EncoderDecoder(RecurrentNetwork):
         refuse_lazy(self, X)
         if self.input_type_ != "tokens":
             return read_numbers(self, X, self.input_type_, reset=weight is not None)
-        sequences = read_source_tokens(X)
+        sequences = read_source_tokens(self, X, reset=weight is not None)
         if weight is not None:
             check_consistent_length(sequences, weight)
             self.source_vocabulary_ = tokens.learn_vocabulary(sequences, weight, "X")
@@ -358,6 +361,13 @@ class EncoderDecoder(RecurrentNetwork):
             n_unit_steps=batch_size * (n_directions * n_in + n_out) * sum(widths),
             n_scores=batch_size * (n_in * n_read + n_out * (n_codes + attends * n_in)),
         )
+        per_beam = 2 * n_in * n_directions * widths[-1] + 4 * (n_codes + self._max_length)
+        refuse_oversized(
+            "The beam search of one sample",
+            8 * self._beam_width * per_beam,
+            MAX_BATCH_BYTES,
+            "Use a smaller beam_width or max_length.",
+        )
         self._structure = {
             "input_type": self.input_type_,
             "n_inputs": n_inputs,
@@ -391,7 +401,7 @@ class EncoderDecoder(RecurrentNetwork):
 
     def _decode(self, source: Ragged) -> list[NDArray[np.int64]]:
         """Return each source's best codes, without a boundary."""
-        network, (width, max_length) = self._module(), self._search
+        network, width, max_length = self._module(), self._beam_width, self._max_length
         found: dict[int, NDArray[np.int64]] = {}
         for rows in blocks_by_length(source.lengths, width * network.cells_per_step):
             memory = network.encode(
@@ -403,7 +413,7 @@ class EncoderDecoder(RecurrentNetwork):
         if not self._aligned and (n_cut := sum(len(codes) > max_length for codes in outputs)):
             warnings.warn(
                 f"{n_cut} output(s) had not ended after max_length={max_length} tokens, and were "
-                "cut there. Raise max_length or max_iter.",
+                "cut there. Fit again with a larger max_length or max_iter.",
                 UserWarning,
                 stacklevel=3,
             )

@@ -23,6 +23,8 @@ from ._tokens import BOUNDARY, UNKNOWN, RareTokens
 COLD_SHARE = 0.05
 # A score that a softmax turns into exactly zero, with a finite gradient.
 NEVER = -1e30
+# Long sequences are read in stretches of at least this many steps, so many can go side by side.
+STRETCH = 32
 
 
 class NextTokenNetwork(nn.Module):
@@ -143,7 +145,7 @@ def _read(network: NextTokenNetwork, codes: Tensor) -> Iterator[tuple[slice, Ten
 def log_likelihoods(network: NextTokenNetwork, codes: Ragged) -> NDArray[np.float64]:
     """Return the log-probability of each sequence's codes after its first."""
     totals = np.zeros(len(codes))
-    for rows in _groups(network, codes):
+    for rows in blocks_by_length(codes.lengths, network.cells_per_step, STRETCH):
         block, lengths = (
             as_input(x, network) for x in (codes.take(rows).padded(), codes.lengths[rows])
         )
@@ -157,18 +159,11 @@ def next_scores(
     network: NextTokenNetwork, codes: Ragged
 ) -> Iterator[tuple[NDArray[np.intp], Tensor]]:
     """Yield groups of sequences, by position, with the scores of the code after each."""
-    for rows in _groups(network, codes):
+    for rows in blocks_by_length(codes.lengths, network.cells_per_step, STRETCH):
         last = codes.lengths[rows] - 1
         for steps, scores, _ in _read(network, as_input(codes.take(rows).padded(), network)):
             here = np.flatnonzero((steps.start <= last) & (last < steps.stop))
             yield rows[here], scores[here, last[here] - steps.start]
-
-
-def _groups(network: NextTokenNetwork, codes: Ragged) -> Iterator[NDArray[np.intp]]:
-    # Long sequences are read in stretches, so many can go side by side.
-    order = np.argsort(-codes.lengths, kind="stable")
-    stretch = np.minimum(codes.lengths[order], 32)
-    return (order[rows] for rows in blocks_by_length(stretch, network.cells_per_step))
 
 
 def draw(
@@ -185,7 +180,7 @@ def draw(
     state = [part.expand(n_samples, -1, -1) for part in state]
     drawn, ended = list[Tensor](), torch.zeros(n_samples, dtype=torch.bool)
     while len(drawn) < max_length and not ended.all():
-        scores[:, UNKNOWN] = -torch.inf
+        scores[:, [UNKNOWN] if network.has_end else [UNKNOWN, BOUNDARY]] = -torch.inf
         if temperature:
             proba = ((scores - scores.amax(1, keepdim=True)) / temperature).softmax(1)
             drawn.append(torch.multinomial(proba, 1, generator=generator))

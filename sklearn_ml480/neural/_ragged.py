@@ -56,13 +56,20 @@ def count_within(sizes: Rows) -> Rows:
     return np.arange(sizes.sum()) - np.repeat(np.cumsum(sizes) - sizes, sizes)
 
 
-def blocks_by_length(lengths: Rows, cells_per_step: int) -> Iterator[Rows]:
-    """Yield groups of sequences of similar length whose padded temporaries stay small."""
+def blocks_by_length(lengths: Rows, cells_per_step: int, stretch: int = 0) -> Iterator[Rows]:
+    """Yield groups of sequences of similar length whose padded temporaries stay small.
+
+    A caller that can read a group ``stretch`` steps at a time gets larger ones.
+    """
     order = np.argsort(-lengths, kind="stable")
-    while len(order):
-        size = max(1, 4 * BLOCK_CELLS // (cells_per_step * int(lengths[order[0]])))
-        yield order[:size]
-        order = order[size:]
+    rising, start = -lengths[order], 0
+    while start < len(order):
+        longest = int(-rising[start])
+        size = max(1, 4 * BLOCK_CELLS // (cells_per_step * min(longest, stretch or longest)))
+        # Short sequences would each cost as much as a long one that they were padded to.
+        stop = min(start + size, int(np.searchsorted(rising, -(longest // 4), side="right")))
+        yield order[start:stop]
+        start = stop
 
 
 def _sortable_bytes(values: NDArray[Any]) -> bytes:

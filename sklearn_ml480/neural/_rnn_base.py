@@ -2,6 +2,7 @@
 
 from abc import ABCMeta, abstractmethod
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -27,7 +28,6 @@ from ._rnn_training import (
     RecurrentNetwork,
     as_input,
     count_weights,
-    has_validation_set,
     refuse_oversized_run,
 )
 from ._scaling import Scaling, fit_scaling
@@ -120,14 +120,9 @@ class BaseRNN(RecurrentNetwork, metaclass=ABCMeta):
         rng = make_rng(self.random_state)
         generator = make_generator(rng, check_device(self.device))
         samples = self._check_samples(X, y, sample_weight, reset=True)
-        rows, held = samples.distinct(), None
-        if has_validation_set(X_val, y_val, sample_weight_val):
-            held = self._check_samples(X_val, y_val, sample_weight_val, reset=False)
-            held = held.take(held.distinct())
-        elif self.early_stopping:
-            rows, held_rows = self._hold_out(rows, rng, self._strata(samples.target))
-            held = samples.take(held_rows)
-        fitted = samples.take(rows)
+        given, check = (X_val, y_val, sample_weight_val), partial(self._check_samples, reset=False)
+        strata = self._strata(samples.target)
+        fitted, held = self._split_validation(samples, given, check, rng, strata)
         held = None if held is None else self._weigh(held, fitted)
         self._record(*self._fit_network(self._weigh(fitted, fitted), held, generator))
         return self
@@ -188,10 +183,8 @@ class BaseRNN(RecurrentNetwork, metaclass=ABCMeta):
         return outcome, recipe
 
     def _choose_structure(self, n_outputs: int, steps_per_batch: int) -> None:
-        sizes, n_directions = (
-            [self.n_channels_, *self._hidden_sizes()],
-            1 + bool(self.bidirectional),
-        )
+        sizes = [self.n_channels_, *self._hidden_sizes()]
+        n_directions = 1 + bool(self.bidirectional)
         poolings = list(POOLINGS) if self.pooling == "all" else [self.pooling]
         n_pooled = len(poolings) * n_directions * sizes[-1]
         refuse_oversized_run(

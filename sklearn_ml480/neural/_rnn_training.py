@@ -12,11 +12,11 @@ from torch import Tensor, nn
 from .._base.sklearn_private import StrOptions
 from .._base.validation import refuse_oversized
 from .._base.weights import WeightedRows
-from .._torch import Outcome, Recipe, dump_weights, for_inference, hold_out, make_optimizer, train
+from .._torch import Outcome, Recipe, dump_weights, for_inference, make_optimizer, train
 from .._torch.options import COUNT, RATE, TRAINING_CONSTRAINTS, Network, hidden_sizes, resolve
 from ._mlp import BYTES_PER_WEIGHT, MAX_NETWORK_BYTES
 from ._rnn_layers import CELLS
-from ._training import BLOW_UP
+from ._supervised import Examples, refuse_blow_up, split_validation
 
 MAX_STEPS = 20_000
 PEAK_RATE = 0.02
@@ -61,16 +61,23 @@ class RecurrentNetwork(Network):
         decay = 2 * shrinkage * stretch / (rate * n_steps)
         return self._recipe(epochs=epochs, rate=rate, weight_decay=decay)
 
-    def _hold_out(
-        self, rows: WeightedRows, rng: np.random.Generator, strata: NDArray[Any] | None = None
-    ) -> tuple[WeightedRows, WeightedRows]:
-        fitted, held = hold_out(rows, self.validation_fraction, rng, strata=strata)
-        if not len(held.rows):
-            raise ValueError(
-                f"early_stopping cannot spare any of these {len(rows.rows)} distinct sample(s). "
-                "Pass a validation set to fit, or early_stopping=False."
-            )
-        return fitted, held
+    def _split_validation(
+        self,
+        samples: Any,
+        given: tuple[Any, Any, Any],
+        check: Callable[[Any, Any, Any], Any],
+        rng: np.random.Generator,
+        strata: NDArray[Any] | None = None,
+    ) -> list[Any]:
+        """Return ``split_validation`` of samples that have ``distinct`` and ``take``."""
+
+        def merge(part: Any) -> Examples:
+            return Examples(part, part.target, *part.distinct())
+
+        parts: Any = split_validation(
+            self, merge(samples), given, lambda *data: merge(check(*data)), rng, strata
+        )
+        return [part and part.X.take(WeightedRows(part.rows, part.weight)) for part in parts]
 
     def _train(
         self,
@@ -89,9 +96,7 @@ class RecurrentNetwork(Network):
         optimizers = [make_optimizer(groups, recipe)]
         outcome = train(module, batches, recipe, loss=loss, score=score, optimizers=optimizers)
         # Saturated units keep a loss finite however far the weights have flown.
-        worst = max(outcome.losses)
-        if worst > BLOW_UP * (null_loss + 0.1) and outcome.losses[-1] > 0.9 * null_loss:
-            raise recipe.diverged(f"the loss rose to {worst:.3g} and stayed high")
+        refuse_blow_up(outcome, recipe, null_loss)
         self._weights = dump_weights(module)
         return outcome
 
@@ -103,13 +108,6 @@ class RecurrentNetwork(Network):
             return for_inference(module, self._weights)
 
         return self._cached("module", build)
-
-
-def has_validation_set(X_val: Any, y_val: Any, sample_weight_val: Any) -> bool:
-    given = any(part is not None for part in (X_val, y_val, sample_weight_val))
-    if given and (X_val is None or y_val is None):
-        raise ValueError("A validation set needs both X_val and y_val.")
-    return given
 
 
 def count_weights(cell: str, sizes: Sequence[int], n_directions: int = 1) -> int:
@@ -130,7 +128,7 @@ def refuse_oversized_run(n_weights: int, n_unit_steps: int, n_scores: int) -> No
         "The gradients of the longest batch",
         n_unit_steps * BYTES_PER_UNIT_STEP + n_scores * BYTES_PER_SCORE,
         MAX_BATCH_BYTES,
-        "Use a smaller batch_size or hidden_layer_sizes, or shorter sequences.",
+        "Use a smaller batch_size or hidden_layer_sizes, shorter sequences or fewer tokens.",
     )
 
 

@@ -17,7 +17,7 @@ from .._base.seeds import Seed, make_rng
 from .._base.sklearn_private import StrOptions, validate_parameter_constraints
 from .._base.validation import refuse_lazy, refuse_oversized
 from .._base.weights import WeightedRows, canonical_rows, check_weights
-from .._torch import Outcome, Recipe, check_device, make_generator
+from .._torch import Outcome, Recipe, check_device, hold_out, make_generator
 from .._torch.options import AUTO, COUNT, NON_NEGATIVE, resolve
 from . import _tokens as tokens
 from ._next_token import Lanes, NextTokenNetwork, TeacherForcing, draw, log_likelihoods, next_scores
@@ -103,7 +103,7 @@ class SequenceModel(DensityMixin, RecurrentNetwork):
     Attributes
     ----------
     vocabulary_ : list
-        The sorted tokens.
+        The sorted tokens that it was trained on.
     learn_end_ : bool
         Whether sequences have an end.
     loss_curve_ : list of float
@@ -235,6 +235,7 @@ class SequenceModel(DensityMixin, RecurrentNetwork):
             raise ValueError("sample_weight_val needs X_val.")
         elif self.early_stopping:
             fitted, held = self._split(fitted, rng)
+            self.vocabulary_ = tokens.drop_unused(self.vocabulary_, fitted.codes)
         self._record(*self._fit_network(fitted, held, rng, generator))
         return self
 
@@ -337,10 +338,15 @@ class SequenceModel(DensityMixin, RecurrentNetwork):
 
     def _split(self, corpus: Corpus, rng: np.random.Generator) -> tuple[Corpus, Corpus]:
         codes, weight = corpus
-        n_tokens = int(codes.lengths[0]) - 1
-        if len(codes) > 1 or n_tokens < 2:
-            fitted, held = self._hold_out(WeightedRows(np.arange(len(codes)), weight), rng)
+        if len(codes) > 1:
+            rows = WeightedRows(np.arange(len(codes)), weight)
+            fitted, held = hold_out(rows, self.validation_fraction, rng)
             return corpus.take(fitted), corpus.take(held)
+        n_tokens = int(codes.lengths[0]) - 1
+        if n_tokens < 2:
+            raise ValueError(
+                "early_stopping cannot spare the only token. Pass X_val, or early_stopping=False."
+            )
         n_fitted = max(1, int((1 - self.validation_fraction) * n_tokens))
         head = Ragged(codes.values, [n_fitted + 1], codes.starts)
         tail = Ragged(codes.values, [n_tokens - n_fitted + 1], codes.starts + n_fitted)

@@ -20,7 +20,7 @@ def check_series(estimator: Any, X: Any, *, reset: bool) -> Ragged:
     table to that width.
     """
     refuse_lazy(estimator, X)
-    names = None
+    X, names = _unmasked(X), None
     if is_table(X) and (reset or hasattr(estimator, "n_features_in_")):
         series = _from_table(check_fit_input(estimator, X, reset=reset, ensure_all_finite=False))
     else:
@@ -68,7 +68,8 @@ def read_series(X: Any) -> tuple[Ragged, Names]:
         values = _as_steps(X.reshape(-1, X.shape[2]), "X")
         return _unpadded(values, np.full(len(X), X.shape[1])), None
     if len(getattr(X, "shape", ())) == 2:
-        names, items = _names(X), [_join_channels(*row) for row in enumerate(np.asarray(X))]
+        names = column_names(X)
+        items = [_join_channels(*row) for row in enumerate(np.asarray(X))]
     else:
         items = X.to_list() if hasattr(X, "to_list") else list(X)
         names = _shared_names(items)
@@ -96,6 +97,11 @@ def resample(X: Any, n_steps: int = 32) -> Any:
     return np.reshape(rows, (len(rows), -1))
 
 
+def _unmasked(X: Any) -> Any:
+    """Return a masked array with NaN in place of what it hides, which np.asarray would bare."""
+    return np.where(X.mask, np.nan, X.data) if np.ma.isMaskedArray(X) and X.mask.any() else X
+
+
 def _is_array(item: Any) -> bool:
     return isinstance(item, list | tuple) or len(getattr(item, "shape", ())) > 0
 
@@ -109,13 +115,13 @@ def _from_table(table: NDArray[Any]) -> Ragged:
     return Ragged(table.reshape(-1, 1), np.full(len(table), table.shape[1]))
 
 
-def _names(frame: Any) -> Names:
+def column_names(frame: Any) -> Names:
     names = list(getattr(frame, "columns", []))
     return list(map(str, names)) if names and all(isinstance(n, str) for n in names) else None
 
 
 def _shared_names(items: list[Any]) -> Names:
-    named = [(i, names) for i, names in enumerate(map(_names, items)) if names]
+    named = [(i, names) for i, names in enumerate(map(column_names, items)) if names]
     for i, names in named:
         if names != named[0][1]:
             raise ValueError(
@@ -135,7 +141,7 @@ def _join_channels(row: int, cells: NDArray[Any]) -> NDArray[Any]:
 
 def _as_steps(item: Any, label: str) -> NDArray[Any]:
     try:
-        array = np.asarray(item)
+        array = np.asarray(_unmasked(item))
         if array.ndim and array.size and array.dtype not in FLOATS:
             array = array.astype(np.float64) if array.dtype.kind in "biu" else _to_floats(item)
     except (TypeError, ValueError) as error:

@@ -10,7 +10,7 @@ from scipy import sparse
 from .._base.validation import check_fit_input
 from . import _tokens as tokens
 from ._ragged import Ragged
-from ._series import check_series
+from ._series import check_series, column_names
 
 
 def guess_input_type(X: Any, aligned: bool) -> str:
@@ -61,7 +61,10 @@ def read_numbers(estimator: Any, X: Any, input_type: str, *, reset: bool) -> Rag
     return Ragged(table, np.ones(len(table)))
 
 
-def read_source_tokens(X: Any) -> list[tokens.Tokens]:
+def read_source_tokens(estimator: Any, X: Any, *, reset: bool) -> list[tokens.Tokens]:
+    """Return token sequences. A fit on several named columns holds later frames to them."""
+    if len(column_names(X) or ()) > 1 and (reset or hasattr(estimator, "feature_names_in_")):
+        check_fit_input(estimator, X, reset=reset, skip_check_array=True)
     sequences = tokens.read_tokens(X, "X")
     for row, sequence in enumerate(sequences):
         if not sequence:

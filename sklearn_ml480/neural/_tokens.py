@@ -43,7 +43,7 @@ def read_tokens(X: Any, name: str, *, allow_single: bool = False) -> list[Tokens
 
 def _as_list(X: Any) -> list[Any]:
     if len(getattr(X, "shape", ())) == 2:
-        rows = np.asarray(X, None if isinstance(X, np.ndarray) else object).tolist()
+        rows = np.asanyarray(X, None if isinstance(X, np.ndarray) else object).tolist()
         # One column of texts, as a frame or a ColumnTransformer gives it.
         is_column = X.shape[1] == 1 and any(isinstance(row[0], Iterable) for row in rows)
         return [row[0] for row in rows] if is_column else rows
@@ -104,6 +104,22 @@ def encode(sequences: list[Tokens], vocabulary: list[Any], *, framed: bool) -> R
         return plain
     edges = np.concatenate([plain.starts, plain.starts + plain.lengths])
     return Ragged(np.insert(codes, edges, BOUNDARY), plain.lengths + 2)
+
+
+def drop_unused(vocabulary: list[Any], fitted: Ragged) -> list[Any]:
+    """Return the tokens that ``fitted`` has, and recode its values for them, in place.
+
+    Held-out sequences share those values, so a token of theirs alone becomes unknown. Left in the
+    vocabulary, it would keep a random embedding and be trained to have no probability.
+    """
+    used = np.unique(fitted.values[fitted.positions()])
+    used = used[used >= FIRST_TOKEN]
+    if not len(used):
+        raise ValueError("early_stopping leaves no token to train on. Pass a validation set.")
+    code = np.full(FIRST_TOKEN + len(vocabulary), UNKNOWN)
+    code[BOUNDARY], code[used] = BOUNDARY, FIRST_TOKEN + np.arange(len(used))
+    fitted.values[:] = code[fitted.values]
+    return [vocabulary[place] for place in used - FIRST_TOKEN]
 
 
 def warn_if_foreign(codes: Ragged, name: str) -> None:

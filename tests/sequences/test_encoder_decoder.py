@@ -141,6 +141,25 @@ def test_unknown_tokens():
         model.predict([["abc"]])
 
 
+def test_a_token_that_is_only_held_out_is_unknown():
+    X, y = [["dear", n] for n in range(20)], [["to", -n] for n in range(20)]
+    model = quick(early_stopping=True).fit(X, y)
+    held = [n for n in range(20) if n not in model.source_vocabulary_]
+    assert len(held) == 2
+    assert held == [n for n in range(20) if -n not in model.target_vocabulary_]
+    loss = -model.log_likelihood([X[n] for n in held], [y[n] for n in held]).mean() / 3
+    assert loss == pytest.approx(model.validation_loss_curve_[0], rel=1e-5)
+
+
+@pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame])
+def test_named_columns_of_tokens_must_keep_their_order(frame):
+    X = frame({"from": ["u", "v"], "to": ["v", "u"]})
+    model = quick().fit(X, ["x", "y"])
+    assert_array_equal(model.predict(X), model.predict(["uv", "vu"]))
+    with pytest.raises(ValueError, match="same order"):
+        model.predict(X[["to", "from"]])
+
+
 def test_an_output_that_is_cut_short_warns():
     model = quick(max_length=2, max_iter=30, beam_width=1).fit(["a"], ["xxxxxx"])
     with pytest.warns(UserWarning, match="had not ended after max_length=2"):
@@ -164,8 +183,9 @@ def test_the_validation_loss_is_per_token():
         ({"aligned": True}, ["a", "bb"], ["x", "y"], r"sample 1 has 2 step\(s\) in X and 1 in y"),
         ({"aligned": True, "input_type": "vector"}, TABLE, OUTPUTS, "needs sequences"),
         ({}, ["a" * 30_000], ["x" * 30_000], "longest batch"),
+        ({"beam_width": 10**8}, WORDS, OUTPUTS, "smaller beam_width"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_bad_input_is_named(options, X, y, message):
     with pytest.raises(ValueError, match=message):

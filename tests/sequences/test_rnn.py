@@ -14,7 +14,7 @@ from sklearn.pipeline import Pipeline
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 from sklearn_ml480 import RNNClassifier, RNNRegressor, compare
-from sklearn_ml480.neural._ragged import Ragged
+from sklearn_ml480.neural._ragged import Ragged, blocks_by_length
 from sklearn_ml480.neural._rnn_layers import CELLS, Reader
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -51,6 +51,10 @@ def padded(X, before=0, n_steps=12):
     )
 
 
+def masked(X):
+    return np.ma.masked_equal(np.nan_to_num(padded(X), nan=-1).astype(int), -1)
+
+
 def objects(X):
     return np.fromiter(X, object, len(X))
 
@@ -63,6 +67,8 @@ FORMS = {
     "arrays": list,
     "padded": padded,
     "padded in front, float32": lambda X: padded(X, 3).astype(np.float32),
+    "masked": masked,
+    "masked arrays": lambda X: list(masked(X)),
     "lists of integers": lambda X: [x.astype(int).tolist() for x in X],
     "object array": objects,
     "series of arrays": lambda X: pd.Series(objects(X), index=np.arange(len(X))[::-1]),
@@ -158,6 +164,14 @@ def test_ranks_are_lexicographic(rows):
     order = sorted(set(map(tuple, rows)))
     ranks = Ragged(np.concatenate(rows), list(map(len, rows))).ranks()
     assert ranks.tolist() == [order.index(tuple(row)) for row in rows]
+
+
+@given(st.lists(st.sampled_from([1, 2, 5, 40, 10**4, 10**6]), min_size=1), st.sampled_from([0, 32]))
+def test_blocks_hold_each_sequence_once_and_little_padding(lengths, stretch):
+    lengths = np.array(lengths)
+    blocks = list(blocks_by_length(lengths, 64, stretch))
+    assert sorted(np.concatenate(blocks)) == list(range(len(lengths)))
+    assert all(lengths[rows].max() // 4 <= lengths[rows].min() for rows in blocks)
 
 
 def with_cell(value, *where):

@@ -9,6 +9,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.special import expit, log_softmax
 from sklearn.model_selection import GridSearchCV, cross_validate
 from sklearn.pipeline import Pipeline
 
@@ -49,6 +50,7 @@ FORMS = {
     "tuples as tokens": [[(letter, 1) for letter in word] for word in WORDS],
     "integer arrays": [np.array(codes, np.uint8) for codes in CODES],
     "padded with NaN": PADDED,
+    "masked": np.ma.masked_equal(np.nan_to_num(PADDED, nan=-1).astype(int), -1),
     "padded nullable frame": pd.DataFrame(PADDED).astype("Int64"),
 }
 
@@ -69,6 +71,7 @@ def test_one_text_in_any_form():
     assert quick().fit([text]).score([text]) == model.score(text)
     assert quick().fit(codes).score(codes) == model.score(text)
     assert [len(drawn) for drawn in model.sample(2, max_length=9)] == [9, 9]
+    assert len(model.sample(random_state=0, max_length=50, temperature=1e40)[0]) == 50
 
 
 def noisy_echo(n_tokens, seed):
@@ -99,6 +102,18 @@ def test_probabilities_follow_the_chain_rule_and_sum_to_one():
     assert_allclose(model.predict_proba(["ca", ""])[0], joint / joint.sum())
     assert model.predict("ca").tolist() == ["abc"[joint.argmax()]]
     assert model.score(["caa", "cab", "cac"]) == pytest.approx(np.log(joint).sum() / 9)
+
+
+def test_the_score_is_that_of_an_lstm_that_reads_one_token_at_a_time():
+    model, text = quick().fit("abcabba" * 9), "cabbac" * 30
+    table, w_in, w_back, b_in, b_back, w_out, b_out = model._weights.values()
+    hidden, memory, code, terms = np.zeros(8), np.zeros(8), tokens.BOUNDARY, []
+    for letter in text:
+        enter, keep, new, show = np.split(w_in @ table[code] + w_back @ hidden + b_in + b_back, 4)
+        memory = expit(keep) * memory + expit(enter) * np.tanh(new)
+        hidden, code = expit(show) * np.tanh(memory), tokens.FIRST_TOKEN + "abc".index(letter)
+        terms.append(log_softmax((w_out @ hidden + b_out)[1:])[code - 1])
+    assert model.score(text) == pytest.approx(np.mean(terms))
 
 
 def test_draws_follow_the_weights_and_the_scores():
@@ -171,6 +186,18 @@ def test_early_stopping_holds_out_the_end_of_one_text():
     assert len(model.validation_loss_curve_) == model.n_iter_ < 40
     model.fit(WORDS[:5], X_val=WORDS[5:])
     assert -model.score(WORDS[5:]) == pytest.approx(min(model.validation_loss_curve_), rel=1e-5)
+
+
+def test_a_token_that_is_only_held_out_is_unknown():
+    model = quick(early_stopping=True).fit("bd" * 45 + "abcd" * 2)
+    assert model.vocabulary_ == ["b", "d"]
+    X = [["dear", name] for name in range(20)]
+    model.fit(X)
+    held = [row for row in X if row[1] not in model.vocabulary_]
+    assert len(held) == 2
+    assert -model.score(held) == pytest.approx(min(model.validation_loss_curve_), rel=1e-5)
+    with pytest.raises(ValueError, match="cannot spare"):
+        model.fit("a")
 
 
 @pytest.mark.parametrize(
