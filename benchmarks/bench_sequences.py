@@ -82,7 +82,8 @@ def rnn_series(settings: Settings) -> list[Row]:
 def sequence_model_shakespeare(settings: Settings) -> list[Row]:
     """Default settings but for `feedback`, and one seed. The model is fitted on the first 90% of
     the characters as one text and scored on the last 10% as another. The loss is in nats per
-    character, and a fit is in CPU time on one thread. The published figures are nanoGPT's.
+    character, and a fit is in CPU time on one thread. The published figures are nanoGPT's, on
+    the same split. It scores windows that each start with no context, which is a little harder.
     """
     text = gzip.decompress(data_file(settings, "tiny_shakespeare.txt.gz").read_bytes()).decode()
     text = text[:3000] if settings.quick else text
