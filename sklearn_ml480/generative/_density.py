@@ -26,8 +26,10 @@ from ._scaling import Floats, Scaling
 
 MIN_ROWS_TO_VALIDATE = 100
 MAX_VALIDATION_ROWS = 2000
-# Copies of a few distinct rows count towards the length of training up to this many.
+# Copies of a few distinct rows fill an epoch up to this many.
 MAX_COUNTED_COPIES = 2000
+# With this many rows a column, each row earns one step.
+ROWS_PER_COLUMN, MAX_COUNTED_COLUMNS = 50, 20
 MAX_STEPS_PER_ROW = 2
 MIN_AUTO_STEPS = 10
 MAX_AUTO_STEPS = 3000
@@ -117,7 +119,7 @@ class DensityNetwork(DensityMixin, Estimator, ABC):
         check_is_fitted(self)
         check_scalar(n_samples, "n_samples", Integral, min_val=1)
         rng, draws = make_rng(random_state), np.empty((n_samples, self.n_features_in_))
-        for block in row_blocks(n_samples, self._width):
+        for block in row_blocks(int(n_samples), self._width):
             draws[block] = self._units.restore(self._draw(block.stop - block.start, rng))
         return draws
 
@@ -143,9 +145,12 @@ class DensityNetwork(DensityMixin, Estimator, ABC):
             raise ValueError("A density needs 2 distinct rows of positive weight, and X has 1.")
         return data, rows
 
-    def _ample_rows(self) -> int:
-        """Return how many rows earn a step each. Fewer would be memorised, and get fewer steps."""
-        return 50 * min(self.n_features_in_, 20)
+    def _steps_earned(self, n_distinct: int, n_rows: int) -> float:
+        """Return how long these rows can be trained on before spikes form on single ones."""
+        # Copies make a spike no less likely, unless a coarse grid is why the rows repeat.
+        counted = n_rows if self._units.log_n_cells <= np.log(n_rows) else n_distinct
+        ample = ROWS_PER_COLUMN * min(self.n_features_in_, MAX_COUNTED_COLUMNS)
+        return counted * min(MAX_STEPS_PER_ROW, counted / ample)
 
     def _split(
         self, rows: WeightedRows, rng: np.random.Generator
@@ -188,8 +193,8 @@ class DensityNetwork(DensityMixin, Estimator, ABC):
             noise,
         )
         if self.max_iter == "auto":
-            per_row = min(MAX_STEPS_PER_ROW, len(positions) / self._ample_rows())
-            n_steps = np.clip(per_row * len(positions), MIN_AUTO_STEPS, MAX_AUTO_STEPS)
+            earned = self._steps_earned(len(rows.rows), len(positions))
+            n_steps = np.clip(earned, MIN_AUTO_STEPS, MAX_AUTO_STEPS)
             epochs = min(MAX_AUTO_EPOCHS, int(np.ceil(n_steps / len(batches))))
         else:
             epochs = int(self.max_iter)

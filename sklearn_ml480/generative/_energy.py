@@ -34,6 +34,9 @@ WIDE_SHARE, WIDE_VARIANCE = 0.005, 9.0
 # The mass that rejection sampling may leave out, and the most proposals that a draw may cost.
 LOST_MASS, MAX_PROPOSALS = 1e-3, 200.0
 MAX_NORMALIZER_ERROR = 0.05
+MIN_NORMALIZER_DRAWS, MAX_NORMALIZER_DRAWS = 4000, 200_000
+# An error near the limit earns this many times the draws.
+SECOND_TRY = 8
 
 
 @public
@@ -50,9 +53,9 @@ class EnergyDensity(DensityNetwork):
     objective : str, default="noise_contrastive"
         "contrastive_divergence" lowers the energy of the rows and raises that of persistent
         Langevin chains, which approximates maximum likelihood. "score_matching" minimises
-        ``|grad E|^2 / 2 - Laplacian E``; it draws nothing, and cannot weigh separate clusters
-        against each other. "noise_contrastive" tells rows from draws of the reference by logistic
-        regression.
+        ``|grad E|^2 / 2 - Laplacian E``, with a charge for mass that gathers away from the rows;
+        it cannot weigh separate clusters against each other. "noise_contrastive" tells rows from
+        draws of the reference by logistic regression.
     n_components : int or "auto", default="auto"
         The number of Gaussians in the reference. "auto" takes as many as the rows support, up to
         10. With 1 the network must learn every shape.
@@ -62,8 +65,8 @@ class EnergyDensity(DensityNetwork):
         For contrastive divergence, the steps that each chain takes for each update. Their size
         adapts itself.
     max_iter : int or "auto", default="auto"
-        The number of epochs. "auto" follows the rows per column, up to 200 epochs or about 3,000
-        steps.
+        The number of epochs. "auto" follows the distinct rows per column, up to 200 epochs or about
+        3,000 steps.
     batch_size : int, default=256
         The most rows in one step, and the number of chains.
     learning_rate_init : float, default=0.015
@@ -183,10 +186,11 @@ class EnergyDensity(DensityNetwork):
         energy.reference.adopt(*map(torch.from_numpy, mixture))
 
         n_rows = max(len(fitted.rows), int(fitted.weight.sum()))
-        n_draws = min(self.batch_size, n_rows)
+        n_draws = min(int(self.batch_size), n_rows)
         criterion = CRITERIA[self.objective](energy, noise, n_draws, self.n_langevin_steps)
         self._train(energy, data, fitted, held, criterion, rng, noise)
-        self._normalise(energy, int(np.clip(100 * n_rows, 4000, 200_000)), noise)
+        size = min(max(100 * n_rows, MIN_NORMALIZER_DRAWS), MAX_NORMALIZER_DRAWS)
+        self._normalise(energy, size, noise)
         return self
 
     def score_samples(self, X: ArrayLike) -> Floats:
@@ -263,8 +267,8 @@ class EnergyDensity(DensityNetwork):
 
         return score
 
-    def _normalise(self, energy: Energy, size: int, noise: torch.Generator) -> None:
-        """Estimate Z, and the ceiling on the ratio to the reference that rejection needs."""
+    def _measure_ratios(self, energy: Energy, size: int, noise: torch.Generator) -> Floats:
+        """Estimate Z, and return the density over the reference's at its draws, largest first."""
         with torch.no_grad():
             tilts = [
                 energy.tilt(energy.reference.draw(block.stop - block.start, noise))
@@ -274,6 +278,14 @@ class EnergyDensity(DensityNetwork):
         self.log_normalizer_ = float(log_mean_exp(log_ratios))
         ratios = np.sort((log_ratios - self.log_normalizer_).exp().numpy())[::-1]
         self.log_normalizer_error_ = float(ratios.std() / size**0.5)
+        return ratios
+
+    def _normalise(self, energy: Energy, size: int, noise: torch.Generator) -> None:
+        """Estimate Z, and the ceiling on the ratio to the reference that rejection needs."""
+        ratios = self._measure_ratios(energy, size, noise)
+        if self.log_normalizer_error_ > MAX_NORMALIZER_ERROR / 2 and size < MAX_NORMALIZER_DRAWS:
+            size = min(SECOND_TRY * size, MAX_NORMALIZER_DRAWS)
+            ratios = self._measure_ratios(energy, size, noise)
         # The mass above each ratio, were that the ceiling.
         lost = (np.cumsum(ratios) - ratios * np.arange(1, size + 1)) / size
         ceiling = ratios[lost <= LOST_MASS][-1]
@@ -283,7 +295,8 @@ class EnergyDensity(DensityNetwork):
             warnings.warn(
                 "EnergyDensity did not converge: much of its mass lies where the reference seldom "
                 "draws, so scores and draws are inexact (the normaliser's standard error is "
-                f"{self.log_normalizer_error_:.2g}). Raise n_components, or lower "
+                f"{self.log_normalizer_error_:.2g}, and sample leaves out {missed:.0%} of the "
+                "mass). Raise n_components, or lower "
                 f"learning_rate_init (it is {self.learning_rate_init:g}) or max_iter.",
                 ConvergenceWarning,
                 stacklevel=5,

@@ -29,8 +29,8 @@ class GANSampler(AdversarialSampler):
         "mmd"           E_P[T] - E_Q[T]       over the unit ball of a kernel's Hilbert space
         "sobolev"       E_P[T] - E_Q[T]       over T whose mean squared slope is at most 1
 
-    With "stein" the critic is an energy model, fitted by maximum likelihood with the draws as its
-    samples, and the generator follows Stein variational steps towards it.
+    With "stein" the critic is an energy model, fitted by penalised maximum likelihood with the
+    draws as its samples, and the generator follows Stein variational steps towards it.
 
     At default settings the fidelity comes from the mixture that supplies the generator's noise
     and from matching each column to the data. The objective matters when the noise is poor, as
@@ -43,7 +43,8 @@ class GANSampler(AdversarialSampler):
     objective : str, default="js"
         "js" (Jensen-Shannon, the original GAN), "kl" (of the data from the draws, which punishes
         missed rows), "reverse_kl" (which punishes unlikely draws), "total_variation", "mmd",
-        "sobolev" or "stein". Under the first three, ``critic`` estimates ``log(p / q)``.
+        "sobolev" or "stein". Under the first three, ``critic`` estimates ``log(p / q)``, within
+        6 either way.
     hidden_layer_sizes : int or sequence of int, default=(128, 128, 128)
         The widths of the hidden layers of both networks. The critic of "mmd" has none: it is
         linear in 1,024 random Fourier features of a mean of four Gaussian kernels.

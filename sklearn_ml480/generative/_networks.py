@@ -19,6 +19,8 @@ BANDWIDTHS = (0.125, 0.25, 0.5, 1.0)
 N_WAVES = 512
 # On inputs of unit size, smooth units start nearly linear and are slow to learn any detail.
 SMOOTH_GAIN = 4.0
+# Log-ratios stay within this, so that one row's exponential cannot swamp a batch.
+MAX_LOG_RATIO = 6.0
 
 
 class MixtureNoise(nn.Module):
@@ -119,6 +121,13 @@ class Critic(nn.Module):
 
     def forward(self, rows: Tensor, context: Tensor) -> Tensor:
         return self.network(torch.hstack([rows, context]) if context.shape[1] else rows)[:, 0]
+
+
+class RatioCritic(Critic):
+    """A critic whose value is the log of a ratio of densities."""
+
+    def forward(self, rows: Tensor, context: Tensor) -> Tensor:
+        return MAX_LOG_RATIO * (super().forward(rows, context) / MAX_LOG_RATIO).tanh()
 
 
 class SmoothCritic(Critic):

@@ -9,10 +9,8 @@ from torch.nn.functional import softplus
 
 from ._game import Objective, Sides
 from ._lipschitz import Constraint
-from ._networks import KernelCritic, Potentials, SmoothCritic, value_and_slope
+from ._networks import KernelCritic, Potentials, RatioCritic, SmoothCritic, value_and_slope
 
-# Log-ratios are squashed to within this, so that one row's exponential cannot swamp a batch.
-MAX_LOG_RATIO = 6.0
 SOBOLEV_MULTIPLIER = 0.1
 # Until the draws catch up with the energy, its likelihood has no maximum without this charge.
 STEIN_PENALTY = 0.1
@@ -47,6 +45,8 @@ class FDivergence(Objective):
     make it minimise a different divergence.
     """
 
+    critic_type = RatioCritic
+
     @abstractmethod
     def witness(self, v: Tensor) -> Tensor:
         """Return T."""
@@ -56,16 +56,12 @@ class FDivergence(Objective):
         """Return f*(T)."""
 
     def critic_loss(self, sides: Sides) -> tuple[Tensor, Tensor]:
-        real, fake = map(_squash, self.values(sides))
+        real, fake = self.values(sides)
         bound = sides.mean(self.witness(real) - self.conjugate(fake))
         return -bound, bound
 
     def generator_loss(self, sides: Sides) -> Tensor:
-        return -sides.mean(self.conjugate(_squash(self.critic(sides.fake, sides.context))))
-
-
-def _squash(v: Tensor) -> Tensor:
-    return MAX_LOG_RATIO * (v / MAX_LOG_RATIO).tanh()
+        return -sides.mean(self.conjugate(self.critic(sides.fake, sides.context)))
 
 
 class JensenShannon(FDivergence):

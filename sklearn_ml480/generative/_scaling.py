@@ -33,6 +33,12 @@ class Scaling(NamedTuple):
         return self.centre + self.scale * Z
 
     @property
+    def log_n_cells(self) -> float:
+        """The log of roughly how many different rows the grids allow. Infinite without a grid."""
+        with np.errstate(divide="ignore"):
+            return float(np.log(12**0.5 / self.cell).sum())
+
+    @property
     def log_volume(self) -> float:
         """What a log-density loses on going back to the user's units."""
         return float(np.log(self.scale).sum())

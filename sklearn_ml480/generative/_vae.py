@@ -20,13 +20,16 @@ from .._base.sklearn_private import Interval, StrOptions
 from .._base.validation import FLOATS, check_query, refuse_lazy, refuse_oversized
 from ._autoencoder import OUTPUTS, Autoencoder, even_normals
 from ._baseline import FactorBaseline
-from ._density import DensityNetwork, Subset
+from ._density import MAX_STEPS_PER_ROW, DensityNetwork, Subset
 from ._scaling import Floats, fit_scaling, unscaled
 
 MAX_AUTO_COMPONENTS = 16
 MAX_COMPONENTS = 10_000
 MAX_STEP_BYTES = 2**30
 N_VALIDATION_DRAWS = 8
+AMPLE_BERNOULLI_ROWS = 100
+# A scaler's rounding leaves shares this far outside 0 to 1.
+ROUNDING = 1e-5
 MIN_START_ROWS, MAX_START_CELLS = 200, 2**20
 
 
@@ -61,8 +64,8 @@ class VAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityNetwork):
     n_score_draws : int, default=256
         The draws behind ``score_samples``. They are fixed in fit and shared by all rows.
     max_iter : int or "auto", default="auto"
-        The number of epochs. "auto" follows the rows per column, up to 200 epochs or about 3,000
-        steps.
+        The number of epochs. "auto" follows the distinct rows per column, up to 200 epochs or about
+        3,000 steps.
     batch_size : int, default=128
         The most rows in one step.
     learning_rate_init : float, default=0.02
@@ -169,7 +172,8 @@ class VAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityNetwork):
         self._check_range(data)
         n_columns, auto = data.shape[1], self.n_components == "auto"
         self.n_components_ = min(n_columns, MAX_AUTO_COMPONENTS) if auto else int(self.n_components)
-        n_codes = max(self.n_draws * min(self.batch_size, len(data)), 2 * self.n_score_draws)
+        n_draws, n_score_draws = int(self.n_draws), int(self.n_score_draws)
+        n_codes = max(n_draws * min(int(self.batch_size), len(data)), 2 * n_score_draws)
         refuse_oversized(
             "One layer's values for all the draws of a step",
             4 * n_codes * self._width,
@@ -188,11 +192,11 @@ class VAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityNetwork):
             module.start_at_pca(*self._subset(data, fitted, limit, rng, device))
 
         def loss(x: Tensor) -> Tensor:
-            shape = self.n_draws, len(x), self.n_components_
+            shape = n_draws, len(x), self.n_components_
             return -module.bound(x, torch.randn(shape, generator=noise, device=device))
 
         self._train(module, data, fitted, held, loss, rng, noise)
-        self._normals = even_normals(self.n_score_draws, self.n_components_, draw_seed(rng)).numpy()
+        self._normals = even_normals(n_score_draws, self.n_components_, draw_seed(rng)).numpy()
         return self
 
     def score_samples(self, X: ArrayLike) -> Floats:
@@ -261,16 +265,18 @@ class VAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityNetwork):
         centre, spread = module.decoder(codes)
         return module.output.draw(centre, spread, rng).numpy()
 
-    def _ample_rows(self) -> int:
+    def _steps_earned(self, n_distinct: int, n_rows: int) -> float:
+        if OUTPUTS[self._output].has_spread:
+            return super()._steps_earned(n_distinct, n_rows)
         # Only a spread can shrink onto single rows.
-        return super()._ample_rows() if OUTPUTS[self._output].has_spread else 100
+        return n_rows * min(MAX_STEPS_PER_ROW, n_rows / AMPLE_BERNOULLI_ROWS)
 
     def _map(self, function: Any, X: NDArray[Any], n_draws: int) -> Floats:
         width, prepare = n_draws * self._width, self._units.standardise
         return _torch.map_blocks(function, X, width=width, prepare=prepare)
 
     def _check_range(self, X: NDArray[Any]) -> NDArray[Any]:
-        if not OUTPUTS[self._output].has_spread and (X.min() < 0 or X.max() > 1):
+        if not OUTPUTS[self._output].has_spread and (X.min() < -ROUNDING or X.max() > 1 + ROUNDING):
             raise ValueError(
                 f"output='bernoulli' needs values between 0 and 1, and X runs from {X.min():g} to "
                 f"{X.max():g}. Rescale it, or use output='gaussian'."

@@ -7,9 +7,10 @@ import numpy as np
 import pytest
 import torch
 from scipy import special, stats
-from sklearn.datasets import load_wine, make_moons
+from sklearn.datasets import load_breast_cancer, load_wine, make_moons
 from sklearn.decomposition import PCA
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
+from sklearn.preprocessing import MinMaxScaler
 
 from sklearn_ml480 import VAE, EnergyDensity, compare
 from sklearn_ml480._base import blocks
@@ -92,6 +93,12 @@ def test_bernoulli_probabilities_sum_to_one_and_match_the_draws():
             call(2 * X)
 
 
+def test_bernoulli_output_takes_a_scalers_rounding():
+    X = MinMaxScaler().fit_transform(load_breast_cancer().data)
+    assert X.max() > 1
+    assert -30 < quick(VAE, output="bernoulli", max_iter=1).fit(X).score(X) < 0
+
+
 def standard_energy(hidden):
     noise = torch.Generator().manual_seed(0)
     energy = Energy(1, 2, hidden, noise)
@@ -147,6 +154,19 @@ def test_an_untrained_energy_is_its_reference():
     assert model.score(X) == pytest.approx(special.logsumexp(parts, 0, 0.5).mean(), abs=0.03)
 
 
+@pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWarning")
+def test_a_rough_normaliser_gets_more_draws(monkeypatch):
+    monkeypatch.setattr(
+        Energy, "tilt", lambda self, x: 0 * self.network(x)[:, 0] - 5 * (x[:, 0] > 2)
+    )
+    model = quick(EnergyDensity, max_iter=1).fit(normal(30, 1))
+    reference = model._module().reference
+    shares, means = reference.shares.numpy(), reference.means.numpy().ravel()
+    tail = shares @ stats.norm.sf(2, means, reference.factors.numpy().ravel())
+    assert model.log_normalizer_error_ < 0.03
+    assert model.log_normalizer_ == pytest.approx(np.log1p(tail * np.expm1(5)), abs=0.08)
+
+
 def test_an_unreliable_normaliser_warns(monkeypatch):
     tilt = Energy.tilt
     monkeypatch.setattr(Energy, "tilt", lambda self, x: tilt(self, x) - 8 * (x[:, 0] > 2.7))
@@ -198,6 +218,28 @@ def test_defaults_on_few_rows_are_near_a_gaussian(kind):
 def test_defaults_do_not_memorise_a_small_real_table(kind):
     X, test = np.split(np.random.default_rng(0).permutation(load_wine().data), [130])
     assert kind(random_state=0).fit(X).score(test) > gaussian_score(X, test) - 1
+
+
+@pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWarning")
+@both
+def test_weights_do_not_buy_the_time_to_memorise(kind):
+    X, test = np.split(np.random.default_rng(0).permutation(load_wine().data), [60])
+    model = kind(random_state=0).fit(X, sample_weight=np.full(60, 50))
+    assert model.score(test) > gaussian_score(X, test) - 1.5
+
+
+@both
+def test_rows_that_repeat_on_a_coarse_grid_all_count(kind):
+    X = np.random.default_rng(0).integers(2, size=(60, 2))
+    model = quick(kind, max_iter="auto")
+    assert model.fit(X).n_iter_ == model.fit(normal(len(X), 2)).n_iter_ > 20
+
+
+@both
+def test_small_numpy_integers_do_not_overflow(kind):
+    X = normal(150, 2)
+    small, plain = (quick(kind, batch_size=size).fit(X) for size in (np.int8(100), 100))
+    np.testing.assert_array_equal(small.sample(np.int8(100), 0), plain.sample(100, 0))
 
 
 @both

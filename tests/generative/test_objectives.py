@@ -99,6 +99,18 @@ def test_a_fitted_critic_knows_the_ratio_and_the_divergence(name):
     assert -model.loss_curve_[-1] == pytest.approx(f_divergence(p, [0.25] * 4, name), rel=0.12)
 
 
+@pytest.mark.parametrize("name", ["js", "kl", "reverse_kl"])
+def test_the_critic_returns_the_log_ratio_that_the_bound_was_given(name):
+    noise = torch.Generator().manual_seed(0)
+    objective = OBJECTIVES[name](OBJECTIVES[name].critic_type(1, 1, [], noise), noise)
+    real, fake = 300 * torch.randn(2, 50, 1, generator=noise)
+    sides = Sides(real, fake, torch.empty(50, 0), torch.ones(50), 1)
+    v, w = (objective.critic(rows, sides.context) for rows in (real, fake))
+    bound = (objective.witness(v) - objective.conjugate(w)).mean()
+    assert objective.critic_loss(sides)[1].item() == pytest.approx(bound.item(), rel=1e-4)
+    assert 4 < v.abs().max() <= 6
+
+
 def test_the_potentials_give_the_distance_and_the_map_between_gaussians():
     noise = torch.Generator().manual_seed(0)
     mean, covariance = np.array([1.0, -0.5]), np.array([[1.5, 0.8], [0.8, 0.7]])
