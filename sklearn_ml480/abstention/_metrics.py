@@ -8,17 +8,16 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.exceptions import UndefinedMetricWarning
-from sklearn.frozen import FrozenEstimator
-from sklearn.pipeline import Pipeline
 from sklearn.utils import Bunch
 from sklearn.utils.validation import check_consistent_length, check_is_fitted
 
 from .._base.weights import check_weights
+from .._base.wrappers import flatten
 from ._classifier import AbstainingClassifier
 from ._decisions import Decisions, cheapest_class, class_positions
 from ._surrogate import SurrogateAbstainingClassifier
 from ._thresholds import answered_totals
-from ._wrapped import class_scores, is_search
+from ._wrapped import class_scores
 
 ABSTAINERS = (AbstainingClassifier, SurrogateAbstainingClassifier)
 
@@ -290,13 +289,8 @@ def _plain_doubt(model: Any, X: Any, classes: NDArray[Any]) -> NDArray[np.float6
 def _last_step(model: Any, X: Any) -> tuple[Any, Any]:
     """Return the classifier that has the last word, and X as it arrives there."""
     check_is_fitted(model)
-    if isinstance(model, FrozenEstimator):
-        return _last_step(model.estimator, X)
-    if isinstance(model, Pipeline):
-        for _, step in model.steps[:-1]:
-            # Resamplers and "passthrough" have no transform, and play no part in predicting.
-            X = step.transform(X) if hasattr(step, "transform") else X
-        return _last_step(model[-1], X)
-    if is_search(model) and hasattr(model, "best_estimator_"):
-        return _last_step(model.best_estimator_, X)
-    return model, X
+    *steps, last = flatten(model)
+    for step in steps:
+        # Resamplers have no transform, and play no part in predicting.
+        X = step.transform(X) if hasattr(step, "transform") else X
+    return last, X

@@ -10,9 +10,9 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.metadata_routing import get_routing_for_object
-from sklearn.utils.validation import has_fit_parameter
 
 from .._base.sklearn_private import check_method_params
+from .._base.wrappers import is_search, refuse_scores_of_pairs, weight_arguments
 from ._decisions import class_positions
 from ._rows import Rows, take
 
@@ -22,27 +22,9 @@ def default_classifier(*, is_sparse: bool) -> Pipeline:
     return make_pipeline(StandardScaler(with_mean=not is_sparse), LogisticRegression(max_iter=1000))
 
 
-def is_search(model: Any) -> bool:
-    """Say whether a model tunes an ``estimator`` and then predicts with ``best_estimator_``."""
-    return all(hasattr(model, name) for name in ("estimator", "cv", "refit"))
-
-
 def has_frozen_part(model: Any) -> bool:
     """Say whether any of a model was fitted elsewhere, on rows that we cannot see."""
     return any(isinstance(part, FrozenEstimator) for part in [model, *model.get_params().values()])
-
-
-def weight_arguments(model: Any) -> list[str]:
-    """Return the arguments of ``fit`` that carry weights; none if the classifier takes none."""
-    if isinstance(model, FrozenEstimator):
-        return ["sample_weight"]
-    if is_search(model):
-        return weight_arguments(model.estimator)
-    if isinstance(model, Pipeline):
-        steps = [(name, step) for name, step in model.steps if hasattr(step, "fit")]
-        names = [f"{name}__{inner}" for name, step in steps for inner in weight_arguments(step)]
-        return names if weight_arguments(model[-1]) else []
-    return ["sample_weight"] if has_fit_parameter(model, "sample_weight") else []
 
 
 def unrouted_arguments(model: Any, weight: NDArray[Any] | None, groups: Any) -> dict[str, Any]:
@@ -75,11 +57,8 @@ def class_scores(model: Any, X: Any, classes: NDArray[Any]) -> NDArray[np.float6
             f"A class has too few rows to appear in every training part, so {model!r} has no "
             "decision value for it. Drop or merge the rare class, or change cv."
         )
-    elif len(classes) > 2 and _scores_pairs(model):
-        raise ValueError(
-            "decision_function_shape='ovo' scores pairs of classes, not classes. Use 'ovr'."
-        )
     else:
+        refuse_scores_of_pairs(model)
         scores = np.asarray(model.decision_function(X), dtype=np.float64)
         if scores.ndim == 1:
             scores = np.column_stack([-scores, scores]) / 2
@@ -93,17 +72,6 @@ def class_scores(model: Any, X: Any, classes: NDArray[Any]) -> NDArray[np.float6
     aligned = np.zeros((len(scores), len(classes)))
     aligned[:, columns] = scores
     return aligned
-
-
-def _scores_pairs(model: Any) -> bool:
-    """Say whether decision values are one against one. With three classes, no shape shows it."""
-    if isinstance(model, FrozenEstimator):
-        return _scores_pairs(model.estimator)
-    if isinstance(model, Pipeline):
-        return _scores_pairs(model[-1])
-    if hasattr(model, "best_estimator_"):
-        return _scores_pairs(model.best_estimator_)
-    return getattr(model, "decision_function_shape", None) == "ovo"
 
 
 def fit_and_score(

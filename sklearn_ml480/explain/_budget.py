@@ -49,12 +49,12 @@ def fewest_evaluations(n_players: int, n_background: int) -> int:
     return min(n_background, 2) * min(4 * (n_players - 1), 2 ** min(n_players, 62) - 2)
 
 
-def check_evaluations(max_evaluations: int, fewest: int, *, reserved: int) -> int:
+def check_evaluations(max_evaluations: int, fewest: int, reserved: int, players: str) -> int:
     """Return the evaluations that are left after the ``reserved`` ones, if they are enough."""
     if max_evaluations < fewest + reserved:
         raise ValueError(
             f"max_evaluations={max_evaluations} is too few for Shapley values with standard "
-            f"errors: these need at least {fewest + reserved}."
+            f"errors: so many {players} need at least {fewest + reserved}."
         )
     return max_evaluations - reserved
 

@@ -13,7 +13,8 @@ from sklearn import linear_model, svm
 
 from .. import ensemble, linear
 from .._base.blocks import column_moments, row_blocks
-from ._wrapped import flatten, pull_back
+from .._base.wrappers import flatten
+from ._wrapped import pull_back
 
 Array = NDArray[Any]
 
@@ -91,7 +92,8 @@ def closed_form(model: Any, output: str, background: Any, weight: Array) -> Slop
     if type(last) in LINEAR_MODELS:
         coef = last.coef_.toarray() if sparse.issparse(last.coef_) else last.coef_
         slopes = pull_back(steps, np.atleast_2d(coef))
-        if slopes is None:
+        # Two labels are not two classes, which would share one score.
+        if slopes is None or len(slopes) == len(getattr(last, "classes_", ())) == 2:
             return None
         mean, _ = column_moments(as_numbers(background), np.arange(len(weight)), weight)
         return Slopes(slopes, mean)

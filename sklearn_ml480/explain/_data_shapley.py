@@ -10,8 +10,10 @@ from sklearn import config_context
 from sklearn.base import clone, is_classifier
 from sklearn.dummy import DummyClassifier, DummyRegressor
 from sklearn.frozen import FrozenEstimator
+from sklearn.linear_model import LogisticRegressionCV
 from sklearn.metrics import check_scoring, get_scorer_names
 from sklearn.neighbors import KNeighborsClassifier
+from sklearn.pipeline import Pipeline
 from sklearn.utils import _safe_indexing, gen_batches, indexable
 from sklearn.utils.parallel import Parallel, delayed
 from sklearn.utils.validation import check_consistent_length
@@ -22,12 +24,13 @@ from .._base.progress import progress_bar
 from .._base.seeds import Seed, draw_seed, make_rng
 from .._base.sklearn_private import StrOptions
 from .._base.validation import refuse_lazy
+from .._base.wrappers import flatten, is_search
 from .._kernels.threads import N_JOBS_CONSTRAINT
 from ..neighbors import KNN
 from ._budget import EVALUATIONS_CONSTRAINT, check_evaluations, fewest_evaluations
 from ._games import solve_game, walks_for
 from ._knn_values import add_values
-from ._wrapped import Explainer, class_codes, flatten, transform_by
+from ._wrapped import Explainer, class_codes, transform_by
 
 Array = NDArray[Any]
 
@@ -144,7 +147,7 @@ class DataShapley(Explainer):
         """
         model = self._choose_model(X, y)
         refuse_lazy(self, X_val, y_val)
-        if isinstance(model, FrozenEstimator):
+        if _ends_frozen(model):
             raise ValueError("DataShapley refits the model, so it cannot be a FrozenEstimator.")
         if (X_val is None) != (y_val is None):
             raise ValueError("A validation set needs both X_val and y_val.")
@@ -203,7 +206,7 @@ class DataShapley(Explainer):
         self.values_, self.standard_errors_ = np.zeros(len(y)), np.zeros(len(y))
         self.n_evaluations_ = 0
         model = clone(self.estimator_)
-        scorer = check_scoring(model, self.scoring)
+        scorer = check_scoring(model, _own_scoring(model) if self.scoring is None else self.scoring)
         with self._bar(budget * len(games), "fit") as bar, Parallel(self.n_jobs) as parallel:
 
             def worth(refits: Refits, coalitions: Array) -> Array:
@@ -221,7 +224,7 @@ class DataShapley(Explainer):
     def _fits_per_game(self, n_rows: int, n_games: int) -> int:
         if self.max_evaluations != "auto":
             fewest = n_games * (fewest_evaluations(n_rows, 1) + 2)
-            return check_evaluations(int(self.max_evaluations), fewest, reserved=0) // n_games
+            return check_evaluations(int(self.max_evaluations), fewest, 0, "rows") // n_games
         if n_games * walks_for(n_rows) > MOST_AUTOMATIC_FITS:
             raise ValueError(
                 f"Valuing these rows would take {n_games * walks_for(n_rows):,} fits, over the "
@@ -247,7 +250,13 @@ class Refits:
             warnings.catch_warnings(action="ignore"),
             config_context(skip_parameter_validation=True),
         ):
-            return np.array([self._worth(np.flatnonzero(chosen)) for chosen in coalitions])
+            scores = np.array([self._worth(np.flatnonzero(chosen)) for chosen in coalitions])
+        if not np.isfinite(scores).all():
+            raise ValueError(
+                "The score is NaN or inf for some set of rows, as R2 is on one validation row. "
+                "Pass more validation rows, or another scoring."
+            )
+        return scores
 
     def _worth(self, rows: Array) -> float:
         classify = is_classifier(self.model)
@@ -264,6 +273,25 @@ class Refits:
         weight[rows] = 1
         guess = DummyClassifier() if classify else DummyRegressor()
         return self.scorer(guess.fit(self.X, self.y, sample_weight=weight), *self.held)
+
+
+def _ends_frozen(model: Any) -> bool:
+    if isinstance(model, Pipeline):
+        return _ends_frozen(model[-1])
+    return isinstance(model, FrozenEstimator)
+
+
+def _own_scoring(model: Any) -> Any:
+    """Return what a search's ``score`` measures, so that a stand-in is scored in the same unit."""
+    last = flatten(model)[-1]
+    if not (is_search(last) or isinstance(last, LogisticRegressionCV)):
+        return None
+    scoring = getattr(last, "scoring", None)
+    if isinstance(scoring, dict):
+        return scoring[last.refit]
+    if isinstance(scoring, list | tuple | set):
+        return last.refit
+    return scoring if callable(scoring) or scoring in get_scorer_names() else None
 
 
 def _votes_equally(model: Any, y: Array) -> bool:

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from sklearn.utils import _safe_indexing, check_scalar
 
 from .._base.estimator import public
+from .._base.plotting import pyplot
 from ._tables import check_table, form_of
 
 RAISES, LOWERS = "#d55e00", "#0072b2"
@@ -116,13 +117,12 @@ class ShapleyDisplay:
 
     def plot(self, ax: Any = None, *, max_bars: int = 12) -> Self:
         """Draw on ``ax``, or in a new figure, with at most ``max_bars`` bars."""
-        import matplotlib.pyplot as plt
-
         check_scalar(max_bars, "max_bars", Integral, min_val=1)
         values, errors, labels = self._bars(max_bars)
         ends, places = self.base_value + np.cumsum(values), np.arange(len(values))
         if ax is None:
-            ax = plt.subplots(figsize=(7.5, 1.4 + 0.33 * len(values)), layout="constrained")[1]
+            size = 7.5, 1.4 + 0.33 * len(values)
+            ax = pyplot().subplots(figsize=size, layout="constrained")[1]
         self.ax_, self.figure_ = ax, ax.figure
         ax.use_sticky_edges = False
         colors = np.where(values > 0, RAISES, LOWERS).tolist()

@@ -32,7 +32,7 @@ def solve_game(
     batch_size: int | None = None,
 ) -> Estimate:
     """Return the values of a game that takes coalitions as the rows of a boolean matrix."""
-    left = check_evaluations(max_evaluations, fewest_evaluations(n_players, 1), reserved=2)
+    left = check_evaluations(max_evaluations, fewest_evaluations(n_players, 1), 2, "players")
 
     def evaluate(cells: Array) -> Array:
         values = np.asarray(worth(cells.view(bool)), dtype=np.float64)

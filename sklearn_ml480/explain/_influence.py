@@ -15,12 +15,13 @@ from sklearn.utils.validation import check_consistent_length
 
 from .._base.estimator import atomic_fit, public
 from .._base.progress import progress_bar
-from .._base.sklearn_private import BaseSearchCV, Interval, StrOptions
+from .._base.sklearn_private import Interval, StrOptions
 from .._base.validation import FLOATS, refuse_lazy, refuse_oversized
 from .._base.weights import check_weights, class_factors
+from .._base.wrappers import flatten, is_search
 from ._linear_risk import LinearRisk
 from ._objectives import OBJECTIVES
-from ._wrapped import Explainer, class_codes, flatten, pull_back, transform_by
+from ._wrapped import Explainer, class_codes, pull_back, transform_by
 
 Array = NDArray[Any]
 
@@ -117,7 +118,7 @@ class InfluenceExplainer(Explainer):
         """
         model = self._choose_model(X, y)
         last = flatten(model)[-1]
-        if not isinstance(last, BaseSearchCV):  # which has yet to choose its model
+        if not is_search(last):  # which has yet to choose its model
             _risk_type(last)
         weight = None if sample_weight is None else check_weights(sample_weight, np.asarray(y))
         with self._bar(total=2, unit="stage") as bar:

@@ -7,11 +7,13 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import is_regressor
 
-from ._wrapped import class_codes, flatten
+from .._base.wrappers import flatten, refuse_scores_of_pairs
+from ._wrapped import class_codes
 
 Array = NDArray[Any]
 
-OUTPUTS = {"predict_proba", "predict_log_proba", "decision_function", "predict", "score_samples"}
+CLASS_OUTPUTS = {"predict_proba", "predict_log_proba", "decision_function"}
+OUTPUTS = {*CLASS_OUTPUTS, "predict", "score_samples"}
 
 
 def choose_output(model: Any, output: str) -> str:
@@ -29,9 +31,8 @@ def choose_output(model: Any, output: str) -> str:
         raise ValueError(f"{type(last).__name__} has no {' or '.join(wanted)} to explain.")
     if isinstance(getattr(model, "classes_", None), list):
         raise ValueError("The model has several class targets. Explain a model of one of them.")
-    pairs = getattr(last, "decision_function_shape", None) == "ovo"
-    if found == "decision_function" and pairs and len(model.classes_) > 2:
-        raise ValueError("decision_function_shape='ovo' scores pairs of classes. Use 'ovr'.")
+    if found == "decision_function":
+        refuse_scores_of_pairs(model)
     return found
 
 

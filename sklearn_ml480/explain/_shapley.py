@@ -20,9 +20,9 @@ from .._kernels.threads import N_JOBS_CONSTRAINT
 from ._budget import EVALUATIONS_CONSTRAINT, Budget, check_evaluations, fewest_evaluations
 from ._closed_forms import closed_form, closed_values
 from ._engine import Background, Estimate, Game, default_batch_size, play
-from ._outputs import OUTPUTS, choose_column, choose_output, read_output
+from ._outputs import CLASS_OUTPUTS, OUTPUTS, choose_column, choose_output, read_output
 from ._tables import FORMS, Pool, check_table, form_of, make_pool, sort_keys
-from ._wrapped import Explainer
+from ._wrapped import MOST_WHOLE_NUMBER_CLASSES, Explainer
 
 Array = NDArray[Any]
 
@@ -160,6 +160,12 @@ class ShapleyExplainer(OneToOneFeatureMixin, TransformerMixin, Explainer):
             The fitted explainer.
         """
         model = self._choose_model(X, y)
+        if self.estimator is None and self.output in CLASS_OUTPUTS and not is_classifier(model):
+            raise ValueError(
+                f"output={self.output!r} needs a classifier, and y is read as a quantity unless it "
+                f"holds text or at most {MOST_WHOLE_NUMBER_CLASSES} whole numbers. Pass a "
+                "classifier as estimator."
+            )
         X = check_table(self, X, reset=True)
         weight = check_weights(sample_weight, X)
         self._form = form_of(X)
@@ -268,7 +274,7 @@ class ShapleyExplainer(OneToOneFeatureMixin, TransformerMixin, Explainer):
         if self.max_evaluations == "auto":
             most = max(fewest, min(MOST_EVALUATIONS, MOST_CELLS // self.n_features_in_) - 1)
             return Budget(min(USUAL_EVALUATIONS - 1, most), most)
-        left = check_evaluations(int(self.max_evaluations), fewest, reserved=1)
+        left = check_evaluations(int(self.max_evaluations), fewest, 1, "columns")
         return Budget(left, left)
 
     def _play(self, pool: Pool, outputs: Array, columns: Array) -> Iterator[Estimate]:

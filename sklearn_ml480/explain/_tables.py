@@ -186,6 +186,12 @@ def check_table(explainer: Any, X: Any, *, reset: bool) -> Any:
         if not all(X.shape):
             raise ValueError(f"X needs at least one row and one column, and has shape {X.shape}.")
         return validate_data(explainer, X, reset=reset, skip_check_array=True)
+    if len(getattr(X, "shape", ())) > 2:
+        raise ValueError(
+            f"{type(explainer).__name__} takes a table, and X has the shape {X.shape}. Pass "
+            "X.reshape(len(X), -1) to a model that takes flat rows, as CNNClassifier does with "
+            "image_shape, or that starts with a FunctionTransformer to restore the shape."
+        )
     if isinstance(X, list | tuple) and np.asarray(X).dtype.kind in "US":
         X = np.array(X, dtype=object)  # or numbers beside text would become text
     return check_fit_input(explainer, X, reset=reset, dtype=None, ensure_all_finite=False)

@@ -7,13 +7,14 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn import decomposition, get_config, preprocessing
 from sklearn.base import MetaEstimatorMixin, clone
 from sklearn.frozen import FrozenEstimator
-from sklearn.pipeline import Pipeline
 from sklearn.utils import Tags, get_tags
-from sklearn.utils.validation import check_is_fitted, has_fit_parameter, validate_data
+from sklearn.utils.metadata_routing import MetadataRouter, get_routing_for_object
+from sklearn.utils.validation import check_is_fitted, validate_data
 
 from .._base.estimator import Estimator
-from .._base.sklearn_private import BaseSearchCV, HasMethods
+from .._base.sklearn_private import HasMethods
 from .._base.validation import refuse_lazy
+from .._base.wrappers import weight_arguments
 from ..linear import LinearClassifier, LinearRegressor
 
 Array = NDArray[Any]
@@ -67,7 +68,9 @@ class Explainer(MetaEstimatorMixin, Estimator):
 
     def _fit_model(self, model: Any, X: Any, y: Any, weight: Array | None = None) -> None:
         weighted = weight is not None and not isinstance(model, FrozenEstimator)
-        names = _weight_arguments(model) if weighted else []
+        names = weight_arguments(model) if weighted else []
+        if weighted and get_config()["enable_metadata_routing"] and _is_router(model):
+            names = ["sample_weight"]
         if weighted and not names:
             raise ValueError(
                 f"sample_weight was given, but {type(model).__name__} does not take it. "
@@ -99,27 +102,8 @@ def holds_classes(y: Any) -> bool:
     return few and values.size == len(np.atleast_1d(values))
 
 
-def _weight_arguments(model: Any) -> list[str]:
-    if isinstance(model, BaseSearchCV):
-        return _weight_arguments(model.estimator)
-    if not isinstance(model, Pipeline):
-        return ["sample_weight"] if has_fit_parameter(model, "sample_weight") else []
-    if get_config()["enable_metadata_routing"]:
-        return ["sample_weight"]
-    inner = {name: _weight_arguments(step) for name, step in model.steps if hasattr(step, "fit")}
-    names = [f"{name}__{argument}" for name in inner for argument in inner[name]]
-    return names if inner[model.steps[-1][0]] else []
-
-
-def flatten(model: Any) -> list[Any]:
-    """Return a fitted model's steps, out of any pipelines, searches and frozen wrappers."""
-    if isinstance(model, FrozenEstimator):
-        return flatten(model.estimator)
-    if isinstance(model, BaseSearchCV) and hasattr(model, "best_estimator_"):
-        return flatten(model.best_estimator_)
-    if isinstance(model, Pipeline):
-        return [part for _, step in model.steps if hasattr(step, "fit") for part in flatten(step)]
-    return [model]
+def _is_router(model: Any) -> bool:
+    return isinstance(get_routing_for_object(model), MetadataRouter)
 
 
 def transform_by(steps: list[Any], X: Any) -> Any:

@@ -10,6 +10,7 @@ from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import Ridge
 from sklearn.metrics import roc_auc_score
+from sklearn.model_selection import GridSearchCV
 from sklearn.naive_bayes import GaussianNB, MultinomialNB
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
@@ -17,6 +18,8 @@ from sklearn.tree import ExtraTreeClassifier
 
 from sklearn_ml480 import KNN, DataShapley
 from tests.explain.oracle import by_definition
+
+MSE = "neg_mean_squared_error"
 
 
 def votes(distances, is_right, k):
@@ -64,6 +67,16 @@ def test_refits_equal_the_definition():
     assert valued.n_evaluations_ == 32
 
 
+@pytest.mark.parametrize(
+    ("scoring", "refit"), [(MSE, True), (["r2", MSE], MSE), ({"a": "r2", "b": MSE}, "b")]
+)
+def test_a_search_and_the_stand_in_for_tiny_sets_share_one_score(scoring, refit):
+    X, y = np.arange(4.0)[:, None], np.array([0.0, 100, 200, 400])
+    search = GridSearchCV(Ridge(), {"alpha": [1]}, scoring=scoring, refit=refit, cv=2)
+    values = DataShapley(search).fit(X, y, X_val=X, y_val=y).values_
+    assert values.sum() == pytest.approx(search.fit(X, y).score(X, y) + y.var())
+
+
 @pytest.mark.parametrize(("model", "n_rows"), [(None, 600), (GaussianNB(var_smoothing=1), 24)])
 def test_flipped_labels_are_found(model, n_rows):
     X, y = make_blobs(n_rows, centers=[[0, 0], [4, 4]], random_state=0)
@@ -92,6 +105,8 @@ def test_a_random_model_is_seeded_for_any_n_jobs():
     ("explainer", "n_rows", "options", "message"),
     [
         (DataShapley(FrozenEstimator(Ridge())), 10, {}, "FrozenEstimator"),
+        (DataShapley(make_pipeline(FrozenEstimator(Ridge()))), 10, {}, "FrozenEstimator"),
+        (DataShapley(Ridge()), 4, {"X_val": [[0]], "y_val": [1]}, "one validation row"),
         (DataShapley(), 10, {"X_val": [[0]]}, "both"),
         (DataShapley(), 10, {"X_val": [[0]], "y_val": [5]}, "5 is not among"),
         (DataShapley(Ridge()), 3000, {}, "Set max_evaluations"),

@@ -6,10 +6,17 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn import config_context
 from sklearn.datasets import load_iris
 from sklearn.decomposition import PCA
 from sklearn.frozen import FrozenEstimator
-from sklearn.linear_model import LinearRegression, LogisticRegression, PoissonRegressor, Ridge
+from sklearn.linear_model import (
+    LinearRegression,
+    LogisticRegression,
+    PoissonRegressor,
+    Ridge,
+    RidgeClassifier,
+)
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MaxAbsScaler, MinMaxScaler, RobustScaler, StandardScaler
@@ -269,6 +276,15 @@ def test_closed_forms_equal_the_enumeration_or_are_not_used(name, n_classes, tar
     assert (found.n_evaluations == 1).all() == (name in CLOSED)
 
 
+@pytest.mark.parametrize("n_labels", [2, 3])
+@pytest.mark.parametrize("target", [0, 1])
+def test_each_label_of_a_multilabel_model_has_its_own_score(n_labels, target):
+    X, labels = IRIS[0][::5], IRIS[1][::5, None] == np.arange(n_labels)
+    explainer = ShapleyExplainer(RidgeClassifier(), target=target).fit(X, labels)
+    expected = explainer.estimator_.coef_[target] * (X[:3] - X.mean(axis=0))
+    assert_allclose(explainer.transform(X[:3]), expected, atol=1e-12)
+
+
 def test_probabilities_of_each_rows_own_class():
     X, y = IRIS[0][::10], np.array(["a", "b", "c"])[IRIS[1][::10]]
     explainer = ShapleyExplainer(ml.LinearClassifier()).fit(X, y)
@@ -295,6 +311,10 @@ def test_weights_reach_every_step_of_a_pipeline():
     explainer = ShapleyExplainer(make_pipeline(StandardScaler(), Ridge(30)))
     repeated = explainer.fit(X.repeat(weight, axis=0), y.repeat(weight)).transform(X)
     assert_allclose(explainer.fit(X, y, weight).transform(X), repeated, atol=1e-10)
+    with config_context(enable_metadata_routing=True):
+        for _, step in explainer.estimator.steps:
+            step.set_fit_request(sample_weight=True)
+        assert_allclose(explainer.fit(X, y, weight).transform(X), repeated, atol=1e-10)
 
 
 @pytest.mark.parametrize(
@@ -302,6 +322,7 @@ def test_weights_reach_every_step_of_a_pipeline():
     [
         (ShapleyExplainer(Ridge()), None, "FrozenEstimator"),
         (ShapleyExplainer(Ridge(), output="predict_proba"), IRIS[1], "has no predict_proba"),
+        (ShapleyExplainer(output="predict_proba"), np.arange(150), "Pass a classifier"),
         (ShapleyExplainer(Ridge()), IRIS[0], "target must be a position"),
         (ShapleyExplainer(target="rose"), IRIS[1], "'rose' is not among"),
         (ShapleyExplainer(max_evaluations=10), IRIS[1], "at least 25"),

@@ -113,7 +113,9 @@ def test_a_model_that_overwrites_its_input_harms_nothing():
     assert_allclose(values, explainer_of(lambda X: 8 * X.prod(axis=1), X).transform(X))
 
 
-def test_sparse_input_and_swapped_columns_are_refused():
+def test_sparse_input_images_and_swapped_columns_are_refused():
+    with pytest.raises(ValueError, match="reshape"):
+        ShapleyExplainer().fit(np.ones((6, 4, 4)), Y)
     with pytest.raises(TypeError, match="sparse"):
         ShapleyExplainer().fit(sparse.eye_array(6), Y)
     with pytest.raises(ValueError, match="same order"):

@@ -1,0 +1,48 @@
+"""Seeing through the pipelines, searches and frozen wrappers around a user's model."""
+
+from typing import Any
+
+from sklearn.frozen import FrozenEstimator
+from sklearn.pipeline import Pipeline
+from sklearn.utils.validation import has_fit_parameter
+
+
+def is_search(model: Any) -> bool:
+    """Say whether a model tunes an ``estimator`` and then predicts with ``best_estimator_``."""
+    return all(hasattr(model, name) for name in ("estimator", "cv", "refit"))
+
+
+def flatten(model: Any) -> list[Any]:
+    """Return a model's steps, out of any pipelines, fitted searches and frozen wrappers."""
+    if isinstance(model, FrozenEstimator):
+        return flatten(model.estimator)
+    if is_search(model) and hasattr(model, "best_estimator_"):
+        return flatten(model.best_estimator_)
+    if isinstance(model, Pipeline):
+        return [part for _, step in model.steps if hasattr(step, "fit") for part in flatten(step)]
+    return [model]
+
+
+def weight_arguments(model: Any) -> list[str]:
+    """Return the arguments of ``fit`` that carry weights, with metadata routing off.
+
+    There are none if the last step takes none.
+    """
+    if isinstance(model, FrozenEstimator):
+        return ["sample_weight"]
+    if is_search(model):
+        return weight_arguments(model.estimator)
+    if isinstance(model, Pipeline):
+        steps = [(name, step) for name, step in model.steps if hasattr(step, "fit")]
+        names = [f"{name}__{inner}" for name, step in steps for inner in weight_arguments(step)]
+        return names if weight_arguments(model[-1]) else []
+    return ["sample_weight"] if has_fit_parameter(model, "sample_weight") else []
+
+
+def refuse_scores_of_pairs(model: Any) -> None:
+    """Refuse decision values of one class against one. With three classes, no shape shows them."""
+    shape = getattr(flatten(model)[-1], "decision_function_shape", None)
+    if shape == "ovo" and len(model.classes_) > 2:
+        raise ValueError(
+            "decision_function_shape='ovo' scores pairs of classes, not classes. Use 'ovr'."
+        )
