@@ -9,11 +9,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.spatial.distance import cdist
+from scipy.spatial import KDTree
 
 from .._base.blocks import column_moments, row_blocks
 from ._samples import Floats, Sample
 from ._solvers import soft_minimum
+
+# A row within this share of the sample's grain from a fitted one is that row, rounded.
+SAME_ROW = 1e-4
 
 
 class Frame(NamedTuple):
@@ -31,6 +34,21 @@ class Frame(NamedTuple):
 
     def enter(self, points: NDArray[Any]) -> Floats:
         return (points - self.mean) / self.radius
+
+
+def grain(points: Floats) -> float:
+    """Return a typical distance within a cluster of sorted points, which far rows do not change."""
+    if len(points) < 2:
+        return np.inf
+    lag = len(points) // 20 or 1
+    return float(np.quantile(np.linalg.norm(points[lag:] - points[:-lag], axis=1), 0.25))
+
+
+def bulk_radius(points: Floats) -> float:
+    """Return the median distance from the median."""
+    if len(points) < 2:
+        return np.inf
+    return float(np.median(np.linalg.norm(points - np.median(points, axis=0), axis=1)))
 
 
 def dropped_costs(points: Floats, own: Frame, other: Frame) -> Floats:
@@ -62,6 +80,7 @@ class Coupling(ABC):
     def __init__(self, near: Side, far: Side) -> None:
         self.near, self.far = near, far
         self.entered = far.frame.enter(far.sample.points)
+        self.heights = np.square(self.entered).sum(axis=1) - far.potential
 
     def push(self, X: NDArray[Any]) -> Floats:
         """Return the image of each row."""
@@ -80,7 +99,8 @@ class Coupling(ABC):
 
     def _prices(self, X: NDArray[Any]) -> Floats:
         """Return ``cost(x, y) - g(y)`` for each far point, up to a term for each row."""
-        return cdist(self.near.frame.enter(X), self.entered, "sqeuclidean") - self.far.potential
+        # The square of a far row is that term, and would round the rest away.
+        return self.heights - 2 * self.near.frame.enter(X) @ self.entered.T
 
 
 class EntropicCoupling(Coupling):
@@ -105,7 +125,8 @@ class EntropicCoupling(Coupling):
 class ExactCoupling(Coupling):
     """A row goes to the point that minimises ``cost(x, y) - g(y)``.
 
-    A fitted row ties between several, so it goes to the mean of those to which the plan sends it.
+    A fitted row ties between several, so it goes to the mean of those to which the plan sends it,
+    and so does a copy that was rounded, for which rounding would otherwise break the tie.
     Either is a subgradient of one convex function, so the whole map is cyclically monotone.
     """
 
@@ -116,18 +137,19 @@ class ExactCoupling(Coupling):
         share = masses / np.bincount(starts, masses)[starts]
         images = np.zeros(near.sample.points.shape)
         np.add.at(images, starts, share[:, None] * far.sample.points[ends])
-        self.known = {_key(near.sample.points[i]): images[i] for i in np.unique(starts)}
+        sent, points = np.unique(starts), near.sample.points / near.frame.radius
+        self.fitted, self.images = KDTree(points[sent]), images[sent]
+        self.reach = SAME_ROW * grain(points)
 
     def _images(self, X: NDArray[Any]) -> Floats:
-        pairs = zip(X, self.far.sample.points[self._prices(X).argmin(axis=1)], strict=True)
-        return np.array([self.known.get(_key(row), cheapest) for row, cheapest in pairs])
+        images = self.far.sample.points[self._prices(X).argmin(axis=1)]
+        points = X.astype(np.float64) / self.near.frame.radius
+        distance, nearest = self.fitted.query(points, distance_upper_bound=self.reach)
+        known = np.isfinite(distance)
+        images[known] = self.images[nearest[known]]
+        return images
 
     def plan(self) -> Floats:
         plan = np.zeros((len(self.near.potential), len(self.far.potential)))
         plan[tuple(self.edges)] = self.masses
         return plan
-
-
-def _key(row: NDArray[Any]) -> bytes:
-    # Adding zero turns -0.0 into 0.0.
-    return (row.astype(np.float64) + 0.0).tobytes()

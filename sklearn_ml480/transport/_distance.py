@@ -1,18 +1,22 @@
 """Wasserstein distances between samples."""
 
+import warnings
 from numbers import Integral, Real
 
 import numpy as np
 import ot
 from numpy.typing import ArrayLike
 from scipy.spatial.distance import cdist
+from sklearn.exceptions import ConvergenceWarning
 
-from .._base.blocks import row_blocks
 from .._base.seeds import Seed, make_rng
 from .._base.sklearn_private import Interval, StrOptions, validate_params
 from .._base.weights import canonical_rows, check_weights
 from ._samples import Floats, Sample, read_pair
-from ._solvers import refuse_large_plan, solve_exactly
+from ._solvers import refuse_large_plan, resolution, solve_exactly
+
+# The simplex's resolution, which is a cautious bound, must be within this share of the result.
+MAX_BLUR = 1e-3
 
 
 @validate_params(
@@ -76,10 +80,11 @@ def wasserstein_distance(
     5.0
     """
     A, B = read_pair(X, Y, "wasserstein_distance")
-    # Measured from one row, in ranges of the data, no offset or unit costs accuracy.
-    origin = A[0]
-    unit = max(np.abs(A - origin).max(), np.abs(B - origin).max()) or 1.0
-    first, second = _distinct(A, X_weight, origin, unit), _distinct(B, Y_weight, origin, unit)
+    samples = _distinct(A, X_weight), _distinct(B, Y_weight)
+    # Measured from the middle, in ranges of the data, no offset or unit costs accuracy.
+    origin = np.median(samples[0].points, axis=0)
+    unit = max(np.abs(points - origin).max() for points, _ in samples) or 1.0
+    first, second = (Sample((points - origin) / unit, shares) for points, shares in samples)
     if A.shape[1] == 1:
         power = _along(np.ones((1, 1)), first, second, p)
     elif method == "sliced":
@@ -89,20 +94,51 @@ def wasserstein_distance(
         refuse_large_plan(
             len(first.points), len(second.points), "Use method='sliced', or pass fewer rows."
         )
-        cost = cdist(first.points, second.points) ** p
-        power = float(np.vdot(solve_exactly(first.shares, second.shares, cost).plan, cost))
+        power = _least_cost(first, second, cdist(first.points, second.points) ** p)
     return float(unit * power ** (1 / p))
 
 
-def _distinct(points: Floats, weight: ArrayLike | None, origin: Floats, unit: float) -> Sample:
+def _distinct(points: Floats, weight: ArrayLike | None) -> Sample:
     rows, mass = canonical_rows(points, None, check_weights(weight, points))
-    return Sample((points[rows] - origin) / unit, mass / mass.sum())
+    return Sample(points[rows], mass / mass.sum())
+
+
+def _dust(first: Sample, second: Sample) -> float:
+    """Return the mass that rounding alone can move, which across a wide gap outweighs the rest."""
+    rounding = np.finfo(np.float64).eps * (len(first.shares) + len(second.shares))
+    return float(min(rounding, first.shares.min() / 1000, second.shares.min() / 1000))
+
+
+def _least_cost(first: Sample, second: Sample, cost: Floats) -> float:
+    """Return the mean cost of the best plan, however small it is beside the largest cost.
+
+    Large costs blur small ones, so they are cut and the problem is solved again. A plan that is
+    best under the cut costs, and uses none of them, is best under the true ones.
+    """
+    cap, best, dust = cost.max(), np.inf, _dust(first, second)
+    while True:
+        masses = solve_exactly(first.shares, second.shares, cost, cap).plan
+        used, masses = cost[masses > dust], masses[masses > dust]
+        best = min(best, float(masses @ used))
+        if used.max() > cap:
+            warnings.warn(
+                "Rows of tiny weight are so far out that rounding blurs the distances between the "
+                "others, so the result may be too large. Remove or clip the far rows, or lower p.",
+                ConvergenceWarning,
+                stacklevel=4,
+            )
+            return best
+        safe_cap = MAX_BLUR * best / resolution(cost)
+        if best == 0 or cap <= safe_cap:
+            return best
+        cap = safe_cap / 10
 
 
 def _along(directions: Floats, first: Sample, second: Sample, p: float) -> float:
     """Return the mean, over directions, of the p-th power of the distance between projections."""
-    total = 0.0
-    for block in row_blocks(len(directions), len(first.points) + len(second.points)):
-        u, v = (sample.points @ directions[block].T for sample in (first, second))
-        total += ot.wasserstein_1d(u, v, first.shares, second.shares, p=p).sum()
+    total, dust = 0.0, _dust(first, second)
+    for direction in directions:
+        u, v = first.points @ direction, second.points @ direction
+        plan = ot.emd_1d(u, v, first.shares, second.shares, dense=False)
+        total += (plan.data * (plan.data > dust)) @ np.abs(u[plan.row] - v[plan.col]) ** p
     return total / len(directions)

@@ -19,7 +19,6 @@ MAX_PIVOTS = 2**31 - 1
 OPTIMAL = 1
 # The network simplex resolves costs down to about this share of the largest, times the points.
 RESOLUTION = 1e-13
-N_PROBED_COSTS = 100_000
 
 # Sinkhorn starts at a large regularisation, where it is quick, and divides it by this in turn.
 COOLING = 4.0
@@ -41,22 +40,20 @@ def refuse_large_plan(n_source: int, n_target: int, way_out: str) -> None:
     refuse_oversized(what, BYTES_PER_PAIR * n_source * n_target, MAX_BYTES, way_out)
 
 
-def solve_exactly(a: Floats, b: Floats, cost: Floats) -> Solution:
-    """Run the network simplex. The potentials have ``f[i] + g[j] <= cost[i, j]``."""
+def resolution(cost: Floats) -> float:
+    """Return the share of the largest cost below which the simplex may confuse two costs."""
+    return RESOLUTION * sum(cost.shape)
+
+
+def solve_exactly(a: Floats, b: Floats, cost: Floats, cap: float = np.inf) -> Solution:
+    """Run the network simplex on costs cut at ``cap``. Then ``f[i] + g[j] <= cost[i, j]``."""
     # Its tolerances are absolute, so small costs would all look equal.
-    unit = cost.max() or 1.0
-    plan, log = ot.emd(a, b, cost / unit, numItermax=MAX_PIVOTS, log=True)
+    scaled = np.minimum(cost, cap)
+    unit = scaled.max() or 1.0
+    scaled /= unit
+    plan, log = ot.emd(a, b, scaled, numItermax=MAX_PIVOTS, log=True)
     if log["result_code"] != OPTIMAL:
         raise RuntimeError(f"The network simplex did not reach the optimum: {log['warning']}")
-    probe = cost.ravel()[:: cost.size // N_PROBED_COSTS + 1]
-    positive = probe[probe > 0]
-    if len(positive) and np.median(positive) < RESOLUTION * sum(cost.shape) * unit:
-        warnings.warn(
-            "A few rows are so far out that rounding blurs the distances between the others, and "
-            "the plan among those may not be optimal. Remove or clip the far rows.",
-            ConvergenceWarning,
-            stacklevel=3,
-        )
     return Solution(plan, unit * log["u"], unit * log["v"])
 
 

@@ -1,5 +1,6 @@
 """Turn the ``target`` of a map into rows, and thin a sample that is too large."""
 
+import inspect
 import math
 from typing import Any
 
@@ -21,7 +22,8 @@ def even_cube(n_rows: int, n_columns: int, rng: np.random.Generator) -> Floats:
 
 
 def is_distribution(target: Any) -> bool:
-    return target is None or isinstance(target, str | BaseEstimator) or hasattr(target, "rvs")
+    from_scipy = hasattr(target, "rvs") or hasattr(target, "icdf")
+    return target is None or isinstance(target, str | BaseEstimator) or from_scipy
 
 
 def draw_target(target: Any, n_rows: int, n_columns: int, rng: np.random.Generator) -> Any:
@@ -29,8 +31,8 @@ def draw_target(target: Any, n_rows: int, n_columns: int, rng: np.random.Generat
     if target is None or isinstance(target, str):
         cube = even_cube(n_rows, n_columns, rng)
         return cube if target == "uniform" else ndtri(cube)
-    if hasattr(target, "ppf"):
-        return target.ppf(even_cube(n_rows, n_columns, rng))
+    if quantile := getattr(target, "ppf", None) or getattr(target, "icdf", None):
+        return quantile(even_cube(n_rows, n_columns, rng))
     if hasattr(target, "rvs"):
         return target.rvs(size=n_rows, random_state=draw_seed(rng))
     check_is_fitted(
@@ -38,7 +40,9 @@ def draw_target(target: Any, n_rows: int, n_columns: int, rng: np.random.Generat
         msg="The target %(name)s is not fitted. Fit it, and wrap it in FrozenEstimator so that "
         "cloning keeps it fitted.",
     )
-    drawn = target.sample(n_rows, random_state=draw_seed(rng))
+    # scikit-learn's mixtures draw with their own random_state.
+    takes_seed = "random_state" in inspect.signature(target.sample).parameters
+    drawn = target.sample(n_rows, **({"random_state": draw_seed(rng)} if takes_seed else {}))
     return drawn[0] if isinstance(drawn, tuple) else drawn
 
 

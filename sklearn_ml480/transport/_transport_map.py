@@ -1,5 +1,6 @@
 """The ``TransportMap`` estimator."""
 
+import warnings
 from numbers import Integral, Real
 from typing import Any, Self
 
@@ -7,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.spatial.distance import cdist
 from sklearn.base import OneToOneFeatureMixin, TransformerMixin
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
 from .._base.estimator import Estimator, atomic_fit, public
@@ -15,10 +17,19 @@ from .._base.seeds import Seed, make_rng
 from .._base.sklearn_private import HasMethods, Interval, StrOptions
 from .._base.validation import check_fit_input, check_query
 from .._base.weights import WeightedRows, canonical_rows, check_weights
-from ._coupling import Coupling, EntropicCoupling, ExactCoupling, Frame, Side, dropped_costs
+from ._coupling import (
+    Coupling,
+    EntropicCoupling,
+    ExactCoupling,
+    Frame,
+    Side,
+    bulk_radius,
+    dropped_costs,
+    grain,
+)
 from ._distance import wasserstein_distance
 from ._samples import Floats, Sample, check_same_columns, check_size, read_points
-from ._solvers import Solution, refuse_large_plan, solve_entropic, solve_exactly
+from ._solvers import Solution, refuse_large_plan, resolution, solve_entropic, solve_exactly
 from ._targets import draw_target, is_distribution, thin
 
 MIN_DRAWS = 100
@@ -42,11 +53,12 @@ class TransportMap(OneToOneFeatureMixin, TransformerMixin, Estimator):
     ----------
     target : array-like, {"normal", "uniform"}, distribution or None, default=None
         A sample with the columns of X; the standard normal, which ``None`` also means; the unit
-        cube; a frozen SciPy distribution, for each column if it is univariate; or a fitted model
-        with ``sample(n_samples, random_state)``.
+        cube; a SciPy distribution, for each column if it is univariate; or a fitted model with
+        ``sample``, such as ``GaussianMixture``.
     solver : {"exact", "sinkhorn"}, default="exact"
         "exact" has no regularisation, and sends a new row to the target point that minimises
-        ``|x - y|^2 - g(y)``. "sinkhorn" gives a smooth map, which draws rows in a little.
+        ``|x - y|^2 - g(y)``. "sinkhorn" gives a smooth map, which draws rows towards the
+        target's mean, the more so the larger ``reg`` and the more columns there are.
     reg : float or "auto", default="auto"
         Sinkhorn's regularisation, in units of the squared distance. "auto" is 0.05 times the
         geometric mean of the total variances of the two sides.
@@ -157,7 +169,9 @@ class TransportMap(OneToOneFeatureMixin, TransformerMixin, Estimator):
         source, target = _sample(data, rows), _sample(goal, goal_rows)
         near, far = Frame.of(source), Frame.of(target)
         unit = near.radius * far.radius
-        cost = cdist(near.enter(source.points), far.enter(target.points), "sqeuclidean")
+        entered = near.enter(source.points), far.enter(target.points)
+        cost = cdist(*entered, "sqeuclidean")
+        self._warn_of_far_rows(*entered, cost)
         solution, reg = self._solve(source.shares, target.shares, cost, unit)
         plan, f, g, self.n_iter_ = solution
         # The solvers see rows in a canonical order, and the user in the order given.
@@ -194,6 +208,20 @@ class TransportMap(OneToOneFeatureMixin, TransformerMixin, Estimator):
         points = read_points(table, "target", "TransportMap")
         check_same_columns(X, table, (self.n_features_in_, points.shape[1]), "target")
         return points, thin(canonical_rows(points), self.max_samples, rng)
+
+    def _warn_of_far_rows(self, source: Floats, target: Floats, cost: Floats) -> None:
+        if self.solver == "exact":
+            blurred = grain(source) * grain(target) < resolution(cost) * cost.max()
+            effect = "rounding blurs the others, and the plan among those may not be optimal"
+        else:
+            blurred = self.reg == "auto" and bulk_radius(source) * bulk_radius(target) < AUTO_REG
+            effect = "they inflate reg='auto', and the others are all sent to much the same place"
+        if blurred:
+            warnings.warn(
+                f"Some rows of X or the target are so far out that {effect}. Remove or clip them.",
+                ConvergenceWarning,
+                stacklevel=4,
+            )
 
     def _solve(self, a: Floats, b: Floats, cost: Floats, unit: float) -> tuple[Solution, float]:
         """Return the solution and its regularisation, where a cost of 1 is ``unit``."""
@@ -243,6 +271,8 @@ class TransportMap(OneToOneFeatureMixin, TransformerMixin, Estimator):
             Their images, within the convex hull of ``source_``.
         """
         check_is_fitted(self)
+        if hasattr(X, "columns") and hasattr(self, "feature_names_in_"):
+            X = check_query(self, X)
         points = read_points(X, "X", "TransportMap")
         check_same_columns(None, None, (points.shape[1], self.n_features_in_), "the target")
         return self._coupling("target", "source").push(points)

@@ -11,6 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 from scipy.linalg import sqrtm
+from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 from sklearn.exceptions import ConvergenceWarning
 
@@ -63,13 +64,29 @@ def test_an_unfinished_simplex_is_an_error_even_with_warnings_off(monkeypatch):
         wasserstein_distance(*np.random.default_rng(0).normal(size=(2, 50, 2)))
 
 
-def test_a_far_row_gives_the_right_distance_or_a_warning():
-    X, Y = np.random.default_rng(0).normal(size=(2, 100, 2))
-    expected = wasserstein_distance(X, Y, p=2) * np.sqrt(100 / 101)
-    near, far = ([np.vstack([rows, [size, 0]]) for rows in (X, Y)] for size in (1e5, 1e9))
-    assert wasserstein_distance(*near, p=2) == pytest.approx(expected, rel=1e-3)
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("n_columns", [1, 2])
+@pytest.mark.parametrize("p", [1, 2, 4, 8])
+def test_far_rows_and_clusters_do_not_blur_the_distance(p, n_columns):
+    X, Y = np.random.default_rng(0).normal(size=(2, 90, n_columns))
+    Y = Y[:30]
+    cost = cdist(X, np.repeat(Y, 3, axis=0)) ** p
+    expected = cost[linear_sum_assignment(cost)].mean() ** (1 / p)
+    for gap in (1e3, 1e7):
+        twice = (np.vstack([rows, rows + gap]) for rows in (X, Y))
+        assert wasserstein_distance(*twice, p=p) == pytest.approx(expected, rel=1e-6)
+    far = [np.vstack([np.full(n_columns, 1e20), rows]) for rows in (X, Y)]
+    for share in (0, 0.5):
+        u, v = (np.r_[share, np.full(n, (1 - share) / n)] for n in (90, 30))
+        found = wasserstein_distance(*far, p=p, X_weight=u, Y_weight=v)
+        assert found == pytest.approx(expected * (1 - share) ** (1 / p), rel=1e-6)
+
+
+def test_a_far_row_of_tiny_weight_that_cannot_be_resolved_is_reported():
+    X, Y = np.random.default_rng(0).normal(size=(2, 50, 2))
+    X[0] = 1e6
     with pytest.warns(ConvergenceWarning, match="far out"):
-        wasserstein_distance(*far, p=2)
+        wasserstein_distance(X, Y, p=2, X_weight=np.r_[1e-10, np.ones(49)])
 
 
 @given(rngs, st.sampled_from(["sqeuclidean", "euclidean"]))

@@ -14,6 +14,7 @@ from sklearn.datasets import make_blobs
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
+from sklearn.mixture import GaussianMixture
 from sklearn.pipeline import make_pipeline
 
 from sklearn_ml480 import GMMEM, TransportMap
@@ -100,7 +101,13 @@ def test_with_no_target_new_rows_follow_the_gaussian_monge_map(solver):
 
 @pytest.mark.parametrize(
     ("target", "law"),
-    [("normal", stats.norm), ("uniform", stats.uniform), (stats.expon(3), stats.expon(3))],
+    [
+        ("normal", stats.norm),
+        ("uniform", stats.uniform),
+        (stats.expon(3), stats.expon(3)),
+        # SciPy 1.15 added distributions with another interface.
+        *([(stats.Normal(mu=2), stats.norm(2))] if hasattr(stats, "Normal") else []),
+    ],
 )
 def test_one_column_goes_to_the_quantiles_of_its_ranks(target, law):
     x = np.random.default_rng(0).gamma(2, size=(150, 1))
@@ -111,7 +118,8 @@ def test_one_column_goes_to_the_quantiles_of_its_ranks(target, law):
 def test_multivariate_laws_and_fitted_models_are_targets():
     X, law = samples(n=200)[0], stats.multivariate_normal([5, -5])
     model = GMMEM().fit(law.rvs(500, random_state=0))
-    for target in (law, FrozenEstimator(model)):
+    theirs = GaussianMixture(random_state=0).fit(law.rvs(500, random_state=0))
+    for target in (law, FrozenEstimator(model), FrozenEstimator(theirs)):
         images = clone(TransportMap(target, random_state=0)).fit_transform(X)
         assert images.mean(axis=0) == pytest.approx([5, -5], abs=0.3)
     with pytest.raises(NotFittedError, match="FrozenEstimator"):
@@ -151,3 +159,34 @@ def test_a_target_with_other_columns_is_refused():
     for target, message in [(frame[["b", "a"]], "same order"), (frame[["a"]], "target has 1")]:
         with pytest.raises(ValueError, match=message):
             TransportMap(target).fit(frame)
+    with pytest.raises(ValueError, match="same order"):
+        TransportMap(frame + 1).fit(frame).inverse_transform(frame[["b", "a"]])
+
+
+def test_a_fitted_row_keeps_its_image_when_it_is_rounded():
+    X, Y, _ = samples()
+    fitted = TransportMap(Y).fit(X)
+    for move, rows in [(fitted.transform, X), (fitted.inverse_transform, Y)]:
+        for rounded in (rows.astype(np.float32), rows * (1 + 1e-15)):
+            np.testing.assert_array_equal(move(rounded), move(rows))
+
+
+@pytest.mark.parametrize("solver", SOLVERS)
+def test_a_far_new_row_goes_to_the_target_farthest_in_its_direction(solver):
+    X, Y, _ = samples()
+    images = TransportMap(Y, solver=solver).fit(X).transform([[1e6, 0], [1e30, 0], [0, -1e90]])
+    np.testing.assert_allclose(images, Y[[Y[:, 0].argmax()] * 2 + [Y[:, 1].argmin()]])
+
+
+@pytest.mark.parametrize(
+    ("solver", "harmless", "harmful"), [("exact", 1e6, 1e13), ("sinkhorn", 30, 1e4)]
+)
+def test_a_far_fitted_row_leaves_the_others_right_or_warns(solver, harmless, harmful):
+    X, Y = np.random.default_rng(0).normal(size=(2, 200, 2))
+    transport = TransportMap(Y, solver=solver)
+    images = transport.fit(np.vstack([X, [harmless, 0]])).transform(X)
+    assert np.mean((images - X) ** 2) < 0.1
+    far = np.vstack([X, [harmful, 0]])
+    for source, target in [(far, Y), (Y, far)]:
+        with pytest.warns(ConvergenceWarning, match="far out"):
+            transport.set_params(target=target).fit(source)
