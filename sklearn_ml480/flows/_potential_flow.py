@@ -211,7 +211,8 @@ class PotentialFlow(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMi
         if scale.max() > MAX_UNIT_RATIO * scale.min():
             raise ValueError(
                 "coordinates='original' needs columns in a common unit, but their deviations run "
-                f"from {scale.min():.3g} to {scale.max():.3g}. Use coordinates='standardized'."
+                f"from {scale.min():.3g} to {scale.max():.3g}, where a constant column counts "
+                "as 1. Use coordinates='standardized'."
             )
         # One factor for all columns changes no optimal map.
         unit = float(np.sqrt(np.mean(scale**2)))
