@@ -20,11 +20,11 @@ class LazyRows:
     def __init__(self, table: Partitions, n_jobs: int | None) -> None:
         self.table, self.n_jobs, self.n_columns = table, n_jobs, table.shape[1]
         n_rows, total_weight, n_incomplete = table.reduce(_census)
-        self._n_rows, self.total_weight = int(n_rows), float(total_weight)
+        self.n_rows, self.total_weight = int(n_rows), float(total_weight)
         self.incomplete = bool(n_incomplete)
 
     def __len__(self) -> int:
-        return self._n_rows
+        return self.n_rows
 
     def reduce(
         self,
@@ -54,7 +54,9 @@ class LazySurvey(Survey):
         )
 
     def _whole(self) -> Rows:
-        return self._gathered(self.rows.table.map(lambda block: (block.X, block.weight)))
+        whole = self._gathered(self.rows.table.map(lambda block: (block.X, block.weight)))
+        self.rows.n_rows = len(whole)  # equal rows now count once, as they do in memory
+        return whole
 
     def _gathered(self, parts: list[Any]) -> Rows:
         X, weight = map(np.concatenate, zip(*filter(None, parts), strict=True))

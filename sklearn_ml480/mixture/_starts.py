@@ -132,11 +132,10 @@ def find_start(
     wanted = 8 * k * max(em.kind.rows_needed(d), 4)
     rows = survey.sample(max(SAMPLE_ROWS, 32 * k, min(wanted, SAMPLE_CELLS // d)))
     is_part = len(rows) < len(survey.rows)
-    if is_part and len(rows) < 2 * k * em.kind.rows_needed(d):
+    diagonal = COVARIANCE_TYPES["diag"]
+    if is_part and em.kind is not diagonal and len(rows) < 2 * k * em.kind.rows_needed(d):
         # Covariances of so small a sample would be singular. The first pass finds correlations.
-        start = find_start(
-            replace(em, kind=COVARIANCE_TYPES["diag"]), survey, k, method, means, rng
-        )
+        start = find_start(replace(em, kind=diagonal), survey, k, method, means, rng)
         covariances = em.kind.family.from_variances(start.covariances)
         return em.kind.build(start.weights, start.means, covariances)
 
