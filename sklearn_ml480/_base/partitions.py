@@ -33,7 +33,7 @@ def add_up(parts: Iterable[Any]) -> Any:
 
 def stand_in(taker: BaseEstimator, X: Any) -> Any:
     """Return one row of zeros with a Dask table's columns, or refuse what is not a table."""
-    if getattr(X, "ndim", None) != 2 or not isinstance(X.shape[1], int):
+    if not _has_axes(X, 2) or not isinstance(X.shape[1], int):
         raise TypeError(
             f"{type(taker).__name__} takes a Dask frame, or a 2-D Dask array whose width is "
             f"known; got {X!r}."
@@ -46,11 +46,17 @@ def stand_in(taker: BaseEstimator, X: Any) -> Any:
     return pd.DataFrame(np.zeros((1, X.shape[1]), dtype), columns=X.columns)
 
 
-def row_partitions(data: Any) -> list[Any]:
-    """Return a Dask array, frame or series as delayed blocks of whole rows."""
+def row_partitions(data: Any, *, is_alone: bool = False) -> list[Any]:
+    """Return a Dask array, frame or series as delayed blocks of whole rows.
+
+    Columns of one table that are optimised apart stop sharing their tasks. Each then repeats any
+    shuffle or join, and may get its rows in another order. So only data whose rows will be paired
+    with nothing, which ``is_alone``, is optimised.
+    """
     if not hasattr(data, "chunks"):
-        return list(data.to_delayed())
-    return list(data.rechunk(dict.fromkeys(range(1, data.ndim), -1)).to_delayed().ravel())
+        return list(data.to_delayed(optimize_graph=is_alone))
+    whole_rows = data.rechunk(dict.fromkeys(range(1, data.ndim), -1))
+    return list(whole_rows.to_delayed(optimize_graph=is_alone).ravel())
 
 
 class Partitions:
@@ -60,11 +66,11 @@ class Partitions:
     """
 
     def __init__(self, X: Any, y: Any = None, sample_weight: Any = None, **options: Any) -> None:
-        blocks, sizes = _measured(X)
+        blocks, sizes = _measured(X, is_alone=not is_lazy(y, sample_weight))
         self.shape = (sum(sizes), X.shape[1])
         if not all(self.shape):
             raise ValueError(f"X needs at least one row and one column; its shape is {self.shape}.")
-        if sample_weight is not None and not is_lazy(sample_weight):
+        if np.isscalar(sample_weight):
             sample_weight = check_weights(sample_weight, np.empty((len(self), 0)))
         self.sizes = [size for size in sizes if size]
         self._parts = list(
@@ -76,6 +82,7 @@ class Partitions:
                 strict=True,
             )
         )
+        self._columns = _columns_of(X)
         self._options = {"dtype": FLOATS, **options}
 
     def __len__(self) -> int:
@@ -113,7 +120,7 @@ class Partitions:
         import dask
 
         # As a node of the graph, the work and the parameters that it holds reach a worker once.
-        shared = dask.delayed(functools.partial(_read_and_work, work, self._options))
+        shared = dask.delayed(functools.partial(_read_and_work, work, self._columns, self._options))
         call = dask.delayed(operator.call)
         rows = zip(self._parts, *extras, strict=True)
         return [call(shared, *part, *more) for part, *more in rows]
@@ -132,13 +139,18 @@ def check_table(
     if is_lazy(X):
         validate_data(estimator, stand_in(estimator, X), skip_check_array=True, reset=reset)
         return Partitions(X, y, sample_weight, **options)
-    if is_lazy(y, sample_weight):
-        raise TypeError("y and sample_weight may be Dask collections only if X is one.")
+    refuse_lazy_alone(y, sample_weight)
     if y is None:
         X = check_fit_input(estimator, X, reset=reset, **options)
     else:
         X, y = check_fit_input(estimator, X, y, reset=reset, y_numeric=True, **options)
     return Block(X, y, check_weights(sample_weight, X))
+
+
+def refuse_lazy_alone(*columns: Any) -> None:
+    """Refuse a lazy target or lazy weights for a table that is in memory."""
+    if is_lazy(*columns):
+        raise TypeError("y and sample_weight may be Dask collections only if X is one.")
 
 
 def summed_over(X: Partitions | NDArray[Any], work: Callable[[NDArray[Any]], Any]) -> Any:
@@ -158,15 +170,21 @@ def weighted_total(values: Any, sample_weight: Any) -> tuple[float, float]:
     elif sample_weight is None:
         total, weight = values.sum(), len(values)
     else:
+        refuse_lazy_alone(sample_weight)
         weights = check_weights(sample_weight, values)
         total, weight = totals(Block(values[weights > 0, None], None, weights[weights > 0]))
     return float(total), float(weight)
 
 
-def _measured(data: Any) -> tuple[list[Any], list[int]]:
+def _has_axes(data: Any, *counts: int) -> bool:
+    ndim = getattr(data, "ndim", None)  # a delayed object has every attribute
+    return isinstance(ndim, int) and ndim in counts
+
+
+def _measured(data: Any, *, is_alone: bool = False) -> tuple[list[Any], list[int]]:
     import dask
 
-    blocks = row_partitions(data)
+    blocks = row_partitions(data, is_alone=is_alone)
     if hasattr(data, "chunks") and not np.isnan(data.shape[0]):
         return blocks, list(data.chunks[0])
     return blocks, list(dask.compute(*map(dask.delayed(len), blocks)))
@@ -178,11 +196,15 @@ def _cut_alike(column: Any, name: str, sizes: list[int]) -> list[Any]:
         return [None] * len(sizes)
     import dask
 
+    if is_lazy(column) and not _has_axes(column, 1, 2):
+        raise TypeError(f"A lazy {name} must be a Dask array or series with a value for each row.")
     blocks, own_sizes = _measured(column) if is_lazy(column) else ([], [len(column)])
     if sum(own_sizes) != sum(sizes):
         raise ValueError(f"{name} has {sum(own_sizes)} rows, but X has {sum(sizes)}.")
     if not blocks:
-        return np.split(_as_floats(column, name), np.cumsum(sizes)[:-1])
+        held, ends = _joined(name, slice(None), column), np.cumsum(sizes)
+        rows_of = getattr(held, "iloc", held)
+        return [rows_of[end - size : end] for size, end in zip(sizes, ends, strict=True)]
     bounds, pieces, start = np.cumsum([0, *own_sizes]), [], 0
     for size in sizes:
         first, last = bounds.searchsorted([start, start + size - 1], side="right") - 1
@@ -194,8 +216,19 @@ def _cut_alike(column: Any, name: str, sizes: list[int]) -> list[Any]:
     return pieces
 
 
-def _joined(name: str, rows: slice, *blocks: Any) -> NDArray[np.float64]:
-    return np.concatenate([_as_floats(block, name) for block in blocks if len(block)])[rows]
+def _joined(name: str, rows: slice, *blocks: Any) -> Any:
+    """Return some rows of the blocks as floats, under their index if they have one."""
+    filled = [block for block in blocks if len(block)]
+    values = np.concatenate([_as_floats(block, name) for block in filled])[rows]
+    if not hasattr(filled[0], "iloc"):
+        return values
+    import pandas as pd
+
+    return pd.Series(values, filled[0].index.append([block.index for block in filled[1:]])[rows])
+
+
+def _columns_of(X: Any) -> list[str]:
+    return [str(label) for label in getattr(X, "columns", range(X.shape[1]))]
 
 
 def _as_floats(column: Any, name: str) -> NDArray[np.float64]:
@@ -205,6 +238,7 @@ def _as_floats(column: Any, name: str) -> NDArray[np.float64]:
 
 def _read_and_work(
     work: Callable[..., Any],
+    columns: list[str],
     options: dict[str, Any],
     X: Any,
     y: Any,
@@ -212,15 +246,19 @@ def _read_and_work(
     size: int,
     *extras: Any,
 ) -> Any:
-    for column in (X, y, weight):
-        # A shuffle that is computed twice may order, or divide, its rows in two ways.
-        labelled = hasattr(X, "index") and hasattr(column, "index")
-        if column is not None and (
-            len(column) != size or (labelled and not X.index.equals(column.index))
-        ):
+    if (found := _columns_of(X)) != columns:
+        raise ValueError(f"X should have the columns {columns}, but a partition has {found}.")
+    for name, column in (("X", X), ("y", y), ("sample_weight", weight)):
+        if column is not None and len(column) != size:
             raise ValueError(
-                "The partitions of X, y and sample_weight must hold the same rows, under the same "
-                "index, each time that they are computed. Persist the table, or write it to disk."
+                f"A partition of {name} has {len(column)} rows in place of {size}. It must hold "
+                "the same rows each time it is computed. Persist the table, or write it to disk."
+            )
+        if hasattr(X, "iloc") and hasattr(column, "iloc") and not X.index.equals(column.index):
+            raise ValueError(
+                f"X and {name} must hold the same rows under the same index, which Dask may have "
+                f"sorted or shuffled. Take both from one Dask frame, or pass {name} as an array "
+                "to pair the rows by position."
             )
     # The check adds the values up, and a warning of overflow would give some of them away.
     with np.errstate(all="ignore"):

@@ -38,6 +38,9 @@ class GaussianDensity(DensityMixin, Estimator):
         \Sigma = \frac{\Psi + S + \frac{\kappa n}{\kappa + n} (\bar x - \mu_0)(\bar x - \mu_0)^T}
         {\nu + n + d + 2}.
 
+    X may be a Dask array or frame, which is read partition by partition. Methods that answer row
+    by row then return Dask arrays.
+
     Parameters
     ----------
     method : {"ml", "map"}, default="ml"

@@ -13,7 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 from .._base.blocks import row_blocks
 from .._base.estimator import Estimator, atomic_fit, public
 from .._base.lazy_results import keeps_lazy
-from .._base.partitions import Block, check_table
+from .._base.partitions import Block, check_table, refuse_lazy_alone
 from .._base.sklearn_private import Interval, StrOptions
 from .._base.validation import check_query, is_lazy, refuse_oversized
 from ._evidence import Spectrum
@@ -30,6 +30,9 @@ class BayesianLinearRegression(RegressorMixin, Estimator):
     weights has covariance :math:`\Sigma = (\lambda I + \alpha X^T X)^{-1}` and mean
     :math:`\alpha \Sigma X^T y`. The intercept has a flat prior, so X and y are centred. The model
     keeps a triangular factor of the rows, and not the rows.
+
+    X may be a Dask array or frame, which is read partition by partition. Methods that answer row
+    by row then return Dask arrays.
 
     Parameters
     ----------
@@ -122,7 +125,9 @@ class BayesianLinearRegression(RegressorMixin, Estimator):
 
     def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """Return the coefficient of determination."""
+        self._require(y)
         if not is_lazy(X):
+            refuse_lazy_alone(y, sample_weight)
             return super().score(X, y, sample_weight)
         check_is_fitted(self)
         center, coef = self._center, self.coef_
@@ -145,12 +150,15 @@ class BayesianLinearRegression(RegressorMixin, Estimator):
         seen = (self._basis.T * self._variances) @ self._basis
         return seen + (rank < d) * (np.eye(d) - self._basis.T @ self._basis) / self.lambda_
 
-    def _update(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None) -> Self:
-        first = not hasattr(self, "n_samples_seen_")
+    def _require(self, y: ArrayLike | None) -> None:
         if y is None:
             raise ValueError(
                 f"{type(self).__name__} requires y to be passed, but the target y is None."
             )
+
+    def _update(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None) -> Self:
+        self._require(y)
+        first = not hasattr(self, "n_samples_seen_")
         table = check_table(self, X, y, sample_weight, reset=first)
         earlier, width = None, self.n_features_in_ + 1
         n_rows = len(table.X if isinstance(table, Block) else table)

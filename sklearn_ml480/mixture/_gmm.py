@@ -48,6 +48,9 @@ class GMMEM(FittedGaussians):
     where :math:`w` is ``sample_weight``. For a row with NaN, the density is that of its observed
     cells, and its terms in the sums are their expectations given those cells.
 
+    X may be a Dask array or frame, which is read partition by partition. Methods that answer row
+    by row then return Dask arrays.
+
     Parameters
     ----------
     n_components : int or "auto", default=1
@@ -85,7 +88,8 @@ class GMMEM(FittedGaussians):
         Whether ``fit`` continues from the fitted parameters.
     device : str, default="cpu"
         Where a fit's passes over the complete rows run: "cpu", "cuda", "cuda:N" or "auto". A GPU
-        holds those rows, and works in float64. Every other method runs on the CPU.
+        holds those rows, and works in float64. Every other method runs on the CPU. A Dask table
+        needs "cpu".
     n_jobs : int, default=None
         The number of threads; ``None`` follows OpenMP's setting. Results do not depend on it.
     verbose : bool or int, default=False

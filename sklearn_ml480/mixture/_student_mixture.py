@@ -35,6 +35,9 @@ class StudentMixture(FittedMixture):
     and likewise for :math:`\Sigma_k`. The degrees of freedom :math:`\nu_k` follow from how much
     :math:`u_{ik}` varies.
 
+    X may be a Dask array or frame, which is read partition by partition. Methods that answer row
+    by row then return Dask arrays.
+
     Parameters
     ----------
     n_components : int, default=1

@@ -33,6 +33,9 @@ class DPMean(OneToOneFeatureMixin, TransformerMixin, BoundedSumsEstimator):
     fixed point, and the noise is drawn exactly on the same grid from the operating system's
     generator. No fitted attribute holds an exact statistic.
 
+    X may be a Dask array or frame, which is read partition by partition. Methods that answer row
+    by row then return Dask arrays.
+
     Parameters
     ----------
     epsilon : float, default=1.0

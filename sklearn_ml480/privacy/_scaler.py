@@ -24,6 +24,9 @@ class DPScaler(OneToOneFeatureMixin, TransformerMixin, BoundedSumsEstimator):
     noisy sum and a noisy sum of squares, made as in :class:`DPMean`. A variance is kept between
     the scale of its own noise and the most that the bounds allow, so it is never zero.
 
+    X may be a Dask array or frame, which is read partition by partition. Methods that answer row
+    by row then return Dask arrays.
+
     Parameters
     ----------
     epsilon : float, default=1.0

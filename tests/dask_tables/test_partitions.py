@@ -1,5 +1,7 @@
 """A fit on a Dask table equals the fit in memory, however the rows are divided."""
 
+import itertools
+
 import dask
 import dask.array as da
 import dask.dataframe as dd
@@ -155,6 +157,84 @@ def test_a_pipeline_stays_lazy():
         pipeline.set_output(transform="pandas").predict(table)
 
 
+def test_rows_stay_paired_through_a_shuffle():
+    calls = itertools.count()
+
+    def reordered(part):
+        """Give another order in each call, as a shuffle may."""
+        return part.sample(frac=1, random_state=next(calls), ignore_index=True)
+
+    frame, columns = pd.DataFrame(X, columns=list("abc")).assign(y=Y, w=WEIGHT), list("abc")
+    source = dd.from_pandas(frame, npartitions=2)
+    scaler = DPScaler(50, bounds=(-30, 30), random_state=0)
+    for table in (source.map_partitions(reordered, meta=frame), source.merge(source[["a"]])):
+        for steps in ([], [scaler]):
+            lazy, held = (
+                clone(make_pipeline(*steps, BayesianLinearRegression())).fit(
+                    t[columns], t["y"], bayesianlinearregression__sample_weight=t["w"]
+                )
+                for t in (table, frame)
+            )
+            np.testing.assert_allclose(lazy[-1].coef_, held[-1].coef_, rtol=1e-9)
+
+
+def test_a_series_must_have_the_index_of_the_frame():
+    frame = pd.DataFrame(X).assign(y=Y, w=WEIGHT).sample(frac=1, random_state=0)
+    table, fit = dd.from_pandas(frame[[0, 1, 2]], npartitions=3), BayesianLinearRegression().fit
+    for arguments in [
+        (frame["y"],),
+        (dd.from_pandas(frame["y"], npartitions=2, sort=False),),
+        (Y, frame["w"]),
+    ]:
+        with pytest.raises(ValueError, match="same index"):
+            fit(table, *arguments)
+    expected, ordered = fit(X, Y, WEIGHT).coef_, frame.sort_index()
+    found = fit(table, dd.from_pandas(ordered["y"], npartitions=2), ordered["w"]).coef_
+    np.testing.assert_allclose(found, expected, rtol=1e-9)
+
+
+def test_partitions_must_have_the_columns_that_the_table_declares():
+    frame = pd.DataFrame(X, columns=list("abc"))
+    swapped = dd.from_map(frame.get, [list("abc"), list("bac")], meta=frame, enforce_metadata=False)
+    for table in (swapped, da.from_array(X).map_blocks(lambda block: block[:, :2])):
+        with pytest.raises(ValueError, match="a partition has"):
+            DPMean(bounds=(-9, 9)).fit(table)
+
+
+@pytest.mark.parametrize("copies", [50, 3000])
+@pytest.mark.parametrize("n_components", [3, "auto"])
+def test_few_distinct_rows(n_components, copies):
+    rows, model = np.tile(X[:3], (copies, 1)), GMMEM(n_components, random_state=0)
+    lazy = clone(model).fit(da.from_array(rows, (4000, 3)))
+    np.testing.assert_allclose(np.sort(lazy.means_, axis=0), np.sort(X[:3], axis=0))
+
+
+def test_a_sample_that_a_few_heavy_rows_fill():
+    rows, weight = make_blobs(9000, random_state=0)[0], np.r_[1e15, 1e15, np.ones(8998)]
+    for table in (rows, da.from_array(rows)):
+        means = GMMEM(2, random_state=0).fit(table, sample_weight=weight).means_
+        np.testing.assert_allclose(np.sort(means, axis=0), np.sort(rows[:2], axis=0), atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("model", "expected"),
+    [
+        (GMMEM(3, random_state=0), 4),
+        (StudentMixture(3, tol=0.02, random_state=0), 4),
+        (GaussianDensity(), 1),
+        (BayesianLinearRegression(), 1),
+        (DPMean(bounds=(-9, 9)), 2),
+        (DPScaler(), 4),
+    ],
+    ids=repr,
+)
+def test_the_passes_that_the_guide_counts(model, expected):
+    rows, reads = make_blobs(9000, random_state=0)[0], itertools.count()
+    table = da.from_array(rows).map_blocks(lambda block: (next(reads), block)[1], meta=rows[:0])
+    model = clone(model).fit(table, table[:, 0] ** 2)
+    assert next(reads) == expected + getattr(model, "n_iter_", 0)
+
+
 def test_a_bad_partition_costs_no_budget():
     rows, budget = X.copy(), PrivacyBudget(1)
     rows[-1, 0] = np.nan
@@ -174,6 +254,8 @@ def test_bad_input_is_named():
         ((table[:0], Y[:0]), ValueError, "at least one row"),
         ((table[:, 0], Y), TypeError, "2-D"),
         ((X, da.from_array(Y)), TypeError, "Dask"),
+        ((table, dask.delayed(Y)), TypeError, "each row"),
+        ((table, Y, -WEIGHT), ValueError, "negative"),
         ((table, Y, da.zeros(600)), ValueError, "zero"),
         ((table, Y, -da.ones(600)), ValueError, "negative"),
         ((table, da.from_array(Y) / np.nan), ValueError, "y contains NaN"),
@@ -181,6 +263,10 @@ def test_bad_input_is_named():
     ]:
         with pytest.raises(error, match=message):
             fit(*arguments)
+    with pytest.raises(TypeError, match="Dask"):
+        fit(X, Y).score(X, da.from_array(Y))
+    with pytest.raises(ValueError, match="requires y"):
+        fit(X, Y).score(table, None)
     with pytest.raises(NotFittedError):
         GMMEM().predict(table)
     with pytest.raises(TypeError, match="Dask"):
