@@ -1,5 +1,6 @@
 """What every recurrent estimator shares: its limits, its held-out samples and its run."""
 
+import warnings
 from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from sklearn.exceptions import ConvergenceWarning
 from torch import Tensor, nn
 
 from .._base.sklearn_private import StrOptions
@@ -19,7 +21,8 @@ from ._rnn_layers import CELLS
 from ._supervised import Examples, refuse_blow_up, split_validation
 
 MAX_STEPS = 20_000
-PEAK_RATE = 0.02
+# Without gates, a long step can saturate the units for good.
+PEAK_RATES = {"lstm": 0.02, "gru": 0.02, "rnn": 0.006}
 # Beyond this many steps the rate falls, and the shrinkage grows, as a cube root.
 SHORT_RUN_STEPS = 500
 
@@ -57,7 +60,7 @@ class RecurrentNetwork(Network):
         # A run that the user cuts short keeps the decay of a full one, and so shrinks less.
         n_steps = max(epochs, int(resolve(self.max_iter, 0))) * n_batches
         stretch = max(1, n_steps / SHORT_RUN_STEPS) ** (1 / 3)
-        rate = PEAK_RATE / stretch
+        rate = PEAK_RATES[self.cell] / stretch
         decay = 2 * shrinkage * stretch / (rate * n_steps)
         return self._recipe(epochs=epochs, rate=rate, weight_decay=decay)
 
@@ -97,6 +100,8 @@ class RecurrentNetwork(Network):
         outcome = train(module, batches, recipe, loss=loss, score=score, optimizers=optimizers)
         # Saturated units keep a loss finite however far the weights have flown.
         refuse_blow_up(outcome, recipe, null_loss)
+        if not self.early_stopping:
+            warn_of_relapse(outcome.losses, recipe, null_loss)
         self._weights = dump_weights(module)
         return outcome
 
@@ -137,3 +142,16 @@ def as_input(array: NDArray[Any], module: nn.Module) -> Tensor:
     weight = next(module.parameters())
     dtype = weight.dtype if array.dtype.kind == "f" else None
     return torch.tensor(array, dtype=dtype, device=weight.device)
+
+
+def warn_of_relapse(losses: list[float], recipe: Recipe, null_loss: float) -> None:
+    """Warn if a run ended having lost most of what it had learnt."""
+    window = max(1, len(losses) // 20)
+    means = np.convolve(losses, np.full(window, 1 / window), mode="valid")
+    if means.min() < 0.7 * null_loss and means[-1] > (means.min() + null_loss) / 2:
+        warnings.warn(
+            f"{recipe.label} reached a loss of {means.min():.3g} but ended at {means[-1]:.3g}. "
+            f"Lower learning_rate_init (it is {recipe.learning_rate:g}), or use early_stopping.",
+            ConvergenceWarning,
+            stacklevel=2,
+        )

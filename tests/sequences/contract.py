@@ -13,7 +13,7 @@ CONFIGURATIONS = {
             "hidden_layer_sizes": (9,),
             "bidirectional": True,
             "max_iter": 8,
-            "cell": "gru",
+            "cell": "lstm",
             "learning_rate": "constant",
             "n_iter_no_change": 5,
             **QUICK,
