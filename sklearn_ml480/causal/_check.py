@@ -52,9 +52,11 @@ def check_causal_model(
     X : array-like or data frame of shape (n_samples, n_features)
         The data.
     alpha : float, default=0.05
-        The chance that a true DAG has any failure, held by Holm's correction.
+        The chance that a true DAG has any failure, held by Holm's correction where the tests suit
+        the data.
     test : {"auto", "rank"} or callable, default="auto"
-        As in :class:`~sklearn_ml480.PC`.
+        As in :class:`~sklearn_ml480.PC`. Among labels, the smaller of Pearson's statistic and the
+        likelihood ratio is used, so that rare labels do not fail a true DAG.
     unobserved : list of nodes, default=None
         The nodes of the DAG that were not measured.
     categorical_features : "all" or array-like of str, int or bool, default=None
@@ -90,7 +92,7 @@ def check_causal_model(
     refuse_wide(len(columns), "check_causal_model")
     table = source.read(sample_weight, categorical_features, columns).merged()
     names = table.schema["names"]
-    tester = make_test(test, X, table, sample_weight is not None)
+    tester = make_test(test, X, table, sample_weight is not None, far_tail=True)
     by_length = defaultdict(list)
     for claim in _implied_independences(graph, names):
         by_length[len(claim)].append(claim)

@@ -95,8 +95,9 @@ class Search:
         """Yield, for each unshielded a - middle - b, how much better a and b separate without it.
 
         That is the largest p-value of a set that lacks the middle, less the largest of one that
-        holds it. The sets are sought afresh, so a pair that was never tested, being forbidden,
-        is judged like any other.
+        holds it. It is at most 0 if one of the smallest separating sets holds the middle, since
+        a near copy of a or b separates them too, whatever the middle is. The sets are sought
+        afresh, so a pair that was never tested, being forbidden, is judged like any other.
         """
         middles = defaultdict(list)
         for middle in graph:
@@ -111,6 +112,7 @@ class Search:
         self._refuse_long(n_tests, max((depths(*pair)[-1] for pair in middles), default=0))
         for a, b in self.track(list(middles)):
             holding, lacking = np.zeros((2, len(middles[a, b])))
+            in_smallest = None
             for depth in depths(a, b):
                 for tests in _batches(graph, a, b, depth, 4096):
                     p_values = self._p_values(tests)[:, None]
@@ -118,10 +120,12 @@ class Search:
                     holds = (tests[:, 2:, None] == middles[a, b]).any(axis=1)
                     holding = np.maximum(holding, (passed * holds).max(axis=0))
                     lacking = np.maximum(lacking, (passed * ~holds).max(axis=0))
-            margins = np.round(lacking - holding, DECIMALS).tolist()
-            yield from (
-                ((a, m, b), margin) for m, margin in zip(middles[a, b], margins, strict=True)
-            )
+                if in_smallest is None and (holding + lacking).any():
+                    in_smallest = holding > 0
+            margins = np.round(lacking - holding, DECIMALS)
+            if in_smallest is not None:
+                margins[in_smallest & (margins > 0)] = 0
+            yield from zip(((a, m, b) for m in middles[a, b]), margins.tolist(), strict=True)
 
     def _separable(self, graph: nx.Graph, a: int, b: int, depth: int) -> bool:
         batches = _batches(graph, a, b, depth, self.test.batch_size)

@@ -34,17 +34,23 @@ class IndependenceTest(Protocol):
 
 
 class CountTest:
-    """Pearson's chi-squared test within the strata of the given labels."""
+    """Pearson's chi-squared test within the strata of the given labels.
 
-    def __init__(self, table: Table) -> None:
+    One row in a cell that expects next to none gives Pearson's statistic a far too small p-value.
+    Where the ``far_tail`` matters, the likelihood ratio is used if it is the smaller statistic.
+    """
+
+    def __init__(self, table: Table, far_tail: bool) -> None:
+        self.far_tail = far_tail
         self.sizes = np.array(cardinalities(table.schema))
         self.codes = np.zeros(table.values.shape[::-1], np.uint16)
         self.codes[self.sizes > 0] = table.values.T[self.sizes > 0]
         self.weight = table.weight
 
     def p_values(self, tests: Ints) -> Floats:
-        pearson, _, freedom = self._statistics(tests).T
-        return np.where(freedom > 0, special.chdtrc(np.maximum(freedom, 1), pearson), np.nan)
+        pearson, ratio, freedom = self._statistics(tests).T
+        statistic = np.minimum(pearson, ratio) if self.far_tail else pearson
+        return np.where(freedom > 0, special.chdtrc(np.maximum(freedom, 1), statistic), np.nan)
 
     def likelihood_ratios(self, tests: Ints) -> tuple[Floats, Floats]:
         """Return twice the gain in log-likelihood from joining a and b, and its parameters."""
@@ -122,13 +128,13 @@ class LinearTest:
 class TestByKind:
     """Count where every column of a test holds labels, and correlate otherwise."""
 
-    def __init__(self, table: Table) -> None:
+    def __init__(self, table: Table, far_tail: bool = False) -> None:
         self.is_label = np.array(cardinalities(table.schema)) > 0
         self.n_rows = table.weight.sum()
         self.by_all_labels: dict[bool, CountTest | LinearTest] = {}
         self.batch_size, self.cost = 256, 1000.0
         if self.is_label.any():
-            self.by_all_labels[True] = CountTest(table)
+            self.by_all_labels[True] = CountTest(table, far_tail)
             self.batch_size, self.cost = 16, 1000.0 + len(table.weight)
         if not self.is_label.all():
             self.by_all_labels[False] = LinearTest(table)
@@ -172,7 +178,9 @@ class UserTest:
         return out
 
 
-def make_test(test: Any, X: Any, table: Table, weighted: bool) -> IndependenceTest:
+def make_test(
+    test: Any, X: Any, table: Table, weighted: bool, *, far_tail: bool = False
+) -> IndependenceTest:
     """Return the test that the user chose, for the merged rows of ``table``."""
     if callable(test):
         if weighted:
@@ -183,7 +191,7 @@ def make_test(test: Any, X: Any, table: Table, weighted: bool) -> IndependenceTe
             f"A test needs at least 3 rows, got n_samples={table.weight.sum():g}. "
             "sample_weight counts rows."
         )
-    return TestByKind(normal_scores(table) if test == "rank" else table)
+    return TestByKind(normal_scores(table) if test == "rank" else table, far_tail)
 
 
 def refuse_wide(n_columns: int, what: str, way_out: str = "Select fewer columns.") -> None:

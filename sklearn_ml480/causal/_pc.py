@@ -25,8 +25,9 @@ class PC(Estimator):
 
     Starting from the complete graph, an edge goes if its ends are independent given some set
     of their neighbours. Then a - m - b, with a and b not joined, becomes the collider
-    a -> m <- b if the set that separates a and b with the highest p-value lacks m. Meek's rules
-    direct what follows from that. No step depends on the order of the columns.
+    a -> m <- b if the set that separates a and b with the highest p-value lacks m, and so do
+    all the smallest sets that separate them. Meek's rules direct what follows from that. No step
+    depends on the order of the columns.
 
     If the tests are right and no common cause is left out of the table, the result is exactly
     the Markov equivalence class of the true graph.

@@ -9,6 +9,8 @@ from scipy import stats
 
 from sklearn_ml480 import PC, BayesianNetwork
 from sklearn_ml480.causal import check_causal_model, equivalence_class, markov_equivalent
+from sklearn_ml480.causal._independence import CountTest
+from sklearn_ml480.causal._table import Source
 from tests.causal.worlds import MIXED_DAG, linear_rows, mixed_rows, random_dag
 
 seeds = st.integers(0, 10**6)
@@ -137,9 +139,16 @@ def test_work_beyond_the_limits_is_refused():
 def test_chi_squared_agrees_with_scipy(n_labels):
     X = np.random.default_rng(0).integers(n_labels, size=(900, 3))
     tables = [stats.contingency.crosstab(*X[X[:, 0] == z, 1:].T).count for z in range(n_labels)]
-    results = [stats.chi2_contingency(table, correction=False) for table in tables]
-    expected = stats.chi2.sf(sum(r.statistic for r in results), sum(r.dof for r in results))
-    assert only_p_value(X, 1, categorical_features="all") == pytest.approx(expected)
+    expected = []
+    for kind in ("pearson", "log-likelihood"):
+        results = [stats.chi2_contingency(table, False, kind) for table in tables]
+        totals = np.sum([(result.statistic, result.dof) for result in results], axis=0)
+        expected.append(stats.chi2.sf(*totals))
+    table = Source("test", X).read(categorical_features="all")
+    assert CountTest(table, far_tail=False).p_values(np.array([[1, 2, 0]])) == pytest.approx(
+        expected[:1]
+    )
+    assert only_p_value(X, 1, categorical_features="all") == pytest.approx(max(expected))
 
 
 def test_the_linear_test_is_the_t_test_and_the_analysis_of_variance():
@@ -186,3 +195,25 @@ def test_unobserved_nodes_and_claims_that_cannot_be_tested():
     assert [t["given"] for t in check_causal_model(hidden, X, unobserved=["U"]).tests] == [["B"]]
     copied = check_causal_model(CHAIN, X.eval("A = B"))
     assert (copied.tests, copied.untestable) == ([], [{"a": "A", "b": "C", "given": ["B"]}])
+
+
+def test_a_near_copy_of_one_end_makes_no_false_collider():
+    dag = nx.DiGraph([(1, 0), (1, 2), (0, 3)])
+
+    def test(X, a, b, held):
+        # 3 is so like 0 that it seems to separate it from 2, and better than the true cause does.
+        if {a, b} == {0, 2} and held == [3]:
+            return 0.7
+        return 0.1 * nx.is_d_separator(dag, a, b, set(held))
+
+    model = PC(test=test).fit(np.zeros((1, 4)))
+    assert (model.edges_, model.undirected_edges_) == ([], [(0, 1), (0, 3), (1, 2)])
+
+
+def test_rare_labels_do_not_fail_a_true_dag():
+    dag, rng = nx.empty_graph(25, nx.DiGraph), np.random.default_rng(0)
+    tables = rng.random((20, 1000, 25)) < 0.005
+    assert sum(check_causal_model(dag, X).consistent for X in tables) >= 19
+    X = tables[0]
+    X[:, 1] = X[:, 0]
+    assert [(f["a"], f["b"]) for f in check_causal_model(dag, X).failures] == [(0, 1)]
