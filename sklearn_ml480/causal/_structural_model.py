@@ -137,6 +137,19 @@ class StructuralCausalModel(DAGModel):
         }
         return self
 
+    def do(self, interventions: dict[Any, Any]) -> Self:
+        """Return a copy in which some columns are set by force, and so have no parents.
+
+        ``interventions`` maps columns to values. This model is left as it is.
+        """
+        model = super().do(interventions)
+        forced = {self._schema["names"][j] for j in model._fixed}
+        model.coef_, model.estimators_ = (
+            {name: each for name, each in by_column.items() if name not in forced}
+            for by_column in (self.coef_, self.estimators_)
+        )
+        return model
+
     def counterfactual(
         self, X: Any, interventions: dict[Any, Any], random_state: Seed = None
     ) -> Any:
@@ -150,7 +163,7 @@ class StructuralCausalModel(DAGModel):
         X : array-like or data frame of shape (n_samples, n_features)
             The rows as they were.
         interventions : dict
-            From column to one value, or to one value for each row.
+            From column to one value, or to one value for each row, in the order of X.
         random_state : int, RandomState or None, default=None
             Seeds the labels that an intervention reaches.
 
@@ -198,6 +211,12 @@ class StructuralCausalModel(DAGModel):
             for_labels = is_classifier(self.estimator)
             suited = [j for j, size in enumerate(sizes) if (size > 0) == for_labels]
             chosen = {j: self.estimator for j in suited if self._parents[j]}
+            if not chosen and any(self._parents):
+                kind = "labels" if for_labels else "numbers"
+                raise ValueError(
+                    f"estimator would not be used: no column of {kind} has parents. Numeric "
+                    "columns hold labels only if categorical_features lists them."
+                )
         for j, estimator in chosen.items():
             if not self._parents[j]:
                 raise ValueError(f"Column {names[j]!r} has no parents, so it takes no estimator.")

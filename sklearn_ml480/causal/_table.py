@@ -214,7 +214,9 @@ def encode_settings(settings: Any, schema: Schema, owner: str, n_rows: int = 1) 
             each = f", or one for each of the {n_rows} rows" if n_rows > 1 else ""
             raise ValueError(f"{owner} must give column {name!r} one value{each}.")
         if schema["labels"][j] is None:
-            cells = np.array([int(c) if isinstance(c, bool) else c for c in cells], dtype=object)
+            cells = np.array(
+                [int(c) if isinstance(c, bool | np.bool_) else c for c in cells], dtype=object
+            )
         codes = encode(cells, schema["labels"][j], name)
         coded[j] = float(codes[0]) if len(codes) == 1 else codes
     return coded

@@ -266,3 +266,17 @@ def test_counterfactual_labels(estimator):
     expected = model.do({"open": True}).sample(20_000, random_state=0).busy.mean()
     assert opened.busy.mean() == pytest.approx(expected, abs=0.02)
     assert expected == pytest.approx(X.busy[X.open].mean(), abs=0.03)
+
+
+def test_an_estimator_that_suits_no_column_is_refused():
+    with pytest.raises(ValueError, match=r"would not be used.*categorical_features"):
+        StructuralCausalModel(estimator=LogisticRegression()).fit([[0.5, 0], [1.5, 1], [2, 1]])
+
+
+def test_do_drops_the_mechanisms_that_it_replaces():
+    X = np.random.default_rng(0).normal(size=(20, 4))
+    model = StructuralCausalModel(estimator={2: LinearRegression()}).fit(X)
+    done = model.do({1: np.True_, 2: 0})
+    assert (list(done.coef_), done.estimators_) == ([0, 3], {})
+    assert (list(model.coef_), list(model.estimators_)) == ([0, 1, 3], [2])
+    assert done.sample(1)[0, 1] == 1
