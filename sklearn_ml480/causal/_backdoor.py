@@ -215,6 +215,12 @@ class BackdoorEffect(Estimator):
             labels = preview(self.outcome_labels_ or ())
             raise ValueError(f"The outcome must hold numbers or two labels, but has {labels}.")
         rows = self._rows(table, cells)
+        is_outcome = (table.values[:, 1:] == rows.outcome[:, None]).all(axis=0)
+        if self.dag is None and is_outcome.any() and np.ptp(rows.outcome):
+            raise ValueError(
+                f"Column {self.adjustment_set_[is_outcome.argmax()]!r} equals the outcome, so "
+                "adjusting for it would hide any effect. Drop it, or name it in outcome=."
+            )
         order, weight = canonical_rows(table.values, rows.outcome, table.weight)
         self._estimate(Rows(rows.X[order], rows.treatment[order], rows.outcome[order], weight))
         return self

@@ -20,6 +20,10 @@ CONTROL, TREATED, OTHER = range(3)
 TOLERATED, REFUSED = 0.01, 0.05
 # The least share of a dose's variance that the adjusted columns must leave unexplained.
 FREE_VARIANCE = 1e-6
+# Below these shares, overall and in the median row, what is left may be only the model's error.
+THIN_VARIANCE, THIN_MEDIAN = 0.1, 0.01
+# The rows that an arm needs with each value of a yes-or-no outcome, for a normal interval.
+FEW_EVENTS = 5
 
 
 class Rows(NamedTuple):
@@ -104,6 +108,7 @@ class TwoArms:
         # A rare treatment has small propensities everywhere, which is no lack of overlap.
         floor = self.min_propensity * np.minimum(1, 5 * np.average(in_arm, 0, rows.weight))
         self._check_overlap(rows, in_arm, propensities < floor)
+        _check_events(rows, in_arm)
         correction = in_arm * (rows.outcome[:, None] - outcomes) / np.maximum(propensities, floor)
         if self.on_treated:
             treated = in_arm[:, TREATED]
@@ -164,13 +169,19 @@ class Dose:
 
     def estimate(self, rows: Rows, predicted: Floats) -> Estimate:
         outcome, dose = rows.outcome - predicted[:, 0], rows.treatment - predicted[:, 1]
-        if (
-            rows.weight @ dose**2
-            < FREE_VARIANCE * rows.weight @ _centred(rows.treatment, rows) ** 2
-        ):
+        left = dose**2 / np.average(_centred(rows.treatment, rows) ** 2, weights=rows.weight)
+        overall = np.average(left, weights=rows.weight)
+        if overall < FREE_VARIANCE:
             raise ValueError(
                 "The effect cannot be identified, for lack of overlap: the treatment follows from "
                 "the columns that are adjusted for."
+            )
+        median = np.quantile(left, 0.5, weights=rows.weight, method="inverted_cdf")
+        if overall < THIN_VARIANCE and median < THIN_MEDIAN:
+            warnings.warn(
+                "Weak overlap: in most rows the treatment all but follows from the columns that "
+                "are adjusted for, so the effect may reflect only the models' errors.",
+                stacklevel=6,
             )
         return _solve(outcome * dose, dose**2, rows)
 
@@ -196,6 +207,18 @@ def _mean_r2(actual: list[Any], predicted: list[Any], weight: Floats) -> float:
     return float(
         r2_score(np.column_stack(actual), np.column_stack(predicted), sample_weight=weight)
     )
+
+
+def _check_events(rows: Rows, in_arm: Any) -> None:
+    values = np.unique(rows.outcome)
+    if len(values) == 2:
+        fewest = ((in_arm.T * rows.weight) @ (rows.outcome[:, None] == values)).min()
+        if fewest < FEW_EVENTS:
+            warnings.warn(
+                f"Few events: one of the outcome's two values has {fewest:g} rows in one arm. "
+                "The interval may be too narrow.",
+                stacklevel=7,
+            )
 
 
 def _in_one_sided_stratum(rows: Rows, in_arm: Any) -> Any:

@@ -162,3 +162,25 @@ def test_no_overlap():
 def test_bad_questions(options, message):
     with pytest.raises(ValueError, match=message):
         BackdoorEffect(**options).fit(*study(50))
+
+
+@pytest.mark.parametrize("rule", [np.sin, np.exp, np.tanh, lambda z: z**3])
+def test_a_dose_set_by_a_bent_rule_is_not_trusted(rule):
+    z, noise = np.random.default_rng(0).normal(size=(2, 3000))
+    with pytest.warns(UserWarning, match="all but follows") as caught:
+        BackdoorEffect(random_state=0).fit(np.c_[rule(z), z], np.exp(z) + noise)
+    assert caught[0].filename == __file__
+
+
+def test_an_arm_with_few_events_is_not_trusted():
+    # At the controls' rate of 3%, 30 rows often have no event.
+    X, y = [[0], [0], [1]], [False, True, False]
+    with pytest.warns(UserWarning, match="Few events.* 0 rows") as caught:
+        BackdoorEffect(random_state=0).fit(X, y, sample_weight=[970, 30, 30])
+    assert caught[0].filename == __file__
+
+
+def test_the_outcome_is_not_adjusted_for():
+    X, y = study(200)
+    with pytest.raises(ValueError, match="'pay' equals the outcome"):
+        BackdoorEffect().fit(X.assign(pay=y), y)
