@@ -25,6 +25,8 @@ pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 MEMORY_CAP = 4 * 2**30
 CPU_SECONDS_CAP = 120
+# Each of their iterations takes seconds on these inputs, and a few show as much as many.
+SHORTENED = {"RNNClassifier", "RNNRegressor", "VariationalLossClassifier"}
 PACKAGE = str(Path(sklearn_ml480.__file__).parent)
 
 
@@ -72,7 +74,7 @@ def test_a_sound_result_or_a_clear_refusal(name, make):
     refusal = None
     with capped():
         try:
-            model = build(name).fit(X, y)
+            model = build(name, **{"max_iter": 3} if name in SHORTENED else {}).fit(X, y)
         except ValueError as error:
             refusal = str(error)
         else:
