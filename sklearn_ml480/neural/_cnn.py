@@ -217,7 +217,7 @@ class CNNClassifier(ClassifierMixin, Network):
 
         Parameters
         ----------
-        X : array-like of shape (n_samples, *image_shape) or (n_samples, n_features)
+        X : array-like of shape (n_samples, ...) or (n_samples, n_features)
             An array or a list of images with two or three axes each, or flat rows.
         y : array-like of shape (n_samples,)
             The classes.
@@ -285,7 +285,7 @@ class CNNClassifier(ClassifierMixin, Network):
 
         Parameters
         ----------
-        X : array-like of shape (n_samples, *image_shape) or (n_samples, n_features)
+        X : array-like of shape (n_samples, ...) or (n_samples, n_features)
             The images, or flat rows.
 
         Returns
