@@ -1,6 +1,5 @@
 """Fits on a Dask cluster."""
 
-import resource
 import time
 from typing import Any
 
@@ -8,7 +7,7 @@ import numpy as np
 
 from sklearn_ml480 import GMMEM, BayesianLinearRegression, DPScaler, GaussianDensity
 
-from .harness import Row, Settings, benchmark
+from .harness import Row, Settings, benchmark, memory_mib
 
 WORKER_MIB, ROWS, COLUMNS = 700, 2**17, 32
 
@@ -16,10 +15,6 @@ WORKER_MIB, ROWS, COLUMNS = 700, 2**17, 32
 def partition(block_id: tuple[int, int]) -> np.ndarray:
     rng = np.random.default_rng(block_id[0])
     return (rng.random((ROWS, COLUMNS)) - 0.5) * 12**0.5 + rng.choice([-4, 4], size=(ROWS, 1))
-
-
-def peak_mib() -> float:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
 
 
 @benchmark("Dask: a table larger than the cluster")
@@ -56,7 +51,7 @@ def dask_beyond_memory(settings: Settings) -> list[Row]:
                     "Estimator": type(model).__name__,
                     "Table (MiB)": X.nbytes / 2**20,
                     "Fit (s)": seconds,
-                    "Worker peak (MiB)": max(client.run(peak_mib).values()),
+                    "Worker peak (MiB)": max(client.run(memory_mib, "VmHWM").values()),
                     "Error": f"{error:.1e} in `{attribute}`",
                 }
             )

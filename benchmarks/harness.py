@@ -95,18 +95,19 @@ def time_in_turn(jobs: Mapping[str, Callable[[], Any]], repeats: int = 3) -> dic
     return best
 
 
+def memory_mib(field: str) -> float:
+    """Return this process's resident memory: "VmRSS" now, or "VmHWM" at its peak."""
+    return int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0]) / 1024
+
+
 def peak_memory(job: Callable[[], Any]) -> float:
     """Return the MiB by which a job raises resident memory at its peak. Needs Linux and glibc."""
-
-    def status(field: str) -> float:
-        return int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0])
-
     gc.collect()
     ctypes.CDLL("libc.so.6").malloc_trim(0)
     Path("/proc/self/clear_refs").write_text("5")  # resets the high-water mark
-    before = status("VmRSS")
+    before = memory_mib("VmRSS")
     job()
-    return (status("VmHWM") - before) / 1024
+    return memory_mib("VmHWM") - before
 
 
 @functools.cache

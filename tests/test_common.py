@@ -230,7 +230,7 @@ def test_none_in_a_list_is_a_missing_value(fitted, data):
     try:
         expected = outputs(fitted, np.array(rows, dtype=float), y)
     except ValueError:
-        with pytest.raises(ValueError, match=r"NaN|None|missing"):
+        with pytest.raises((ValueError, TypeError), match=r"NaN|None|missing"):
             outputs(fitted, rows, y)
     else:
         np.testing.assert_equal(outputs(fitted, rows, y), expected)

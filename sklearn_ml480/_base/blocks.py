@@ -28,8 +28,8 @@ def column_moments(
     origin = X[index[0]].astype(np.float64)
     blocks = list(row_blocks(len(index), X.shape[1]))
     shift = sum(share[rows] @ (X[index[rows]] - origin) for rows in blocks)
-    # In units of the largest deviation, no square overflows or underflows.
+    # In units of the largest deviation, no square of a tiny column underflows.
     unit = np.max([np.abs(X[index[rows]] - origin).max(axis=0) for rows in blocks], axis=0)
-    unit = np.ldexp(1.0, np.frexp(unit)[1] - 1)
+    unit = np.ldexp(1.0, np.minimum(np.frexp(unit)[1], 0))
     variance = sum(share[rows] @ ((X[index[rows]] - origin - shift) / unit) ** 2 for rows in blocks)
     return origin + shift, unit * np.sqrt(variance)

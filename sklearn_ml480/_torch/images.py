@@ -18,6 +18,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import BaseEstimator
+from sklearn.neural_network import MLPClassifier
+from sklearn.pipeline import Pipeline, make_pipeline
+from sklearn.preprocessing import FunctionTransformer, StandardScaler
 from sklearn.utils.validation import check_array, check_is_fitted
 from torch import Tensor, nn
 
@@ -107,6 +110,16 @@ def check_image_query(estimator: BaseEstimator, X: Any, shape: Shape) -> NDArray
             f"X has images of shape {found}, but {name} was fitted on images of shape {shape}."
         )
     return _as_numbers(check_query(estimator, X, dtype="numeric"))
+
+
+def perceptron_on_pixels(random_state: Any) -> Pipeline:
+    """Return scikit-learn's baseline for a classifier of images."""
+    perceptron = MLPClassifier(random_state=random_state)
+    return make_pipeline(FunctionTransformer(_flat_rows), StandardScaler(), perceptron)
+
+
+def _flat_rows(X: Any) -> NDArray[Any]:
+    return np.reshape(list(X) if np.ndim(X) == 1 else np.asarray(X), (len(X), -1))
 
 
 def _as_numbers(rows: NDArray[Any]) -> NDArray[Any]:

@@ -14,6 +14,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import linalg
 
+from .._kernels.threads import single_threaded_blas
+
 Array = NDArray[Any]
 
 # The work is the cube of (orders x players).
@@ -69,6 +71,8 @@ def refine(orders: Array, outputs: Array, gain: float, variance: Array) -> tuple
     return values, share**2 * left + (1 - share) ** 2 * rest
 
 
+# NumPy and SciPy each bring a pool of threads, and on matrices this small the two only collide.
+@single_threaded_blas()
 def _posterior(signs: Array, residuals: Array, spread: Array) -> tuple[Array, Array]:
     """Return the mean and variance of the Shapley values of the residuals' game."""
     # A coalition and its complement say the same.

@@ -1,6 +1,7 @@
 """What every sampler of tables offers, whatever model draws the rows. No torch."""
 
 import warnings
+from abc import abstractmethod
 from numbers import Integral
 from typing import Any
 
@@ -38,9 +39,9 @@ class TableSampler(Estimator):
     categorical_features: Any
     _reference_seed: int
 
+    @abstractmethod
     def _draw(self, labels: NDArray[np.intp], rng: np.random.Generator) -> Rows:
         """Return one new row for each class position in ``labels``."""
-        raise NotImplementedError
 
     def sample(
         self,

@@ -8,12 +8,12 @@ from numpy.typing import ArrayLike
 from sklearn.base import ClassifierMixin, MultiOutputMixin
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.utils import Tags, column_or_1d
+from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted
 
 from .._base.estimator import atomic_fit, public
 from .._base.sklearn_private import StrOptions
-from .._base.weights import class_factors
 from ._base import NeighborsEstimator
 from ._votes import Array, Neighbourhoods, class_shares, cover_hart_bracket, share_places
 
@@ -276,9 +276,10 @@ class KNN(MultiOutputMixin, ClassifierMixin, NeighborsEstimator):
 
 def _factors(class_weight: Any, classes: Array, labels: Array, weight: Array) -> Array:
     """Return the factor on each class's votes."""
-    totals = np.bincount(classes.searchsorted(labels), weight, len(classes))
-    factors = class_factors(class_weight, classes, totals)
-    if not factors.all():
+    if class_weight is None:
+        return np.ones(len(classes))
+    factors = compute_class_weight(class_weight, classes=classes, y=labels, sample_weight=weight)
+    if not (np.isfinite(factors) & (factors > 0)).all():
         raise ValueError(
             "class_weight must be positive and finite. To remove a class, give its rows a "
             "sample_weight of 0."

@@ -19,7 +19,14 @@ from .._base.sklearn_private import Interval, StrOptions
 from .._base.validation import encode_labels, refuse_lazy, refuse_oversized
 from .._base.weights import check_weights, class_factors
 from .._torch import check_device, dump_weights, for_inference, make_generator, map_blocks
-from .._torch.images import IMAGE_CONSTRAINTS, Layout, ToImages, check_image_query, check_images
+from .._torch.images import (
+    IMAGE_CONSTRAINTS,
+    Layout,
+    ToImages,
+    check_image_query,
+    check_images,
+    perceptron_on_pixels,
+)
 from .._torch.options import AUTO, COUNT, PLANNED_SCHEDULES, RATE, Network, resolve
 from ._architectures import ARCHITECTURES, SMALLEST_SIDE, draw
 from ._classifier import _one_score_per_class
@@ -376,18 +383,9 @@ class CNNClassifier(ClassifierMixin, Network):
         return outputs
 
     def _baseline(self) -> Any:
-        from sklearn.neural_network import MLPClassifier
-        from sklearn.pipeline import make_pipeline
-        from sklearn.preprocessing import FunctionTransformer, StandardScaler
-
-        perceptron = MLPClassifier(random_state=self.random_state)
-        return make_pipeline(FunctionTransformer(_flat_rows), StandardScaler(), perceptron)
+        return perceptron_on_pixels(self.random_state)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.three_d_array = True
         return tags
-
-
-def _flat_rows(X: Any) -> NDArray[Any]:
-    return np.reshape(list(X) if np.ndim(X) == 1 else np.asarray(X), (len(X), -1))

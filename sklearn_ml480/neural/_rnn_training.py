@@ -21,8 +21,9 @@ from ._rnn_layers import CELLS
 from ._supervised import Examples, refuse_blow_up, split_validation
 
 MAX_STEPS = 20_000
+PEAK_RATE = 0.02
 # Without gates, a long step can saturate the units for good.
-PEAK_RATES = {"lstm": 0.02, "gru": 0.02, "rnn": 0.006}
+RATE_SHARES = {"lstm": 1.0, "gru": 1.0, "rnn": 0.3}
 # Beyond this many steps the rate falls, and the shrinkage grows, as a cube root.
 SHORT_RUN_STEPS = 500
 
@@ -60,9 +61,9 @@ class RecurrentNetwork(Network):
         # A run that the user cuts short keeps the decay of a full one, and so shrinks less.
         n_steps = max(epochs, int(resolve(self.max_iter, 0))) * n_batches
         stretch = max(1, n_steps / SHORT_RUN_STEPS) ** (1 / 3)
-        rate = PEAK_RATES[self.cell] / stretch
+        rate = PEAK_RATE / stretch
         decay = 2 * shrinkage * stretch / (rate * n_steps)
-        return self._recipe(epochs=epochs, rate=rate, weight_decay=decay)
+        return self._recipe(epochs=epochs, rate=rate * RATE_SHARES[self.cell], weight_decay=decay)
 
     def _split_validation(
         self,

@@ -28,7 +28,13 @@ from .._torch import (
     make_generator,
     map_blocks,
 )
-from .._torch.images import IMAGE_CONSTRAINTS, Layout, check_image_query, check_images
+from .._torch.images import (
+    IMAGE_CONSTRAINTS,
+    Layout,
+    check_image_query,
+    check_images,
+    perceptron_on_pixels,
+)
 from .._torch.models import ColumnAffine, linear_layer
 from .._torch.options import AUTO, COUNT, TRAINING_CONSTRAINTS, Network, hidden_sizes, resolve
 from ._labels import CLASS_WEIGHT, weighted_classes
@@ -84,8 +90,8 @@ class RobustClassifier(ClassifierMixin, Network):
         Columns that cannot move: positions, names or a mask.
     attack_steps : int, default=3
         The steps of the attack on each batch, under "adversarial".
-    channels : array-like of int, default="auto"
-        The widths of convolutions that each halve the image's sides. "auto" is none for flat
+    n_filters : array-like of int, default="auto"
+        The filters of convolutions that each halve the image's sides. "auto" is none for flat
         rows, and for images (16, 32, 64, 64, ...) until no side is over 8.
     image_shape : tuple of int, default=None
         The image that a flat row folds into. Arrays of images need none.
@@ -140,7 +146,7 @@ class RobustClassifier(ClassifierMixin, Network):
         "method": [StrOptions(set(METHODS))],
         "radius": [AUTO, *RADIUS],
         "attack_steps": [COUNT],
-        "channels": [AUTO, "array-like"],
+        "n_filters": [AUTO, "array-like"],
         "class_weight": CLASS_WEIGHT,
         **THREAT_CONSTRAINTS,
         **IMAGE_CONSTRAINTS,
@@ -157,7 +163,7 @@ class RobustClassifier(ClassifierMixin, Network):
         bounds: Any = None,
         frozen: Any = None,
         attack_steps: int = 3,
-        channels: Any = "auto",
+        n_filters: Any = "auto",
         image_shape: Any = None,
         channels_first: bool | str = "auto",
         class_weight: dict[Any, float] | str | None = None,
@@ -185,7 +191,7 @@ class RobustClassifier(ClassifierMixin, Network):
         self.bounds = bounds
         self.frozen = frozen
         self.attack_steps = attack_steps
-        self.channels = channels
+        self.n_filters = n_filters
         self.image_shape = image_shape
         self.channels_first = channels_first
         self.class_weight = class_weight
@@ -256,9 +262,9 @@ class RobustClassifier(ClassifierMixin, Network):
         return self
 
     def _choose_layers(self, layout: Layout, is_image: bool) -> None:
-        channels = resolve(self.channels, auto_channels(layout) if is_image else [])
+        channels = resolve(self.n_filters, auto_channels(layout) if is_image else [])
         if not all(isinstance(width, Integral) and int(width) > 0 for width in channels):
-            raise ValueError(f"channels must be positive integers; got {self.channels!r}.")
+            raise ValueError(f"n_filters must be positive integers; got {self.n_filters!r}.")
         self._channels = [int(width) for width in channels]
         hidden = resolve(self.hidden_layer_sizes, [128] if self._channels else [128, 128])
         self._sizes = [*hidden_sizes(hidden), len(self.classes_)]
@@ -319,18 +325,9 @@ class RobustClassifier(ClassifierMixin, Network):
         return module.append(nn.Sigmoid()).eval().requires_grad_()
 
     def _baseline(self) -> BaseEstimator:
-        from sklearn.neural_network import MLPClassifier
-        from sklearn.pipeline import make_pipeline
-        from sklearn.preprocessing import FunctionTransformer, StandardScaler
-
-        perceptron = MLPClassifier(random_state=self.random_state)
-        return make_pipeline(FunctionTransformer(_flatten), StandardScaler(), perceptron)
+        return perceptron_on_pixels(self.random_state)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.three_d_array = True
         return tags
-
-
-def _flatten(X: Any) -> NDArray[Any]:
-    return np.asarray(X).reshape(len(X), -1)

@@ -12,7 +12,7 @@ from .._torch import dense_stack, seeded
 from .._torch.images import Layout, ToImages
 
 AUTO_CHANNELS = (16, 32, 64)
-# With channels="auto", an image is halved until no side is longer than this.
+# With n_filters="auto", an image is halved until no side is longer than this.
 SMALL_SIDE = 8
 
 

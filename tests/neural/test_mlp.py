@@ -357,8 +357,8 @@ def test_a_skorch_callback_can_end_a_fit():
 @pytest.mark.parametrize(
     ("callback", "message"),
     [
-        (callbacks.EpochScoring("accuracy"), "EpochScoring.*validation_scores_"),
-        (("named", callbacks.BatchScoring("accuracy")), "BatchScoring.*validation_scores_"),
+        (callbacks.EpochScoring("accuracy"), "EpochScoring.*validation_loss_curve_"),
+        (("named", callbacks.BatchScoring("accuracy")), "BatchScoring.*validation_loss_curve_"),
         (callbacks.LRScheduler("StepLR", step_size=1), "learning_rate='constant'"),
         (callbacks.InputShapeSetter, "shape from X"),
         (callbacks.Checkpoint(f_pickle="net.pkl"), "cannot be pickled"),

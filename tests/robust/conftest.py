@@ -39,7 +39,7 @@ KINDS = {
     "linear": (lambda: make_pipeline(StandardScaler(), PCA(3), LogisticRegression()), table),
     "pca": (lambda: make_pipeline(PCA(3), ml.RobustClassifier((8, 8), **QUICK)), table),
     "strided": (
-        lambda: ml.RobustClassifier((16,), channels=(8, 6), batch_size=30, **QUICK),
+        lambda: ml.RobustClassifier((16,), n_filters=(8, 6), batch_size=30, **QUICK),
         images,
     ),
     "pooled": (lambda: ml.CNNClassifier("vgg", n_filters=4, **QUICK), images),

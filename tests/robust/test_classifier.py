@@ -124,7 +124,7 @@ def test_class_weight_moves_the_boundary():
     ("options", "message"),
     [
         ({"bounds": (0, 1)}, "outside bounds"),
-        ({"channels": (0,)}, "channels"),
+        ({"n_filters": (0,)}, "n_filters"),
         ({"hidden_layer_sizes": (30_000, 30_000)}, "over the limit"),
         ({"y": np.ones(300)}, "one class"),
     ],
