@@ -88,8 +88,8 @@ class BackdoorEffect(Estimator):
     treatment_estimator : classifier or regressor, default=None
         The model of the arm, or of the dose. By default, logistic or ridge regression on the
         same terms.
-    cv : int, default=5
-        The number of folds in cross-fitting.
+    n_folds : int, default=5
+        The folds of cross-fitting.
     confidence : float, default=0.95
         The interval's nominal coverage.
     min_propensity : float, default=0.01
@@ -151,7 +151,7 @@ class BackdoorEffect(Estimator):
         "unobserved": ["array-like", None],
         "outcome_estimator": [HasMethods(["fit", "predict"]), None],
         "treatment_estimator": [HasMethods(["fit", "predict"]), None],
-        "cv": [Interval(Integral, 2, None, closed="left")],
+        "n_folds": [Interval(Integral, 2, None, closed="left")],
         "confidence": [Interval(Real, 0, 1, closed="neither")],
         "min_propensity": [Interval(Real, 0, 0.5, closed="neither")],
         "categorical_features": CATEGORICAL_CONSTRAINT,
@@ -170,7 +170,7 @@ class BackdoorEffect(Estimator):
         unobserved: Any = None,
         outcome_estimator: Any = None,
         treatment_estimator: Any = None,
-        cv: int = 5,
+        n_folds: int = 5,
         confidence: float = 0.95,
         min_propensity: float = 0.01,
         categorical_features: Any = None,
@@ -185,7 +185,7 @@ class BackdoorEffect(Estimator):
         self.unobserved = unobserved
         self.outcome_estimator = outcome_estimator
         self.treatment_estimator = treatment_estimator
-        self.cv = cv
+        self.n_folds = n_folds
         self.confidence = confidence
         self.min_propensity = min_propensity
         self.categorical_features = categorical_features
@@ -342,9 +342,9 @@ class BackdoorEffect(Estimator):
     def _estimate(self, rows: Rows) -> None:
         method, rng = self._method(), make_rng(self.random_state)
         estimators = self.outcome_estimator, self.treatment_estimator
-        folds = deal_folds(rows.weight, method.strata(rows), self.cv, rng)
+        folds = deal_folds(rows.weight, method.strata(rows), self.n_folds, rng)
         label = type(self).__name__
-        with progress_bar(folds, label=label, verbose=self.verbose, total=self.cv) as bar:
+        with progress_bar(folds, label=label, verbose=self.verbose, total=self.n_folds) as bar:
             held_out, predicted = cross_fit(method, rows, bar, estimators, rng)
         adjusted, naive = method.estimate(held_out, predicted), method.naive(held_out)
         self.effect_, self.naive_effect_ = adjusted.effect, naive.effect

@@ -21,11 +21,23 @@ from ._bagger import Bagger
 from ._bags import weigh_classes
 from ._members import Array
 
+TREE_PARAMETERS = (
+    "criterion",
+    "max_depth",
+    "min_samples_split",
+    "min_samples_leaf",
+    "min_weight_fraction_leaf",
+    "max_features",
+    "max_leaf_nodes",
+    "min_impurity_decrease",
+    "ccp_alpha",
+    "monotonic_cst",
+)
+
 
 def _tree_constraints(tree: Any) -> dict[str, list[Any]]:
     """Return the constraints of the parameters that a forest hands to its trees."""
-    kept = ("splitter", "class_weight", "random_state")
-    return {name: rule for name, rule in tree._parameter_constraints.items() if name not in kept}
+    return {name: tree._parameter_constraints[name] for name in TREE_PARAMETERS}
 
 
 class _Forest(MultiOutputMixin, Bagger):
@@ -58,7 +70,7 @@ class _Forest(MultiOutputMixin, Bagger):
         return total / (total.sum() or 1)
 
     def _member(self, n_rows: float) -> Any:
-        params = {name: getattr(self, name) for name in _tree_constraints(self._tree)}
+        params = {name: getattr(self, name) for name in TREE_PARAMETERS}
         # A tree would take a share of the rows that are left once copies are merged.
         for name, least in (("min_samples_leaf", 1), ("min_samples_split", 2)):
             if not isinstance(params[name], Integral):

@@ -78,7 +78,10 @@ def _inverse(model: Any, loss: str, l1_ratio: float, **options: Any) -> Objectiv
             f"loss={loss!r} has no second derivative to follow. Influence needs one of "
             f"{sorted(LOSSES)}."
         )
-    strength = 0.0 if getattr(model, "penalty", "l2") is None else 1 / model.C
+    # From scikit-learn 1.10, C is "deprecated" unless it is set, and alpha stands for 1 / C.
+    strength = model.alpha if isinstance(model.C, str) else 1 / model.C
+    if getattr(model, "penalty", "l2") is None:
+        strength = 0.0
     return Objective(LOSSES[loss], strength * (1 - l1_ratio), strength * l1_ratio, **options)
 
 
@@ -89,6 +92,7 @@ def _l1_ratio(model: Any) -> float:
 
 def _logistic_regression(model: Any) -> Objective:
     scaling = model.intercept_scaling if model.solver == "liblinear" else np.inf
+    scaling = 1.0 if scaling == "deprecated" else scaling
     return _inverse(model, "logistic", _l1_ratio(model), intercept_scaling=scaling)
 
 

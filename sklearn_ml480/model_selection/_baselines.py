@@ -42,7 +42,8 @@ def _swap_parts(model: Any) -> Any:
         return model if unchanged else type(model)(items)
     if not _is_estimator(model) or isinstance(model, FrozenEstimator):
         return model
-    parts = model.get_params(deep=False)
+    fixed = getattr(model, "_irreplaceable", ())
+    parts = {name: part for name, part in model.get_params(deep=False).items() if name not in fixed}
     swapped = {name: swap_for_baselines(part) for name, part in parts.items()}
     changed = {name: part for name, part in swapped.items() if part is not parts[name]}
     return clone(model).set_params(**changed) if changed else model

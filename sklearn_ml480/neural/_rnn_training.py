@@ -23,7 +23,7 @@ from ._supervised import Examples, refuse_blow_up, split_validation
 MAX_STEPS = 20_000
 PEAK_RATE = 0.02
 # Without gates, a long step can saturate the units for good.
-RATE_SHARES = {"lstm": 1.0, "gru": 1.0, "rnn": 0.3}
+RATE_SHARES = {"lstm": 1.0, "gru": 1.0, "rnn": 0.5}
 # Beyond this many steps the rate falls, and the shrinkage grows, as a cube root.
 SHORT_RUN_STEPS = 500
 

@@ -91,7 +91,7 @@ def test_either_model_may_be_wrong(estimand, truth):
     ("estimand", "truth", "bent"), [("average", 2, True), ("treated", 2.413, False)]
 )
 def test_coverage(estimand, truth, bent):
-    model = BackdoorEffect(estimand=estimand, confidence=0.8, cv=3, random_state=0)
+    model = BackdoorEffect(estimand=estimand, confidence=0.8, n_folds=3, random_state=0)
     hits = [covers(model.fit(*study(400, seed, bent)), truth, widen=1) for seed in range(150)]
     assert 0.72 < np.mean(hits) < 0.88
 

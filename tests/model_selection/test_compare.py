@@ -63,7 +63,7 @@ def test_scores_equal_those_of_pipelines_built_by_hand(n_jobs):
 @pytest.mark.parametrize("name", ESTIMATORS)
 def test_every_counterpart_runs_and_is_not_ours(name):
     model = build(name)
-    if not any(hasattr(part, "_baseline") for part in (model, *model.get_params().values())):
+    if not hasattr(model, "_baseline") and not hasattr(getattr(model, "estimator", 0), "_baseline"):
         with pytest.raises(ValueError, match="Pass baselines="):
             compare(model, *make_data(model))
         return
