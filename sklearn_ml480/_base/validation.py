@@ -35,7 +35,7 @@ def check_fit_input(
 ) -> Any:
     """Return X, or X and y, checked for a fit. The options are those of ``validate_data``."""
     refuse_lazy(estimator, X, y)
-    if options.get("dtype") == "numeric" and isinstance(X, list | tuple):
+    if options.get("dtype") == "numeric" and not hasattr(X, "shape"):
         options["dtype"] = FLOATS  # "numeric" would let a None through
     return validate_data(estimator, X, y, **{"dtype": FLOATS, **options})
 

@@ -21,7 +21,7 @@ from sklearn.base import BaseEstimator
 from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
-from sklearn.utils.validation import check_array, check_is_fitted
+from sklearn.utils.validation import check_is_fitted
 from torch import Tensor, nn
 
 from .._base.validation import check_fit_input, check_query, refuse_lazy
@@ -92,7 +92,7 @@ def check_images(
             f"image_shape={shape} takes {math.prod(shape)} values, but the rows of X have "
             f"{rows.shape[1]}."
         )
-    return _as_numbers(rows), y, Layout(shape, _has_channels_first(shape, channels_first))
+    return rows, y, Layout(shape, _has_channels_first(shape, channels_first))
 
 
 def check_image_query(estimator: BaseEstimator, X: Any, shape: Shape) -> NDArray[Any]:
@@ -109,7 +109,7 @@ def check_image_query(estimator: BaseEstimator, X: Any, shape: Shape) -> NDArray
         raise ValueError(
             f"X has images of shape {found}, but {name} was fitted on images of shape {shape}."
         )
-    return _as_numbers(check_query(estimator, X, dtype="numeric"))
+    return check_query(estimator, X, dtype="numeric")
 
 
 def perceptron_on_pixels(random_state: Any) -> Pipeline:
@@ -120,11 +120,6 @@ def perceptron_on_pixels(random_state: Any) -> Pipeline:
 
 def _flat_rows(X: Any) -> NDArray[Any]:
     return np.reshape(list(X) if np.ndim(X) == 1 else np.asarray(X), (len(X), -1))
-
-
-def _as_numbers(rows: NDArray[Any]) -> NDArray[Any]:
-    """Convert the objects, None among them, that a list gets past ``dtype="numeric"``."""
-    return check_array(rows, dtype=np.float64, input_name="X") if rows.dtype == object else rows
 
 
 def _flatten(X: Any) -> tuple[Any, Shape | None]:
