@@ -25,13 +25,6 @@ pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 MEMORY_CAP = 4 * 2**30
 CPU_SECONDS_CAP = 120
-# Each of their iterations takes seconds on these inputs, and a few show as much as many.
-SHORTENED = {"RNNClassifier", "RNNRegressor", "VariationalLossClassifier"}
-TOO_SLOW = {
-    "LinearClassifier": pytest.mark.xfail(
-        run=False, reason="an L1 term with 1,000 classes outlasts the cap: see doc/limits.md"
-    )
-}
 PACKAGE = str(Path(sklearn_ml480.__file__).parent)
 
 
@@ -68,22 +61,25 @@ def reads_labels(name):
     return get_tags(build(name)).target_tags.required and not is_regressor(build(name))
 
 
+def at_defaults(name):
+    estimator = getattr(sklearn_ml480, name)()
+    seed = {"random_state": 0} if "random_state" in estimator.get_params() else {}
+    return estimator.set_params(**seed)
+
+
 @pytest.mark.system
+@pytest.mark.parametrize("builder", [at_defaults, build], ids=["default", "configured"])
 @pytest.mark.parametrize(
     ("name", "make"),
     [(name, wide) for name in ON_ROWS]
-    + [
-        pytest.param(name, many_classes, marks=TOO_SLOW.get(name, ()))
-        for name in ON_ROWS
-        if reads_labels(name)
-    ],
+    + [(name, many_classes) for name in ON_ROWS if reads_labels(name)],
 )
-def test_a_sound_result_or_a_clear_refusal(name, make):
-    X, y = make(build(name))
+def test_a_sound_result_or_a_clear_refusal(name, make, builder):
+    X, y = make(builder(name))
     refusal = None
     with capped():
         try:
-            model = build(name, **{"max_iter": 3} if name in SHORTENED else {}).fit(X, y)
+            model = builder(name).fit(X, y)
         except ValueError as error:
             refusal = str(error)
         else:
