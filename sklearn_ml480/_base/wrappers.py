@@ -19,7 +19,8 @@ def flatten(model: Any) -> list[Any]:
     if is_search(model) and hasattr(model, "best_estimator_"):
         return flatten(model.best_estimator_)
     if isinstance(model, Pipeline):
-        return [part for _, step in model.steps if hasattr(step, "fit") for part in flatten(step)]
+        steps = [step for _, step in model.steps if step not in (None, "passthrough")]
+        return [part for step in steps for part in flatten(step)]
     return [model]
 
 

@@ -1,7 +1,8 @@
 """A fitted scikit-learn model as a differentiable torch module."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import reduce
 from typing import Any
 
@@ -14,19 +15,23 @@ from sklearn.base import is_classifier, is_regressor
 from sklearn.compose import ColumnTransformer
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.feature_selection import SelectorMixin
-from sklearn.frozen import FrozenEstimator
 from sklearn.impute import SimpleImputer
-from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor, nn
 
-from .._base.blocks import row_blocks
+from .._base.affine import (
+    REACH,
+    Function,
+    Matrix,
+    is_affine_at,
+    make_probes,
+    read_weight,
+    takes_best_score,
+)
 from .._base.sklearn_private import BaseSearchCV
 from .._base.validation import refuse_oversized
+from .._base.wrappers import flatten
 from .state import load_weights
-
-Matrix = NDArray[np.float64]
-Function = Callable[[Matrix], Matrix]
 
 # Probes cannot prove that a step is affine everywhere, so it must also be of one of these types.
 AFFINE_STEPS = {
@@ -43,11 +48,6 @@ AFFINE_STEPS = {
     random_projection.SparseRandomProjection,
     LinearDiscriminantAnalysis,
 }
-# Slopes are read this far out, where a column's offset costs them no digits.
-REACH = 2.0**60
-TOLERANCE = 1e-6
-# Scores just either side of a boundary, relative to the intercept.
-BESIDE = np.outer([-1, 1], [1e-12, 1e-9, 1e-6]).ravel()
 MAX_MATRIX_BYTES = 2**30
 
 
@@ -66,6 +66,16 @@ class ColumnAffine(nn.Module):
         return self.scale * x + self.shift
 
 
+@contextmanager
+def differentiating() -> Iterator[None]:
+    """Record gradients even if the caller has turned them off.
+
+    Build the module inside it too: a tensor made in inference mode cannot take part.
+    """
+    with torch.inference_mode(False), torch.enable_grad():
+        yield
+
+
 def as_module(model: Any) -> nn.Sequential:
     """Return a fitted model as a frozen float64 module on flat rows in the user's units.
 
@@ -76,7 +86,9 @@ def as_module(model: Any) -> nn.Sequential:
     ``FrozenEstimator``, a fitted search or a pipeline of affine steps. Anything else is a
     ``TypeError`` that names it. The layers are copies, first to last, with no nesting added.
     """
-    return nn.Sequential(*_layers(model)).eval().requires_grad_(False)
+    *steps, last = flatten(model)
+    affine = [_affine_layer(step) for step in steps if not _does_nothing(step)]
+    return nn.Sequential(*affine, *_model_layers(last)).eval().requires_grad_(False)
 
 
 def linear_layer(weight: NDArray[Any], bias: NDArray[Any]) -> nn.Linear:
@@ -86,11 +98,10 @@ def linear_layer(weight: NDArray[Any], bias: NDArray[Any]) -> nn.Linear:
     return load_weights(layer.to_empty(device="cpu"), {"weight": weight, "bias": bias})
 
 
-def _layers(model: Any) -> list[nn.Module]:
-    model = _unwrap(model)
-    if isinstance(model, Pipeline):
-        *steps, last = _single_steps(model)
-        return [*(_affine_layer(step) for step in steps if not _does_nothing(step)), *_layers(last)]
+def _model_layers(model: Any) -> list[nn.Module]:
+    if isinstance(model, BaseSearchCV):
+        message = "This %(name)s has no best_estimator_. Fit it, with refit set."
+        check_is_fitted(model, "best_estimator_", msg=message)
     if not hasattr(model, "fit"):
         raise TypeError(f"Expected a fitted estimator; got {type(model).__name__}.")
     check_is_fitted(model)
@@ -109,38 +120,12 @@ def _layers(model: Any) -> list[nn.Module]:
     return layers
 
 
-def _single_steps(step: Any) -> list[Any]:
-    step = _unwrap(step)
-    if isinstance(step, Pipeline):
-        return [single for _, part in step.steps for single in _single_steps(part)]
-    return [step]
-
-
-def _unwrap(model: Any) -> Any:
-    if isinstance(model, FrozenEstimator):
-        return _unwrap(model.estimator)
-    if isinstance(model, BaseSearchCV):
-        message = "This %(name)s has no best_estimator_. Fit it, with refit set."
-        check_is_fitted(model, "best_estimator_", msg=message)
-        return _unwrap(model.best_estimator_)
-    return model
-
-
 def _linear_model(model: Any) -> nn.Linear:
     """Return the layer of ``coef_`` and ``intercept_``, having checked that it is the model."""
     weight = np.atleast_2d(_dense(model.coef_))
     bias = np.ravel(getattr(model, "intercept_", 0.0)).astype(np.float64)
-    nameless = _without_names(model)
-    output = getattr(nameless, "decision_function" if is_classifier(model) else "predict", None)
-    fits = weight.shape[1:] == (model.n_features_in_,) and len(bias) in (1, len(weight))
-    if output is not None and fits:
-        probes = _probes(weight.shape[1])
-        scores = probes @ weight.T + bias
-        with np.errstate(over="ignore"):
-            actual = _dense(output(probes)).reshape(len(probes), -1)
-        size = np.abs(probes) @ np.abs(weight.T) + np.abs(bias)
-        if _agree(actual, scores, size) and _takes_best_score(nameless, weight, bias):
-            return linear_layer(weight, np.broadcast_to(bias, len(weight)))
+    if _answers_from(_without_names(model), weight, bias):
+        return linear_layer(weight, np.broadcast_to(bias, len(weight)))
     raise TypeError(
         f"{type(model).__name__} has a coef_, but its answers are not those of "
         "X @ coef_.T + intercept_ with one score per class or target. A classifier must "
@@ -148,39 +133,39 @@ def _linear_model(model: Any) -> nn.Linear:
     )
 
 
-def _takes_best_score(model: Any, weight: Matrix, bias: Matrix) -> bool:
-    """Tell that from, say, a score per pair of classes, or a refusal to answer near zero."""
-    if not is_classifier(model):
-        return True
-    probes = _probes(weight.shape[1])
-    if len(weight) == 1 and (square := weight[0] @ weight[0]) > 0:
-        probes = np.vstack([probes, np.outer(BESIDE * (1 + abs(bias)) - bias, weight / square)])
-    scores = _dense(model.decision_function(probes)).reshape(len(probes), -1)
-    scores = np.c_[np.zeros(len(probes)), scores] if len(weight) == 1 else scores
-    labels = np.asarray(model.predict(probes))
-    if scores.shape[1] != len(model.classes_) or labels.ndim > 1:
+def _answers_from(model: Any, weight: Matrix, bias: Matrix) -> bool:
+    output = getattr(model, "decision_function" if is_classifier(model) else "predict", None)
+    fits = weight.shape[1:] == (model.n_features_in_,) and len(bias) in (1, len(weight))
+    if output is None or not fits:
         return False
-    is_best = scores == scores.max(axis=1, keepdims=True)
-    return bool((is_best & (labels[:, None] == model.classes_)).any(axis=1).all())
+
+    def scores_at(X: Matrix) -> Matrix:
+        with np.errstate(over="ignore"):
+            return _dense(output(X)).reshape(len(X), -1)
+
+    probes = make_probes(weight.shape[1])
+    return is_affine_at(probes, scores_at(probes), weight, bias) and (
+        not is_classifier(model)
+        or takes_best_score(scores_at, model.predict, model.classes_, weight, bias)
+    )
 
 
 def _affine_layer(step: Any) -> nn.Module:
     """Read a step's slopes and offsets from its answers, and check them on other rows."""
     function, name = _affine_function(step), type(step).__name__
     n_in = step.n_features_in_
-    probes = _probes(n_in)
-    actual, shift = function(probes), function(np.zeros((1, n_in)))[0]
+    probes = make_probes(n_in)
+    outputs, shift = function(probes), function(np.zeros((1, n_in)))[0]
     if len(shift) == n_in and _keeps_columns_apart(function, shift):
         scale = (function(np.full((1, n_in), REACH))[0] - shift) / REACH
-        if _agree(actual, probes * scale + shift, np.abs(probes * scale) + np.abs(shift)):
+        if is_affine_at(probes, outputs, scale, shift):
             return ColumnAffine(scale, shift)
     n_bytes = 8 * n_in * len(shift)
     refuse_oversized(f"The matrix of {name}", n_bytes, MAX_MATRIX_BYTES, "Use fewer columns.")
-    axes = (np.eye(rows.stop - rows.start, n_in, rows.start) for rows in row_blocks(n_in, n_in))
-    slopes = np.vstack([(function(REACH * block) - shift) / REACH for block in axes])
-    if not _agree(actual, probes @ slopes + shift, np.abs(probes) @ np.abs(slopes) + np.abs(shift)):
+    weight = read_weight(function, shift, n_in)
+    if not is_affine_at(probes, outputs, weight, shift):
         raise TypeError(f"The step {name} is not affine as it is set up.")
-    return linear_layer(slopes.T, shift)
+    return linear_layer(weight, shift)
 
 
 def _keeps_columns_apart(function: Function, shift: Matrix) -> bool:
@@ -196,12 +181,6 @@ def _keeps_columns_apart(function: Function, shift: Matrix) -> bool:
 
 def _affine_function(step: Any) -> Function:
     """Return a step as a function between dense arrays, if its type is an affine one."""
-    step = _unwrap(step)
-    if _does_nothing(step):
-        return np.asarray
-    if isinstance(step, Pipeline):
-        chain = [_affine_function(part) for _, part in step.steps]
-        return lambda X: reduce(lambda rows, function: function(rows), chain, X)
     if type(step) is ColumnTransformer:
         return _side_by_side(step)
     # On complete rows, an imputer of NaN at most drops columns and adds constant ones.
@@ -218,11 +197,16 @@ def _affine_function(step: Any) -> Function:
     return lambda X: _dense(nameless.transform(X.copy()))
 
 
+def _chained(transformer: Any) -> Function:
+    chain = [_affine_function(step) for step in flatten(transformer) if not _does_nothing(step)]
+    return lambda X: reduce(lambda rows, function: function(rows), chain, X)
+
+
 def _side_by_side(step: ColumnTransformer) -> Function:
     check_is_fitted(step)
     weights = step.transformer_weights or {}
     parts = [
-        (_affine_function(part), _positions(step, columns), weights.get(name, 1.0))
+        (_chained(part), _positions(step, columns), weights.get(name, 1.0))
         for name, part, columns in step.transformers_
         if step.output_indices_[name].stop > step.output_indices_[name].start
     ]
@@ -242,7 +226,7 @@ def _positions(step: ColumnTransformer, columns: Any) -> NDArray[np.intp]:
 
 def _does_nothing(step: Any) -> bool:
     is_identity = type(step) is preprocessing.FunctionTransformer and step.func is None
-    return step is None or step == "passthrough" or is_identity
+    return step == "passthrough" or is_identity
 
 
 def _without_names(estimator: Any) -> Any:
@@ -250,17 +234,6 @@ def _without_names(estimator: Any) -> Any:
     estimator = copy.copy(estimator)
     vars(estimator).pop("feature_names_in_", None)
     return estimator
-
-
-def _probes(n_columns: int) -> Matrix:
-    """Return the same rows on every call, of sizes from tiny to huge."""
-    sizes = np.repeat(10.0 ** np.arange(-6, 19, 3), 6)
-    return sizes[:, None] * np.random.default_rng(0).standard_normal((len(sizes), n_columns))
-
-
-def _agree(actual: Matrix, expected: Matrix, size: Matrix) -> bool:
-    same_shape = actual.shape == expected.shape
-    return same_shape and bool((np.abs(actual - expected) <= TOLERANCE * size + 1e-12).all())
 
 
 def _dense(array: Any) -> Matrix:

@@ -16,8 +16,8 @@ from .._base.progress import progress_bar
 from .._base.sklearn_private import HasMethods, Interval, Options, StrOptions, validate_params
 from .._base.validation import refuse_oversized
 from .._base.wrappers import flatten
-from .._torch.models import as_module
-from ._modules import differentiating, flat_rows, rows_per_block, split_at
+from .._torch.models import as_module, differentiating
+from ._modules import flat_rows, rows_per_block, split_at
 from ._outputs import choose_column
 from ._tables import FORMS, form_of
 

@@ -1,7 +1,5 @@
 """Rows and hidden layers of a model that has been turned into a torch module."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from numbers import Integral
 from typing import Any
 
@@ -18,13 +16,6 @@ from .._torch.layers import ACTIVATIONS
 from ._tables import form_of
 
 Array = NDArray[Any]
-
-
-@contextmanager
-def differentiating() -> Iterator[None]:
-    """Record gradients even if the caller has turned them off."""
-    with torch.inference_mode(False), torch.enable_grad():
-        yield
 
 
 def flat_rows(taker: str, estimator: Any, X: Any) -> tuple[Array, tuple[int, ...]]:

@@ -19,7 +19,8 @@ from torch.autograd import grad
 from torch.nn import functional
 from torch.nn.utils import parameters_to_vector
 
-from ._modules import differentiating, rows_per_block
+from .._torch.models import differentiating
+from ._modules import rows_per_block
 from ._solving import solve_iteratively
 
 Array = NDArray[Any]

@@ -13,7 +13,7 @@ from .._base.progress import progress_bar
 from .._base.seeds import Seed, make_rng
 from .._base.sklearn_private import validate_params
 from .._torch import make_generator
-from .._torch.models import as_module
+from .._torch.models import as_module, differentiating
 from .._torch.options import AUTO, COUNT, POSITIVE, resolve
 from ._regions import Region, region_around
 from ._samples import Samples
@@ -47,12 +47,10 @@ class Goal:
         With no ``rival`` that is the direction of the cross-entropy's gradient, taken from the
         log-odds so that it does not vanish where a model is very sure.
         """
-        with torch.enable_grad():
-            x = x.requires_grad_()
-            logits = self.logits(x)
-            leads = (logits - logits.gather(1, codes[:, None])).scatter(1, codes[:, None], -np.inf)
-            aim = leads.logsumexp(dim=1) if rival is None else leads.gather(1, rival[:, None])
-            (gradient,) = torch.autograd.grad(aim.sum(), x)
+        logits = self.logits(x.requires_grad_())
+        leads = (logits - logits.gather(1, codes[:, None])).scatter(1, codes[:, None], -np.inf)
+        aim = leads.logsumexp(dim=1) if rival is None else leads.gather(1, rival[:, None])
+        (gradient,) = torch.autograd.grad(aim.sum(), x)
         lead = leads.detach().amax(dim=1)
         if not (lead + gradient.sum(dim=1)).isfinite().all():
             raise ValueError("The model overflows within the radius of X, so it has no gradient.")
@@ -99,6 +97,7 @@ def _search(
     return best_move
 
 
+@differentiating()
 def _attack(
     find: Callable[[Goal, Tensor, Tensor, Region], Tensor],
     name: str,

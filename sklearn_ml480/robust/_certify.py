@@ -11,7 +11,7 @@ from torch import Tensor
 from .._base.blocks import row_blocks
 from .._base.progress import progress_bar
 from .._base.sklearn_private import StrOptions, validate_params
-from .._torch.models import as_module
+from .._torch.models import as_module, differentiating
 from ._bounds import Bounds
 from ._lipschitz import cube_reach, spectral_norm, sphere_reach
 from ._regions import region_around
@@ -32,6 +32,7 @@ ROUNDING = 1e-9
     },
     prefer_skip_nested_validation=True,
 )
+@differentiating()
 def certify(
     estimator: Any,
     X: Any,
@@ -125,6 +126,7 @@ def certify(
 
 
 @validate_params({"norm": THREAT_CONSTRAINTS["norm"]}, prefer_skip_nested_validation=True)
+@differentiating()
 def lipschitz_bound(estimator: Any, *, norm: float = 2) -> float:
     """Return an L with ``norm(f(x) - f(z)) <= L * norm(x - z)`` for all rows x and z.
 

@@ -35,7 +35,7 @@ from .._torch.images import (
     check_images,
     perceptron_on_pixels,
 )
-from .._torch.models import ColumnAffine, linear_layer
+from .._torch.models import ColumnAffine, differentiating, linear_layer
 from .._torch.options import AUTO, COUNT, TRAINING_CONSTRAINTS, Network, hidden_sizes, resolve
 from ._labels import CLASS_WEIGHT, weighted_classes
 from ._network import auto_channels, layer_shapes, make_network
@@ -225,18 +225,17 @@ class RobustClassifier(ClassifierMixin, Network):
         self._choose_layers(layout, is_image)
 
         self._center, deviation = input_moments(data, rows, layout if self._channels else None)
-        columns = Columns(layout.shape, list(X.columns) if hasattr(X, "columns") else None)
+        columns = Columns.of(X, layout.shape)
         radius = resolve(self.radius, AUTO_RADIUS * deviation)
         threat = check_threat(data, columns, radius, self.norm, self.bounds, self.frozen)
         self.radius_, self._scale = threat.radius, input_scale(deviation, threat)
 
         generator = make_generator(rng, device)
-        network = make_network(layout, self._channels, self._sizes, generator)
-        method = METHODS[self.method](network, generator, self.attack_steps)
+        worst_case = METHODS[self.method]
         n_rows = len(rows.rows)
         recipe = self._recipe(
             epochs=round(min(np.clip(n_rows / 3, 25, 60), max(12, 6e5 / n_rows))),
-            rate=SHORT_RUN_RATE if n_rows < FEW_ROWS else method.rate,
+            rate=SHORT_RUN_RATE if n_rows < FEW_ROWS else worst_case.rate,
             weight_decay=0.01,
             epsilon=FEW_ROWS_EPSILON if n_rows < FEW_ROWS else Recipe.epsilon,
         )
@@ -255,7 +254,11 @@ class RobustClassifier(ClassifierMixin, Network):
 
         batch_size = int(resolve(self.batch_size, np.clip(n_rows // 8, 64, 128)))
         table = Table(data, codes, self._center, self._scale)
-        self._record(Trainer(method, table, threat, batch_size).run(rows, watched, recipe), recipe)
+        with differentiating():
+            network = make_network(layout, self._channels, self._sizes, generator)
+            method = worst_case(network, generator, self.attack_steps)
+            outcome = Trainer(method, table, threat, batch_size).run(rows, watched, recipe)
+        self._record(outcome, recipe)
         if not self.early_stopping:
             self.validation_loss_curve_ = None
         self._weights = dump_weights(network)

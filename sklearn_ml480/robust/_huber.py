@@ -115,8 +115,7 @@ class HuberMean(Estimator):
         self.threshold_ = minimax_threshold(self.contamination)
         self.location_, self.scale_ = np.empty(data.shape[1]), np.empty(data.shape[1])
         if self.scale is not None:
-            columns = Columns(data.shape[1:], list(X.columns) if hasattr(X, "columns") else None)
-            self.scale_ = columns.spread(self.scale, "scale")
+            self.scale_ = Columns.of(X, data.shape[1:]).spread(self.scale, "scale")
             if not (np.isfinite(self.scale_) & (self.scale_ > 0)).all():
                 raise ValueError(f"scale must be finite and positive; got {self.scale!r}.")
         for j in range(data.shape[1]):

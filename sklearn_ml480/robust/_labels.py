@@ -1,13 +1,15 @@
-"""Labels and weights for the classifiers of this family."""
+"""Labels, weights and column moments for the classifiers of this family."""
 
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from .._base.blocks import column_moments
 from .._base.sklearn_private import StrOptions
 from .._base.validation import encode_labels
 from .._base.weights import WeightedRows, canonical_rows, check_weights, class_factors
+from ._threat import Floats
 
 CLASS_WEIGHT = [None, dict, StrOptions({"balanced"})]
 
@@ -26,6 +28,15 @@ def weighted_classes(
     if np.count_nonzero(np.bincount(codes[rows], weight)) < 2:
         raise ValueError("y has only one class with any weight, and at least two are needed.")
     return classes, codes, WeightedRows(rows[weight > 0], weight[weight > 0])
+
+
+def finite_moments(X: NDArray[Any], rows: WeightedRows) -> tuple[Floats, Floats]:
+    """Return each column's mean and deviation, unless they overflow."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        mean, deviation = column_moments(X, *rows)
+    if not np.isfinite(deviation).all():
+        raise ValueError("X has values too large to square. Rescale it.")
+    return mean, deviation
 
 
 def label_codes(

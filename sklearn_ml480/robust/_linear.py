@@ -6,10 +6,11 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import ClassifierMixin
 
-from .._base.blocks import column_moments, row_blocks
+from .._base.affine import one_per_class
+from .._base.blocks import row_blocks
 from .._base.estimator import Estimator
 from .._base.validation import check_fit_input, check_query, refuse_oversized
-from ._labels import weighted_classes
+from ._labels import finite_moments, weighted_classes
 from ._threat import Floats
 
 MAX_TABLE_BYTES = 2 * 2**30
@@ -44,20 +45,15 @@ class LinearScores(ClassifierMixin, Estimator):
     def _design(self, X: Any, y: Any, sample_weight: ArrayLike | None) -> Design:
         """Check the data, and set ``classes_``."""
         X, y = check_fit_input(self, X, y)
-        self.classes_, codes, (rows, weight) = weighted_classes(
-            X, y, sample_weight, self.class_weight
-        )
+        self.classes_, codes, kept = weighted_classes(X, y, sample_weight, self.class_weight)
         refuse_oversized(
             f"Scores and weights for {len(self.classes_)} classes",
             8 * len(self.classes_) * sum(X.shape),
             MAX_TABLE_BYTES,
             "Merge rare classes.",
         )
-        with np.errstate(over="ignore", invalid="ignore"):
-            mean, deviation = column_moments(X, rows, weight)
-        if not np.isfinite(deviation).all():
-            raise ValueError("X has values too large to square. Rescale it.")
-        return Design(X[rows] - mean, codes[rows], weight, mean, deviation)
+        mean, deviation = finite_moments(X, kept)
+        return Design(X[kept.rows] - mean, codes[kept.rows], kept.weight, mean, deviation)
 
     def _scores(self, X: Any) -> Floats:
         X = check_query(self, X)
@@ -73,8 +69,3 @@ class LinearScores(ClassifierMixin, Estimator):
         """Return the class with the highest score."""
         best = one_per_class(self._scores(X)).argmax(axis=1)
         return self.classes_[best]
-
-
-def one_per_class(scores: Floats) -> Floats:
-    """Return a score for each class: with two classes, the first has zero."""
-    return np.c_[np.zeros(len(scores)), scores] if scores.shape[1] == 1 else scores

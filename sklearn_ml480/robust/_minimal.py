@@ -6,14 +6,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from .._base.affine import is_affine_at, make_probes, one_per_class, read_weight, takes_best_score
 from .._base.blocks import row_blocks
 from .._base.sklearn_private import validate_params
 from ._nearest import cross_plane, enter_polyhedron
 from ._samples import Codes, Samples
 from ._threat import THREAT_CONSTRAINTS, Floats, Threat
 
-# Slopes are read this far out, where a column's offset costs them no digits.
-REACH = 2.0**60
 # How far past the boundary to go, in roundings of the score. The next is tried if one falls short.
 MARGINS = (8, 2**8, 2**14)
 
@@ -158,24 +157,15 @@ def _read_planes(estimator: Any, samples: Samples) -> tuple[Floats, Floats]:
                 scores = estimator.decision_function(samples.like_input(rows.astype(np.float64)))
         except ValueError as error:
             raise refusal from error
-        return np.c_[np.zeros(len(rows)), scores] if scores.ndim == 1 else scores
+        return one_per_class(scores)
 
-    n = samples.rows.shape[1]
-    bias = scores_at(np.zeros((1, n)))[0]
-    axes = (np.eye(block.stop - block.start, n, block.start) for block in row_blocks(n, n))
-    weight = np.vstack([(scores_at(REACH * block) - bias) / REACH for block in axes]).T
-    probes = np.logspace(-3, 12, 16)[:, None] * np.random.default_rng(0).standard_normal((16, n))
-    for rows in (probes, *(samples.rows[block] for block in row_blocks(*samples.rows.shape))):
-        actual, size = scores_at(rows), np.abs(rows) @ np.abs(weight.T) + np.abs(bias)
-        if not (np.abs(actual - rows @ weight.T - bias) <= 1e-6 * size + 1e-12).all():
-            raise refusal
-    if len(bias) != len(samples.classes):
-        raise refusal
-    if len(bias) == 2 and (square := weight[1] @ weight[1]) > 0:
-        # A threshold of the model's own, or a band where it abstains, shows only near zero.
-        near = np.outer([-1, 1], [1e-12, 1e-9, 1e-6]).ravel() * (1 + abs(bias[1]))
-        probes = np.vstack([probes, np.outer(near - bias[1], weight[1] / square)])
-    scores, is_predicted = scores_at(probes), samples.predict(probes)[:, None] == samples.classes
-    if not (is_predicted & (scores == scores.max(axis=1, keepdims=True))).any(axis=1).all():
+    n_columns = samples.rows.shape[1]
+    bias = scores_at(np.zeros((1, n_columns)))[0]
+    weight = read_weight(scores_at, bias, n_columns)
+    tried = [make_probes(n_columns), *(samples.rows[at] for at in row_blocks(*samples.rows.shape))]
+    if not (
+        all(is_affine_at(rows, scores_at(rows), weight, bias) for rows in tried)
+        and takes_best_score(scores_at, samples.predict, samples.classes, weight, bias)
+    ):
         raise refusal
     return weight, bias

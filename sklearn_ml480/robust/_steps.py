@@ -195,9 +195,8 @@ def translate(module: nn.Sequential) -> tuple[list[Step], int]:
 
 def transposed(function: Function, shape: torch.Size, slopes: Tensor) -> Tensor:
     """Return ``slopes W`` for an affine function of inputs of the given shape."""
-    with torch.enable_grad():
-        z = slopes.new_zeros(len(slopes), *shape).requires_grad_()
-        return torch.autograd.grad(function(z), z, slopes)[0]
+    z = slopes.new_zeros(len(slopes), *shape).requires_grad_()
+    return torch.autograd.grad(function(z), z, slopes)[0]
 
 
 def _flattened(layer: nn.Module) -> list[Any]:

@@ -56,6 +56,11 @@ class Columns(NamedTuple):
     shape: tuple[int, ...]
     names: list[Any] | None
 
+    @classmethod
+    def of(cls, X: Any, shape: tuple[int, ...]) -> "Columns":
+        """Return the columns of X, whose samples have this shape."""
+        return cls(shape, list(X.columns) if hasattr(X, "columns") else None)
+
     def spread(self, value: Any, what: str) -> Floats:
         """Return one number per flat column."""
         if hasattr(value, "keys") and list(value.keys()) != (self.names or list(range(len(value)))):

@@ -7,10 +7,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from .._base.blocks import column_moments
 from .._base.weights import WeightedRows
 from .._torch import Batches, Outcome, Recipe, make_optimizer, to_tensor, train
 from .._torch.images import Layout
+from ._labels import finite_moments
 from ._network import is_weighted
 from ._regions import REGIONS
 from ._threat import Floats, Threat
@@ -39,10 +39,7 @@ def input_moments(
     X: NDArray[Any], rows: WeightedRows, layout: Layout | None
 ) -> tuple[Floats, Floats]:
     """Return each column's mean and deviation. The pixels of one channel share theirs."""
-    with np.errstate(over="ignore", invalid="ignore"):
-        mean, deviation = column_moments(X, *rows)
-    if not np.isfinite(deviation).all():
-        raise ValueError("X has values too large to square. Rescale it.")
+    mean, deviation = finite_moments(X, rows)
     if layout is None:
         return mean, deviation
     shape = layout.planes if layout.channels_first else layout.shape

@@ -127,7 +127,7 @@ class WassersteinRobustClassifier(LinearScores):
             MAX_HESSIAN_BYTES,
             "Use fewer columns, or LinearClassifier, with an L1 or L2 penalty.",
         )
-        columns = Columns((n_columns,), list(X.columns) if hasattr(X, "columns") else None)
+        columns = Columns.of(X, (n_columns,))
         is_auto = isinstance(self.radius, str)
         self.radius_ = columns.radii(AUTO_RADIUS * design.deviation if is_auto else self.radius)
         unit = np.where(design.deviation > 0, np.hypot(design.deviation, self.radius_), 1)

@@ -3,6 +3,7 @@ import copy
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
@@ -179,3 +180,22 @@ def test_bad_requests_are_refused(models):
         neuron_shapley(model, X, Y, scoring="neg_mean_squared_error")
     with pytest.raises(TypeError, match="DecisionTreeClassifier"):
         input_jacobian(DecisionTreeClassifier().fit(X, Y), X)
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_turning_gradients_off_changes_nothing(models, mode):
+    def results(model):
+        rows, labels = X[::25], Y[::25]
+        explainer = InfluenceExplainer(FrozenEstimator(model)).fit(rows, labels)
+        return [
+            input_jacobian(model, rows),
+            maximize_activation(model, rows, 0, radius=1, max_iter=2),
+            neuron_shapley(model, rows, labels),
+            explainer.influence(rows, labels),
+            explainer.perturbation_effect(rows, labels),
+        ]
+
+    with mode():
+        found = results(copy.deepcopy(models["classes"]))
+    for actual, expected in zip(found, results(models["classes"]), strict=True):
+        assert_allclose(actual, expected)

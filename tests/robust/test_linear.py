@@ -95,6 +95,7 @@ def test_limits_of_the_linear_classifiers():
             make(max_iter=1).fit(X, SIGN)
 
 
+@pytest.mark.filterwarnings("ignore:'C' was deprecated:FutureWarning")
 @pytest.mark.parametrize("loss", ["smooth", "truncated"])
 @pytest.mark.parametrize("data", [IRIS, (X, SIGN)])
 def test_a_high_ceiling_is_logistic_regression(loss, data):

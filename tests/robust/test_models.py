@@ -108,6 +108,18 @@ def test_anything_else_is_refused_by_name(steps, name):
         as_module(make_pipeline(StandardScaler(), *steps).fit(X, y))
 
 
+def test_a_step_with_no_fit_method_is_not_passed_over():
+    class Cube:
+        def fit_transform(self, X, y):
+            return self.transform(X)
+
+        def transform(self, X):
+            return X**3
+
+    with pytest.raises(TypeError, match="Cube"):
+        as_module(make_pipeline(Cube(), Ridge()).fit(X[["a"]], y))
+
+
 @pytest.mark.parametrize(
     "model", [Ridge(), make_pipeline(StandardScaler(), Ridge()), GridSearchCV(Ridge(), {})]
 )
