@@ -1,14 +1,11 @@
 """DataShapley."""
 
-import warnings
 from functools import partial
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from sklearn import config_context
-from sklearn.base import clone, is_classifier
-from sklearn.dummy import DummyClassifier, DummyRegressor
+from sklearn.base import clone
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegressionCV
 from sklearn.metrics import check_scoring, get_scorer_names
@@ -30,6 +27,7 @@ from ..neighbors import KNN
 from ._budget import EVALUATIONS_CONSTRAINT, check_evaluations, fewest_evaluations
 from ._games import solve_game, walks_for
 from ._knn_values import add_values
+from ._refits import Refits, RidgeRefits
 from ._wrapped import Explainer, class_codes, transform_by
 
 Array = NDArray[Any]
@@ -37,8 +35,6 @@ Array = NDArray[Any]
 MOST_PAIRS = 2**32
 MOST_AUTOMATIC_FITS = 2**16
 FITS_PER_BATCH = 256
-# A set this large that the model refuses points at a fault, and not at a lack of rows.
-SMALL_SET = 0.5
 
 
 @public
@@ -207,6 +203,10 @@ class DataShapley(Explainer):
         self.n_evaluations_ = 0
         model = clone(self.estimator_)
         scorer = check_scoring(model, _own_scoring(model) if self.scoring is None else self.scoring)
+        by_default = self.estimator is None and self.scoring is None
+        kind = (
+            RidgeRefits if by_default and RidgeRefits.suits(self.estimator_, X, X_val) else Refits
+        )
         with self._bar(budget * len(games), "fit") as bar, Parallel(self.n_jobs) as parallel:
 
             def worth(refits: Refits, coalitions: Array) -> Array:
@@ -215,7 +215,7 @@ class DataShapley(Explainer):
                 return np.concatenate(scores)
 
             for rows, *held in games:
-                refits = Refits(model, scorer, _safe_indexing(X, rows), y[rows], *held)
+                refits = kind(model, scorer, _safe_indexing(X, rows), y[rows], *held)
                 found = solve_game(partial(worth, refits), len(rows), budget, rng, FITS_PER_BATCH)
                 self.values_[rows] = found.values / len(games)
                 self.standard_errors_[rows] = found.standard_errors / len(games)
@@ -235,44 +235,6 @@ class DataShapley(Explainer):
 
     def _bar(self, total: int, unit: str) -> Any:
         return progress_bar(label="DataShapley", verbose=self.verbose, total=total, unit=unit)
-
-
-class Refits:
-    """Scores the model on held-out rows after a fit on each set of training rows."""
-
-    def __init__(self, model: Any, scorer: Any, X: Any, y: Array, X_val: Any, y_val: Any) -> None:
-        self.model, self.scorer, self.X, self.y = model, scorer, X, y
-        self.held = X_val, y_val
-
-    def __call__(self, coalitions: Array) -> Array:
-        # Tiny sets warn about their size, as they are bound to.
-        with (
-            warnings.catch_warnings(action="ignore"),
-            config_context(skip_parameter_validation=True),
-        ):
-            scores = np.array([self._worth(np.flatnonzero(chosen)) for chosen in coalitions])
-        if not np.isfinite(scores).all():
-            raise ValueError(
-                "The score is NaN or inf for some set of rows, as R2 is on one validation row. "
-                "Pass more validation rows, or another scoring."
-            )
-        return scores
-
-    def _worth(self, rows: Array) -> float:
-        classify = is_classifier(self.model)
-        if len(rows):
-            X, y = _safe_indexing(self.X, rows), self.y[rows]
-            try:
-                return self.scorer(clone(self.model).fit(X, y), *self.held)
-            except ValueError:
-                lacks_class = classify and len(np.unique(y)) < len(np.unique(self.y))
-                if len(rows) > max(SMALL_SET * len(self.y), 10) and not lacks_class:
-                    raise
-        # Every class is shown to the stand-in, so that its probabilities have every column.
-        weight = np.full(len(self.y), 1e-9)
-        weight[rows] = 1
-        guess = DummyClassifier() if classify else DummyRegressor()
-        return self.scorer(guess.fit(self.X, self.y, sample_weight=weight), *self.held)
 
 
 def _ends_frozen(model: Any) -> bool:

@@ -16,7 +16,7 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.tree import ExtraTreeClassifier
 
-from sklearn_ml480 import KNN, DataShapley
+from sklearn_ml480 import KNN, DataShapley, LinearRegressor
 from tests.explain.oracle import by_definition
 
 MSE = "neg_mean_squared_error"
@@ -65,6 +65,20 @@ def test_refits_equal_the_definition():
     valued.fit(X, y, X_val=X_val, y_val=y_val)
     assert_allclose(valued.values_, by_definition(worth, 5), atol=1e-12)
     assert valued.n_evaluations_ == 32
+
+
+@pytest.mark.parametrize("y_val", [None, [1.5, -2, 0.25], [3, 3, 3]])
+@pytest.mark.parametrize("units", [[1, 1, 1], [1e7, 1, 1e-4]])
+def test_the_default_regressor_gives_the_values_of_real_refits(units, y_val):
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(9, 3)) * units + [0, 1e6, 0], rng.normal(size=6)
+    X[1] = X[0]
+    held = {} if y_val is None else {"X_val": X[6:], "y_val": y_val}
+    bare, real = (
+        DataShapley(model, random_state=0).fit(X[:6], y, **held).values_
+        for model in (None, LinearRegressor(tol=1e-14))
+    )
+    assert_allclose(bare, real, rtol=1e-6, atol=1e-9)
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,86 @@
+"""The worth of sets of training rows: the score, on held-out rows, of a fit to each set."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+from sklearn import config_context
+from sklearn.base import clone, is_classifier
+from sklearn.dummy import DummyClassifier, DummyRegressor
+from sklearn.utils import _safe_indexing, check_array, column_or_1d
+
+Array = NDArray[Any]
+
+# A set this large that the model refuses points at a fault, and not at a lack of rows.
+SMALL_SET = 0.5
+# Beyond this many columns, a fit's arithmetic costs more than the checks around it.
+MOST_BARE_COLUMNS = 32
+
+
+class Refits:
+    """Scores the model on held-out rows after a fit on each set of training rows."""
+
+    def __init__(self, model: Any, scorer: Any, X: Any, y: Array, X_val: Any, y_val: Any) -> None:
+        self.model, self.scorer, self.X, self.y = model, scorer, X, y
+        self.held = X_val, y_val
+
+    def __call__(self, coalitions: Array) -> Array:
+        # Tiny sets warn about their size, as they are bound to.
+        with (
+            warnings.catch_warnings(action="ignore"),
+            config_context(skip_parameter_validation=True),
+        ):
+            scores = np.array([self._worth(np.flatnonzero(chosen)) for chosen in coalitions])
+        if not np.isfinite(scores).all():
+            raise ValueError(
+                "The score is NaN or inf for some set of rows, as R2 is on one validation row. "
+                "Pass more validation rows, or another scoring."
+            )
+        return scores
+
+    def _worth(self, rows: Array) -> float:
+        classify = is_classifier(self.model)
+        if len(rows):
+            X, y = _safe_indexing(self.X, rows), self.y[rows]
+            try:
+                return self.scorer(clone(self.model).fit(X, y), *self.held)
+            except ValueError:
+                lacks_class = classify and len(np.unique(y)) < len(np.unique(self.y))
+                if len(rows) > max(SMALL_SET * len(self.y), 10) and not lacks_class:
+                    raise
+        # Every class is shown to the stand-in, so that its probabilities have every column.
+        weight = np.full(len(self.y), 1e-9)
+        weight[rows] = 1
+        guess = DummyClassifier() if classify else DummyRegressor()
+        return self.scorer(guess.fit(self.X, self.y, sample_weight=weight), *self.held)
+
+
+class RidgeRefits(Refits):
+    """The same for the default regressor and R2, with the input checked once for all sets."""
+
+    def __init__(self, model: Any, scorer: Any, X: Any, y: Array, X_val: Any, y_val: Any) -> None:
+        X, X_val = (check_array(rows, dtype=np.float64) for rows in (X, X_val))
+        y, y_val = (
+            check_array(column_or_1d(v), dtype=np.float64, ensure_2d=False) for v in (y, y_val)
+        )
+        super().__init__(model, scorer, X, y, X_val, y_val)
+        self.spread = y_val.var()
+
+    @staticmethod
+    def suits(model: Any, X: Any, X_val: Any) -> bool:
+        """Tell whether a fitted default model regresses one target on a narrow dense table."""
+        if is_classifier(model) or sparse.issparse(X) or sparse.issparse(X_val):
+            return False
+        return model.coef_.ndim == 1 and len(model.coef_) <= MOST_BARE_COLUMNS
+
+    def _worth(self, rows: Array) -> float:
+        if not len(rows) or not self.spread > 0:
+            return super()._worth(rows)
+        X, y, (X_val, y_val) = self.X[rows], self.y[rows], self.held
+        centre, level = np.full(len(X), 1 / len(X)) @ X, y.mean()
+        left, sizes, right = np.linalg.svd(X - centre, full_matrices=False)
+        coef = ((y - level) @ left * sizes / (sizes**2 + self.model.alpha)) @ right
+        errors = (X_val - centre) @ coef + level - y_val
+        return 1 - errors @ errors / (len(errors) * self.spread)
