@@ -72,14 +72,15 @@ class Objective(NamedTuple):
     intercept_scaling: float = np.inf
 
 
-def _inverse(model: Any, loss: str, l1_ratio: float, **options: Any) -> Objective:
+def _classifier(model: Any, loss: str, l1_ratio: float, **options: Any) -> Objective:
     if loss not in LOSSES:
         raise ValueError(
             f"loss={loss!r} has no second derivative to follow. Influence needs one of "
             f"{sorted(LOSSES)}."
         )
     # From scikit-learn 1.10, C is "deprecated" unless it is set, and alpha stands for 1 / C.
-    strength = model.alpha if isinstance(model.C, str) else 1 / model.C
+    C = getattr(model, "C", "deprecated")
+    strength = model.alpha if isinstance(C, str) else 1 / C
     if getattr(model, "penalty", "l2") is None:
         strength = 0.0
     return Objective(LOSSES[loss], strength * (1 - l1_ratio), strength * l1_ratio, **options)
@@ -93,12 +94,12 @@ def _l1_ratio(model: Any) -> float:
 def _logistic_regression(model: Any) -> Objective:
     scaling = model.intercept_scaling if model.solver == "liblinear" else np.inf
     scaling = 1.0 if scaling == "deprecated" else scaling
-    return _inverse(model, "logistic", _l1_ratio(model), intercept_scaling=scaling)
+    return _classifier(model, "logistic", _l1_ratio(model), intercept_scaling=scaling)
 
 
 def _linear_svc(model: Any) -> Objective:
     loss = model.loss if model.multi_class == "ovr" else model.multi_class
-    return _inverse(model, loss, _l1_ratio(model), intercept_scaling=model.intercept_scaling)
+    return _classifier(model, loss, _l1_ratio(model), intercept_scaling=model.intercept_scaling)
 
 
 def _elastic_net(alpha: float, l1_ratio: float) -> Objective:
@@ -114,7 +115,7 @@ def _linear_regressor(model: Any) -> Objective:
 
 
 OBJECTIVES: dict[type, Callable[[Any], Objective]] = {
-    LinearClassifier: lambda model: _inverse(model, model.loss, _l1_ratio(model)),
+    LinearClassifier: lambda model: _classifier(model, model.loss, _l1_ratio(model)),
     LinearRegressor: _linear_regressor,
     linear_model.LogisticRegression: _logistic_regression,
     linear_model.LinearRegression: lambda model: Objective(squared),

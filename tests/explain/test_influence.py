@@ -23,10 +23,10 @@ from sklearn_ml480 import (
 from sklearn_ml480.explain import _linear_risk
 
 NEWTON = {"solver": "newton-cholesky", "tol": 1e-12}
+HAS_ALPHA = "alpha" in LogisticRegression().get_params()  # from scikit-learn 1.10
 MODELS = {
-    "logistic": (LogisticRegression(C=0.3, **NEWTON), 2),
+    "logistic": (LogisticRegression(**({"alpha": 4} if HAS_ALPHA else {"C": 0.25}), **NEWTON), 2),
     "softmax": (LogisticRegression(class_weight={0: 3}, **NEWTON), 3),
-    "liblinear": (LogisticRegression(C=0.1, solver="liblinear", tol=1e-12), 2),
     "svc": (LinearSVC(C=0.05, tol=1e-12, intercept_scaling=0.5), 3),
     "ours, l1": (LinearClassifier(penalty="l1", C=0.15, tol=1e-14), 2),
     "ours, exponential": (LinearClassifier("exponential", fit_intercept=False, tol=1e-14), 3),
@@ -35,6 +35,12 @@ MODELS = {
     "elastic net": (ElasticNet(0.2, tol=1e-14), 0),
     "ours, ridge": (LinearRegressor(alpha=20, tol=1e-14), 0),
 }
+if HAS_ALPHA:
+    MODELS["logistic, mixed"] = LogisticRegression(alpha=9, l1_ratio=0.7, tol=1e-12), 2
+    MODELS["logistic, no penalty"] = LogisticRegression(alpha=0, **NEWTON), 3
+    MODELS["logistic, by C"] = LogisticRegression(C=0.25, **NEWTON), 2
+else:
+    MODELS["liblinear"] = LogisticRegression(C=0.1, solver="liblinear", tol=1e-12), 2
 
 
 def make_data(n_classes, n_rows=120):
