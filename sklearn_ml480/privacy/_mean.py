@@ -14,9 +14,9 @@ from .._base.lazy_results import keeps_lazy
 from .._base.seeds import Seed
 from .._base.sklearn_private import Interval, validate_params
 from ._baseline import ExactMean
+from ._bounded_sums import BoundedSumsEstimator
 from ._budget import PrivacyBudget
 from ._noise import GRID, NOISES
-from ._release import BoundedSumsEstimator
 from ._scores import squared_error_score
 from ._sums import Floats
 

@@ -17,11 +17,11 @@ from .._base.blocks import row_blocks
 from .._base.estimator import atomic_fit, public
 from .._base.seeds import Seed
 from .._base.validation import encode_labels
+from ._bounded_sums import BoundedSumsEstimator
 from ._bounds import by_position, column_labels
 from ._budget import PrivacyBudget
 from ._categories import positions_in, read_declared
 from ._noise import Noise
-from ._release import BoundedSumsEstimator
 from ._sums import Floats, Indices, exact_totals, private_counts, private_moments
 
 # Each cell needs exact draws, which take tens of microseconds.

@@ -11,8 +11,8 @@ from .._base.estimator import atomic_fit, public
 from .._base.lazy_results import keeps_lazy
 from .._base.seeds import Seed
 from ._baseline import ExactScaler
+from ._bounded_sums import BoundedSumsEstimator
 from ._budget import PrivacyBudget
-from ._release import BoundedSumsEstimator
 from ._scores import normal_score
 
 
