@@ -32,7 +32,7 @@ from ._bags import (
     subsample,
     whole_copies,
 )
-from ._members import Array, check_table, check_targets, fit_member, seeded, take
+from ._members import Array, check_member_input, check_targets, fit_member, seeded, take
 from ._trees import column_units, grow, tree_table
 
 
@@ -134,7 +134,7 @@ class Bagger(Estimator):
 
     def _check_table(self, X: Any, *, reset: bool) -> tuple[Any, Any]:
         if not self._own_trees:
-            return check_table(self, X, reset=reset)
+            return check_member_input(self, X, reset=reset)
         finite = True if sparse.issparse(X) else "allow-nan"
         options = {"accept_sparse": "csr", "ensure_all_finite": finite}
         X = check_fit_input(self, X, reset=reset, dtype=[*FLOATS, np.uint8], **options)

@@ -30,7 +30,7 @@ from ._hedge import Hedge
 from ._members import (
     Array,
     check_member,
-    check_table,
+    check_member_input,
     check_targets,
     class_votes,
     fit_member,
@@ -198,7 +198,7 @@ class HedgeClassifier(ClassifierMixin, MetaEstimatorMixin, Estimator, BaseCompos
         """
         rng = make_rng(self.random_state)
         members = self._new_members(rng)
-        X = check_table(self, X, reset=True)[0]
+        X = check_member_input(self, X, reset=True)[0]
         y = check_targets(self, X, y)
         self.classes_, codes = encode_labels(y)
         folds = self._folds(X, codes, groups, rng)
@@ -239,7 +239,7 @@ class HedgeClassifier(ClassifierMixin, MetaEstimatorMixin, Estimator, BaseCompos
             The updated model.
         """
         is_first = not hasattr(self, "estimators_")
-        X = check_table(self, X, reset=is_first)[0]
+        X = check_member_input(self, X, reset=is_first)[0]
         y = check_targets(self, X, y)
         if is_first:
             if classes is None:
@@ -281,7 +281,7 @@ class HedgeClassifier(ClassifierMixin, MetaEstimatorMixin, Estimator, BaseCompos
             In the order of ``classes_``.
         """
         check_is_fitted(self)
-        X = check_table(self, X, reset=False)[0]
+        X = check_member_input(self, X, reset=False)[0]
         weighted = zip(self.weights_, self.estimators_, strict=True)
         proba = sum(weight * class_votes(member, X, self.classes_) for weight, member in weighted)
         return np.minimum(proba, 1)  # the weights sum to 1 only up to rounding

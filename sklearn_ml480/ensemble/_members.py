@@ -1,4 +1,4 @@
-"""Feeding, seeding, fitting and polling the user's estimators in a bag or under Hedge."""
+"""Feeding, seeding, fitting and polling the user's estimators inside an ensemble."""
 
 from typing import Any
 
@@ -23,7 +23,7 @@ from .._base.validation import check_fit_input, refuse_lazy
 Array = NDArray[Any]
 
 
-def check_table(owner: BaseEstimator, X: Any, *, reset: bool) -> tuple[Any, Any]:
+def check_member_input(owner: BaseEstimator, X: Any, *, reset: bool) -> tuple[Any, Any]:
     """Return X for the members, who judge its values, and as numbers if it holds only those."""
     is_frame = nw.dependencies.is_into_dataframe(X)
     if is_frame:
@@ -36,6 +36,13 @@ def check_table(owner: BaseEstimator, X: Any, *, reset: bool) -> tuple[Any, Any]
     return X if is_frame else checked, checked if checked.dtype.kind in "biuf" else None
 
 
+def series_as_array(values: Any) -> Any:
+    """Return a series as an array, since ``check_array`` turns nullable integers into floats."""
+    if nw.dependencies.is_into_series(values):
+        return nw.from_native(values, series_only=True).to_numpy()
+    return values
+
+
 def check_targets(owner: BaseEstimator, X: Any, y: Any) -> Array:
     """Return y, with several columns only if the owner takes them."""
     refuse_lazy(owner, y)
@@ -43,9 +50,7 @@ def check_targets(owner: BaseEstimator, X: Any, y: Any) -> Array:
         raise ValueError(
             f"{type(owner).__name__} requires y to be passed, but the target y is None."
         )
-    if nw.dependencies.is_into_series(y):  # check_array turns nullable labels into floats
-        y = nw.from_native(y, series_only=True).to_numpy()
-    y = check_array(y, ensure_2d=False, dtype=None, input_name="y")
+    y = check_array(series_as_array(y), ensure_2d=False, dtype=None, input_name="y")
     if not get_tags(owner).target_tags.multi_output:
         y = column_or_1d(y, warn=True)
     check_consistent_length(X, y)

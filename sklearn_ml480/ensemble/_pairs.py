@@ -15,16 +15,25 @@ from .._base.weights import check_weights
 from .._kernels.jit import kernel
 from .._kernels.stumps import Floats, Indices
 from ._losses import Loss
+from ._members import series_as_array
 
 
 def in_stated_order(y: Any) -> Any:
     """Return ordered categories as their positions, NaN if missing, and any other y as it is."""
     if getattr(y, "ordered", False):  # what pandas.cut makes of an array: not a series
         return np.where(y.codes < 0, np.nan, y.codes)
-    series = nw.from_native(y, series_only=True, pass_through=True)
-    if not (isinstance(series, nw.Series) and nw.is_ordered_categorical(series)):
+    series = nw.from_native(y, allow_series=True, pass_through=True)
+    if isinstance(series, nw.DataFrame) and series.shape[1] == 1:
+        series = series[:, 0]
+    if not isinstance(series, nw.Series):
         return y
-    position = {label: i for i, label in enumerate(series.cat.get_categories().to_list())}
+    if isinstance(series.dtype, nw.Enum):  # the ordered types of pandas and polars
+        order = list(series.dtype.categories)
+    elif not series.implementation.is_polars() and nw.is_ordered_categorical(series):
+        order = series.cat.get_categories().to_list()
+    else:
+        return y
+    position = {label: i for i, label in enumerate(order)}
     return np.array([position.get(label, np.nan) for label in series.to_list()])
 
 
@@ -41,7 +50,7 @@ def ranking_keys(y: ArrayLike, qid: ArrayLike | None) -> Indices:
 
 
 def _number(values: ArrayLike, name: str) -> tuple[NDArray[Any], Indices]:
-    column = column_or_1d(values, input_name=name)
+    column = column_or_1d(series_as_array(values), input_name=name)
     try:
         assert_all_finite(column, input_name=name)
         return np.unique(column, return_inverse=True)

@@ -96,9 +96,23 @@ def test_ordered_categories_keep_their_order(names):
     labels, model = [names[level] for level in y], RankBoost(n_estimators=3)
     expected, score = model.fit(X, y).predict(X), model.score(X, y)
     ordered = pd.Categorical(labels, names, ordered=True)
-    for target in (pd.Series(ordered), pl.Series(labels, dtype=pl.Enum(names)), ordered):
+    columns = pd.Series(ordered), pl.Series(labels, dtype=pl.Enum(names))
+    for target in (ordered, *columns, *(column.to_frame() for column in columns)):
         assert_allclose(model.fit(X, target).predict(X), expected)
         assert model.score(X, target) == score
+
+
+def test_unordered_categories_rank_as_text_does():
+    X, labels = [[0], [1], [2], [3]], ["b", "b", "a", "a"]
+    for target in (pd.Series(labels, dtype="category"), pl.Series(labels, dtype=pl.Categorical)):
+        assert RankBoost(n_estimators=1).fit(X, target).score(X, [1, 1, 0, 0]) == 1
+
+
+def test_long_nullable_query_numbers_stay_apart():
+    X, y = [[0], [1], [2], [3]], [2, 3, 0, 1]
+    qid = pd.Series(2**60 + np.array([0, 0, 1, 1]), dtype="Int64")
+    model = RankBoost(n_estimators=5).fit(X, [0, 1, 2, 3])
+    assert model.score(X, y, qid=qid) == 1
 
 
 def test_rows_without_a_pair_cannot_be_scored():
