@@ -6,9 +6,9 @@ from numbers import Integral, Real
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 from scipy.special import log_softmax, softmax
-from sklearn.base import ClassifierMixin, clone
+from sklearn.base import clone
 from sklearn.ensemble import AdaBoostClassifier
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import accuracy_score
@@ -22,7 +22,6 @@ from .._base.validation import check_fit_input, check_query, refuse_oversized
 from .._kernels.stumps import Floats
 from .._kernels.threads import N_JOBS_CONSTRAINT
 from ._boosters import (
-    MAX_BYTES,
     Booster,
     EstimatorBooster,
     EstimatorVoter,
@@ -31,17 +30,18 @@ from ._boosters import (
     StumpVoter,
     Voter,
     members_of,
-    n_outputs,
 )
-from ._calibration import IDEAL_TEMPERATURE, class_scores, decision
+from ._calibration import IDEAL_TEMPERATURE
 from ._inputs import input_options, keep_frame, weighted_sample, with_input_tags
 from ._rules import RULES, error_bounds
 from ._sample import Sample, validation_split, with_observed_copies
+from ._scores import MAX_BYTES, ScoreClassifier, class_scores, n_outputs
+from ._stagewise import STOPPING_CONSTRAINTS
 from ._training import Training
 
 
 @public
-class AdaBoostHedge(ClassifierMixin, Estimator):
+class AdaBoostHedge(ScoreClassifier, Estimator):
     """AdaBoost, as the Hedge algorithm played over the training rows.
 
     Hedge keeps a weight ``p`` on each row, or with more than two classes on each (row, label)
@@ -146,10 +146,7 @@ class AdaBoostHedge(ClassifierMixin, Estimator):
         "algorithm": [StrOptions(set(RULES))],
         "class_weight": [dict, StrOptions({"balanced"}), None],
         "calibrate": ["boolean"],
-        "early_stopping": ["boolean"],
-        "validation_fraction": [Interval(Real, 0, 1, closed="neither")],
-        "n_iter_no_change": [Interval(Integral, 1, None, closed="left")],
-        "tol": [Interval(Real, 0, None, closed="left")],
+        **STOPPING_CONSTRAINTS,
         "n_jobs": N_JOBS_CONSTRAINT,
         "random_state": ["random_state"],
         "verbose": ["verbose"],
@@ -280,39 +277,6 @@ class AdaBoostHedge(ClassifierMixin, Estimator):
             voter.add_votes(scores, X, [hypothesis], [weight])
             yield scores.copy()
 
-    def _labels(self, scores: Floats) -> NDArray[Any]:
-        return self.classes_[class_scores(scores).argmax(axis=1)]
-
-    def decision_function(self, X: Any) -> Floats:
-        """Return the scores F, the weighted sums of the votes.
-
-        Parameters
-        ----------
-        X : {array-like, sparse matrix} of shape (n_samples, n_features)
-            The rows to score.
-
-        Returns
-        -------
-        scores : ndarray of shape (n_samples,) or (n_samples, n_classes)
-            For two classes, one score that is positive where ``classes_[1]`` wins.
-        """
-        return decision(self._scores(X))
-
-    def predict(self, X: Any) -> NDArray[Any]:
-        """Return the class with the highest score.
-
-        Parameters
-        ----------
-        X : {array-like, sparse matrix} of shape (n_samples, n_features)
-            The rows to classify.
-
-        Returns
-        -------
-        y : ndarray of shape (n_samples,)
-            Labels from ``classes_``.
-        """
-        return self._labels(self._scores(X))
-
     def predict_proba(self, X: Any) -> Floats:
         """Return the softmax of the scores, at the fitted temperature.
 
@@ -342,36 +306,6 @@ class AdaBoostHedge(ClassifierMixin, Estimator):
             In the order of ``classes_``.
         """
         return log_softmax(class_scores(self._scores(X)) / self.temperatures_[-1], axis=1)
-
-    def staged_decision_function(self, X: Any) -> Iterator[Floats]:
-        """Yield ``decision_function`` after each round.
-
-        Parameters
-        ----------
-        X : {array-like, sparse matrix} of shape (n_samples, n_features)
-            The rows to score.
-
-        Yields
-        ------
-        scores : ndarray of shape (n_samples,) or (n_samples, n_classes)
-            The scores so far.
-        """
-        yield from map(decision, self._staged_scores(X))
-
-    def staged_predict(self, X: Any) -> Iterator[NDArray[Any]]:
-        """Yield ``predict`` after each round.
-
-        Parameters
-        ----------
-        X : {array-like, sparse matrix} of shape (n_samples, n_features)
-            The rows to classify.
-
-        Yields
-        ------
-        y : ndarray of shape (n_samples,)
-            The labels so far.
-        """
-        yield from map(self._labels, self._staged_scores(X))
 
     def staged_predict_proba(self, X: Any) -> Iterator[Floats]:
         """Yield ``predict_proba`` after each round, at that round's temperature.

@@ -4,16 +4,13 @@ from collections.abc import Iterator
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
-from sklearn.base import ClassifierMixin
+from numpy.typing import ArrayLike
 from sklearn.ensemble import GradientBoostingClassifier
 
 from .._base.estimator import atomic_fit, public
 from .._base.seeds import Seed
 from .._base.sklearn_private import StrOptions
 from .._kernels.stumps import Floats
-from ._boosters import n_outputs
-from ._calibration import class_scores, decision
 from ._inputs import weighted_sample
 from ._losses import (
     Exponential,
@@ -25,13 +22,14 @@ from ._losses import (
     log_probabilities,
 )
 from ._sample import Sample
+from ._scores import ScoreClassifier, n_outputs
 from ._stagewise import STOPPING_CONSTRAINTS, Stagewise
 
 LOSSES: dict[str, type[Loss]] = {"log_loss": LogLoss, "exponential": Exponential}
 
 
-class StagewiseClassifier(ClassifierMixin, Stagewise):
-    """One score for two classes, and otherwise one a class."""
+class StagewiseClassifier(ScoreClassifier, Stagewise):
+    """The loss says what probabilities the scores stand for."""
 
     _parameter_constraints: dict[str, list[Any]] = {
         **Stagewise._parameter_constraints,
@@ -64,39 +62,6 @@ class StagewiseClassifier(ClassifierMixin, Stagewise):
         self._boost(X, y, sample, sample_weight)
         return self
 
-    def _labels(self, scores: Floats) -> NDArray[Any]:
-        return self.classes_[class_scores(scores).argmax(axis=1)]
-
-    def decision_function(self, X: Any) -> Floats:
-        """Return the scores F.
-
-        Parameters
-        ----------
-        X : {array-like, sparse matrix} of shape (n_samples, n_features)
-            The rows.
-
-        Returns
-        -------
-        scores : ndarray of shape (n_samples,) or (n_samples, n_classes)
-            For two classes, one score that is positive where ``classes_[1]`` wins.
-        """
-        return decision(self._scores(X))
-
-    def predict(self, X: Any) -> NDArray[Any]:
-        """Return the class with the highest score.
-
-        Parameters
-        ----------
-        X : {array-like, sparse matrix} of shape (n_samples, n_features)
-            The rows.
-
-        Returns
-        -------
-        y : ndarray of shape (n_samples,)
-            Labels from ``classes_``.
-        """
-        return self._labels(self._scores(X))
-
     def predict_proba(self, X: Any) -> Floats:
         """Return the probabilities under which the scores minimise the expected loss.
 
@@ -126,36 +91,6 @@ class StagewiseClassifier(ClassifierMixin, Stagewise):
             In the order of ``classes_``.
         """
         return log_probabilities(self._scores(X), self._fitted_loss)
-
-    def staged_decision_function(self, X: Any) -> Iterator[Floats]:
-        """Yield ``decision_function`` after each round.
-
-        Parameters
-        ----------
-        X : {array-like, sparse matrix} of shape (n_samples, n_features)
-            The rows.
-
-        Yields
-        ------
-        scores : ndarray of shape (n_samples,) or (n_samples, n_classes)
-            The scores so far.
-        """
-        yield from map(decision, self._staged_scores(X))
-
-    def staged_predict(self, X: Any) -> Iterator[NDArray[Any]]:
-        """Yield ``predict`` after each round.
-
-        Parameters
-        ----------
-        X : {array-like, sparse matrix} of shape (n_samples, n_features)
-            The rows.
-
-        Yields
-        ------
-        y : ndarray of shape (n_samples,)
-            The labels so far.
-        """
-        yield from map(self._labels, self._staged_scores(X))
 
     def staged_predict_proba(self, X: Any) -> Iterator[Floats]:
         """Yield ``predict_proba`` after each round.

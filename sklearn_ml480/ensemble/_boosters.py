@@ -18,8 +18,8 @@ from ._learners import n_draws
 from ._members import seeded
 from ._rules import LEAST_ERROR, Rule, pair_shares
 from ._sample import Sample
+from ._scores import MAX_BYTES, n_outputs
 
-MAX_BYTES = 4 * 2**30
 # A weight that reached zero could never grow again. Raising one keeps the error bound true.
 LEAST_WEIGHT = 1e-150
 # Rows' worth of weight added for and against on each side of a stump. It keeps the vote of a pure
@@ -37,11 +37,6 @@ class Round(NamedTuple):
     error: float
     log_normaliser: float
     strength: float  # the mean size of the weighted vote
-
-
-def n_outputs(n_classes: int) -> int:
-    """Return the number of scores for a row. Two classes share one."""
-    return 1 if n_classes == 2 else n_classes
 
 
 def members_of(hypothesis: Any) -> list[Any]:

@@ -8,6 +8,7 @@ import numpy as np
 from .._kernels.jit import kernel
 from .._kernels.stumps import Floats, Indices
 from ._sample import Sample
+from ._scores import class_scores
 
 # At the minimum of the exponential loss, a score is half the log-odds.
 IDEAL_TEMPERATURE = 0.5
@@ -30,16 +31,6 @@ class Targets(NamedTuple):
         doubt = max(1 / (n_copies + 1), 1e-9)
         labels = np.concatenate([sample.labels for sample in samples])
         return cls(labels, weight / weight.sum(), doubt)
-
-
-def class_scores(scores: Floats) -> Floats:
-    """Return one score for each class, where two classes shared one."""
-    return np.hstack([np.zeros_like(scores), scores]) if scores.shape[1] == 1 else scores
-
-
-def decision(scores: Floats) -> Floats:
-    """Return scores in the shape of ``decision_function``: flat, where two classes share one."""
-    return scores[:, 0] if scores.shape[1] == 1 else scores
 
 
 def fit_temperature(scores: Floats, targets: Targets, start: float) -> tuple[float, float]:

@@ -20,11 +20,11 @@ from .._base.sklearn_private import HasMethods, Interval
 from .._base.validation import check_fit_input, check_query, refuse_oversized
 from .._kernels.stumps import Floats
 from .._kernels.threads import N_JOBS_CONSTRAINT
-from ._boosters import MAX_BYTES
 from ._inputs import input_options, keep_frame, with_input_tags
 from ._learners import EstimatorLearner, Fit, Learner, Members, TreeLearner, importances
 from ._losses import Loss
 from ._sample import Sample, validation_split, with_observed_copies
+from ._scores import MAX_BYTES
 
 MAX_DEPTH = 16
 MOST_HALVINGS = 12
@@ -181,7 +181,8 @@ class Stagewise(WeakRegressors):
         for members, value in rounds:
             Members(members, len(members)).add_to(scores, X, self.n_jobs)
             played.append((members, value))
-            losses.append(loss.evaluate(np.ascontiguousarray(scores.T)))
+            held_loss = loss.evaluate(np.ascontiguousarray(scores.T))
+            losses.append(np.inf if np.isnan(held_loss) else held_loss)  # argmin would pick a NaN
             # Neither the unit of the loss nor a constant added to it may matter.
             least_fall = self.tol * abs(first - losses[-1])
             improved = losses[-1] < to_beat

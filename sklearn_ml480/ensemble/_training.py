@@ -10,9 +10,10 @@ from sklearn.utils import _safe_indexing
 
 from .._base.progress import progress_bar
 from .._kernels.stumps import Floats
-from ._boosters import Booster, Round, StumpBooster, n_outputs
+from ._boosters import Booster, Round, StumpBooster
 from ._calibration import IDEAL_TEMPERATURE, Targets, fit_temperature
 from ._sample import Sample, hold_out, thin
+from ._scores import n_outputs
 
 N_FOLDS = 3
 # One number is being fitted: no more folds are run once this many rows have been held out.

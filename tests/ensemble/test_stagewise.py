@@ -286,6 +286,17 @@ def test_early_stopping_keeps_the_best_round(booster, load):
     )
 
 
+def test_a_round_whose_held_out_loss_overflows_is_not_the_best():
+    x = np.append(np.linspace(0, 2, 19), 1e4)
+    y = np.append(np.exp(x[:-1]), 1)
+    model = GradBoostRegressor(LinearRegression(), loss=poisson, learning_rate=0.02)
+    model.set_params(early_stopping=True, validation_fraction=0.5, random_state=3)
+    scores = model.fit(x[:, None], y).validation_scores_
+    assert np.isfinite(scores[0])
+    assert not np.isfinite(scores[-1])
+    assert len(model.estimators_) == 1
+
+
 def test_a_constant_in_the_loss_does_not_move_early_stopping():
     X, y = table()
     plain = GradBoostRegressor(loss=squared, max_depth=1, early_stopping=True, random_state=0)
