@@ -17,7 +17,7 @@ from .._base.sklearn_private import HasMethods, Interval, Options, StrOptions, v
 from .._base.validation import refuse_oversized
 from .._base.wrappers import flatten
 from .._torch.models import as_module, differentiating
-from ._modules import flat_rows, rows_per_block, split_at
+from ._modules import first_rows, flat_rows, rows_per_block, split_at
 from ._outputs import choose_column
 from ._tables import FORMS, form_of
 
@@ -121,7 +121,7 @@ def _with_link(estimator: Any, module: nn.Sequential, output: str, X: Any, rows:
         shares_one = len(estimator.classes_) == 2 and not multilabel
         return (lambda x: module(x)[:, 1:]) if shares_one else module
     function = nn.Sequential(module, nn.Sigmoid() if multilabel else nn.Softmax(dim=1))
-    said = estimator.predict_proba(np.asarray(X[:32]) if form_of(X) == "numpy" else X[:32])
+    said = estimator.predict_proba(first_rows(X, 32))
     if not np.allclose(function(torch.tensor(rows[:32])).numpy(), said, rtol=1e-3, atol=1e-6):
         raise ValueError(
             "The model's probabilities are not the softmax of its scores. "

@@ -14,6 +14,7 @@ from .._base.blocks import BLOCK_CELLS
 from .._base.validation import refuse_lazy
 from .._torch.layers import ACTIVATIONS
 from ._tables import form_of
+from ._wrapped import expendable
 
 Array = NDArray[Any]
 
@@ -24,8 +25,13 @@ def flat_rows(taker: str, estimator: Any, X: Any) -> tuple[Array, tuple[int, ...
     check_is_fitted(estimator)
     rows = check_array(X, dtype=np.float64, order="C", allow_nd=True, input_name="X")
     # The model is the judge of its columns' number, names and order.
-    estimator.predict(rows[:1] if form_of(X) == "numpy" else X[:1])
+    estimator.predict(first_rows(X, 1))
     return rows.reshape(len(rows), -1), rows.shape[1:]
+
+
+def first_rows(X: Any, n_rows: int) -> Any:
+    """Return a few rows of X to try the model on."""
+    return np.array(X[:n_rows], np.float64) if form_of(X) == "numpy" else expendable(X[:n_rows])
 
 
 def rows_per_block(module: nn.Sequential, n_features: int) -> int:

@@ -11,6 +11,8 @@ from sklearn.base import clone, is_classifier
 from sklearn.dummy import DummyClassifier, DummyRegressor
 from sklearn.utils import _safe_indexing, check_array, column_or_1d
 
+from ._wrapped import expendable
+
 Array = NDArray[Any]
 
 # A set this large that the model refuses points at a fault, and not at a lack of rows.
@@ -24,7 +26,7 @@ class Refits:
 
     def __init__(self, model: Any, scorer: Any, X: Any, y: Array, X_val: Any, y_val: Any) -> None:
         self.model, self.scorer, self.X, self.y = model, scorer, X, y
-        self.held = X_val, y_val
+        self.X_val, self.y_val = X_val, y_val
 
     def __call__(self, coalitions: Array) -> Array:
         # Tiny sets warn about their size, as they are bound to.
@@ -45,7 +47,7 @@ class Refits:
         if len(rows):
             X, y = _safe_indexing(self.X, rows), self.y[rows]
             try:
-                return self.scorer(clone(self.model).fit(X, y), *self.held)
+                return self._score(clone(self.model).fit(X, y))
             except ValueError:
                 lacks_class = classify and len(np.unique(y)) < len(np.unique(self.y))
                 if len(rows) > max(SMALL_SET * len(self.y), 10) and not lacks_class:
@@ -54,7 +56,10 @@ class Refits:
         weight = np.full(len(self.y), 1e-9)
         weight[rows] = 1
         guess = DummyClassifier() if classify else DummyRegressor()
-        return self.scorer(guess.fit(self.X, self.y, sample_weight=weight), *self.held)
+        return self._score(guess.fit(self.X, self.y, sample_weight=weight))
+
+    def _score(self, fitted: Any) -> float:
+        return self.scorer(fitted, expendable(self.X_val), self.y_val)
 
 
 class RidgeRefits(Refits):
@@ -78,9 +83,9 @@ class RidgeRefits(Refits):
     def _worth(self, rows: Array) -> float:
         if not len(rows) or not self.spread > 0:
             return super()._worth(rows)
-        X, y, (X_val, y_val) = self.X[rows], self.y[rows], self.held
+        X, y = self.X[rows], self.y[rows]
         centre, level = np.full(len(X), 1 / len(X)) @ X, y.mean()
         left, sizes, right = np.linalg.svd(X - centre, full_matrices=False)
         coef = ((y - level) @ left * sizes / (sizes**2 + self.model.alpha)) @ right
-        errors = (X_val - centre) @ coef + level - y_val
+        errors = (self.X_val - centre) @ coef + level - self.y_val
         return 1 - errors @ errors / (len(errors) * self.spread)

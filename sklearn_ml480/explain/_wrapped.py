@@ -67,7 +67,8 @@ class Explainer(MetaEstimatorMixin, Estimator):
         return LinearClassifier()
 
     def _fit_model(self, model: Any, X: Any, y: Any, weight: Array | None = None) -> None:
-        weighted = weight is not None and not isinstance(model, FrozenEstimator)
+        is_frozen = isinstance(model, FrozenEstimator)
+        weighted = weight is not None and not is_frozen
         names = weight_arguments(model) if weighted else []
         if weighted and get_config()["enable_metadata_routing"] and _is_router(model):
             names = ["sample_weight"]
@@ -76,7 +77,8 @@ class Explainer(MetaEstimatorMixin, Estimator):
                 f"sample_weight was given, but {type(model).__name__} does not take it. "
                 "Fit the model first, and wrap it in FrozenEstimator."
             )
-        self.estimator_ = clone(model).fit(X, y, **dict.fromkeys(names, weight))
+        rows = X if is_frozen else expendable(X)
+        self.estimator_ = clone(model).fit(rows, y, **dict.fromkeys(names, weight))
 
     def _copy_columns(self) -> None:
         for name in ("n_features_in_", "feature_names_in_"):
@@ -106,8 +108,14 @@ def _is_router(model: Any) -> bool:
     return isinstance(get_routing_for_object(model), MetadataRouter)
 
 
+def expendable(X: Any) -> Any:
+    """Return rows that a model may overwrite, as a scaler with ``copy=False`` does."""
+    return X.copy() if hasattr(X, "copy") else X
+
+
 def transform_by(steps: list[Any], X: Any) -> Any:
     """Return X as the model after these steps sees it."""
+    X = expendable(X) if steps else X
     for step in steps:
         X = step.transform(X)
     return X
