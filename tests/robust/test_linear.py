@@ -95,12 +95,13 @@ def test_limits_of_the_linear_classifiers():
             make(max_iter=1).fit(X, SIGN)
 
 
-@pytest.mark.filterwarnings("ignore:'C' was deprecated:FutureWarning")
 @pytest.mark.parametrize("loss", ["smooth", "truncated"])
 @pytest.mark.parametrize("data", [IRIS, (X, SIGN)])
 def test_a_high_ceiling_is_logistic_regression(loss, data):
     model = VariationalLossClassifier(loss, max_loss=1e9, C=0.5).fit(*data)
-    reference = LogisticRegression(C=0.5, solver="newton-cholesky", tol=1e-10).fit(*data)
+    # Twice the penalty is half the weight, however the peer spells its penalty.
+    reference = LogisticRegression(solver="newton-cholesky", tol=1e-10)
+    reference.fit(*data, sample_weight=np.full(len(data[1]), 0.5))
     assert_allclose(model.coef_, reference.coef_, atol=1e-4)
     assert_allclose(model.predict_proba(data[0]), reference.predict_proba(data[0]), atol=1e-4)
 
