@@ -8,12 +8,12 @@ from numpy.typing import ArrayLike
 from sklearn.base import ClassifierMixin, MultiOutputMixin
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.utils import Tags, column_or_1d
-from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted
 
 from .._base.estimator import atomic_fit, public
 from .._base.sklearn_private import StrOptions
+from .._base.weights import class_factors
 from ._base import NeighborsEstimator
 from ._votes import Array, Neighbourhoods, class_shares, cover_hart_bracket, share_places
 
@@ -162,7 +162,8 @@ class KNN(MultiOutputMixin, ClassifierMixin, NeighborsEstimator):
             classes.append(found)
             codes.append(np.zeros(len(column), np.min_scalar_type(len(found))))
             codes[-1][kept] = np.searchsorted(found, column[kept])
-            self._class_factors.append(_factors(wanted, found, column[kept], self._weight[kept]))
+            totals = np.bincount(codes[-1], self._weight)
+            self._class_factors.append(_vote_factors(wanted, found, totals))
         self._y = np.column_stack(codes)
         self.classes_: Any = classes if self.outputs_2d_ else classes[0]
         self._finish_fit()
@@ -274,14 +275,16 @@ class KNN(MultiOutputMixin, ClassifierMixin, NeighborsEstimator):
         return KNeighborsClassifier(**self._shared_params())
 
 
-def _factors(class_weight: Any, classes: Array, labels: Array, weight: Array) -> Array:
-    """Return the factor on each class's votes."""
-    if class_weight is None:
-        return np.ones(len(classes))
-    factors = compute_class_weight(class_weight, classes=classes, y=labels, sample_weight=weight)
-    if not (np.isfinite(factors) & (factors > 0)).all():
+def _vote_factors(class_weight: Any, classes: Array, totals: Array) -> Array:
+    """Return each class's factor, at most 1 so that no sum of votes overflows.
+
+    None may be 0, or a query among that class's rows would have no vote at all.
+    """
+    factors = class_factors(class_weight, classes, totals)
+    factors /= factors.max() or 1
+    if not (factors > 0).all():
         raise ValueError(
-            "class_weight must be positive and finite. To remove a class, give its rows a "
-            "sample_weight of 0."
+            "class_weight must be positive, with ratios that fit in float64. To remove a class, "
+            "give its rows a sample_weight of 0."
         )
-    return factors / factors.max()  # so that no sum of votes overflows
+    return factors
