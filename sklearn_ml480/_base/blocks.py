@@ -27,9 +27,14 @@ def column_moments(
     share = weight / weight.sum()
     origin = X[index[0]].astype(np.float64)
     blocks = list(row_blocks(len(index), X.shape[1]))
-    shift = sum(share[rows] @ (X[index[rows]] - origin) for rows in blocks)
-    # In units of the largest deviation, no square of a tiny column underflows.
-    unit = np.max([np.abs(X[index[rows]] - origin).max(axis=0) for rows in blocks], axis=0)
-    unit = np.ldexp(1.0, np.minimum(np.frexp(unit)[1], 0))
-    variance = sum(share[rows] @ ((X[index[rows]] - origin - shift) / unit) ** 2 for rows in blocks)
-    return origin + shift, unit * np.sqrt(variance)
+    shift: Any = sum(share[rows] @ (X[index[rows]] - origin) for rows in blocks)
+    variance = sum(share[rows] @ (X[index[rows]] - origin - shift) ** 2 for rows in blocks)
+    deviation = np.sqrt(variance)
+    # Squares may have underflowed in these columns, so they are read again in a smaller unit.
+    if len(tiny := np.flatnonzero(deviation < 2.0**-450)):
+        unit, squares = 2.0**-900, np.zeros(len(tiny))
+        for rows in blocks:
+            gaps = X[np.ix_(index[rows], tiny)] - origin[tiny] - shift[tiny]
+            squares += np.square(np.sqrt(share[rows, None]) / unit * gaps).sum(axis=0)
+        deviation[tiny] = unit * np.sqrt(squares)
+    return origin + shift, deviation

@@ -50,6 +50,12 @@ def test_one_weight_for_all_rows_must_be_finite(weight):
         check_weights(weight, np.ones((3, 1)))
 
 
+def test_column_moments_of_tiny_columns_ignore_rows_without_weight():
+    X = np.array([[0, 5, 1], [4e-300, 5, 5], [1e100, 1e100, 9]])
+    _, deviations = column_moments(X, np.arange(3), np.array([3.0, 1, 0]))
+    assert_allclose(deviations, np.sqrt(3) * np.array([1e-300, 0, 1]))
+
+
 def test_column_moments_survive_extreme_units():
     X = np.array([[1.0], [3.0]]) * [1e-200, 1e100]
     _, deviations = column_moments(X, np.arange(2), np.ones(2))
