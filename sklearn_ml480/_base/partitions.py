@@ -158,21 +158,27 @@ def summed_over(X: Partitions | NDArray[Any], work: Callable[[NDArray[Any]], Any
     return X.reduce(lambda block: work(block.X)) if isinstance(X, Partitions) else work(X)
 
 
-def weighted_total(values: Any, sample_weight: Any) -> tuple[float, float]:
-    """Return the weighted sum of one value for each row, lazy or not, and the total weight."""
+def weighted_total(values: Any, sample_weight: Any, X: Any = None) -> tuple[float, float]:
+    """Return the weighted sum of one value for each row, lazy or not, and the total weight.
 
-    def totals(block: Block) -> NDArray[np.float64]:
-        return np.array([(block.weight * block.X[:, 0]).sum(), block.weight.sum()])
+    If the values are those of a Dask frame X, a series of weights must have its index.
+    """
 
-    if is_lazy(values):
+    def totals(values: Any, weight: Any) -> NDArray[np.float64]:
+        return np.array([(weight * values).sum(), weight.sum()])
+
+    if is_lazy(X) and hasattr(X, "loc") and hasattr(sample_weight, "loc"):
+        table = Partitions(X, values, sample_weight, ensure_all_finite=False)
+        total, weight = table.reduce(lambda block: totals(block.y, block.weight))
+    elif is_lazy(values):
         table = Partitions(values[:, None], None, sample_weight, ensure_all_finite=False)
-        total, weight = table.reduce(totals)
+        total, weight = table.reduce(lambda block: totals(block.X[:, 0], block.weight))
     elif sample_weight is None:
         total, weight = values.sum(), len(values)
     else:
         refuse_lazy_alone(sample_weight)
         weights = check_weights(sample_weight, values)
-        total, weight = totals(Block(values[weights > 0, None], None, weights[weights > 0]))
+        total, weight = totals(values[weights > 0], weights[weights > 0])
     return float(total), float(weight)
 
 

@@ -207,7 +207,7 @@ class FittedMixture(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMi
         return self._mixture(), rows
 
     def _log_likelihood(self, X: ArrayLike, sample_weight: ArrayLike | None) -> tuple[float, float]:
-        return weighted_total(self.score_samples(X), sample_weight)
+        return weighted_total(self.score_samples(X), sample_weight, X)
 
 
 class FittedGaussians(FittedMixture):

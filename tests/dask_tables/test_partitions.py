@@ -176,6 +176,8 @@ def test_rows_stay_paired_through_a_shuffle():
                 for t in (table, frame)
             )
             np.testing.assert_allclose(lazy[-1].coef_, held[-1].coef_, rtol=1e-9)
+        bic = GMMEM().fit(frame[columns]).bic
+        assert bic(table[columns], table["w"]) == pytest.approx(bic(frame[columns], WEIGHT))
 
 
 def test_a_series_must_have_the_index_of_the_frame():
@@ -191,6 +193,16 @@ def test_a_series_must_have_the_index_of_the_frame():
     expected, ordered = fit(X, Y, WEIGHT).coef_, frame.sort_index()
     found = fit(table, dd.from_pandas(ordered["y"], npartitions=2), ordered["w"]).coef_
     np.testing.assert_allclose(found, expected, rtol=1e-9)
+
+
+def test_the_weights_of_a_score_must_have_the_index_of_the_frame():
+    frame = pd.DataFrame(X).assign(w=WEIGHT).sample(frac=1, random_state=0)
+    table, model = dd.from_pandas(frame[[0, 1, 2]], npartitions=3), GMMEM().fit(X)
+    with pytest.raises(ValueError, match="same index"):
+        model.score(table, sample_weight=frame["w"])
+    expected = np.average(model.score_samples(X), weights=WEIGHT)
+    for weight in (WEIGHT, frame["w"].sort_index()):
+        assert model.score(table, sample_weight=weight) == pytest.approx(expected)
 
 
 def test_partitions_must_have_the_columns_that_the_table_declares():
