@@ -362,7 +362,7 @@ class GMMEM(FittedGaussians):
                 fitter = Fitter(
                     self._em(rows), survey, self.init_params, self.n_init, rng, report, given
                 )
-                run = self._fit_afresh(fitter, rows)
+                run = self._fit_afresh(fitter)
             self._store(run)
         self.n_samples_seen_ = rows.total_weight
 
@@ -380,21 +380,22 @@ class GMMEM(FittedGaussians):
                     f"sample_weight sums to {rows.total_weight:g}, but BIC reads weights as "
                     'counts of rows. Scale them to sum to the row count for n_components="auto".'
                 )
-            check_size(kind, self._most_components(rows), d, rows.incomplete)
+            check_size(kind, self._most_components(rows, len(rows)), d, rows.incomplete)
             return NOTHING_GIVEN
         check_row_count(self.n_components, n_samples)
         check_size(kind, self.n_components, d, rows.incomplete)
         return check_start(*given, kind, self.n_components, d)
 
-    def _fit_afresh(self, fitter: Fitter, rows: Table) -> Run:
+    def _fit_afresh(self, fitter: Fitter) -> Run:
+        survey = fitter.survey
         if not isinstance(self.n_components, str):
-            if len(rows) < self.n_components:
-                warn(f"X has only {len(rows)} distinct rows, so some components coincide.")
+            if survey.n_distinct < self.n_components:
+                warn(f"X has only {survey.n_distinct} distinct rows, so some components coincide.")
             return fitter.fit(self.n_components)
-        most = self._most_components(rows)
+        most = self._most_components(survey.rows, survey.n_distinct)
         run, criteria = fitter.search(most)
         self.bic_path_ = np.array(criteria)
-        if len(run.mixture.weights) == most < len(rows):
+        if len(run.mixture.weights) == most < survey.n_distinct:
             warn(
                 f"BIC was lowest at max_components={most}. Raise it."
                 if most == self.max_components
@@ -403,10 +404,10 @@ class GMMEM(FittedGaussians):
             )
         return run
 
-    def _most_components(self, rows: Table) -> int:
+    def _most_components(self, rows: Table, n_distinct: int) -> int:
         """Return the largest count to try. Singular covariances would make BIC meaningless."""
         needed = COVARIANCE_TYPES[self.covariance_type].rows_needed(rows.n_columns)
-        return max(1, min(self.max_components, len(rows), int(rows.total_weight / needed)))
+        return max(1, min(self.max_components, n_distinct, int(rows.total_weight / needed)))
 
     def _store(self, run: Run) -> None:
         self._covariance_type = self.covariance_type

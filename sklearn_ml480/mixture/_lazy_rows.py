@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -40,23 +40,31 @@ class LazyRows:
         )
 
 
+class Summary(NamedTuple):
+    """What a worker needs of the survey, which itself would bring the whole graph along."""
+
+    total_weight: float
+    means: Floats
+    deviations: Floats
+
+
 class LazySurvey(Survey):
     """Draws the same kind of sample, each partition giving its own part of it."""
 
     def _draw(self, size: int) -> Rows:
-        table, chance = self.rows.table, self._chance_in_block
-        ends = np.cumsum(self._block_chances)
+        spreads = self._block_spreads
+        mean_square = spreads[:, 1].sum() or 1.0
+        chance = functools.partial(_chance, self._summary, mean_square)
+        ends = np.cumsum(spreads @ [1, 1 / mean_square])
         steps = (np.arange(size) + 0.5) / size * ends[-1]
         groups = np.split(steps, steps.searchsorted(ends[:-1]))
         local = [group - start for group, start in zip(groups, np.r_[0, ends[:-1]], strict=True)]
         return self._gathered(
-            table.map(lambda block, own: evenly_spaced(*chance(block), own), local)
+            self.rows.table.map(lambda block, own: evenly_spaced(*chance(block), own), local)
         )
 
     def _whole(self) -> Rows:
-        whole = self._gathered(self.rows.table.map(lambda block: (block.X, block.weight)))
-        self.rows.n_rows = len(whole)  # equal rows now count once, as they do in memory
-        return whole
+        return self._gathered(self.rows.table.map(lambda block: (block.X, block.weight)))
 
     def _gathered(self, parts: list[Any]) -> Rows:
         X, weight = map(np.concatenate, zip(*filter(None, parts), strict=True))
@@ -65,26 +73,12 @@ class LazySurvey(Survey):
     @functools.cached_property
     def _block_spreads(self) -> Floats:
         """Each partition's share of the weight, and its part of the mean squared distance."""
-        survey = self.rows.total_weight, self.means, self.deviations
-
-        def spread(block: Block) -> tuple[Any, Any]:
-            rows = _rows_of(survey[0], block)
-            return rows.share.sum(), squared_distances(rows, *survey[1:]) @ rows.share
-
-        return np.array([part or (0, 0) for part in self.rows.table.map(spread)])
+        parts = self.rows.table.map(functools.partial(_spread, self._summary))
+        return np.array([part or (0, 0) for part in parts])
 
     @property
-    def _mean_square(self) -> float:
-        return self._block_spreads[:, 1].sum() or 1.0
-
-    @property
-    def _block_chances(self) -> Floats:
-        return self._block_spreads @ [1, 1 / self._mean_square]
-
-    @property
-    def _chance_in_block(self) -> Callable[[Block], tuple[Rows, Floats]]:
-        survey = self.rows.total_weight, self.means, self.deviations, self._mean_square
-        return functools.partial(_chance, *survey)
+    def _summary(self) -> Summary:
+        return Summary(self.rows.total_weight, self.means, self.deviations)
 
 
 def _census(block: Block) -> Floats:
@@ -96,11 +90,15 @@ def _rows_of(total_weight: float, block: Block) -> Rows:
     return Rows(block.X, np.arange(len(block.X)), block.weight, 1, total_weight)
 
 
-def _chance(
-    total_weight: float, means: Floats, deviations: Floats, mean_square: float, block: Block
-) -> tuple[Rows, Floats]:
-    rows = _rows_of(total_weight, block)
-    return rows, (squared_distances(rows, means, deviations) / mean_square + 1) * rows.share
+def _spread(summary: Summary, block: Block) -> tuple[Any, Any]:
+    rows = _rows_of(summary.total_weight, block)
+    return rows.share.sum(), squared_distances(rows, summary.means, summary.deviations) @ rows.share
+
+
+def _chance(summary: Summary, mean_square: float, block: Block) -> tuple[Rows, Floats]:
+    rows = _rows_of(summary.total_weight, block)
+    squares = squared_distances(rows, summary.means, summary.deviations)
+    return rows, (squares / mean_square + 1) * rows.share
 
 
 def read_rows(estimator: Any, X: Any, sample_weight: Any, **options: Any) -> tuple[Table, float]:

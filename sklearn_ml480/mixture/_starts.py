@@ -39,9 +39,6 @@ class Partition(NamedTuple):
     labels: Index
 
 
-Partitions = Callable[[Sample, int, np.random.Generator], Iterator[Partition]]
-
-
 def _partition(sample: Sample, labels: Index, centres: Floats) -> Partition:
     missing = np.isnan(sample.centred)
     filled = np.where(missing, centres[labels], sample.centred) if missing.any() else sample.centred
@@ -110,7 +107,7 @@ def _in_local_metric(points: Floats, rng: np.random.Generator) -> Floats:
     return points @ whiten
 
 
-STARTS: dict[str, Partitions] = {
+STARTS: dict[str, Callable[[Sample, int, np.random.Generator], Iterator[Partition]]] = {
     "auto": _kmeans_in_three_metrics,
     "kmeans": _kmeans,
     "k-means++": _seeds_only,
@@ -131,7 +128,7 @@ def find_start(
     d = survey.rows.n_columns
     wanted = 8 * k * max(em.kind.rows_needed(d), 4)
     rows = survey.sample(max(SAMPLE_ROWS, 32 * k, min(wanted, SAMPLE_CELLS // d)))
-    is_part = len(rows) < len(survey.rows)
+    is_part = len(rows) < survey.n_distinct
     diagonal = COVARIANCE_TYPES["diag"]
     if is_part and em.kind is not diagonal and len(rows) < 2 * k * em.kind.rows_needed(d):
         # Covariances of so small a sample would be singular. The first pass finds correlations.

@@ -21,6 +21,8 @@ class Survey:
 
     def __init__(self, rows: Table) -> None:
         self.rows: Any = rows
+        # Equal rows of a Dask table count apart, unless a sample has gathered them all.
+        self.n_distinct = len(rows)
         self.means, self.deviations = _column_moments(rows)
         self._samples: dict[int, Rows] = {}
         sample = self.sample(SAMPLE_ROWS)
@@ -35,11 +37,15 @@ class Survey:
         a small, distant cluster is not missed. Rows are taken at even steps, not at random.
         Up to twice the size, all rows are returned: a sample would lose more than it saves.
         """
-        if size not in self._samples:
-            self._samples = {
-                size: self._whole() if len(self.rows) <= 2 * size else self._draw(size)
-            }
-        return self._samples[size]
+        if size in self._samples:
+            return self._samples[size]
+        if self.n_distinct > 2 * size:
+            sample = self._draw(size)
+        else:
+            sample = self._whole()
+            self.n_distinct = len(sample)
+        self._samples = {size: sample}
+        return sample
 
     def _whole(self) -> Rows:
         return self.rows
