@@ -1,5 +1,6 @@
 """What every search method shares: the result arrays, and chunks of queries run in threads."""
 
+from abc import ABC, abstractmethod
 from typing import Any
 
 import numpy as np
@@ -18,12 +19,11 @@ CELLS_PER_CALL = 2**26
 Neighbours = tuple[NDArray[np.float64], NDArray[np.intp]]
 
 
-class Index:
+class Index(ABC):
     """Training rows made ready for search. Any number of threads may query one index."""
 
     n_rows: int
     n_columns: int
-    chunk_size: int
     # Whether the metric itself has infinite distances. Otherwise one is an overflow.
     has_infinity = False
 
@@ -47,6 +47,16 @@ class Index:
             )
         return best, found
 
+    @abstractmethod
+    def _search(self, Q: Any, best: Array, found: Array, n_jobs: int | None) -> None:
+        """Fill in the result of ``query``, whose arrays arrive as empty heaps."""
+
+
+class ChunkedIndex(Index):
+    """An index that answers consecutive chunks of queries, each on its own, in threads."""
+
+    chunk_size: int
+
     def _search(self, Q: Any, best: Array, found: Array, n_jobs: int | None) -> None:
         def work(start: int, stop: int) -> None:
             self._fill_heaps(Q[start:stop], best[start:stop], found[start:stop])
@@ -54,9 +64,9 @@ class Index:
 
         run_chunks(work, len(best), self.chunk_size, n_jobs)
 
+    @abstractmethod
     def _fill_heaps(self, Q: Any, best: Array, found: Array) -> None:
         """Offer the heaps of a chunk of queries every row that might belong in them."""
-        raise NotImplementedError
 
 
 def queries_per_call(cells_per_query: int, n_columns: int) -> int:

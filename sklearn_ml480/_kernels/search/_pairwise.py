@@ -8,7 +8,7 @@ from scipy import sparse
 from sklearn.metrics import pairwise_distances
 
 from ._heap import Array, inner_kernel, offer
-from ._index import Index, dense_queries
+from ._index import ChunkedIndex, dense_queries
 
 # The distances of one chunk of queries.
 CHUNK_CELLS = 2**21
@@ -29,7 +29,7 @@ def _select_stored(starts: Array, rows: Array, distances: Array, best: Array, fo
             offer(best, found, query, distances[at], rows[at])
 
 
-class PrecomputedIndex(Index):
+class PrecomputedIndex(ChunkedIndex):
     """Each query is its own row of distances to the training rows.
 
     In a sparse row only the stored entries are neighbours. Places that they cannot fill come
@@ -52,7 +52,7 @@ class PrecomputedIndex(Index):
             _select(dense_queries(Q), best, found)
 
 
-class PairwiseIndex(Index):
+class PairwiseIndex(ChunkedIndex):
     """Any metric of ``sklearn.metrics.pairwise_distances``, a callable included."""
 
     has_infinity = True

@@ -6,7 +6,7 @@ import numpy as np
 
 from ._distances import SAFETY, TINY, cosine, minkowski, nan_euclidean
 from ._heap import Array, inner_kernel, offer
-from ._index import Index, dense_queries, queries_per_call, read_only
+from ._index import ChunkedIndex, dense_queries, queries_per_call, read_only
 
 # Rows are taken in blocks that stay in cache while a chunk of queries passes over them.
 CACHED_CELLS = 2**14
@@ -73,7 +73,7 @@ def _scan_lanes(
             reach[query] = worst * worst + TINY if p == 2 else worst
 
 
-class ScanIndex(Index):
+class ScanIndex(ChunkedIndex):
     """Minkowski distances of any power, or Euclidean distances that skip NaN."""
 
     def __init__(self, X: Any, p: float = 2.0, *, skip_nan: bool = False) -> None:

@@ -7,7 +7,7 @@ from scipy import sparse
 
 from ._distances import SAFETY, SAME_DIRECTION, TINY
 from ._heap import Array, inner_kernel, offer
-from ._index import Index, queries_per_call
+from ._index import ChunkedIndex, queries_per_call
 
 Csr = tuple[Array, Array, Array]
 
@@ -86,7 +86,7 @@ def _arrays(matrix: Any) -> Csr:
     )
 
 
-class SparseIndex(Index):
+class SparseIndex(ChunkedIndex):
     """Holds the rows twice: by row to measure them, and by column to screen them."""
 
     def __init__(self, X: Any, p: float = 2.0, *, is_cosine: bool = False) -> None:

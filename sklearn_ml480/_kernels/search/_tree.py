@@ -235,14 +235,11 @@ class TreeIndex(Index):
         def work(start: int, stop: int) -> None:
             rows = turn[start:stop]
             heaps = best[rows], found[rows]
-            self._fill_heaps(Q[rows], *heaps)
+            self._visit(Q[rows], *heaps)
             sort_heaps(*heaps)
             best[rows], found[rows] = heaps
 
         run_chunks(work, len(best), self.chunk_size, n_jobs)
-
-    def _fill_heaps(self, Q: Any, best: Array, found: Array) -> None:
-        self._visit(Q, best, found)
 
     def rows_seen(self, Q: Array, k: int) -> float:
         """Return how many rows a search looks at, for the average query."""
