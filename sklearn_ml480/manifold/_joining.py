@@ -6,13 +6,11 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse import csgraph
 
-from ._spaces import Floats, Indices, Space
+from ._spaces import Floats, Indices, Space, sparse_rows
 
 
 def neighbor_graph(neighbors: Indices) -> sparse.csr_array:
-    n, k = neighbors.shape
-    starts = np.arange(0, n * k + 1, k, dtype=np.int32)
-    return sparse.csr_array((np.ones(n * k), neighbors.ravel().astype(np.int32), starts), (n, n))
+    return sparse_rows(np.ones(neighbors.shape), neighbors, len(neighbors))
 
 
 def closed_groups(neighbors: Indices) -> Indices:

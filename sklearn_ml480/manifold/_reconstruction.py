@@ -12,7 +12,7 @@ from scipy import sparse
 
 from .._base.blocks import BLOCK_CELLS
 from .._kernels.threads import map_chunks
-from ._spaces import MAX_DISTANCE, Floats, Indices, Space
+from ._spaces import MAX_DISTANCE, Floats, Indices, Space, sparse_rows
 
 
 def barycenter_weights(gram: Floats, reg: float) -> Floats:
@@ -58,18 +58,13 @@ def interpolate(
     )
     # Regularised weights would move a query off the point that it coincides with.
     weights[distance[:, 0] == 0] = np.eye(k)[0]
-    return _sparse_rows(weights, neighbors, len(space)) @ values
-
-
-def _sparse_rows(values: Floats, columns: Indices, n_columns: int) -> sparse.csr_array:
-    starts = np.arange(0, values.size + 1, values.shape[1])
-    return sparse.csr_array((values.ravel(), columns.ravel(), starts), (len(values), n_columns))
+    return sparse_rows(weights, neighbors, len(space)) @ values
 
 
 def _residuals(weights: Floats, owners: Indices, neighbors: Indices) -> sparse.csr_array:
     """Return one row per weight vector: its owner minus the weighted neighbours."""
     values = np.column_stack([np.ones(len(weights)), -weights])
-    return _sparse_rows(values, np.column_stack([owners, neighbors[owners]]), len(neighbors))
+    return sparse_rows(values, np.column_stack([owners, neighbors[owners]]), len(neighbors))
 
 
 def standard_residuals(

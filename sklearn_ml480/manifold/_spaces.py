@@ -77,10 +77,7 @@ class Distances:
         return Distances(self.own_queries[np.ix_(rows, rows)])
 
     def nearest(self, queries: NDArray[Any], k: int) -> tuple[Floats, Indices]:
-        found = np.empty((len(queries), k), dtype=np.intp)
-        for rows in row_blocks(*queries.shape):
-            found[rows] = np.argsort(queries[rows], axis=1, kind="stable")[:, :k]
-        return np.take_along_axis(queries, found, axis=1).astype(np.float64), found
+        return build_index(self.own_queries, "precomputed").query(queries, k, n_jobs=1)
 
     def nearest_among(self, rows: Indices, candidates: Indices) -> tuple[Floats, Indices]:
         between = self.own_queries[np.ix_(rows, candidates)]
@@ -93,6 +90,15 @@ class Distances:
         # Distances that are not Euclidean give negative eigenvalues: take the nearest true Gram.
         values, vectors = np.linalg.eigh(gram)
         return (vectors * np.maximum(values, 0)[:, None]) @ vectors.transpose(0, 2, 1)
+
+
+def sparse_rows(values: Floats, columns: Indices, n_columns: int) -> sparse.csr_array:
+    """Return the matrix whose row i holds ``values[i]`` in the columns ``columns[i]``."""
+    # SciPy's graph routines take 32-bit positions only.
+    dtype = np.int32 if max(values.size, n_columns) < 2**31 else np.int64
+    starts = np.arange(0, values.size + 1, values.shape[1], dtype=dtype)
+    entries = values.ravel(), columns.astype(dtype).ravel(), starts
+    return sparse.csr_array(entries, (len(values), n_columns))
 
 
 def distinct_by_distance(matrix: NDArray[Any]) -> tuple[Indices, Indices]:
