@@ -12,7 +12,7 @@ from numpydoc.docscrape import NumpyDocString
 import sklearn_ml480
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "doc" / "guide").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "doc/saving.md", *sorted(ROOT.glob("doc/guide/*.md"))]
 
 
 def public_objects():

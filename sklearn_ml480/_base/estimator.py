@@ -7,9 +7,11 @@ from typing import Any, TypeVar, cast
 
 from sklearn.base import BaseEstimator
 
+from .saved_trees import pack_trees, unpack_trees
 from .sklearn_private import fit_context
 
-FORMAT_VERSION = 1
+# Format 1 differs only in holding scikit-learn's trees unpacked, so it is read the same way.
+FORMAT_VERSION = 2
 
 T = TypeVar("T")
 Class = TypeVar("Class", bound=type)
@@ -65,7 +67,7 @@ class Estimator(BaseEstimator, metaclass=ABCMeta):
         state = dict(super().__getstate__(), _format_version=FORMAT_VERSION)
         if "_cache" in state:
             state["_cache"] = {}
-        return state
+        return _map_fitted(pack_trees, state)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         state = dict(state)
@@ -75,4 +77,12 @@ class Estimator(BaseEstimator, metaclass=ABCMeta):
                 f"This {type(self).__name__} was saved in format {version}, and this release of "
                 f"sklearn_ml480 reads formats up to {FORMAT_VERSION}. Upgrade sklearn_ml480."
             )
-        super().__setstate__(state)
+        super().__setstate__(_map_fitted(unpack_trees, state))
+
+
+def _map_fitted(function: Callable[[Any], Any], state: dict[str, Any]) -> dict[str, Any]:
+    """Apply a function to the fitted and private attributes, and leave the parameters alone."""
+    return {
+        name: function(value) if name.endswith("_") or name.startswith("_") else value
+        for name, value in state.items()
+    }

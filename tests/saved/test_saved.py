@@ -9,12 +9,15 @@ from pathlib import Path
 import joblib
 import numpy as np
 import pytest
+import sklearn
 import skops.io
 from sklearn.base import clone
 
 from sklearn_ml480 import PrivacyBudget
 from tests.discovery import ESTIMATORS, SAMPLES, assert_same_outputs, outputs
 from tests.saved.make import FOLDER
+
+COMPILED_TREE = b"sklearn.tree._tree"
 
 
 def stored(pattern):
@@ -38,9 +41,15 @@ def assert_says_what_it_said(model, path):
 
 @stored("*.pickle")
 def test_a_saved_model_says_what_it_said(path):
-    model = pickle.loads(path.read_bytes())
+    saved = path.read_bytes()
+    if COMPILED_TREE in saved and not sklearn.__version__.startswith("1.9."):
+        pytest.skip("format 1 holds scikit-learn 1.9's own pickle of a tree")
+    model = pickle.loads(saved)
     assert_says_what_it_said(model, path)
     clone(model)  # fails if a parameter added since has no value
+    saved_again = pickle.dumps(model)
+    assert COMPILED_TREE not in saved_again
+    assert_says_what_it_said(pickle.loads(saved_again), path)
 
 
 def open_all(folder):
