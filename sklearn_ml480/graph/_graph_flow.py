@@ -78,7 +78,6 @@ class GraphFlow(GraphGenerator):
     [6, 7]
     """
 
-    _irreplaceable = ("flow",)  # for compare: no scikit-learn density can stand in for it
     _parameter_constraints = {
         **GraphGenerator._parameter_constraints,
         "n_components": [COUNT],

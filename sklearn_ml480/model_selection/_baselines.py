@@ -7,7 +7,11 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection import ParameterGrid, ParameterSampler, RandomizedSearchCV
 from sklearn.pipeline import Pipeline
 
-from .._base.sklearn_private import BaseSearchCV, copy_requests_and_output
+from .._base.sklearn_private import (
+    BaseSearchCV,
+    copy_requests_and_output,
+    validate_parameter_constraints,
+)
 
 
 def describe(model: Any) -> str:
@@ -42,11 +46,22 @@ def _swap_parts(model: Any) -> Any:
         return model if unchanged else type(model)(items)
     if not _is_estimator(model) or isinstance(model, FrozenEstimator):
         return model
-    fixed = getattr(model, "_irreplaceable", ())
-    parts = {name: part for name, part in model.get_params(deep=False).items() if name not in fixed}
-    swapped = {name: swap_for_baselines(part) for name, part in parts.items()}
-    changed = {name: part for name, part in swapped.items() if part is not parts[name]}
+    changed = {
+        name: swapped
+        for name, part in model.get_params(deep=False).items()
+        if (swapped := swap_for_baselines(part)) is not part and _accepts(model, name, swapped)
+    }
     return clone(model).set_params(**changed) if changed else model
+
+
+def _accepts(model: Any, name: str, value: Any) -> bool:
+    """Tell whether a parameter takes a value. A part that admits no stand-in is the method."""
+    constraints = getattr(model, "_parameter_constraints", {})
+    try:
+        validate_parameter_constraints(constraints, {name: value}, type(model).__name__)
+    except ValueError:
+        return False
+    return True
 
 
 def _swap_search(search: Any) -> Any:

@@ -9,9 +9,11 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from sklearn.model_selection import GridSearchCV
 
 from sklearn_ml480 import FlowDensity, GraphFlow, GraphRNN
 from sklearn_ml480.graph._row_network import RowNetwork, _parents, breadth_first
+from sklearn_ml480.model_selection._baselines import swap_for_baselines
 from tests.discovery import build
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -90,3 +92,10 @@ def test_lone_nodes_and_disconnected_graphs(name):
 def test_a_large_graph_is_refused(name):
     with pytest.raises(ValueError, match="up to 500 nodes"):
         build(name).fit([nx.path_graph(501)])
+
+
+def test_compare_swaps_no_other_density_in_for_the_flow():
+    model = build("GraphFlow")
+    assert swap_for_baselines(model.flow) is not model.flow
+    for holder in (model, GridSearchCV(GraphFlow(), {"flow": [None, SMALL_FLOW]})):
+        assert swap_for_baselines(holder) is holder
