@@ -52,13 +52,11 @@ def read_adjacency(matrix: Any, what: str, columns: Mapping[str, Any] | None = N
             f"{what} must be a networkx graph or a square adjacency matrix, but it is a "
             f"{type(matrix).__name__} of shape {shape}."
         )
-    n_nodes = shape[0]
+    n_nodes, columns = shape[0], columns or {}
     if (ids := _row_ids(matrix)) is not None:
         matrix = matrix.loc[:, ids]
-        columns = {name: _aligned(values, ids) for name, values in (columns or {}).items()}
-    for name, values in (columns or {}).items():
-        if len(values) != n_nodes:
-            raise ValueError(f"{what} has {n_nodes} nodes, but {len(values)} values of {name!r}.")
+        columns = {name: _aligned(values, ids) for name, values in columns.items()}
+    node_values = _node_columns(columns, n_nodes, what)
     entries = sparse.coo_array(matrix if sparse.issparse(matrix) else np.asarray(matrix, float))
     entries.sum_duplicates()
     if not np.isfinite(entries.data).all():
@@ -66,7 +64,27 @@ def read_adjacency(matrix: Any, what: str, columns: Mapping[str, Any] | None = N
     stored = entries.data != 0
     ends = np.column_stack([entries.row, entries.col])[stored].astype(np.intp)
     edge_values = _from_columns({"weight": entries.data[stored]}, len(ends))
-    return Source(range(n_nodes), ends, _from_columns(columns or {}, n_nodes), edge_values)
+    return Source(range(n_nodes), ends, node_values, edge_values)
+
+
+def _node_columns(columns: Mapping[str, Any], n_nodes: int, what: str) -> Attributes:
+    """Return attributes that list their values in the order of a matrix's rows."""
+    for name, values in columns.items():
+        if not sparse.issparse(values) and len(values) != n_nodes:
+            raise ValueError(f"{what} has {n_nodes} nodes, but {len(values)} values of {name!r}.")
+
+    def node_values(name: str) -> Any:
+        values = columns.get(name, [None] * n_nodes)
+        # Iterating over these gives keys, columns, or no order at all.
+        is_unlisted = isinstance(values, Mapping | set | frozenset) or as_frame(values) is not None
+        if is_unlisted or sparse.issparse(values):
+            raise TypeError(
+                f"{what} has a {type(values).__name__} as its attribute {name!r}. Pass a list, a "
+                "series or a dense array, with a value or a vector for each row of the matrix."
+            )
+        return values
+
+    return node_values
 
 
 def _row_ids(matrix: Any) -> list[Hashable] | None:

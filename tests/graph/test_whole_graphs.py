@@ -113,6 +113,17 @@ def test_bad_attributes_are_named():
         model.predict([(np.eye(3), {"charge": np.ones((3, 2))})])
 
 
+@pytest.mark.parametrize(
+    "values", [{0: 7, 1: 7}, {7, 8}, pd.DataFrame(np.full((2, 2), 7)), sparse.eye_array(2)]
+)
+def test_an_attribute_that_does_not_list_its_nodes_is_refused_if_it_is_read(values):
+    graphs = [(np.eye(2), {"mark": values})] * 2
+    for model in (WeisfeilerLehman(node_labels="mark"), GraphClassifier(node_features="mark")):
+        with pytest.raises(TypeError, match=f"Graph 0 has a {type(values).__name__} as.*'mark'"):
+            model.fit(graphs, [0, 1])
+    assert WeisfeilerLehman(0).fit_transform(graphs).toarray().tolist() == [[2], [2]]
+
+
 def naive_colors(graph, n_rounds):
     colors = dict(graph.nodes(data="kind"))
     counts = Counter(colors.values())
