@@ -142,8 +142,8 @@ class GraphGenerator(DensityMixin, GraphNetwork, metaclass=ABCMeta):
         sources = read_sources(self, X)
         if (largest := max(len(source.nodes) for source in sources)) > MAX_NODES:
             raise ValueError(
-                f"{type(self).__name__} decides on every pair of nodes, and takes graphs of up to "
-                f"{MAX_NODES} nodes, not {largest:,}. Use subgraphs, such as ego networks."
+                f"{type(self).__name__} decides on every pair of nodes, so its limit is graphs of "
+                f"up to {MAX_NODES} nodes, not {largest:,}. Use subgraphs, such as ego networks."
             )
         graphs, matrices = collect(sources, learn_schema(sources, {})), []
         for number in range(len(sources)):

@@ -204,6 +204,7 @@ class GraphClassifier(GraphNetworkClassifier):
         graphs, codes = graphs.take(rows.rows), codes[rows.rows]
         rows = rows._replace(rows=np.arange(len(codes)))
         graphs = self._learn_scales(graphs)
+        graphs = graphs._replace(features=graphs.features.astype(np.float32))  # Not at each step.
         self._layout = self._plan(graphs, hidden)
         network = PoolingNetwork(self._layout, generator, float(self.dropout))
 
