@@ -18,7 +18,6 @@ from .._base.seeds import Seed, make_rng
 from .._base.sklearn_private import HasMethods, Interval, StrOptions
 from .._base.validation import refuse_lazy
 from .._base.weights import canonical_rows
-from ._check import UNOBSERVED_HINT
 from ._effects import (
     CONTROL,
     OTHER,
@@ -30,7 +29,14 @@ from ._effects import (
     cross_fit,
     standard_error,
 )
-from ._graphs import DAG_CONSTRAINT, adjustment_set, dag_over_columns, graph_of, node_list
+from ._graphs import (
+    DAG_CONSTRAINT,
+    UNOBSERVED_HINT,
+    adjustment_set,
+    dag_over_columns,
+    graph_of,
+    node_list,
+)
 from ._learners import deal_folds, refuse_large_design
 from ._table import (
     CATEGORICAL_CONSTRAINT,

@@ -13,7 +13,7 @@ from .._base.estimator import atomic_fit, public
 from .._base.sklearn_private import Interval
 from . import _conditionals as conditionals
 from ._dag_model import DAGModel
-from ._discovery import best_forest
+from ._forest import best_forest
 from ._graphs import DAG_CONSTRAINT, dag_over_columns, graph_of_parents, node_list, parent_lists
 from ._independence import TestByKind, refuse_wide
 from ._inference import Query

@@ -12,11 +12,9 @@ from numpy.typing import ArrayLike
 from sklearn.utils import Bunch
 
 from .._base.sklearn_private import Interval, validate_params
-from ._graphs import dag_over_columns, node_list
+from ._graphs import UNOBSERVED_HINT, dag_over_columns, node_list
 from ._independence import TEST_CONSTRAINT, make_test, refuse_wide
 from ._table import CATEGORICAL_CONSTRAINT, Floats, Source, preview
-
-UNOBSERVED_HINT = "List nodes that were not measured in unobserved=."
 
 
 @validate_params(

@@ -12,6 +12,7 @@ from ._orientation import Edge, Pattern
 from ._table import positions, preview
 
 DAG_CONSTRAINT = [nx.DiGraph, "array-like", None]
+UNOBSERVED_HINT = "List nodes that were not measured in unobserved=."
 
 
 def as_graph(edges: Any, owner: str) -> nx.DiGraph:

@@ -14,8 +14,8 @@ from scipy import special
 from .._base.blocks import column_moments, row_blocks
 from .._base.sklearn_private import StrOptions
 from .._base.weights import distinct_rows
+from ._statistics import cell_statistics, count_statistics, wilks_statistics
 from ._table import Floats, Ints, Table, cardinalities, indicator_widths, with_indicators
-from ._test_kernels import cell_statistics, count_statistics, wilks_statistics
 
 TEST_CONSTRAINT = [StrOptions({"auto", "rank"}), callable]
 MAX_COLUMNS = 1000

@@ -284,9 +284,8 @@ class StructuralCausalModel(DAGModel):
         predicted = self._predict(column, values)
         if self._sizes()[column]:
             return conditionals.draw_labels(predicted, rng)
-        return predicted + rng.choice(
-            self._mechanisms[column]["noise"], len(values), p=self._shares
-        )
+        residuals = self._mechanisms[column]["noise"]
+        return predicted + rng.choice(residuals, len(values), p=self._shares)
 
     def _log_density(self, column: int, values: Floats) -> Floats:
         predicted, actual = self._predict(column, values), values[:, column]
@@ -305,7 +304,6 @@ def _rerun_race(before: Floats, after: Floats, winner: Floats, rng: np.random.Ge
     """
     before, after = (np.maximum(p, LEAST_PROBABILITY) for p in (before, after))
     lost = np.arange(before.shape[1]) != winner[:, None]
-    noise = rng.exponential(size=(len(before), 1)) * before + lost * rng.exponential(
-        size=lost.shape
-    )
+    winning_time = rng.exponential(size=(len(before), 1))
+    noise = winning_time * before + lost * rng.exponential(size=lost.shape)
     return (noise / after).argmin(axis=1)

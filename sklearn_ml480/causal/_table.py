@@ -48,8 +48,6 @@ class Source:
 
     def __init__(self, taker: BaseEstimator | str, X: Any, *, reset: bool = True) -> None:
         refuse_lazy(taker, X)
-        if nw.dependencies.is_polars_lazyframe(X):
-            raise TypeError("X is a polars LazyFrame. Call .collect() on it first.")
         if nw.dependencies.is_into_dataframe(X):
             self._data = nw.from_native(X, eager_only=True)
             self.library = self._data.implementation.value
