@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from scipy.spatial.distance import cdist
 from sklearn.utils import Bunch, Tags, check_consistent_length, check_scalar, column_or_1d
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from .. import transport
 from .._base.estimator import Estimator
 from .._base.seeds import Seed, draw_seed, make_rng
 from .._base.validation import encode_labels, refuse_lazy, refuse_oversized
@@ -142,7 +142,7 @@ class TableSampler(Estimator):
             directions = make_rng(0).normal(size=(real.shape[1], N_SLICES))
             directions /= np.linalg.norm(directions, axis=0)
             return float(ot.wasserstein_1d(real @ directions, draws @ directions).mean())
-        return float(ot.emd2([], [], cdist(real, draws[:MAX_EXACT_ROWS]), numItermax=10**9))
+        return transport.wasserstein_distance(real, draws[:MAX_EXACT_ROWS])
 
     def report(
         self,

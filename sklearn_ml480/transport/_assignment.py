@@ -12,6 +12,7 @@ from sklearn.utils import check_array
 from .._base.blocks import row_blocks
 from .._base.sklearn_private import Interval, StrOptions, validate_params
 from .._base.validation import refuse_oversized
+from ._interrupts import interruptible
 from ._samples import MAX_BYTES, Floats, Indices, read_cost, read_pair
 
 _COSTS = {
@@ -66,7 +67,8 @@ def monge_assignment(
     >>> monge_assignment([3.0, 1.0, 2.0], [10.0, 20.0, 30.0])
     (array([0, 1, 2]), array([2, 0, 1]))
     """
-    return linear_sum_assignment(_assignment_costs(X, Y, metric, "monge_assignment"))
+    cost = _assignment_costs(X, Y, metric, "monge_assignment")
+    return interruptible(lambda: linear_sum_assignment(cost))
 
 
 @validate_params(
@@ -107,7 +109,7 @@ def is_cyclically_monotone(
         raise ValueError(f"Pairs need as many sources as targets, not {cost.shape}.")
     if np.isinf(cost.diagonal()).any():
         raise ValueError("The pairs on the diagonal must have finite costs.")
-    sources, targets = linear_sum_assignment(cost)
+    sources, targets = interruptible(lambda: linear_sum_assignment(cost))
     moved = sources != targets
     before, after = cost.diagonal()[moved], cost[sources[moved], targets[moved]]
     return bool((before - after).sum() <= tol * np.abs(before).sum())

@@ -11,6 +11,7 @@ import ot
 from sklearn.exceptions import ConvergenceWarning
 
 from .._base.validation import refuse_oversized
+from ._interrupts import interruptible
 from ._samples import MAX_BYTES, Floats
 
 # The costs, the plan, and the solver's own arrays.
@@ -51,7 +52,7 @@ def solve_exactly(a: Floats, b: Floats, cost: Floats, cap: float = np.inf) -> So
     scaled = np.minimum(cost, cap)
     unit = scaled.max() or 1.0
     scaled /= unit
-    plan, log = ot.emd(a, b, scaled, numItermax=MAX_PIVOTS, log=True)
+    plan, log = interruptible(lambda: ot.emd(a, b, scaled, numItermax=MAX_PIVOTS, log=True))
     if log["result_code"] != OPTIMAL:
         raise RuntimeError(f"The network simplex did not reach the optimum: {log['warning']}")
     return Solution(plan, unit * log["u"], unit * log["v"])

@@ -1,7 +1,9 @@
 """The transport functions against brute force, SciPy and closed forms."""
 
+import signal
 import subprocess
 import sys
+import threading
 from itertools import permutations
 
 import numpy as np
@@ -161,6 +163,34 @@ FRAME = pd.DataFrame({"a": [1.0, 2.0], "b": [3.0, 5.0]})
 def test_refusals(function, arguments, message):
     with pytest.raises(ValueError, match=message):
         function(*arguments)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
+@pytest.mark.parametrize(
+    ("function", "solver"),
+    [
+        (wasserstein_distance, "ot.emd"),
+        (monge_assignment, "sklearn_ml480.transport._assignment.linear_sum_assignment"),
+    ],
+)
+def test_ctrl_c_does_not_wait_for_the_solver(function, solver, monkeypatch):
+    released, ended = threading.Event(), threading.Event()
+
+    def deaf_solver(*args, **kwargs):
+        released.wait(0.2)  # A signal just as the caller falls asleep would not wake it.
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        released.wait(60)
+        ended.set()
+
+    monkeypatch.setattr(solver, deaf_solver)
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            function(np.eye(2), np.eye(2))
+        assert not ended.is_set()
+    finally:
+        released.set()
+        signal.signal(signal.SIGINT, before)
 
 
 def test_assignment_and_matching_import_neither_pot_nor_torch():
