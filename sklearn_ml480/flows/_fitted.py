@@ -37,7 +37,7 @@ class FittedDensity:
 
     def log_density(self, X: NDArray[Any], y: NDArray[Any]) -> Floats:
         result = np.empty(len(X))
-        for rows in row_blocks(len(X), self.flow.width):
+        for rows in self.flow.blocks(len(X)):
             standard, log_determinant = self.columns.forward(X[rows])
             inside = self._run(self.flow, standard, y[rows]) + log_determinant
             result[rows] = np.where(self.columns.outside(X[rows]).any(axis=1), -np.inf, inside)
@@ -46,7 +46,7 @@ class FittedDensity:
     def evaluate(self, function: Callable[..., torch.Tensor], X: NDArray[Any]) -> Floats:
         """Return a number for each row, from a method of a network that takes no context."""
         result = np.empty(len(X))
-        for rows in row_blocks(len(X), self.flow.width):
+        for rows in self.flow.blocks(len(X)):
             standard, _ = self.columns.forward(X[rows])
             result[rows] = self._run(function, standard, no_context(standard))
         return result
@@ -66,7 +66,7 @@ class FittedFlow(FittedDensity):
 
     def to_normal(self, X: NDArray[Any], y: NDArray[Any]) -> Floats:
         Z = np.empty(X.shape)
-        for rows in row_blocks(len(X), self.flow.width):
+        for rows in self.flow.blocks(len(X)):
             standard, _ = self.columns.forward(X[rows])
             Z[rows, self.order] = self._run(self.flow.to_normal, standard, y[rows])
         return Z

@@ -1,6 +1,6 @@
 """The ``FlowDensity`` estimator."""
 
-from numbers import Integral, Real
+from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
@@ -12,10 +12,11 @@ from sklearn.utils.validation import check_is_fitted, check_scalar
 
 from .._base.estimator import Estimator, atomic_fit, public
 from .._base.seeds import Seed, make_rng
-from .._base.sklearn_private import Interval, StrOptions
+from .._base.sklearn_private import StrOptions
 from .._base.validation import check_fit_input, check_query, refuse_lazy
 from .._base.weights import canonical_rows, check_weights
 from .._torch import check_device, dump_weights, make_generator
+from .._torch.options import AUTO, COUNT, RATE
 from . import _training
 from ._baseline import KernelBaseline
 from ._cells import Floats
@@ -66,7 +67,8 @@ class FlowDensity(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMixi
         up to 2,000 rows and falls to none at 20,000.
     max_iter : int or "auto", default="auto"
         The number of epochs over which the step size rises and falls. "auto" is 80 on a small
-        table, 30 from about 7,000 rows, and fewer beyond 20,000.
+        table, 30 from about 7,000 rows, and fewer beyond 20,000. Where a CPU would need more than
+        minutes for those, as with thousands of columns, it is fewer still, with a warning.
     batch_size : int or "auto", default="auto"
         The rows in one step. "auto" grows from 64 to 1,024 with the data.
     learning_rate_init : float, default=0.02
@@ -117,13 +119,13 @@ class FlowDensity(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMixi
 
     _parameter_constraints = {
         "flow": [StrOptions(set(KINDS))],
-        "n_layers": [Interval(Integral, 1, None, closed="left"), StrOptions({"auto"})],
-        "n_components": [Interval(Integral, 1, None, closed="left"), StrOptions({"auto"})],
+        "n_layers": [COUNT, AUTO],
+        "n_components": [COUNT, AUTO],
         "conditional": ["boolean", StrOptions({"labels", "numbers"})],
         "order": [None, StrOptions({"columns"}), "array-like"],
         "bounds": [None, "array-like", dict],
         "warp": ["boolean"],
-        "dropout": [Interval(Real, 0, 1, closed="left"), StrOptions({"auto"})],
+        "dropout": [RATE, AUTO],
         **TRAINING_CONSTRAINTS,
     }
 

@@ -6,7 +6,7 @@ columns when the density is not conditional.
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple, cast
 
@@ -14,6 +14,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from .._base.blocks import BLOCK_CELLS, row_blocks
 from .._torch import Dropout
 from ._maps import (
     Affine,
@@ -36,6 +37,8 @@ MARGINAL_GAIN = 3.0
 TIGHT_SLACK = 0.3
 # The least of these keeps the density of collinear columns finite.
 RIDGES = torch.logspace(-6, 0, 25, dtype=torch.float64)
+# Each pass masks all the weights, which on a wide table costs more than a few rows do.
+MIN_BLOCK_ROWS = 32
 
 
 class Kind(NamedTuple):
@@ -252,6 +255,10 @@ class DensityNetwork(nn.Module, ABC):
         """Return what training penalises beside the misfit."""
         return 0.0
 
+    def blocks(self, n_rows: int) -> Iterator[slice]:
+        """Return the slices of rows to evaluate at once."""
+        return row_blocks(n_rows, self.width)
+
 
 class InvertibleNetwork(DensityNetwork):
     """A density that is the standard normal after an invertible map."""
@@ -328,6 +335,9 @@ class Flow(InvertibleNetwork):
 
     def roughness(self) -> Tensor | float:
         return 0.0 if self.marginal is None else self.marginal.roughness()
+
+    def blocks(self, n_rows: int) -> Iterator[slice]:
+        return row_blocks(n_rows, min(self.width, BLOCK_CELLS // MIN_BLOCK_ROWS))
 
     def _stages(self) -> list[Any]:
         stages = [self.marginal, self.whitening, *self.layers]

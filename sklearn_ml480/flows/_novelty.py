@@ -1,7 +1,7 @@
 """The ``FlowNoveltyDetector`` estimator."""
 
 from collections.abc import Callable
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any, Self
 
 import numpy as np
@@ -14,6 +14,7 @@ from .._base.sklearn_private import Interval, StrOptions
 from .._base.validation import check_fit_input, check_query
 from .._base.weights import canonical_rows, check_weights
 from .._torch import check_device, dump_weights, make_generator
+from .._torch.options import AUTO, COUNT, NON_NEGATIVE, RATE
 from . import _training
 from ._baseline import KernelDetector
 from ._cells import Floats
@@ -101,12 +102,12 @@ class FlowNoveltyDetector(OutlierMixin, Estimator):
     _parameter_constraints = {
         "criterion": [StrOptions(set(CRITERIA))],
         "contamination": [Interval(Real, 0, 0.5, closed="right")],
-        "n_components": [Interval(Integral, 1, None, closed="left"), None],
-        "noise": [Interval(Real, 0, None, closed="left")],
+        "n_components": [COUNT, None],
+        "noise": [NON_NEGATIVE],
         "flow": [StrOptions(set(KINDS))],
-        "n_layers": [Interval(Integral, 1, None, closed="left"), StrOptions({"auto"})],
+        "n_layers": [COUNT, AUTO],
         "warp": ["boolean"],
-        "dropout": [Interval(Real, 0, 1, closed="left"), StrOptions({"auto"})],
+        "dropout": [RATE, AUTO],
         **TRAINING_CONSTRAINTS,
     }
 

@@ -1,4 +1,4 @@
-"""Read the options that depend on the columns: ``bounds``, ``order`` and the network's size."""
+"""Check and read what the flows take: training options, ``bounds``, ``order`` and normal scores."""
 
 from collections.abc import Mapping, Sequence
 from numbers import Integral, Real
@@ -10,9 +10,10 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import check_array
 from sklearn.utils.validation import check_is_fitted
 
-from .._base.sklearn_private import Interval, StrOptions
+from .._base.sklearn_private import Interval
 from .._base.validation import FLOATS, refuse_lazy, refuse_oversized
 from .._torch import DEVICE_CONSTRAINT
+from .._torch.options import AUTO, COUNT, NON_NEGATIVE, POSITIVE, hidden_sizes, resolve
 from ._network import KINDS, count_weights
 
 MAX_BYTES = 2**30
@@ -20,18 +21,14 @@ MAX_BYTES = 2**30
 BYTES_PER_WEIGHT = 24
 
 TRAINING_CONSTRAINTS: dict[str, Any] = {
-    "hidden_layer_sizes": [
-        "array-like",
-        Interval(Integral, 1, None, closed="left"),
-        StrOptions({"auto"}),
-    ],
-    "max_iter": [Interval(Integral, 1, None, closed="left"), StrOptions({"auto"})],
-    "batch_size": [Interval(Integral, 1, None, closed="left"), StrOptions({"auto"})],
-    "learning_rate_init": [Interval(Real, 0, None, closed="neither")],
+    "hidden_layer_sizes": ["array-like", COUNT, AUTO],
+    "max_iter": [COUNT, AUTO],
+    "batch_size": [COUNT, AUTO],
+    "learning_rate_init": [POSITIVE],
     "early_stopping": ["boolean"],
     "validation_fraction": [Interval(Real, 0, 1, closed="neither")],
-    "n_iter_no_change": [Interval(Integral, 1, None, closed="left")],
-    "tol": [Interval(Real, 0, None, closed="left")],
+    "n_iter_no_change": [COUNT],
+    "tol": [NON_NEGATIVE],
     "device": DEVICE_CONSTRAINT,
     "verbose": ["verbose"],
     "random_state": ["random_state"],
@@ -101,13 +98,6 @@ def read_order(order: Any, n_columns: int, names: Sequence[str]) -> NDArray[np.i
     return np.array(positions, dtype=np.intp)
 
 
-def read_hidden(sizes: Any, auto: Sequence[int]) -> list[int]:
-    hidden = np.atleast_1d(auto if isinstance(sizes, str) else sizes).tolist()
-    if not all(isinstance(width, int) and width > 0 for width in hidden):
-        raise ValueError(f"hidden_layer_sizes must be positive integers; got {hidden}.")
-    return hidden
-
-
 def read_scores(estimator: BaseEstimator, X: ArrayLike) -> NDArray[Any]:
     """Check normal scores or probabilities, which have the width of the data but not its names."""
     check_is_fitted(estimator)
@@ -135,7 +125,7 @@ def read_layout(
         "n_context": n_context,
         "n_layers": or_auto(params["n_layers"], kind.n_layers),
         "n_components": or_auto(params["n_components"], kind.n_components),
-        "hidden": read_hidden(params["hidden_layer_sizes"], kind.hidden),
+        "hidden": hidden_sizes(resolve(params["hidden_layer_sizes"], kind.hidden)),
     }
     refuse_oversized(
         f"Training a flow on {n_columns} columns",

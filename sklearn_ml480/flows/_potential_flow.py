@@ -15,20 +15,14 @@ from .._base.sklearn_private import StrOptions
 from .._base.validation import check_fit_input, check_query, refuse_oversized
 from .._base.weights import WeightedRows, canonical_rows, check_weights
 from .._torch import check_device, dump_weights, make_generator
+from .._torch.options import hidden_sizes, resolve
 from . import _training
 from ._baseline import KernelBaseline
 from ._cells import Cells, Floats
 from ._columns import Columns, fit_columns, keep_linear_relations, unbent
 from ._convex import ConvexFlow
 from ._fitted import FittedFlow, mean_score, no_context
-from ._options import (
-    MAX_BYTES,
-    TRAINING_CONSTRAINTS,
-    or_auto,
-    read_bounds,
-    read_hidden,
-    read_scores,
-)
+from ._options import MAX_BYTES, TRAINING_CONSTRAINTS, or_auto, read_bounds, read_scores
 
 HIDDEN = (32, 32, 32)
 # Training keeps about eight float32 copies of each row's Jacobians and Hessian.
@@ -181,7 +175,7 @@ class PotentialFlow(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMi
         return self
 
     def _layout(self, n_rows: int, n_columns: int) -> dict[str, Any]:
-        hidden = read_hidden(self.hidden_layer_sizes, HIDDEN)
+        hidden = hidden_sizes(resolve(self.hidden_layer_sizes, HIDDEN))
         if not hidden:
             raise ValueError("hidden_layer_sizes must have at least one layer.")
         batch_size = min(n_rows, or_auto(self.batch_size, _training.auto_batch_size(n_rows)))

@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from sklearn.exceptions import ConvergenceWarning
 from torch import Tensor
 
-from .._base.blocks import row_blocks
 from .._base.weights import WeightedRows
+from .._base.work import affordable_length
 from .._torch import (
     Batches,
     Outcome,
@@ -42,6 +42,7 @@ ROUGHNESS_PRICE = 1.0
 # Ending this many nats per column below the starting normal is divergence, finite or not.
 DIVERGED_NATS = 2.0
 SLOWDOWN = 8
+MIN_AUTO_EPOCHS = 4
 
 
 def auto_batch_size(n_rows: int) -> int:
@@ -51,7 +52,7 @@ def auto_batch_size(n_rows: int) -> int:
 def auto_epochs(n_rows: int) -> int:
     """Return about 800 steps' worth, within 30 to 80; past 20,000 rows, work grows as the root."""
     if n_rows > 20_000:
-        return max(4, int(30 * math.sqrt(20_000 / n_rows)))
+        return max(MIN_AUTO_EPOCHS, int(30 * math.sqrt(20_000 / n_rows)))
     return int(np.clip(800 * auto_batch_size(n_rows) / n_rows, 30, 80))
 
 
@@ -106,8 +107,20 @@ def fit_flow(
     if params["early_stopping"] and n_rows > 2:
         fraction = params["validation_fraction"]
         rows, held = hold_out(rows, fraction, rng, max_rows=MAX_VALIDATION_ROWS)
+    usual, is_auto = auto_length(n_rows), params["max_iter"] == "auto"
+    if is_auto:
+        epochs = affordable_length(
+            usual,
+            len(rows.rows) * flow.width,
+            least=MIN_AUTO_EPOCHS,
+            device_type=generator.device.type,
+            label=label,
+            stacklevel=5,
+        )
+    else:
+        epochs = int(params["max_iter"])
     recipe = Recipe(
-        epochs=or_auto(params["max_iter"], auto_length(n_rows)),
+        epochs=epochs,
         learning_rate=params["learning_rate_init"],
         weight_decay=0.01,
         betas=(0.9, 0.99),
@@ -124,9 +137,9 @@ def fit_flow(
     dropout = or_auto(params["dropout"], auto_dropout(n_rows))
     outcome = _maximise(flow, inputs, rows, held, recipe, batch_size, dropout, rng, generator)
     watched = [-np.inf, *(outcome.scores or np.negative(outcome.losses))]
-    if recipe.epochs < auto_length(n_rows) and watched[-1] > max(watched[:-1]) + recipe.tol:
+    if not is_auto and epochs < usual and watched[-1] > max(watched[:-1]) + recipe.tol:
         warnings.warn(
-            f"The likelihood was still rising after max_iter={recipe.epochs} epochs.",
+            f"The likelihood was still rising after max_iter={epochs} epochs.",
             ConvergenceWarning,
             stacklevel=5,
         )
@@ -164,10 +177,7 @@ def _maximise(
         weights_before, score_before = dump_weights(flow), score() if score else None
         outcome = train(flow, batches, stage, loss=loss, score=score)
         if not training_score() > floor:
-            raise ValueError(
-                f"{recipe.label} diverged: it fits the training rows far worse than at the start. "
-                f"Lower learning_rate_init (it is {recipe.learning_rate:g})."
-            )
+            raise recipe.diverged("it fits the training rows far worse than at the start")
         if score_before is not None and max(outcome.scores) < score_before:
             load_weights(flow, weights_before)
         return outcome
@@ -193,7 +203,7 @@ def _scorer(
     share = rows.weight / rows.weight.sum()
     blocks = [
         [to_tensor(part, device) for part in (*inputs(rows.rows[block], rng), share[block])]
-        for block in row_blocks(len(share), flow.width)
+        for block in flow.blocks(len(share))
     ]
 
     @torch.no_grad()

@@ -3,14 +3,13 @@
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from numbers import Integral, Real
+from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike, NDArray
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils import check_scalar
 from torch import nn
 
 from .. import _torch
@@ -18,9 +17,11 @@ from .._base.blocks import row_blocks
 from .._base.estimator import atomic_fit
 from .._base.progress import progress_bar
 from .._base.seeds import Seed, draw_seed, make_rng
-from .._base.sklearn_private import Interval, StrOptions
+from .._base.sklearn_private import Interval
 from .._base.validation import refuse_oversized
 from .._base.weights import WeightedRows, canonical_rows
+from .._base.work import PRODUCTS_PER_CELL, affordable_length
+from .._torch.options import AUTO, COUNT, POSITIVE, RATE, hidden_sizes
 from ..metrics import energy_distance
 from ._baseline import MixtureSampler
 from ._calibration import Calibration, calibrate, decode, mismatch
@@ -41,6 +42,8 @@ MAX_START_ROWS = 50_000
 MAX_START_BYTES = 2**30
 MAX_POOL_CELLS = 2**23
 MAX_PAIRED_ROWS = 8192
+# Drawing, whitening and their gradients multiply a row by this many square matrices.
+N_SQUARE_PRODUCTS = 7
 
 
 class AdversarialSampler(TableSampler, ABC):
@@ -60,15 +63,15 @@ class AdversarialSampler(TableSampler, ABC):
     random_state: Seed
 
     _parameter_constraints: dict[str, Any] = {
-        "hidden_layer_sizes": ["array-like", Interval(Integral, 1, None, closed="left")],
-        "n_components": [StrOptions({"auto"}), Interval(Integral, 1, 1000, closed="both")],
-        "n_critic": [Interval(Integral, 1, None, closed="left")],
-        "max_iter": [StrOptions({"auto"}), Interval(Integral, 1, None, closed="left")],
-        "batch_size": [Interval(Integral, 1, None, closed="left")],
-        "learning_rate_init": [Interval(Real, 0, None, closed="neither")],
-        "critic_learning_rate_init": [Interval(Real, 0, None, closed="neither")],
-        "average_decay": [Interval(Real, 0, 1, closed="left")],
-        "validation_fraction": [Interval(Real, 0, 1, closed="left")],
+        "hidden_layer_sizes": ["array-like", COUNT],
+        "n_components": [AUTO, Interval(Integral, 1, 1000, closed="both")],
+        "n_critic": [COUNT],
+        "max_iter": [AUTO, COUNT],
+        "batch_size": [COUNT],
+        "learning_rate_init": [POSITIVE],
+        "critic_learning_rate_init": [POSITIVE],
+        "average_decay": [RATE],
+        "validation_fraction": [RATE],
         "conditional": ["boolean"],
         "categorical_features": ["array-like", None],
         "device": _torch.DEVICE_CONSTRAINT,
@@ -105,10 +108,7 @@ class AdversarialSampler(TableSampler, ABC):
             The fitted sampler.
         """
         device = _torch.check_device(self.device)
-        self._hidden = [
-            int(check_scalar(size, "hidden_layer_sizes", Integral, min_val=1))
-            for size in np.atleast_1d(self.hidden_layer_sizes)
-        ]
+        self._hidden = hidden_sizes(self.hidden_layer_sizes)
         rng = make_rng(self.random_state)
         rows, labels = self._read_fit_input(X, y)
         if self._is_pairwise() and min(self.batch_size, rows.n_rows) > MAX_PAIRED_ROWS:
@@ -133,7 +133,7 @@ class AdversarialSampler(TableSampler, ABC):
         source = [part.repeat(copies, axis=0) for part in (*ranks, labels[fitted.rows])]
         batches = _torch.Batches(source, fitted.weight.repeat(copies), self.batch_size, noise)
         score = None if held is None else self._validator(generator, held, rng)
-        self._train(generator, critic, batches, self._n_steps(n_rows), score)
+        self._train(generator, critic, batches, self._n_steps(n_rows, device), score)
         self._weights = _torch.dump_weights(_pair(generator, critic))
         self._calibration = self._calibrate(generator, rows.n_rows, rng)
         self._reference_seed = draw_seed(rng)
@@ -231,10 +231,19 @@ class AdversarialSampler(TableSampler, ABC):
         with progress_bar(label=label, verbose=self.verbose, total=total, unit="step") as bar:
             return fit_start(scores, missing, indicators, classes, wanted, noise, bar.update)
 
-    def _n_steps(self, n_rows: int) -> int:
-        if self.max_iter == "auto":
-            return int(np.clip(n_rows // 2, MIN_AUTO_STEPS, MAX_AUTO_STEPS))
-        return int(self.max_iter)
+    def _n_steps(self, n_rows: int, device: torch.device) -> int:
+        if self.max_iter != "auto":
+            return int(self.max_iter)
+        table = self._table
+        row_cells = table.width + N_SQUARE_PRODUCTS * len(table.numeric) ** 2 / PRODUCTS_PER_CELL
+        return affordable_length(
+            int(np.clip(n_rows // 2, MIN_AUTO_STEPS, MAX_AUTO_STEPS)),
+            row_cells * min(int(self.batch_size), n_rows) * int(self.n_critic),
+            least=MIN_AUTO_STEPS,
+            device_type=device.type,
+            label=type(self).__name__,
+            stacklevel=5,
+        )
 
     def _train(
         self,

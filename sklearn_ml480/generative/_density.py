@@ -3,7 +3,7 @@
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from numbers import Integral, Real
+from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,9 +19,10 @@ from .. import _torch
 from .._base.blocks import row_blocks
 from .._base.estimator import Estimator
 from .._base.seeds import Seed, make_rng
-from .._base.sklearn_private import Interval, StrOptions
 from .._base.validation import check_fit_input
 from .._base.weights import WeightedRows, canonical_rows, check_weights
+from .._base.work import affordable_length
+from .._torch.options import AUTO, COUNT, POSITIVE, RATE, hidden_sizes
 from ._scaling import Floats, Scaling
 
 MIN_ROWS_TO_VALIDATE = 100
@@ -45,7 +46,7 @@ class Subset(NamedTuple):
     share: Tensor
 
 
-class DensityNetwork(DensityMixin, Estimator, ABC):
+class NeuralDensity(DensityMixin, Estimator, ABC):
     """A subclass sets ``_scaling``, trains with ``_train`` and defines the abstract methods."""
 
     hidden_layer_sizes: Sequence[int] | int
@@ -59,11 +60,11 @@ class DensityNetwork(DensityMixin, Estimator, ABC):
     _scaling: dict[str, Floats]
 
     _parameter_constraints: dict[str, Any] = {
-        "hidden_layer_sizes": ["array-like", Interval(Integral, 1, None, closed="left")],
-        "max_iter": [StrOptions({"auto"}), Interval(Integral, 1, None, closed="left")],
-        "batch_size": [Interval(Integral, 1, None, closed="left")],
-        "learning_rate_init": [Interval(Real, 0, None, closed="neither")],
-        "validation_fraction": [Interval(Real, 0, 1, closed="left")],
+        "hidden_layer_sizes": ["array-like", COUNT],
+        "max_iter": [AUTO, COUNT],
+        "batch_size": [COUNT],
+        "learning_rate_init": [POSITIVE],
+        "validation_fraction": [RATE],
         "device": _torch.DEVICE_CONSTRAINT,
         "verbose": ["verbose"],
         "random_state": ["random_state"],
@@ -136,10 +137,7 @@ class DensityNetwork(DensityMixin, Estimator, ABC):
         self, X: ArrayLike, sample_weight: ArrayLike | None
     ) -> tuple[NDArray[Any], WeightedRows]:
         data = check_fit_input(self, X, ensure_min_samples=2)
-        self._hidden = [
-            int(check_scalar(size, "hidden_layer_sizes", Integral, min_val=1))
-            for size in np.atleast_1d(self.hidden_layer_sizes)
-        ]
+        self._hidden = hidden_sizes(self.hidden_layer_sizes)
         rows = canonical_rows(data, None, check_weights(sample_weight, data))
         if len(rows.rows) < 2:
             raise ValueError("A density needs 2 distinct rows of positive weight, and X has 1.")
@@ -179,10 +177,14 @@ class DensityNetwork(DensityMixin, Estimator, ABC):
         rows: WeightedRows,
         held: WeightedRows | None,
         loss: Callable[[Tensor], Tensor],
+        row_cells: float,
         rng: np.random.Generator,
         noise: torch.Generator,
     ) -> None:
-        """Minimise the weighted mean of ``loss(rows)``, and keep the epoch that scores best."""
+        """Minimise the weighted mean of ``loss(rows)``, and keep the epoch that scores best.
+
+        ``row_cells`` is the work that ``loss`` takes for one row.
+        """
         units = self._units
         copies = max(1, int(min(rows.weight.sum(), MAX_COUNTED_COPIES)) // len(rows.rows))
         positions = rows.rows.repeat(copies)
@@ -195,7 +197,14 @@ class DensityNetwork(DensityMixin, Estimator, ABC):
         if self.max_iter == "auto":
             earned = self._steps_earned(len(rows.rows), len(positions))
             n_steps = np.clip(earned, MIN_AUTO_STEPS, MAX_AUTO_STEPS)
-            epochs = min(MAX_AUTO_EPOCHS, int(np.ceil(n_steps / len(batches))))
+            epochs = affordable_length(
+                min(MAX_AUTO_EPOCHS, int(np.ceil(n_steps / len(batches)))),
+                len(positions) * row_cells,
+                least=1,
+                device_type=noise.device.type,
+                label=type(self).__name__,
+                stacklevel=5,
+            )
         else:
             epochs = int(self.max_iter)
         recipe = _torch.Recipe(

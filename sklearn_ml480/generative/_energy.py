@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Callable, Sequence
-from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
@@ -15,12 +14,14 @@ from .. import _torch
 from .._base.blocks import row_blocks
 from .._base.estimator import atomic_fit, public
 from .._base.seeds import Seed, draw_seed, make_rng
-from .._base.sklearn_private import Interval, StrOptions
+from .._base.sklearn_private import StrOptions
 from .._base.validation import check_query, refuse_oversized
 from .._base.weights import WeightedRows
+from .._base.work import PRODUCTS_PER_CELL
+from .._torch.options import AUTO, COUNT
 from ..flows import FlowDensity
 from ..mixture import GMMEM
-from ._density import DensityNetwork, Subset
+from ._density import NeuralDensity, Subset
 from ._energy_model import CRITERIA, Energy, log_mean_exp
 from ._scaling import Floats, fit_scaling
 
@@ -40,7 +41,7 @@ SECOND_TRY = 8
 
 
 @public
-class EnergyDensity(DensityNetwork):
+class EnergyDensity(NeuralDensity):
     """A density ``p(x) = exp(-E(x)) / Z`` whose energy ``E`` is learnt without knowing ``Z``.
 
     The energy is that of a reference, a Gaussian mixture fitted first, plus a bounded network
@@ -66,7 +67,7 @@ class EnergyDensity(DensityNetwork):
         adapts itself.
     max_iter : int or "auto", default="auto"
         The number of epochs. "auto" follows the distinct rows per column, up to 200 epochs or about
-        3,000 steps.
+        3,000 steps. With thousands of columns it is fewer, with a warning.
     batch_size : int, default=256
         The most rows in one step, and the number of chains.
     learning_rate_init : float, default=0.015
@@ -117,10 +118,10 @@ class EnergyDensity(DensityNetwork):
     """
 
     _parameter_constraints = {
-        **DensityNetwork._parameter_constraints,
+        **NeuralDensity._parameter_constraints,
         "objective": [StrOptions(set(CRITERIA))],
-        "n_components": [StrOptions({"auto"}), Interval(Integral, 1, None, closed="left")],
-        "n_langevin_steps": [Interval(Integral, 1, None, closed="left")],
+        "n_components": [AUTO, COUNT],
+        "n_langevin_steps": [COUNT],
     }
 
     def __init__(
@@ -188,7 +189,8 @@ class EnergyDensity(DensityNetwork):
         n_rows = max(len(fitted.rows), int(fitted.weight.sum()))
         n_draws = min(int(self.batch_size), n_rows)
         criterion = CRITERIA[self.objective](energy, noise, n_draws, self.n_langevin_steps)
-        self._train(energy, data, fitted, held, criterion, rng, noise)
+        row_cells = self._width + criterion.n_products() * data.shape[1] ** 2 / PRODUCTS_PER_CELL
+        self._train(energy, data, fitted, held, criterion, row_cells, rng, noise)
         size = min(max(100 * n_rows, MIN_NORMALIZER_DRAWS), MAX_NORMALIZER_DRAWS)
         self._normalise(energy, size, noise)
         return self

@@ -18,6 +18,10 @@ INPUT_GAIN = 3.0
 FREE_RISE, RISE_PENALTY = 1.5, 10.0
 # The acceptance rate at which Metropolis-adjusted Langevin steps mix best.
 TARGET_ACCEPTANCE = 0.574
+# The draws of the reference that noise-contrastive estimation sets against each row.
+NOISE_RATIO = 4
+# Up to this many columns, every draw goes through all the components in one product.
+MAX_BATCHED_COLUMNS = 128
 
 
 class Reference(nn.Module):
@@ -55,8 +59,13 @@ class Reference(nn.Module):
     def draw(self, n_rows: int, noise: torch.Generator) -> Tensor:
         component = torch.multinomial(self.shares, n_rows, replacement=True, generator=noise)
         normal = self.means.new_empty(n_rows, self.means.shape[1]).normal_(generator=noise)
-        every = normal @ self.factors + self.means[:, None]
-        return every[component, torch.arange(n_rows, device=normal.device)]
+        if normal.shape[1] <= MAX_BATCHED_COLUMNS:
+            every = normal @ self.factors + self.means[:, None]
+            return every[component, torch.arange(n_rows, device=normal.device)]
+        for k in component.unique().tolist():
+            own = component == k
+            normal[own] = torch.addmm(self.means[k], normal[own], self.factors[k])
+        return normal
 
 
 class Energy(nn.Module):
@@ -91,6 +100,10 @@ class Criterion(ABC):
     @abstractmethod
     def __call__(self, x: Tensor) -> Tensor: ...
 
+    @abstractmethod
+    def n_products(self) -> int:
+        """Return how many products with the reference's square matrices one row costs."""
+
 
 class ContrastiveDivergence(Criterion):
     """The gradient of -log p(x) is that of E(x) - E_p[E]. Persistent chains stand in for p.
@@ -108,6 +121,9 @@ class ContrastiveDivergence(Criterion):
         self.advance()
         tilts = self.energy.tilt(torch.vstack([x, self.chains]))
         return tilts[: len(x)] - tilts[len(x) :].mean()
+
+    def n_products(self) -> int:
+        return 1 + 2 * len(self.energy.reference.shares) * (1 + int(self.n_steps))
 
     def advance(self) -> None:
         energy, x = self.energy, self.chains
@@ -157,6 +173,9 @@ class ScoreMatching(Criterion):
         guard = RISE_PENALTY * (rise - FREE_RISE).relu().square().mean()
         return ((slope - pull).square() / 2 - bend * signs).sum(dim=1) + guard
 
+    def n_products(self) -> int:
+        return 1 + 2 * len(self.energy.reference.shares)
+
 
 class NoiseContrastive(Criterion):
     """Logistic regression of rows against draws of the reference, on log p - log reference.
@@ -165,10 +184,12 @@ class NoiseContrastive(Criterion):
     """
 
     def __call__(self, x: Tensor) -> Tensor:
-        n_noise = 4 * self.n_draws
-        others = self.energy.reference.draw(n_noise, self.noise)
-        logits = -self.energy.tilt(torch.vstack([x, others])) - math.log(4)
-        return softplus(-logits[: len(x)]) + 4 * softplus(logits[len(x) :]).mean()
+        others = self.energy.reference.draw(NOISE_RATIO * self.n_draws, self.noise)
+        logits = -self.energy.tilt(torch.vstack([x, others])) - math.log(NOISE_RATIO)
+        return softplus(-logits[: len(x)]) + NOISE_RATIO * softplus(logits[len(x) :]).mean()
+
+    def n_products(self) -> int:
+        return NOISE_RATIO
 
 
 CRITERIA: dict[str, type[Criterion]] = {

@@ -55,7 +55,7 @@ class GANSampler(AdversarialSampler):
         Updates of the critic for each update of the generator.
     max_iter : int or "auto", default="auto"
         The number of updates of the generator. "auto" is half the number of training rows,
-        at least 10 and at most 3,000.
+        at least 10 and at most 3,000. With thousands of columns it is fewer, with a warning.
     batch_size : int, default=256
         The most real rows in one update. As many are generated.
     learning_rate_init, critic_learning_rate_init : float, default=1e-4 and 3e-3

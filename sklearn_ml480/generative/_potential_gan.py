@@ -1,7 +1,6 @@
 """The GAN of the 2-Wasserstein distance."""
 
 from collections.abc import Sequence
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,7 @@ from torch import nn
 
 from .._base.estimator import public
 from .._base.seeds import Seed
-from .._base.sklearn_private import Interval
+from .._torch.options import POSITIVE
 from ._adversarial import AdversarialSampler
 from ._networks import Potentials
 from ._objectives import Kantorovich
@@ -49,7 +48,7 @@ class PotentialGAN(AdversarialSampler):
         Updates of the critic for each update of the generator.
     max_iter : int or "auto", default="auto"
         The number of updates of the generator. "auto" is half the number of training rows,
-        at least 10 and at most 3,000.
+        at least 10 and at most 3,000. With thousands of columns it is fewer, with a warning.
     batch_size : int, default=256
         The most real rows in one update. As many are generated.
     learning_rate_init, critic_learning_rate_init : float, default=1e-4 and 3e-3
@@ -105,7 +104,7 @@ class PotentialGAN(AdversarialSampler):
 
     _parameter_constraints = {
         **AdversarialSampler._parameter_constraints,
-        "penalty_weight": [Interval(Real, 0, None, closed="neither")],
+        "penalty_weight": [POSITIVE],
     }
 
     def __init__(

@@ -18,9 +18,10 @@ from .._base.estimator import atomic_fit, public
 from .._base.seeds import Seed, draw_seed, make_rng
 from .._base.sklearn_private import Interval, StrOptions
 from .._base.validation import FLOATS, check_query, refuse_lazy, refuse_oversized
+from .._torch.options import AUTO, COUNT
 from ._autoencoder import OUTPUTS, Autoencoder, even_normals
 from ._baseline import FactorBaseline
-from ._density import MAX_STEPS_PER_ROW, DensityNetwork, Subset
+from ._density import MAX_STEPS_PER_ROW, NeuralDensity, Subset
 from ._scaling import Floats, fit_scaling, unscaled
 
 MAX_AUTO_COMPONENTS = 16
@@ -34,7 +35,7 @@ MIN_START_ROWS, MAX_START_CELLS = 200, 2**20
 
 
 @public
-class VAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityNetwork):
+class VAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, NeuralDensity):
     """A variational autoencoder: a density, a sampler and a reduction of the columns.
 
     A row is drawn from a decoder ``p(x | z)`` whose code ``z`` is standard normal. An encoder
@@ -65,7 +66,7 @@ class VAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityNetwork):
         The draws behind ``score_samples``. They are fixed in fit and shared by all rows.
     max_iter : int or "auto", default="auto"
         The number of epochs. "auto" follows the distinct rows per column, up to 200 epochs or about
-        3,000 steps.
+        3,000 steps. With thousands of columns it is fewer, with a warning.
     batch_size : int, default=128
         The most rows in one step.
     learning_rate_init : float, default=0.02
@@ -109,14 +110,14 @@ class VAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityNetwork):
     """
 
     _parameter_constraints = {
-        **DensityNetwork._parameter_constraints,
+        **NeuralDensity._parameter_constraints,
         "n_components": [
-            StrOptions({"auto"}),
+            AUTO,
             Interval(Integral, 1, MAX_COMPONENTS, closed="both"),
         ],
         "output": [StrOptions(set(OUTPUTS))],
-        "n_draws": [Interval(Integral, 1, None, closed="left")],
-        "n_score_draws": [Interval(Integral, 1, None, closed="left")],
+        "n_draws": [COUNT],
+        "n_score_draws": [COUNT],
     }
 
     def __init__(
@@ -195,7 +196,8 @@ class VAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityNetwork):
             shape = n_draws, len(x), self.n_components_
             return -module.bound(x, torch.randn(shape, generator=noise, device=device))
 
-        self._train(module, data, fitted, held, loss, rng, noise)
+        row_cells = n_draws * self._width * (2 if has_spread else 1)
+        self._train(module, data, fitted, held, loss, row_cells, rng, noise)
         self._normals = even_normals(n_score_draws, self.n_components_, draw_seed(rng)).numpy()
         return self
 

@@ -1,7 +1,6 @@
 """The Wasserstein GAN, as an estimator."""
 
 from collections.abc import Sequence
-from numbers import Real
 
 import torch
 from numpy.typing import ArrayLike
@@ -9,7 +8,8 @@ from torch import nn
 
 from .._base.estimator import public
 from .._base.seeds import Seed
-from .._base.sklearn_private import Interval, StrOptions
+from .._base.sklearn_private import StrOptions
+from .._torch.options import POSITIVE
 from ._adversarial import AdversarialSampler
 from ._lipschitz import CONSTRAINTS
 from ._networks import Critic
@@ -55,7 +55,7 @@ class WGANSampler(AdversarialSampler):
         Updates of the critic for each update of the generator.
     max_iter : int or "auto", default="auto"
         The number of updates of the generator. "auto" is half the number of training rows,
-        at least 10 and at most 3,000.
+        at least 10 and at most 3,000. With thousands of columns it is fewer, with a warning.
     batch_size : int, default=256
         The most real rows in one update. As many are generated.
     learning_rate_init : float, default=1e-4
@@ -117,7 +117,7 @@ class WGANSampler(AdversarialSampler):
     _parameter_constraints = {
         **AdversarialSampler._parameter_constraints,
         "lipschitz": [StrOptions(set(CONSTRAINTS))],
-        "penalty_weight": [Interval(Real, 0, None, closed="neither")],
+        "penalty_weight": [POSITIVE],
     }
 
     def __init__(

@@ -14,7 +14,13 @@ from sklearn.preprocessing import MinMaxScaler
 
 from sklearn_ml480 import VAE, EnergyDensity, compare
 from sklearn_ml480._base import blocks
-from sklearn_ml480.generative._energy_model import CRITERIA, ContrastiveDivergence, Energy
+from sklearn_ml480.generative import _energy_model
+from sklearn_ml480.generative._energy_model import (
+    CRITERIA,
+    ContrastiveDivergence,
+    Energy,
+    Reference,
+)
 from sklearn_ml480.generative._networks import value_and_slope
 
 both = pytest.mark.parametrize("kind", [VAE, EnergyDensity])
@@ -257,6 +263,20 @@ def test_the_best_epoch_is_kept_and_a_diverging_fit_says_so(kind):
     assert model.best_iter_ == model.validation_scores_.argmax()
     with pytest.warns(ConvergenceWarning, match="learning_rate_init"):
         quick(kind, learning_rate_init=30.0, max_iter=10).fit(moons(300))
+
+
+@pytest.mark.parametrize("max_batched_columns", [1, 2])
+def test_the_reference_draws_each_component(max_batched_columns, monkeypatch):
+    monkeypatch.setattr(_energy_model, "MAX_BATCHED_COLUMNS", max_batched_columns)
+    shares, means = [0.3, 0.7], [[-20.0, 1.0], [20.0, 0.0]]
+    covariances = [[[1.0, 0.8], [0.8, 1.0]], [[2.0, -1.0], [-1.0, 1.0]]]
+    reference = Reference(2, 2)
+    reference.adopt(*map(torch.tensor, (shares, means, covariances)))
+    draws = reference.draw(50_000, torch.Generator().manual_seed(0)).numpy()
+    for k, own in enumerate([draws[:, 0] < 0, draws[:, 0] > 0]):
+        assert own.mean() == pytest.approx(shares[k], abs=0.01)
+        np.testing.assert_allclose(draws[own].mean(axis=0), means[k], atol=0.05)
+        np.testing.assert_allclose(np.cov(draws[own].T), covariances[k], atol=0.05)
 
 
 def test_an_overflow_raises_and_leaves_no_model():
