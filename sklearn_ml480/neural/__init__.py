@@ -1,10 +1,10 @@
-"""Neural networks for tables."""
+"""Neural networks for tables, images and sequences."""
 
-from ._classifier import MLPClassifier
 from ._cnn import CNNClassifier
 from ._encoder_decoder import EncoderDecoder
 from ._mdn import MixtureDensityNetwork
-from ._regressor import MLPRegressor
+from ._mlp_classifier import MLPClassifier
+from ._mlp_regressor import MLPRegressor
 from ._rnn import RNNClassifier, RNNRegressor
 from ._sequence_model import SequenceModel
 

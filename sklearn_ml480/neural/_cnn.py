@@ -28,19 +28,20 @@ from .._torch.images import (
     perceptron_on_pixels,
 )
 from .._torch.options import AUTO, COUNT, PLANNED_SCHEDULES, RATE, Network, resolve
-from ._architectures import ARCHITECTURES, SMALLEST_SIDE, draw
-from ._classifier import _one_score_per_class
+from ._cnn_architectures import ARCHITECTURES, SMALLEST_SIDE, draw
 from ._cnn_layers import POOLINGS, ChannelScaling, build, channels_last
 from ._cnn_training import (
     BATCH_SIZE,
     ImageTrainer,
     Lessons,
     StopWhenSolved,
+    affordable_epochs,
     automatic_epochs,
     channel_moments,
 )
-from ._mlp import BYTES_PER_WEIGHT, MAX_NETWORK_BYTES
-from ._supervised import Examples, merge_copies, split_validation
+from ._objectives import one_score_per_class
+from ._runs import BYTES_PER_WEIGHT, MAX_NETWORK_BYTES, cut_short
+from ._supervised import Examples, class_codes, merge_copies, split_validation
 
 # An activation in float32, and its share of the gradients and indices that a step holds.
 BYTES_PER_CELL = 6
@@ -97,6 +98,7 @@ class CNNClassifier(ClassifierMixin, Network):
     max_iter : int or "auto", default="auto"
         The most epochs. Under a planned schedule "auto" is 20, more for a few hundred images,
         and fewer beyond 30,000, to stay near 600,000 images seen. Under the others it is 200.
+        It warns if very long signals rule out some of the extra ones.
     tol, early_stopping, validation_fraction, n_iter_no_change
         When to stop, as in :class:`~sklearn_ml480.MLPClassifier`. A run also ends once the
         training loss itself has been under ``tol`` for ``n_iter_no_change`` epochs.
@@ -264,6 +266,7 @@ class CNNClassifier(ClassifierMixin, Network):
             weight_decay=WEIGHT_DECAY,
             callbacks=[*(self.callbacks or []), solved],
         )
+        recipe = cut_short(recipe, self.max_iter, affordable_epochs(len(images.rows), layout))
         network = build(self._plan, generator, resolve(self.dropout, style.dropout))
         planned = recipe.schedule in PLANNED_SCHEDULES
         smoothing = resolve(self.label_smoothing, None if planned else 0.0)
@@ -285,7 +288,7 @@ class CNNClassifier(ClassifierMixin, Network):
 
     def predict_log_proba(self, X: ArrayLike) -> NDArray[np.float64]:
         """Return the logarithm of ``predict_proba``, finite even where that rounds to zero."""
-        return special.log_softmax(_one_score_per_class(self._forward(X, stop=-1)), axis=1)
+        return special.log_softmax(one_score_per_class(self._forward(X, stop=-1)), axis=1)
 
     def hidden_features(self, X: ArrayLike) -> NDArray[np.float64]:
         """Return the activations of the last hidden layer, as features for another model.
@@ -336,13 +339,7 @@ class CNNClassifier(ClassifierMixin, Network):
         self._plan, self._widest = net.plan, net.widest
 
     def _examples(self, rows: NDArray[Any], labels: NDArray[Any], weight: Any) -> Examples:
-        found, found_codes = encode_labels(labels[weight > 0])
-        known = {label: code for code, label in enumerate(self.classes_.tolist())}
-        if unknown := [label for label in found.tolist() if label not in known]:
-            raise ValueError(f"y_val has classes {unknown} that are not in y.")
-        codes = np.zeros(len(labels), np.int64)
-        codes[weight > 0] = np.array([known[label] for label in found.tolist()])[found_codes]
-        return merge_copies(rows, codes, weight)
+        return merge_copies(rows, class_codes(labels, weight, self.classes_), weight)
 
     def _check_held(self, X: Any, y: Any, sample_weight: Any) -> Examples:
         refuse_lazy(self, y)

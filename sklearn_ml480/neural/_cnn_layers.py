@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from .._torch import Dense, Dropout, seeded
-from ._architectures import Plan
+from ._cnn_architectures import Plan
 
 
 class ChannelScaling(nn.Module):

@@ -13,18 +13,20 @@ from skorch.callbacks import EarlyStopping
 from torch import Tensor, nn
 
 from .._base.blocks import column_moments
-from .._torch import Batches, Outcome, Recipe, make_optimizer, to_tensor, train
+from .._torch import Batches, Outcome, Recipe, to_tensor, train
 from .._torch.images import Layout, ToImages
 from ._cnn_layers import channels_last
 from ._objectives import Logistic, Softmax
-from ._supervised import Examples, refuse_blow_up
-from ._training import FIRST_SMOOTHING
+from ._runs import fading_smoothing, optimizer_decaying_matrices, refuse_blow_up
+from ._supervised import Examples
 
 BATCH_SIZE = 64
 # A run makes this many passes, but no more than it takes to see so many images.
 EPOCHS, IMAGES_SEEN, MIN_EPOCHS = 20, 600_000, 3
 # A few images get more passes: enough for this many steps per pixel, within these bounds.
 STEPS_PER_PIXEL, MIN_STEPS = 2, (24, 200)
+# Those extra passes end once the images seen add up to this length along their longer side.
+MAX_LENGTH_SEEN = 24_000_000
 # The training images on which a finished network is tried.
 TRIAL_IMAGES = 256
 
@@ -34,6 +36,11 @@ def automatic_epochs(n_images: int, n_pixels: int, batch_size: int) -> int:
     n_steps = int(np.clip(STEPS_PER_PIXEL * n_pixels, *MIN_STEPS))
     n_batches = -(-n_images // batch_size)
     return max(min(EPOCHS, IMAGES_SEEN // n_images), MIN_EPOCHS, -(-n_steps // n_batches))
+
+
+def affordable_epochs(n_images: int, layout: Layout) -> int:
+    """Return the most epochs of a run of automatic length. Only long signals reach that."""
+    return max(EPOCHS, MAX_LENGTH_SEEN // (n_images * max(layout.planes[1:])))
 
 
 @np.errstate(over="ignore", invalid="ignore")
@@ -116,14 +123,10 @@ class ImageTrainer:
         def loss(x: Tensor, target: Tensor, weight: Tensor) -> Tensor:
             smoothing = lessons.smoothing
             if smoothing is None:
-                smoothing = FIRST_SMOOTHING * min(1, 2 * (1 - next(steps) / n_steps)) ** 2
+                smoothing = fading_smoothing(next(steps) / n_steps)
             x = augment(x, lessons.shift, lessons.flip, generator)
             return (self._losses(x, target, smoothing) * weight).mean()
 
-        groups = [
-            {"params": [p for p in network.parameters() if p.ndim > 1]},
-            {"params": [p for p in network.parameters() if p.ndim == 1], "weight_decay": 0.0},
-        ]
         # cuDNN's quickest gradients add in an order that varies from run to run.
         repeatable = torch.backends.cudnn.flags(enabled=True, deterministic=True)
         with repeatable if bias.is_cuda else nullcontext():
@@ -133,7 +136,7 @@ class ImageTrainer:
                 recipe,
                 loss=loss,
                 score=None if held is None else lambda: self._score(held),
-                optimizers=[make_optimizer(groups, recipe)],
+                optimizers=[optimizer_decaying_matrices(network, recipe)],
             )
         null_loss = special.entr(shares).sum()
         refuse_blow_up(outcome, recipe, null_loss)

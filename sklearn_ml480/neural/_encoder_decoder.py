@@ -22,12 +22,14 @@ from .._torch.options import AUTO, COUNT, resolve
 from . import _tokens as tokens
 from ._ragged import Ragged, Rows, blocks_by_length
 from ._rnn_training import (
+    BYTES_PER_SCORE,
     MAX_BATCH_BYTES,
     RecurrentNetwork,
     as_input,
     count_weights,
     refuse_oversized_run,
 )
+from ._runs import cut_short
 from ._scaling import Scaling, fit_scaling
 from ._sources import check_alignment, guess_input_type, read_numbers, read_source_tokens
 from ._transducer import Transducer, beam_search
@@ -37,6 +39,11 @@ BATCH_SIZES = (32, 64)
 EPOCHS = 10
 # Few samples get more epochs, up to this many steps but no more than twice their number.
 MIN_STEPS = (60, 400)
+# Those extra epochs end once a run has read this many steps of sequences, padding included.
+MAX_STEPS_READ = 16_000_000
+# This many attention weights take about as long as one such step.
+ATTENTION_PER_STEP = 150
+ATTENTION_HINT = " Attention weighs every input step for every output; attention=False does not."
 
 
 class Pairs(NamedTuple):
@@ -96,7 +103,8 @@ class EncoderDecoder(RecurrentNetwork):
         A gradient longer than this is scaled down to it.
     max_iter : int or "auto", default="auto"
         The most epochs. "auto" is 10 under a planned schedule, more for few samples and fewer
-        for very many, and 200 under the others.
+        for very many, and 200 under the others. It warns if very long samples rule out the extra
+        ones.
     tol, early_stopping, validation_fraction, n_iter_no_change
         As in :class:`MLPClassifier`.
     callbacks, device, verbose, random_state
@@ -340,6 +348,10 @@ class EncoderDecoder(RecurrentNetwork):
         batches = Batches(lambda rows: self._arrays(fitted, rows), weight, batch_size, generator)
         min_steps = np.clip(2 * len(weight), *MIN_STEPS)
         recipe = self._plan(len(batches), epochs=EPOCHS, min_steps=min_steps, shrinkage=SHRINKAGE)
+        n_in, n_out = int(source.lengths.max()), int(target.lengths.max())
+        n_steps = n_in + n_out + self._structure["attention"] * n_in * n_out // ATTENTION_PER_STEP
+        affordable = MAX_STEPS_READ // (len(weight) * n_steps)
+        recipe = cut_short(recipe, self.max_iter, max(EPOCHS, affordable))
         null_loss = math.log(self._structure["n_codes"])
         return self._train(network, batches, recipe, loss, held and score, null_loss), recipe
 
@@ -360,8 +372,9 @@ class EncoderDecoder(RecurrentNetwork):
             + n_codes * widths[-1],
             n_unit_steps=batch_size * (n_directions * n_in + n_out) * sum(widths),
             n_scores=batch_size * (n_in * n_read + n_out * (n_codes + attends * n_in)),
+            hint=ATTENTION_HINT if attends else "",
         )
-        per_beam = 2 * n_in * n_directions * widths[-1] + 4 * (n_codes + self._max_length)
+        per_beam = 4 * (attends * n_in + n_codes + self._max_length)
         refuse_oversized(
             "The beam search of one sample",
             8 * self._beam_width * per_beam,
@@ -389,6 +402,13 @@ class EncoderDecoder(RecurrentNetwork):
         return [*self._inputs(pairs.source.take(rows)), target.padded(), target.lengths - 1]
 
     def _blocks(self, network: Transducer, pairs: Pairs) -> Iterator[tuple[Rows, list[Tensor]]]:
+        if self._structure["attention"]:
+            refuse_oversized(
+                "The attention of the longest sample",
+                BYTES_PER_SCORE * int((pairs.source.lengths * pairs.target.lengths).max()),
+                MAX_BATCH_BYTES,
+                f"Use shorter sequences.{ATTENTION_HINT}",
+            )
         lengths = np.maximum(pairs.source.lengths, pairs.target.lengths)
         for rows in blocks_by_length(lengths, max(network.cells_per_step, int(lengths.max()))):
             yield rows, [as_input(array, network) for array in self._arrays(pairs, rows)]

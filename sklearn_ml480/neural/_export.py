@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from .._torch import ACTIVATIONS, load_weights
-from ._network import Layers
+from ._mlp_network import Layers
 from ._scaling import Scaling
 
 

@@ -10,10 +10,11 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import MultiOutputMixin, RegressorMixin
+from sklearn.neural_network import MLPRegressor
 from sklearn.utils import check_array, check_scalar
 from sklearn.utils.validation import check_is_fitted
 
-from .._base.blocks import column_moments, row_blocks
+from .._base.blocks import row_blocks
 from .._base.estimator import atomic_fit, public
 from .._base.seeds import Seed, make_rng
 from .._base.sklearn_private import StrOptions
@@ -24,9 +25,9 @@ from .._torch.options import COUNT, POSITIVE, Network, hidden_sizes, resolve
 from . import _mdn_training as training
 from ._mdn_mixtures import Floats, Mixtures
 from ._mdn_network import MixtureNetworks, initial_layers, layer_sizes
-from ._mlp import BYTES_PER_WEIGHT, MAX_NETWORK_BYTES
+from ._runs import BYTES_PER_WEIGHT, MAX_NETWORK_BYTES
 from ._scaling import Scaling, fit_scaling
-from ._supervised import Examples, merge_copies, split_validation
+from ._supervised import Examples, merge_copies, split_validation, target_moments
 
 # A constant target has no spread to measure by, so it gets this share of its size, or of 1.
 CONSTANT_SPREAD = 1e-9
@@ -393,10 +394,7 @@ class MixtureDensityNetwork(MultiOutputMixin, RegressorMixin, Network):
 
     def _learn_units(self, examples: Examples) -> None:
         self.input_scaling_ = fit_scaling(examples.X, examples.rows)._asdict()
-        with np.errstate(over="ignore", invalid="ignore"):
-            mean, spread = column_moments(examples.target, examples.rows, examples.weight)
-        if not np.isfinite(spread).all():
-            raise ValueError("y has values too large to standardise: their squares overflow.")
+        mean, spread = target_moments(examples.target, examples.rows, examples.weight)
         _warn_of_outliers(examples, spread)
         self.target_center_ = mean
         self.target_scale_ = np.where(
@@ -437,9 +435,7 @@ class MixtureDensityNetwork(MultiOutputMixin, RegressorMixin, Network):
             log_weights = log_weights - np.log(n_networks)
             yield rows, Mixtures(log_weights, means, self.scale_factor_ * scales)
 
-    def _baseline(self) -> Any:
-        from sklearn.neural_network import MLPRegressor
-
+    def _baseline(self) -> MLPRegressor:
         return MLPRegressor(random_state=self.random_state)
 
 

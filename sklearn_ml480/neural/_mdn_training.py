@@ -16,9 +16,9 @@ from .._base.weights import WeightedRows
 from .._torch import Batches, Outcome, Recipe, hold_out, make_optimizer, to_tensor, train
 from ._mdn_mixtures import Floats
 from ._mdn_network import Arrays, MixtureNetworks
+from ._runs import COLUMN_RATE, refuse_blow_up
 from ._scaling import Scaling
-from ._supervised import Examples, refuse_blow_up
-from ._training import COLUMN_RATE
+from ._supervised import Examples
 
 LEFT_OUT_SHARE = 0.1
 MAX_LEFT_OUT = 500

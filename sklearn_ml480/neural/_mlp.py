@@ -15,23 +15,22 @@ from torch import nn
 from .._base.estimator import Estimator
 from .._base.seeds import draw_seed, make_rng
 from .._base.validation import check_fit_input, check_query, refuse_oversized
-from .._base.weights import WeightedRows, canonical_rows, check_weights
-from .._torch import Outcome, Recipe, check_device, hold_out, make_generator, map_blocks
+from .._base.weights import WeightedRows, check_weights
+from .._torch import Outcome, Recipe, check_device, make_generator, map_blocks
 from .._torch.options import PLANNED_SCHEDULES, hidden_sizes, resolve, warn_if_unfinished
-from . import _options as options
+from . import _mlp_options as options
 from ._export import sequential
-from ._network import Layers, Noise, Perceptron, initial_layers
+from ._mlp_network import Layers, Noise, Perceptron, initial_layers
+from ._mlp_restraint import FIXED_LEVEL, choose_probes
+from ._mlp_table import Table, cells_per_row, scaled_input
+from ._mlp_training import Trainer, Validation
 from ._objectives import OBJECTIVES
-from ._restraint import FIXED_LEVEL, choose_probes
+from ._runs import BYTES_PER_WEIGHT, MAX_NETWORK_BYTES
 from ._scaling import Scaling, fit_scaling
-from ._table import Table, cells_per_row, scaled_input
-from ._training import Trainer, Validation
+from ._supervised import Examples, merge_copies, split_validation
 
-# Weights, gradients and two moments, in float32.
-BYTES_PER_WEIGHT = 16
 # A snapshot of a weight, and its copy while the mean is taken.
 BYTES_PER_SNAPSHOT = 8
-MAX_NETWORK_BYTES = 4 * 2**30
 # Past this, a factor for each column would cost more than the rest of a sparse step.
 MAX_FACTORED_COLUMNS = 4096
 
@@ -186,34 +185,25 @@ class BaseMLP(Estimator):
         fresh: bool,
     ) -> tuple[Table, Table | None]:
         """Fit the scaling, and return the rows to train on and any to validate on."""
-        target = self._encode(y, weight)
-        rows = canonical_rows(X, target, weight)
-        held: tuple[Any, NDArray[Any], WeightedRows] | None = None
-        if any(part is not None for part in validation_set):
-            if validation_set[0] is None or validation_set[1] is None:
-                raise ValueError("A validation set needs both X_val and y_val.")
-            X_val, y_val, weight_val = self._check_rows(*validation_set, reset=False)
-            target_val = self._encode(y_val, weight_val)
-            held = X_val, target_val, canonical_rows(X_val, target_val, weight_val)
-        elif self.early_stopping:
-            rows, held_rows = hold_out(
-                rows,
-                self.validation_fraction,
-                # Not the training generator, so that a warm start holds out the same rows.
-                make_rng(self._seed),
-                strata=self._strata(target),
-            )
-            if not len(held_rows.rows):
-                raise ValueError(
-                    f"early_stopping cannot spare a row of these {len(rows.rows)} sample(s): each "
-                    "class needs one to train on. Pass X_val and y_val, or early_stopping=False."
-                )
-            held = X, target, held_rows
+
+        def merge(X: Any, y: NDArray[Any], weight: NDArray[np.float64]) -> Examples:
+            return merge_copies(X, self._encode(y, weight), weight)
+
+        examples = merge(X, y, weight)
+        fitted, held = split_validation(
+            self,
+            examples,
+            validation_set,
+            lambda *given: merge(*self._check_rows(*given, reset=False)),
+            # Not the training generator, so that a warm start holds out the same rows.
+            make_rng(self._seed),
+            self._strata(examples.target),
+        )
         scaling = None
         if self.scale_inputs:
-            scaling = fit_scaling(X, rows.rows, None if fresh else self._scaling())
+            scaling = fit_scaling(X, fitted.rows, None if fresh else self._scaling())
         self.input_scaling_ = None if scaling is None else scaling._asdict()
-        return Table(X, target, rows, scaling), None if held is None else Table(*held, scaling)
+        return Table(fitted, scaling), None if held is None else Table(held, scaling)
 
     def _strata(self, target: NDArray[Any]) -> NDArray[Any] | None:
         return None

@@ -12,7 +12,6 @@ from sklearn.base import ClassifierMixin, MultiOutputMixin, RegressorMixin
 from sklearn.pipeline import Pipeline
 from sklearn.utils import check_array, column_or_1d
 
-from .._base.blocks import column_moments
 from .._base.estimator import public
 from .._base.seeds import Seed
 from .._base.sklearn_private import StrOptions
@@ -20,6 +19,7 @@ from .._base.validation import encode_labels
 from .._base.weights import canonical_rows, class_factors
 from ._objectives import Objective, Softmax, Squared
 from ._rnn_base import BaseRNN, Samples
+from ._supervised import class_codes, target_moments
 
 
 @public
@@ -58,8 +58,8 @@ class RNNClassifier(ClassifierMixin, BaseRNN):
     clip_norm : float or None, default=1.0
         A gradient longer than this is scaled down to it.
     max_iter : int or "auto", default="auto"
-        The most epochs. "auto" is 20 under a planned schedule, more for few and long series and
-        fewer for very many, and 200 under the others.
+        The most epochs. "auto" is 20 under a planned schedule, more for few series and fewer for
+        very many, and 200 under the others. It warns if very long series rule out the extra ones.
     tol, early_stopping, validation_fraction, n_iter_no_change
         As in :class:`MLPClassifier`.
     callbacks, device, verbose, random_state
@@ -172,17 +172,12 @@ class RNNClassifier(ClassifierMixin, BaseRNN):
         return special.log_softmax(self._forward(X), axis=1)
 
     def _encode(self, y: NDArray[Any], weight: NDArray[np.float64], reset: bool) -> NDArray[Any]:
-        found, found_codes = encode_labels(column_or_1d(y, warn=True)[weight > 0])
+        y = column_or_1d(y, warn=True)
         if reset:
-            if len(found) < 2:
+            self.classes_, _ = encode_labels(y[weight > 0])
+            if len(self.classes_) < 2:
                 raise ValueError("RNNClassifier needs two or more classes, but y has only 1 class.")
-            self.classes_ = found
-        known = {label: code for code, label in enumerate(self.classes_.tolist())}
-        if unknown := [label for label in found.tolist() if label not in known]:
-            raise ValueError(f"y_val has the classes {unknown}, which y does not have.")
-        codes = np.zeros(len(y), np.int64)
-        codes[weight > 0] = np.array([known[label] for label in found.tolist()])[found_codes]
-        return codes
+        return class_codes(y, weight, self.classes_)
 
     def _class_totals(self, samples: Samples) -> NDArray[Any]:
         return np.bincount(samples.target, samples.weight, len(self.classes_))
@@ -309,10 +304,7 @@ class RNNRegressor(MultiOutputMixin, RegressorMixin, BaseRNN):
     def _encode(self, y: NDArray[Any], weight: NDArray[np.float64], reset: bool) -> NDArray[Any]:
         y = check_array(y.reshape(len(y), -1), dtype=np.float64, input_name="y")
         if reset:
-            with np.errstate(over="ignore", invalid="ignore"):
-                moments = column_moments(y, *canonical_rows(y, None, weight))
-            if not np.isfinite(moments).all():
-                raise ValueError("y is too large for its variance to be a float64. Rescale it.")
+            moments = target_moments(y, *canonical_rows(y, None, weight))
             self.target_center_, self.target_scale_ = moments
         elif y.shape[1] != len(self.target_scale_):
             raise ValueError(f"y_val has {y.shape[1]} column(s); y has {len(self.target_scale_)}.")

@@ -1,6 +1,6 @@
 """What RNNClassifier and RNNRegressor share."""
 
-from abc import ABCMeta, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple, Self
@@ -30,6 +30,7 @@ from ._rnn_training import (
     count_weights,
     refuse_oversized_run,
 )
+from ._runs import cut_short
 from ._scaling import Scaling, fit_scaling
 from ._series import check_series, resample
 
@@ -40,6 +41,8 @@ CHEAP_BATCH_STEPS = 512
 EPOCHS = 20
 # Few series get more epochs: as many steps as the square of their length, within this range.
 MIN_STEPS = (20, 300)
+# Those extra epochs end once a run has read this many steps of series, padding included.
+MAX_STEPS_READ = 8_000_000
 # Automatic noise is at its most up to this many series, and then falls as a square root.
 FEW_SERIES = 300
 
@@ -58,7 +61,7 @@ class Samples(NamedTuple):
         return canonical_rows(self.series.ranks()[:, None], self.target, self.weight)
 
 
-class BaseRNN(RecurrentNetwork, metaclass=ABCMeta):
+class BaseRNN(RecurrentNetwork):
     """A network from a series to one target, whose subclass says what the targets mean."""
 
     _parameter_constraints: dict[str, list[Any]] = {
@@ -178,6 +181,8 @@ class BaseRNN(RecurrentNetwork, metaclass=ABCMeta):
         wanted = max(series.lengths.mean() ** 2, min(len(series), 2 * BATCH_SIZES[0]))
         min_steps = np.clip(wanted, *MIN_STEPS)
         recipe = self._plan(len(batches), epochs=EPOCHS, min_steps=min_steps, shrinkage=SHRINKAGE)
+        affordable = MAX_STEPS_READ // (len(series) * int(series.lengths.max()))
+        recipe = cut_short(recipe, self.max_iter, max(EPOCHS, affordable))
         null_loss = mean_loss(null_scores.expand(len(series), -1), fitted)
         outcome = self._train(network, batches, recipe, loss, held and score, null_loss)
         return outcome, recipe

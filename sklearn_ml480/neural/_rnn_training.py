@@ -14,11 +14,11 @@ from torch import Tensor, nn
 from .._base.sklearn_private import StrOptions
 from .._base.validation import refuse_oversized
 from .._base.weights import WeightedRows
-from .._torch import Outcome, Recipe, dump_weights, for_inference, make_optimizer, train
+from .._torch import Outcome, Recipe, dump_weights, for_inference, train
 from .._torch.options import COUNT, RATE, TRAINING_CONSTRAINTS, Network, hidden_sizes, resolve
-from ._mlp import BYTES_PER_WEIGHT, MAX_NETWORK_BYTES
 from ._rnn_layers import CELLS
-from ._supervised import Examples, refuse_blow_up, split_validation
+from ._runs import BYTES_PER_WEIGHT, MAX_NETWORK_BYTES, optimizer_decaying_matrices, refuse_blow_up
+from ._supervised import Examples, split_validation
 
 MAX_STEPS = 20_000
 PEAK_RATE = 0.02
@@ -93,11 +93,7 @@ class RecurrentNetwork(Network):
         null_loss: float,
     ) -> Outcome:
         """Train a module and keep its weights. ``null_loss`` is that of a model that guesses."""
-        groups = [
-            {"params": [p for p in module.parameters() if p.ndim > 1]},
-            {"params": [p for p in module.parameters() if p.ndim == 1], "weight_decay": 0.0},
-        ]
-        optimizers = [make_optimizer(groups, recipe)]
+        optimizers = [optimizer_decaying_matrices(module, recipe)]
         outcome = train(module, batches, recipe, loss=loss, score=score, optimizers=optimizers)
         # Saturated units keep a loss finite however far the weights have flown.
         refuse_blow_up(outcome, recipe, null_loss)
@@ -122,7 +118,7 @@ def count_weights(cell: str, sizes: Sequence[int], n_directions: int = 1) -> int
     return n_directions * CELLS[cell].n_gates * per_gate
 
 
-def refuse_oversized_run(n_weights: int, n_unit_steps: int, n_scores: int) -> None:
+def refuse_oversized_run(n_weights: int, n_unit_steps: int, n_scores: int, hint: str = "") -> None:
     """Refuse a network, or the largest of its batches, that would not fit in memory."""
     refuse_oversized(
         f"Training {n_weights:,} weights",
@@ -134,7 +130,7 @@ def refuse_oversized_run(n_weights: int, n_unit_steps: int, n_scores: int) -> No
         "The gradients of the longest batch",
         n_unit_steps * BYTES_PER_UNIT_STEP + n_scores * BYTES_PER_SCORE,
         MAX_BATCH_BYTES,
-        "Use a smaller batch_size or hidden_layer_sizes, shorter sequences or fewer tokens.",
+        f"Use a smaller batch_size or hidden_layer_sizes, shorter sequences or fewer tokens.{hint}",
     )
 
 

@@ -1,4 +1,4 @@
-"""The rows that a network trains on, those that it is validated on, and a check of the run."""
+"""The rows that a network trains and is validated on, and their targets."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from .._base.blocks import column_moments
+from .._base.validation import encode_labels
 from .._base.weights import WeightedRows, canonical_rows
-from .._torch import Outcome, Recipe, hold_out
-from ._training import BLOW_UP
+from .._torch import hold_out
 
 
 class Examples(NamedTuple):
@@ -53,8 +54,28 @@ def split_validation(
     return Examples(X, target, *fitted), Examples(X, target, *held)
 
 
-def refuse_blow_up(outcome: Outcome, recipe: Recipe, null_loss: float) -> None:
-    """Raise if the loss soared and ended no better than that of a model which ignores X."""
-    worst = max(outcome.losses)
-    if worst > BLOW_UP * (null_loss + 0.1) and outcome.losses[-1] > 0.9 * null_loss:
-        raise recipe.diverged(f"the loss rose from {null_loss:.3g} to {worst:.3g} and stayed high")
+def class_codes(
+    labels: NDArray[Any], weight: NDArray[np.float64], classes: NDArray[Any]
+) -> NDArray[np.int64]:
+    """Return each label's position in ``classes``. A row of no weight may have any label."""
+    found, found_codes = encode_labels(labels[weight > 0])
+    known = {label: code for code, label in enumerate(classes.tolist())}
+    if unknown := [label for label in found.tolist() if label not in known]:
+        raise ValueError(f"y or y_val has classes {unknown} that are not in classes_, {classes}.")
+    codes = np.zeros(len(labels), np.int64)
+    codes[weight > 0] = np.array([known[label] for label in found.tolist()])[found_codes]
+    return codes
+
+
+def target_moments(
+    y: NDArray[np.float64], rows: NDArray[np.intp], weight: NDArray[np.float64]
+) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    """Return the mean and the standard deviation of each target.
+
+    Pass canonical rows: training would magnify a difference in the last digit of a sum.
+    """
+    with np.errstate(over="ignore", invalid="ignore"):
+        mean, deviation = column_moments(y, rows, weight)
+    if not np.isfinite(deviation).all():
+        raise ValueError("y is too large to standardise: its squares overflow. Rescale it.")
+    return mean, deviation

@@ -90,18 +90,24 @@ class Transducer(nn.Module):
     def decode(
         self, memory: Memory, codes: Tensor, state: State | None = None, first_step: int = 0
     ) -> tuple[Tensor, State, Tensor | None]:
-        """Return the scores after each code, the state after the last, and any attention."""
+        """Return the scores after each code, the state after the last, and any attention.
+
+        Several consecutive rows of ``codes`` may share one source, as the beams of a search do.
+        """
+        n_sources, n_steps = len(memory.lengths), codes.shape[1]
         if self.aligned:
-            context = memory.steps[:, first_step : first_step + codes.shape[1]]
+            context = memory.steps[:, first_step : first_step + n_steps]
         else:
-            context = memory.summary[:, None].expand(-1, codes.shape[1], -1)
+            context = memory.summary[:, None]
+        context = context.repeat_interleave(len(codes) // n_sources, 0).expand(-1, n_steps, -1)
         hidden, state = self.decoder(torch.cat([self.embedding(codes), context], dim=2), state)
         attention = None
         if self.query is not None:
-            match = self.query(hidden) @ memory.steps.mT / memory.steps.shape[2] ** 0.5
+            width = memory.steps.shape[2]
+            match = self.query(hidden).view(n_sources, -1, width) @ memory.steps.mT / width**0.5
             real = real_steps(memory.lengths, match.shape[2])[:, None]
             attention = match.masked_fill(~real, -torch.inf).softmax(2)
-            context = attention @ memory.steps
+            context = (attention @ memory.steps).view(-1, n_steps, width)
         scores = self.head(self.dropout(self.combine(torch.cat([hidden, context], dim=2)).tanh()))
         if self.aligned:
             scores[..., BOUNDARY] = NEVER
@@ -121,24 +127,29 @@ def beam_search(network: Transducer, memory: Memory, width: int, max_length: int
     the search is over once the best has finished. A row with no boundary was cut short.
     """
     n_samples = len(memory.lengths)
-    memory = Memory(*(part.repeat_interleave(width, dim=0) for part in memory))
     first_beam = torch.arange(n_samples)[:, None] * width
     total = memory.summary.new_full((n_samples, width), -torch.inf)
     total[:, 0] = 0
-    codes, state = torch.full((n_samples * width, 1), BOUNDARY), None
+    codes, state = torch.full((n_samples * width,), BOUNDARY), None
     finished = torch.zeros(n_samples * width, dtype=torch.bool)
+    trail = []
     for step in range(int(memory.lengths.max()) if network.aligned else max_length + 1):
-        scores, after, _ = network.decode(memory, codes[:, -1:], state, step)
+        scores, after, _ = network.decode(memory, codes[:, None], state, step)
         log_proba = scores[:, 0].log_softmax(1)
         log_proba[:, UNKNOWN] = -torch.inf
         if network.aligned:
-            finished = memory.lengths <= step
+            finished = (memory.lengths <= step).repeat_interleave(width)
         log_proba[finished] = -torch.inf
         log_proba[finished, BOUNDARY] = 0
         total, best = (total.view(-1, 1) + log_proba).view(n_samples, -1).topk(width)
         parent = (first_beam + best // log_proba.shape[1]).flatten()
-        codes = torch.cat([codes[parent], (best % log_proba.shape[1]).view(-1, 1)], dim=1)
-        state, finished = [part[parent] for part in after], codes[:, -1] == BOUNDARY
+        codes = (best % log_proba.shape[1]).flatten()
+        trail.append((codes, parent))
+        state, finished = [part[parent] for part in after], codes == BOUNDARY
         if finished[::width].all():
             break
-    return codes[::width, 1:]
+    beam, backwards = first_beam[:, 0], []
+    for codes, parent in reversed(trail):
+        backwards.append(codes[beam])
+        beam = parent[beam]
+    return torch.stack(backwards[::-1], dim=1)

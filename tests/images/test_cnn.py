@@ -8,12 +8,14 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import ndimage
 from sklearn.datasets import load_digits
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import log_loss
 from skorch.callbacks import EarlyStopping
 from torch import nn
 
 from sklearn_ml480 import CNNClassifier
-from sklearn_ml480.neural._architectures import ARCHITECTURES, Blueprint, draw
+from sklearn_ml480.neural import _cnn_training
+from sklearn_ml480.neural._cnn_architectures import ARCHITECTURES, Blueprint, draw
 from sklearn_ml480.neural._cnn_layers import POOLINGS, Parallel, Residual, ResponseNorm, build
 from sklearn_ml480.neural._cnn_training import augment
 
@@ -208,3 +210,10 @@ def test_cuda_is_repeatable_and_saves_no_tensor(architecture):
     assert_array_equal(first.predict_proba(X), second.predict_proba(X))
     assert b"torch" not in pickle.dumps(first)
     assert torch.equal(state, torch.cuda.get_rng_state())
+
+
+def test_long_signals_get_fewer_extra_epochs_and_say_so(monkeypatch):
+    monkeypatch.setattr(_cnn_training, "MAX_LENGTH_SEEN", 21 * 10 * 16)
+    with pytest.warns(ConvergenceWarning, match="21 epochs in place of 32"):
+        model = small(max_iter="auto").fit(X[:10, :2].reshape(10, 16), Y[:10])
+    assert model.n_iter_ == 21

@@ -21,7 +21,7 @@ from skorch.callbacks import Callback, EarlyStopping
 
 from sklearn_ml480 import MLPClassifier, MLPRegressor
 from sklearn_ml480._torch import ACTIVATIONS, SCHEDULES, SOLVERS
-from sklearn_ml480.neural import _table
+from sklearn_ml480.neural import _mlp_table
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
@@ -223,6 +223,8 @@ def test_class_weights_are_weights_on_rows():
     X, y = datasets.make_classification(600, weights=[0.93], class_sep=0.5, random_state=0)
     weighted = small(class_weight={1: 8}).fit(X, y)
     assert_array_equal(output(weighted, X), output(small().fit(X, y, np.where(y, 8, 1)), X))
+    on_digits = small(class_weight={"1": 8}).fit(X, y.astype(str))
+    assert_array_equal(output(on_digits, X), output(weighted, X))
     plain, balanced = (small(class_weight=value).fit(X, y) for value in (None, "balanced"))
     assert recall_score(y, balanced.predict(X)) > recall_score(y, plain.predict(X)) + 0.2
 
@@ -299,7 +301,7 @@ def test_very_wide_sparse_rows_are_never_made_dense():
 
 def test_rows_scaled_batch_by_batch_give_the_same_network(monkeypatch):
     kept = small(batch_size=50).fit(X, Y)
-    monkeypatch.setattr(_table, "MAX_KEPT_CELLS", 0)
+    monkeypatch.setattr(_mlp_table, "MAX_KEPT_CELLS", 0)
     assert_array_equal(output(small(batch_size=50).fit(X, Y), X), output(kept, X))
 
 

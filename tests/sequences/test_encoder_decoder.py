@@ -5,11 +5,13 @@ import pandas as pd
 import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import GridSearchCV, cross_val_predict, cross_validate
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from sklearn_ml480 import EncoderDecoder
+from sklearn_ml480.neural import _encoder_decoder
 
 pytestmark = [
     pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning"),
@@ -166,6 +168,17 @@ def test_an_output_that_is_cut_short_warns():
         assert model.predict(["a"]).tolist() == ["xx"]
 
 
+def test_long_samples_get_fewer_extra_epochs_and_say_so(monkeypatch):
+    monkeypatch.setattr(_encoder_decoder, "MAX_STEPS_READ", 1)
+    with pytest.warns(ConvergenceWarning, match="Set max_iter=60"):
+        assert quick(max_iter="auto").fit(WORDS, OUTPUTS).n_iter_ == 10
+
+
+def test_a_query_too_long_to_attend_over_is_refused():
+    with pytest.raises(ValueError, match="attention of the longest sample"):
+        quick().fit(WORDS, OUTPUTS).log_likelihood(["a" * 30_000], ["x" * 30_000])
+
+
 def test_the_validation_loss_is_per_token():
     model = quick(early_stopping=True, max_iter=3).fit(WORDS, OUTPUTS, X_val=["ab"], y_val=["yx"])
     loss = -model.log_likelihood(["ab"], ["yx"])[0] / 3
@@ -182,7 +195,7 @@ def test_the_validation_loss_is_per_token():
         ({}, np.array([[1, 2], [1, np.nan]]), ["x", "y"], "set input_type"),
         ({"aligned": True}, ["a", "bb"], ["x", "y"], r"sample 1 has 2 step\(s\) in X and 1 in y"),
         ({"aligned": True, "input_type": "vector"}, TABLE, OUTPUTS, "needs sequences"),
-        ({}, ["a" * 30_000], ["x" * 30_000], "longest batch"),
+        ({}, ["a" * 30_000], ["x" * 30_000], "longest batch.*attention=False"),
         ({"beam_width": 10**8}, WORDS, OUTPUTS, "smaller beam_width"),
     ],
     ids=range(9),

@@ -16,6 +16,7 @@ from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 from sklearn_ml480 import RNNClassifier, RNNRegressor, compare
 from sklearn_ml480._torch import Recipe
+from sklearn_ml480.neural import _rnn_base
 from sklearn_ml480.neural._ragged import Ragged, blocks_by_length
 from sklearn_ml480.neural._rnn_layers import CELLS, Reader
 from sklearn_ml480.neural._rnn_training import warn_of_relapse
@@ -241,6 +242,15 @@ def test_a_run_that_is_too_short_or_blows_up_says_so():
         quick(learning_rate="constant").fit(X, Y)
     with pytest.raises(ValueError, match="diverged"):
         quick(RNNRegressor, learning_rate_init=1e3).fit(X, Y)
+
+
+def test_long_series_get_fewer_extra_epochs_and_say_so(monkeypatch):
+    monkeypatch.setattr(_rnn_base, "MAX_STEPS_READ", 21 * len(X) * max(map(len, X)))
+    with pytest.warns(ConvergenceWarning, match=r"21 epochs in place of \d+.*Set max_iter"):
+        assert quick(max_iter="auto").fit(X, Y).n_iter_ == 21
+    assert quick(max_iter=22).fit(X, Y).n_iter_ == 22
+    monkeypatch.setattr(_rnn_base, "MAX_STEPS_READ", 1)
+    assert quick(max_iter="auto").fit(X, Y).n_iter_ == 20
 
 
 def test_oversized_work_is_refused():

@@ -11,14 +11,14 @@ from sklearn.metrics import r2_score
 from sklearn.utils import check_array
 from torch import nn
 
-from .._base.blocks import column_moments
 from .._base.estimator import atomic_fit, public
 from .._base.seeds import Seed
 from .._base.sklearn_private import StrOptions
 from .._base.weights import canonical_rows
 from ._export import OutputScaling
 from ._mlp import BaseMLP
-from ._options import REGRESSION
+from ._mlp_options import REGRESSION
+from ._supervised import target_moments
 
 OUTPUT_ACTIVATIONS = {"squared_error": "identity", "poisson": "exp"}
 
@@ -317,11 +317,7 @@ class MLPRegressor(MultiOutputMixin, RegressorMixin, BaseMLP):
         elif self.out_activation_ != OUTPUT_ACTIVATIONS[self.loss]:
             raise ValueError(f"Training cannot continue with another loss, {self.loss!r}.")
         y = self._check_target(y, weight)
-        # Summed in canonical order, since training would magnify a difference in the last digit.
-        with np.errstate(over="ignore", invalid="ignore"):
-            mean, deviation = column_moments(y, *canonical_rows(y, None, weight))
-        if not np.isfinite(deviation).all():
-            raise ValueError("y is too large for its variance to be a float64. Rescale it.")
+        mean, deviation = target_moments(y, *canonical_rows(y, None, weight))
         if fresh:
             self.target_center_ = np.zeros_like(mean) if self.loss == "poisson" else mean
             self.target_scale_ = np.zeros_like(mean)

@@ -17,8 +17,8 @@ from .._torch.options import (
     TRAINING_CONSTRAINTS,
     resolve,
 )
-from ._restraint import Ranges
-from ._training import Regularisation
+from ._mlp_restraint import Ranges
+from ._mlp_training import Regularisation
 
 CONSTRAINTS: dict[str, list[Any]] = {
     **TRAINING_CONSTRAINTS,

@@ -9,10 +9,10 @@ from scipy import sparse
 from torch import Tensor
 
 from .._base.blocks import row_blocks
-from .._base.weights import WeightedRows
 from .._torch import Batches, to_tensor
 from ._objectives import Objective
 from ._scaling import Scaling, stays_sparse
+from ._supervised import Examples
 
 # Scaled rows are kept, rather than rebuilt for each batch, up to this many cells.
 MAX_KEPT_CELLS = 2**24
@@ -39,11 +39,9 @@ def cells_per_row(X: Any) -> int:
 class Table:
     """Weighted rows of X and their targets: class codes, or one column per output."""
 
-    def __init__(
-        self, X: Any, target: NDArray[Any], rows: WeightedRows, scaling: Scaling | None
-    ) -> None:
-        self.X, self.target, self.scaling = X, target, scaling
-        self.rows, self.weight = rows
+    def __init__(self, examples: Examples, scaling: Scaling | None) -> None:
+        self.X, self.target, self.rows, self.weight = examples
+        self.scaling = scaling
         self.is_probe = np.zeros(len(self.rows), bool)
 
     def inputs(self, positions: Any) -> Tensor:

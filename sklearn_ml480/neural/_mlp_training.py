@@ -10,17 +10,11 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from .._torch import Outcome, Recipe, dump_optimizer, load_optimizer, make_optimizer, train
-from ._network import Noise, Perceptron
+from ._mlp_network import Noise, Perceptron
+from ._mlp_restraint import GapMeter, Ranges
+from ._mlp_table import Table
 from ._objectives import Objective
-from ._restraint import GapMeter, Ranges
-from ._table import Table
-
-# A loss this many times that of a constant prediction means that training blew up.
-BLOW_UP = 10
-# How much faster than the weights the factors on the input columns learn.
-COLUMN_RATE = 3.0
-# Automatic label smoothing starts at this, and fades out over the second half of a run.
-FIRST_SMOOTHING = 0.15
+from ._runs import COLUMN_RATE, fading_smoothing, refuse_blow_up
 
 
 class Regularisation(NamedTuple):
@@ -116,9 +110,8 @@ class Trainer:
         outcome = train(
             network, batches, recipe, loss=self._loss, score=score, optimizers=[self.optimizer]
         )
-        worst = max(outcome.losses)
-        if fresh and worst > BLOW_UP * (start + 0.1) and outcome.losses[-1] > 0.9 * start:
-            raise recipe.diverged(f"the loss rose from {start:.3g} to {worst:.3g} and stayed high")
+        if fresh:
+            refuse_blow_up(outcome, recipe, start)
         return outcome
 
     def memory(self) -> list[Any]:
@@ -142,7 +135,7 @@ class Trainer:
     def _loss(self, x: Tensor, target: Tensor, is_probe: Tensor, weight: Tensor) -> Tensor:
         smoothing = self.amounts.smoothing
         if smoothing is None:
-            smoothing = FIRST_SMOOTHING * min(1, 2 * (1 - self.step / self.n_steps)) ** 2
+            smoothing = fading_smoothing(self.step / self.n_steps)
         self.step += 1
         self.optimizer.param_groups[0]["weight_decay"] = self.decay
         scores = self.network(self.noise.on_inputs(x, self.input_noise), self.noise)

@@ -9,17 +9,19 @@ from scipy import special
 from sklearn import neural_network
 from sklearn.base import ClassifierMixin
 from sklearn.utils import Tags, column_or_1d
-from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import is_multilabel, unique_labels
 
 from .._base.estimator import atomic_fit, public
 from .._base.seeds import Seed
 from .._base.sklearn_private import StrOptions
 from .._base.validation import encode_labels
+from .._base.weights import class_factors
 from .._torch.options import AUTO, RATE
 from ._mlp import BaseMLP
-from ._options import CLASSIFICATION
-from ._table import Table
+from ._mlp_options import CLASSIFICATION
+from ._mlp_table import Table
+from ._objectives import one_score_per_class
+from ._supervised import class_codes
 
 
 @public
@@ -317,7 +319,7 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
         scores = self._forward(X)
         if self._multilabel:
             return (scores > 0).astype(int)
-        return self.classes_[_one_score_per_class(scores).argmax(axis=1)]
+        return self.classes_[one_score_per_class(scores).argmax(axis=1)]
 
     def predict_proba(self, X: ArrayLike) -> NDArray[np.float64]:
         """Return the probability of each class, or of each label."""
@@ -329,7 +331,7 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
         scores = self._forward(X)
         if self._multilabel:
             return special.log_expit(scores)
-        return special.log_softmax(_one_score_per_class(scores), axis=1)
+        return special.log_softmax(one_score_per_class(scores), axis=1)
 
     def _learn_target(
         self, y: NDArray[Any], weight: NDArray[np.float64], classes: Any, fresh: bool
@@ -356,12 +358,7 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
             if y.shape[1:] != (self.n_outputs_,) or not ((y == 0) | (y == 1)).all():
                 raise ValueError(f"y must be zeros and ones, in {self.n_outputs_} columns.")
             return y.astype(np.uint8)
-        found, found_codes = encode_labels(_one_column(y, warn=True)[weight > 0])
-        known = {label: code for code, label in enumerate(self.classes_.tolist())}
-        if unknown := [label for label in found.tolist() if label not in known]:
-            raise ValueError(f"y has classes {unknown} that are not in classes_, {self.classes_}.")
-        codes = np.zeros(len(y), np.int64)
-        codes[weight > 0] = np.array([known[label] for label in found.tolist()])[found_codes]
+        codes = class_codes(_one_column(y, warn=True), weight, self.classes_)
         return codes[:, None] if self.n_outputs_ == 1 else codes
 
     def _strata(self, target: NDArray[Any]) -> NDArray[Any] | None:
@@ -372,25 +369,18 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
             return
         if self._multilabel:
             raise ValueError("class_weight needs one class per row. Use sample_weight instead.")
-        codes = [table.target[table.rows].ravel() for table in tables]
-        if self.class_weight != "balanced":
-            factors = compute_class_weight(
-                self.class_weight, classes=self.classes_, y=self.classes_
-            )
-        elif one_pass:
+        if one_pass and self.class_weight == "balanced":
             raise ValueError(
                 "partial_fit cannot balance classes that it has not counted. "
                 "Give class_weight as a dict."
             )
-        else:
-            totals = np.bincount(codes[0], tables[0].weight, len(self.classes_))
-            factors = totals.mean() / np.where(totals > 0, totals, totals.mean())
+        codes = [table.target[table.rows].ravel() for table in tables]
+        totals = np.bincount(codes[0], tables[0].weight, len(self.classes_))
+        factors = class_factors(self.class_weight, self.classes_, totals)
         for table, code in zip(tables, codes, strict=True):
             table.weight = table.weight * factors[code]
-            if not (np.isfinite(factors).all() and factors.min() >= 0 and table.weight.any()):
-                raise ValueError(
-                    "class_weight must be finite and non-negative, and leave some row a weight."
-                )
+            if not table.weight.any():
+                raise ValueError("class_weight must leave some row a weight.")
 
     def _smoothing(self) -> float | str:
         return self.label_smoothing
@@ -418,8 +408,3 @@ def _one_column(y: NDArray[Any], warn: bool = False) -> NDArray[Any]:
             "For several targets with classes of their own, use MultiOutputClassifier."
         )
     return column_or_1d(y, warn=warn)
-
-
-def _one_score_per_class(scores: NDArray[np.float64]) -> NDArray[np.float64]:
-    """Give the first of two classes the score 0, which the single logit is measured from."""
-    return np.hstack([np.zeros_like(scores), scores]) if scores.shape[1] == 1 else scores
