@@ -184,13 +184,22 @@ def test_data_as_users_hold_it(name, data, expected, form):
     np.testing.assert_array_equal(np.asarray(held, dtype=float), X)
 
 
-@pytest.mark.parametrize("labels", [["a", "bb", "ccc"], [-5, 2, 70], [False, True, True]], ids=str)
-@pytest.mark.rows
-def test_the_users_labels_come_back(name, data, labels):
+@pytest.mark.parametrize(
+    ("labels", "dtype"),
+    [
+        (["a", "bb", "ccc"], None),
+        ([-5, 2, 70], None),
+        ([False, True, True], None),
+        ([False, True, True], "boolean"),
+        ([2**53, 2**53 + 1, 2**53 + 2], "Int64"),
+    ],
+    ids=["text", "integers", "booleans", "nullable booleans", "long nullable integers"],
+)
+def test_the_users_labels_come_back(name, data, labels, dtype):
     if not is_classifier(build(name)):
         return
     X, y = data[0], np.array(labels)[data[1]]
-    model = build(name).fit(X, pd.Series(y))
+    model = build(name).fit(X, pd.Series(y, dtype=dtype))
     assert model.classes_.tolist() == np.unique(y).tolist()
     assert {(type(v), v) for v in model.predict(X).tolist()} <= {(type(v), v) for v in labels}
 
@@ -350,7 +359,7 @@ def test_saved_state_names_only_numpy_and_public_classes(fitted):
             assert (
                 module == "sklearn_ml480"
                 or package in ("numpy", "builtins")
-                or (package == "sklearn" and (is_estimator or qualified_name == "Tree"))
+                or (package == "sklearn" and is_estimator)
             ), f"{module}.{qualified_name}"
             return found
 

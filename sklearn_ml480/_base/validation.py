@@ -3,11 +3,11 @@
 from typing import Any
 
 import numpy as np
-from narwhals.dependencies import is_polars_lazyframe
+from narwhals.dependencies import is_pandas_dataframe, is_pandas_series, is_polars_lazyframe
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import BaseEstimator
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
 # float32 is kept as it is, to spare a copy; anything else becomes float64.
 FLOATS = [np.float64, np.float32]
@@ -37,13 +37,30 @@ def check_fit_input(
     refuse_lazy(estimator, X, y)
     if options.get("dtype") == "numeric" and not hasattr(X, "shape"):
         options["dtype"] = FLOATS  # "numeric" would let a None through
-    return validate_data(estimator, X, y, **{"dtype": FLOATS, **options})
+    return validate_data(estimator, X, exact_labels(y), **{"dtype": FLOATS, **options})
 
 
 def check_query(estimator: BaseEstimator, X: Any, **options: Any) -> Any:
     """Return X checked against the columns that a fitted estimator saw."""
     check_is_fitted(estimator)
     return check_fit_input(estimator, X, reset=False, **options)
+
+
+def exact_labels(y: Any) -> Any:
+    """Return pandas' nullable integers or booleans as NumPy's, and anything else as it is.
+
+    scikit-learn turns them into floats, which merges long integers and changes the labels' type.
+    """
+    if not (is_pandas_series(y) or is_pandas_dataframe(y)):
+        return y
+    dtypes: list[Any] = [getattr(dtype, "numpy_dtype", dtype) for dtype in np.atleast_1d(y.dtypes)]
+    is_whole = {dtype.kind for dtype in dtypes} in ({"b"}, {"i"}, {"u"})
+    return y.to_numpy(np.result_type(*dtypes)) if is_whole and y.notna().all(axis=None) else y
+
+
+def label_column(y: Any, **options: Any) -> NDArray[Any]:
+    """Return one label for each row. The options are those of ``column_or_1d``."""
+    return column_or_1d(exact_labels(y), **options)
 
 
 def encode_labels(y: ArrayLike) -> tuple[NDArray[Any], NDArray[np.intp]]:

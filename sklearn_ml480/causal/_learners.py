@@ -5,10 +5,9 @@ from typing import Any
 
 import numpy as np
 from scipy.special import expit
-from sklearn.base import clone
 from sklearn.utils.validation import has_fit_parameter
 
-from .._base.seeds import draw_seed
+from .._base.seeds import seeded_clone
 from .._base.validation import refuse_oversized
 from ._smooth_models import fit_logistic, fit_ridge, linear_predictor
 from ._table import Floats, Ints
@@ -107,13 +106,7 @@ def predict_probabilities(model: Any, X: Floats, n_labels: int) -> Floats:
 
 def _fit_counts(estimator: Any, X: Floats, y: Any, weight: Floats, rng: np.random.Generator) -> Any:
     """Repeat rows where possible: few estimators treat a weight exactly as a count."""
-    model = clone(estimator)
-    unseeded = [
-        name
-        for name, value in sorted(model.get_params().items())
-        if name.rpartition("__")[2] == "random_state" and value is None
-    ]
-    model.set_params(**{name: draw_seed(rng) for name in unseeded})
+    model = seeded_clone(estimator, rng, keep_seeds=True)
     counts = np.rint(weight)
     whole = np.allclose(weight, counts, rtol=0, atol=1e-9)
     if whole and counts.sum() * X.shape[1] <= max(MAX_REPEATED_CELLS, 4 * X.size):

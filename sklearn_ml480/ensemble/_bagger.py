@@ -15,7 +15,7 @@ from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 
 from .._base.estimator import Estimator, atomic_fit
 from .._base.progress import progress_bar
-from .._base.seeds import Seed, make_rng
+from .._base.seeds import Seed, make_rng, seeded_clone
 from .._base.sklearn_private import Interval, RealNotInt
 from .._base.validation import FLOATS, check_fit_input
 from .._base.weights import check_weights
@@ -32,7 +32,7 @@ from ._bags import (
     subsample,
     whole_copies,
 )
-from ._members import Array, check_member_input, check_targets, fit_member, seeded, take
+from ._members import Array, check_member_input, check_targets, fit_member, take
 from ._trees import column_units, grow, tree_table
 
 
@@ -193,7 +193,7 @@ class Bagger(Estimator):
             weight = self._reweigh_bag(task.y, counts)
             member = grow(task.member, take(task.X, None, columns), y, weight, task.has_nan, rng)
         else:
-            member = seeded(task.member, rng)
+            member = seeded_clone(task.member, rng)
             if has_fit_parameter(member, "sample_weight"):
                 rows = shuffled(task.pool, np.flatnonzero(counts), rng)
                 params = {"sample_weight": counts[rows]}

@@ -11,11 +11,11 @@ from scipy.special import logsumexp
 from sklearn.utils import _safe_indexing
 from sklearn.utils.validation import has_fit_parameter
 
+from .._base.seeds import seeded_clone
 from .._base.validation import refuse_oversized
 from .._kernels.jit import kernel
 from .._kernels.stumps import Floats, RowStatistics, Stumps, StumpSearch, bin_columns
 from ._learners import n_draws
-from ._members import seeded
 from ._rules import LEAST_ERROR, Rule, pair_shares
 from ._sample import Sample
 from ._scores import MAX_BYTES, n_outputs
@@ -239,7 +239,7 @@ class EstimatorBooster:
             yield Round(hypothesis, weight, error, log_bound, strength)
 
     def _fit(self, X: Any, y: NDArray[np.bool_], p: Floats, sample: Sample) -> Any:
-        member = seeded(self.estimator, self.rng)
+        member = seeded_clone(self.estimator, self.rng)
         p = np.maximum(p / p.sum(), LEAST_ERROR)
         target = y.astype(np.intp)
         if has_fit_parameter(member, "sample_weight"):

@@ -21,7 +21,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from .._base.estimator import Estimator, atomic_fit, public
 from .._base.progress import progress_bar
-from .._base.seeds import Seed, make_rng
+from .._base.seeds import Seed, make_rng, seeded_clone
 from .._base.sklearn_private import BaseComposition, StrOptions
 from .._base.validation import encode_labels
 from .._kernels.threads import N_JOBS_CONSTRAINT
@@ -36,7 +36,6 @@ from ._members import (
     fit_member,
     positions,
     raw_class_votes,
-    seeded,
     take,
 )
 
@@ -327,7 +326,7 @@ class HedgeClassifier(ClassifierMixin, MetaEstimatorMixin, Estimator, BaseCompos
         self._validate_names(self._names)
         for _, member in named:
             check_member(member, "classifier")
-        return [seeded(member, rng, keep_seeds=True) for _, member in named]
+        return [seeded_clone(member, rng, keep_seeds=True) for _, member in named]
 
     def _folds(
         self, X: Any, codes: Array, groups: Any, rng: np.random.Generator

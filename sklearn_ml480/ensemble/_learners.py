@@ -7,9 +7,10 @@ import numpy as np
 from sklearn.utils import _safe_indexing
 from sklearn.utils.validation import has_fit_parameter
 
+from .._base.seeds import seeded_clone
 from .._kernels.stumps import Floats, Indices, TreeGrower, Trees, bin_columns
 from ._losses import Direction, one_group
-from ._members import finite, seeded
+from ._members import finite
 from ._sample import Sample
 
 # Merged rows stand for more draws than there are rows, up to a point.
@@ -82,12 +83,12 @@ class EstimatorLearner:
             return self.fit_drawn(counts, target)
         # Weights that sum to the row count leave the estimator's own penalty its meaning.
         weight = share * self._sample.weight.sum()
-        model = seeded(self._estimator, self._rng)
+        model = seeded_clone(self._estimator, self._rng)
         return self._as_fit(model.fit(self._X, target, sample_weight=weight))
 
     def fit_drawn(self, counts: Indices, target: Floats) -> Fit:
         drawn = self._rng.permutation(np.repeat(np.arange(len(counts)), counts))
-        model = seeded(self._estimator, self._rng)
+        model = seeded_clone(self._estimator, self._rng)
         return self._as_fit(model.fit(_safe_indexing(self._X, drawn), target[drawn]))
 
     def _as_fit(self, model: Any) -> Fit:

@@ -5,7 +5,7 @@ from typing import Any
 import narwhals.stable.v2 as nw
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.base import BaseEstimator, clone, is_classifier
+from sklearn.base import BaseEstimator, is_classifier
 from sklearn.dummy import DummyClassifier
 from sklearn.frozen import FrozenEstimator
 from sklearn.utils import (
@@ -17,8 +17,7 @@ from sklearn.utils import (
 )
 from sklearn.utils.validation import validate_data
 
-from .._base.seeds import draw_seed
-from .._base.validation import check_fit_input, refuse_lazy
+from .._base.validation import check_fit_input, exact_labels, refuse_lazy
 
 Array = NDArray[Any]
 
@@ -36,13 +35,6 @@ def check_member_input(owner: BaseEstimator, X: Any, *, reset: bool) -> tuple[An
     return X if is_frame else checked, checked if checked.dtype.kind in "biuf" else None
 
 
-def series_as_array(values: Any) -> Any:
-    """Return a series as an array, since ``check_array`` turns nullable integers into floats."""
-    if nw.dependencies.is_into_series(values):
-        return nw.from_native(values, series_only=True).to_numpy()
-    return values
-
-
 def check_targets(owner: BaseEstimator, X: Any, y: Any) -> Array:
     """Return y, with several columns only if the owner takes them."""
     refuse_lazy(owner, y)
@@ -50,7 +42,7 @@ def check_targets(owner: BaseEstimator, X: Any, y: Any) -> Array:
         raise ValueError(
             f"{type(owner).__name__} requires y to be passed, but the target y is None."
         )
-    y = check_array(series_as_array(y), ensure_2d=False, dtype=None, input_name="y")
+    y = check_array(exact_labels(y), ensure_2d=False, dtype=None, input_name="y")
     if not get_tags(owner).target_tags.multi_output:
         y = column_or_1d(y, warn=True)
     check_consistent_length(X, y)
@@ -77,17 +69,6 @@ def take(X: Any, rows: Array | None, columns: Array | None = None) -> Any:
     if nw.dependencies.is_into_dataframe(X) and len(set(columns)) < len(columns):
         X = nw.from_native(X).to_numpy()  # a frame cannot hold a column twice
     return _safe_indexing(X, columns, axis=1)
-
-
-def seeded(member: Any, rng: np.random.Generator, *, keep_seeds: bool = False) -> Any:
-    """Return a clone with a seed for each ``random_state`` in it."""
-    member = clone(member)
-    seeds = {
-        name: draw_seed(rng)
-        for name, value in sorted(member.get_params().items())
-        if name.rpartition("__")[2] == "random_state" and (value is None or not keep_seeds)
-    }
-    return member.set_params(**seeds) if seeds else member
 
 
 def fit_member(member: Any, X: Any, y: Array, **params: Any) -> Any:

@@ -9,13 +9,13 @@ from typing import Any
 import narwhals.stable.v2 as nw
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from sklearn.utils import assert_all_finite, check_consistent_length, column_or_1d
+from sklearn.utils import assert_all_finite, check_consistent_length
 
+from .._base.validation import label_column
 from .._base.weights import check_weights
 from .._kernels.jit import kernel
 from .._kernels.stumps import Floats, Indices
 from ._losses import Loss
-from ._members import series_as_array
 
 
 def in_stated_order(y: Any) -> Any:
@@ -50,7 +50,7 @@ def ranking_keys(y: ArrayLike, qid: ArrayLike | None) -> Indices:
 
 
 def _number(values: ArrayLike, name: str) -> tuple[NDArray[Any], Indices]:
-    column = column_or_1d(series_as_array(values), input_name=name)
+    column = label_column(values, input_name=name)
     try:
         assert_all_finite(column, input_name=name)
         return np.unique(column, return_inverse=True)

@@ -8,7 +8,7 @@ import torch
 from numpy.typing import ArrayLike
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import Pipeline, make_pipeline
-from sklearn.utils import Tags, check_consistent_length, column_or_1d
+from sklearn.utils import Tags, check_consistent_length
 from sklearn.utils.validation import check_is_fitted
 from torch.nn import functional
 
@@ -16,6 +16,7 @@ from .._base.blocks import BLOCK_CELLS
 from .._base.estimator import atomic_fit, public
 from .._base.seeds import Seed, make_rng
 from .._base.sklearn_private import StrOptions
+from .._base.validation import label_column
 from .._base.weights import canonical_rows, check_weights
 from .._torch import check_device, dump_weights, for_inference, make_generator
 from .._torch.options import COUNT, hidden_sizes, resolve
@@ -189,7 +190,7 @@ class GraphClassifier(GraphNetworkClassifier):
         generator = make_generator(rng, check_device(self.device))
         if not (hidden := hidden_sizes(self.hidden_layer_sizes)):
             raise ValueError("hidden_layer_sizes needs at least one layer.")
-        sources, labels = read_sources(self, X), column_or_1d(y, warn=True)
+        sources, labels = read_sources(self, X), label_column(y, warn=True)
         check_consistent_length(sources, labels)
         weight = check_weights(sample_weight, labels)
         present = np.flatnonzero(weight)

@@ -15,14 +15,14 @@ from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
 from sklearn.metrics import accuracy_score
 from sklearn.neighbors import KNeighborsClassifier
-from sklearn.utils import Tags, assert_all_finite, check_consistent_length, column_or_1d
+from sklearn.utils import Tags, assert_all_finite, check_consistent_length
 from sklearn.utils.validation import check_is_fitted
 from torch.nn import functional
 
 from .._base.estimator import atomic_fit, public
 from .._base.seeds import Seed, make_rng
 from .._base.sklearn_private import Interval, StrOptions
-from .._base.validation import refuse_lazy, refuse_oversized
+from .._base.validation import label_column, refuse_lazy, refuse_oversized
 from .._base.weights import canonical_rows, check_weights
 from .._torch import Recipe, check_device, dump_weights, for_inference, make_generator
 from .._torch.options import AUTO, COUNT, NON_NEGATIVE, RATE, hidden_sizes, resolve
@@ -312,7 +312,7 @@ class GraphNodeClassifier(GraphNetworkClassifier):
         }
         kind = PLACEMENTS[self._reading["placement"]]
         parts = kind.read(self, X, self.node_id, reset=True)
-        y = column_or_1d(y, warn=True)
+        y = label_column(y, warn=True)
         check_consistent_length(*parts, y)
         weight = check_weights(sample_weight, y)
         present = np.flatnonzero(weight)
@@ -325,7 +325,7 @@ class GraphNodeClassifier(GraphNetworkClassifier):
 
     def _labelled(self, y: Any) -> tuple[Positions, NDArray[Any]]:
         """Return the rows that have a label, and their labels."""
-        y, mark = column_or_1d(y), self._reading["unlabeled"]
+        y, mark = label_column(y), self._reading["unlabeled"]
         assert_all_finite(y, input_name="y")
         if mark is None:
             return np.arange(len(y)), y

@@ -7,13 +7,13 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
 from sklearn.base import TransformerMixin
-from sklearn.utils import Tags, check_consistent_length, column_or_1d
+from sklearn.utils import Tags, check_consistent_length
 from sklearn.utils.validation import check_is_fitted
 
 from .._base.blocks import row_blocks
 from .._base.estimator import Estimator, atomic_fit, public
 from .._base.sklearn_private import Interval
-from .._base.validation import encode_labels, refuse_oversized
+from .._base.validation import encode_labels, label_column, refuse_oversized
 from ._collection import collect, learn_schema, read_sources
 from ._colors import color_rounds
 
@@ -137,7 +137,7 @@ class WeisfeilerLehman(TransformerMixin, Estimator):
             which graphs share a class. It is 0 if either is constant.
         """
         counts = self._count(X)
-        check_consistent_length(counts, labels := column_or_1d(y))
+        check_consistent_length(counts, labels := label_column(y))
         return _alignment(counts, encode_labels(labels.tolist())[1])
 
     def get_feature_names_out(self, input_features: Any = None) -> NDArray[np.object_]:
