@@ -12,19 +12,29 @@ import sys
 from contextlib import contextmanager
 from pathlib import Path
 
+import networkx as nx
 import numpy as np
 import psutil
 import pytest
-from sklearn.base import is_regressor
+from sklearn.base import is_classifier, is_regressor
 from sklearn.utils import get_tags
 
 import sklearn_ml480
-from tests.discovery import ESTIMATORS, ON_ROWS, assert_same_outputs, build, make_data, outputs
+from tests.discovery import (
+    ESTIMATORS,
+    ON_ROWS,
+    STRUCTURED,
+    assert_same_outputs,
+    build,
+    make_data,
+    outputs,
+)
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 MEMORY_CAP = 4 * 2**30
 CPU_SECONDS_CAP = 120
+ON_TOKENS = ["EncoderDecoder", "SequenceModel"]
 PACKAGE = str(Path(sklearn_ml480.__file__).parent)
 
 
@@ -61,10 +71,29 @@ def reads_labels(name):
     return get_tags(build(name)).target_tags.required and not is_regressor(build(name))
 
 
-def at_defaults(name):
-    estimator = getattr(sklearn_ml480, name)()
+def at_defaults(name, **parameters):
+    estimator = getattr(sklearn_ml480, name)(**parameters)
     seed = {"random_state": 0} if "random_state" in estimator.get_params() else {}
     return estimator.set_params(**seed)
+
+
+def assert_sound_or_refused(model, X, y):
+    refusal = None
+    with capped():
+        try:
+            model.fit(X, y)
+        except ValueError as error:
+            refusal = str(error)
+        else:
+            said = outputs(model, X[:5], None if y is None else y[:5])
+    if refusal is not None:
+        assert any(word in refusal for word in ("limit", "column", "class", "features")), refusal
+        return
+    for value in map(np.asarray, said.values()):
+        assert value.dtype.kind == "U" or np.isfinite(value).all()
+    if is_classifier(model) and "predict_proba" in said:
+        assert said["predict_proba"].shape == (len(X[:5]), len(np.unique(y)))
+        np.testing.assert_allclose(said["predict_proba"].sum(axis=1), 1, rtol=1e-6)
 
 
 @pytest.mark.system
@@ -75,19 +104,49 @@ def at_defaults(name):
     + [(name, many_classes) for name in ON_ROWS if reads_labels(name)],
 )
 def test_a_sound_result_or_a_clear_refusal(name, make, builder):
-    X, y = make(builder(name))
-    refusal = None
-    with capped():
-        try:
-            model = builder(name).fit(X, y)
-        except ValueError as error:
-            refusal = str(error)
-        else:
-            said = outputs(model, X[:5], y[:5])
-    if refusal is None:
-        assert all(np.isfinite(value).all() for value in said.values())
-    else:
-        assert any(word in refusal for word in ("limit", "column", "class", "features")), refusal
+    assert_sound_or_refused(builder(name), *make(builder(name)))
+
+
+def wide_nodes():
+    rng, graphs = np.random.default_rng(0), [nx.path_graph(2 + i % 3) for i in range(40)]
+    for graph in graphs:
+        nx.set_node_attributes(graph, {node: rng.normal(size=10_000) for node in graph}, "x")
+    return graphs, np.arange(40) % 2
+
+
+def many_graph_classes():
+    return [nx.path_graph(2 + i % 5) for i in range(2000)], np.arange(2000) // 2
+
+
+def one_huge_graph():
+    return [nx.cycle_graph(n) for n in (10_000, *range(3, 12))], np.arange(10) % 2
+
+
+def many_tokens():
+    sequences = np.random.default_rng(0).permutation(10_000).reshape(1000, 10).tolist()
+    return sequences, [sequence[::-1] for sequence in sequences]
+
+
+def long_sequences():
+    sequences = np.random.default_rng(0).integers(5, size=(4, 10_000)).tolist()
+    return sequences, [sequence[::-1] for sequence in sequences]
+
+
+@pytest.mark.system
+@pytest.mark.parametrize(
+    ("name", "make", "parameters"),
+    [
+        ("GraphClassifier", wide_nodes, {"node_features": "x"}),
+        ("GraphClassifier", many_graph_classes, {}),
+        ("WeisfeilerLehman", many_graph_classes, {}),
+        *[(name, one_huge_graph, {}) for name in STRUCTURED if name not in ON_TOKENS],
+        *[(name, make, {}) for name in ON_TOKENS for make in (many_tokens, long_sequences)],
+    ],
+)
+def test_graphs_and_tokens_give_a_sound_result_or_a_clear_refusal(name, make, parameters):
+    X, y = make()
+    model = at_defaults(name, **parameters)
+    assert_sound_or_refused(model, X, None if make_data(model)[1] is None else y)
 
 
 @contextmanager
