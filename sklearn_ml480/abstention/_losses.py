@@ -9,12 +9,9 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.special import expit
 
-Floats = NDArray[np.float64]
-# Takes margins, and gives the loss with its first and second derivatives.
-Curve = Callable[[Floats], tuple[Floats, Floats, Floats]]
+from .._base.margins import Curve, Floats, Terms, exponential, logistic, squared_hinge
 
 
 class Loss(NamedTuple):
@@ -23,22 +20,6 @@ class Loss(NamedTuple):
     stages: Callable[[float], list[Curve]]
     threshold: Callable[[float], float]
     posterior: Callable[[Floats], Floats] | None
-
-
-def _logistic(z: Floats) -> tuple[Floats, Floats, Floats]:
-    miss = expit(-z)
-    return np.logaddexp(0, -z), -miss, miss * (1 - miss)
-
-
-def _exponential(z: Floats) -> tuple[Floats, Floats, Floats]:
-    # Only a trial step that the line search will refuse gets as far as the cap.
-    value = np.exp(np.minimum(-z, 300))
-    return value, -value, value
-
-
-def _squared_hinge(z: Floats) -> tuple[Floats, Floats, Floats]:
-    gap = np.maximum(1 - z, 0)
-    return gap**2, -2 * gap, np.where(gap > 0, 2.0, 0.0)
 
 
 def _double_hinge(cost: float) -> list[Curve]:
@@ -50,10 +31,10 @@ def _double_hinge(cost: float) -> list[Curve]:
     kinks = [(_outer_kink(cost), cost), (0.0, 1 - 2 * cost)]
 
     def rounded(width: float) -> Curve:
-        def curve(z: Floats) -> tuple[Floats, Floats, Floats]:
+        def curve(z: Floats) -> Terms:
             value, slope, curvature = np.zeros((3, len(z)))
             for kink, steepness in kinks:
-                parts = _logistic((z - kink) / width)
+                parts = logistic((z - kink) / width)
                 value += steepness * width * parts[0]
                 slope += steepness * parts[1]
                 curvature += steepness / width * parts[2]
@@ -78,12 +59,12 @@ def _double_hinge_threshold(cost: float) -> float:
 
 
 LOSSES = {
-    "logistic": Loss(lambda cost: [_logistic], _log_odds, expit),
+    "logistic": Loss(lambda cost: [logistic], _log_odds, expit),
     "exponential": Loss(
-        lambda cost: [_exponential], lambda cost: _log_odds(cost) / 2, lambda f: expit(2 * f)
+        lambda cost: [exponential], lambda cost: _log_odds(cost) / 2, lambda f: expit(2 * f)
     ),
     "squared_hinge": Loss(
-        lambda cost: [_squared_hinge], lambda cost: 1 - 2 * cost, lambda f: (1 + f.clip(-1, 1)) / 2
+        lambda cost: [squared_hinge], lambda cost: 1 - 2 * cost, lambda f: (1 + f.clip(-1, 1)) / 2
     ),
     "double_hinge": Loss(_double_hinge, _double_hinge_threshold, None),
 }

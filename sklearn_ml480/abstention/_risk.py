@@ -7,7 +7,7 @@ from scipy import sparse
 from scipy.sparse.linalg import LinearOperator
 
 from .._base.blocks import row_blocks
-from ._losses import Curve, Floats
+from .._base.margins import Curve, Floats
 
 # Past this width, products with the Hessian are cheaper than forming it.
 MAX_DIRECT_COLUMNS = 400

@@ -7,21 +7,22 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
-from sklearn.base import ClassifierMixin
+from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.linear_model import LogisticRegression
 from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 
 from .._base.blocks import row_blocks
+from .._base.counterparts import logistic_regression
 from .._base.estimator import Estimator, atomic_fit, public
+from .._base.margins import Floats
 from .._base.progress import progress_bar
 from .._base.sklearn_private import Interval, StrOptions
 from .._base.validation import check_fit_input, check_query, encode_labels
 from .._base.weights import canonical_rows, check_weights
 from ..optimize import minimize
 from ._decisions import LABEL_CONSTRAINT, Decisions, check_abstain_label, labelled, mean_cost
-from ._losses import LOSSES, Floats
+from ._losses import LOSSES
 from ._risk import Risk
 
 
@@ -184,8 +185,8 @@ class SurrogateAbstainingClassifier(ClassifierMixin, Estimator):
         tags.classifier_tags.multi_class = False
         return tags
 
-    def _baseline(self) -> LogisticRegression:
-        return LogisticRegression(C=self.C, max_iter=1000)
+    def _baseline(self) -> BaseEstimator:
+        return logistic_regression(self.C, max_iter=1000)
 
     def _decide(self, X: ArrayLike) -> Decisions:
         f = self.decision_function(X)

@@ -9,6 +9,7 @@ from scipy.special import log_expit, log_softmax
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.metaestimators import available_if
 
+from .._base.counterparts import logistic_regression
 from .._base.estimator import atomic_fit, public
 from .._base.seeds import Seed
 from .._base.sklearn_private import Interval, StrOptions
@@ -184,7 +185,7 @@ class LinearClassifier(ClassifierMixin, LinearModel):
         return np.exp(self.predict_log_proba(X))
 
     def _baseline(self) -> BaseEstimator:
-        from sklearn.linear_model import LogisticRegression, Perceptron
+        from sklearn.linear_model import Perceptron
         from sklearn.svm import LinearSVC
 
         shared = {
@@ -201,6 +202,4 @@ class LinearClassifier(ClassifierMixin, LinearModel):
             C = 1e6 if self.penalty is None else min(self.C, 1e6)
             return LinearSVC(penalty, "squared_hinge" if share else self.loss, C=C, **shared)
         C = np.inf if self.penalty is None else self.C
-        return LogisticRegression(
-            C=C, l1_ratio=share, solver="saga" if share else "lbfgs", **shared
-        )
+        return logistic_regression(C, l1_ratio=share, solver="saga" if share else "lbfgs", **shared)

@@ -221,7 +221,7 @@ def test_weights_reach_every_step_inside_a_search():
     X, y, _ = two_normals(60)
     weight = np.arange(60) % 4
     steps = make_pipeline(StandardScaler(), LogisticRegression())
-    model = AbstainingClassifier(GridSearchCV(steps, {"logisticregression__C": [0.1]}, cv=2))
+    model = AbstainingClassifier(GridSearchCV(steps, {"logisticregression__tol": [1e-6]}, cv=2))
     repeated = model.fit(X.repeat(weight, axis=0), y.repeat(weight)).predict_proba(X)
     assert model.fit(X, y, weight).predict_proba(X) == pytest.approx(repeated)
 
@@ -231,11 +231,12 @@ def test_fit_parameters_are_cut_to_each_fold_with_or_without_routing():
     weight, groups = 1.0 + np.arange(90) % 3, np.arange(90) // 5
 
     def fit(estimator, **params):
-        search = GridSearchCV(estimator, {"C": [0.1]}, cv=GroupKFold(2), scoring=lambda *_, **k: 0)
+        grid = {"fit_intercept": [False]}
+        search = GridSearchCV(estimator, grid, cv=GroupKFold(2), scoring=lambda *_, **k: 0)
         model = AbstainingClassifier(search, coverage=0.5, cv=3, random_state=0)
         return model.fit(X, y, groups=groups, **params).estimator_.predict_proba(X)
 
-    expected = LogisticRegression(C=0.1).fit(X, y, weight).predict_proba(X)
+    expected = LogisticRegression(fit_intercept=False).fit(X, y, weight).predict_proba(X)
     with pytest.warns(UserWarning, match="scoring"):
         assert fit(LogisticRegression(), sample_weight=weight) == pytest.approx(expected)
     with sklearn.config_context(enable_metadata_routing=True):
@@ -298,7 +299,7 @@ def test_the_default_baseline_takes_the_same_input_and_is_the_same_model(rule, f
 def test_the_baseline_hands_groups_and_weights_on():
     X, y, _ = two_normals(200)
     pipeline = make_pipeline(StandardScaler(), LogisticRegression())
-    search = GridSearchCV(pipeline, {"logisticregression__C": [1]}, cv=GroupKFold(2))
+    search = GridSearchCV(pipeline, {"logisticregression__tol": [1e-6]}, cv=GroupKFold(2))
     data = {"groups": np.arange(200) // 2, "sample_weight": np.arange(200) % 3 + 1}
     ours = AbstainingClassifier(search, cost_matrix=[[0, 1], [5, 0]]).fit(X, y, **data)
     baseline = ours._baseline().fit(X, y, **data)

@@ -4,7 +4,6 @@ from scipy import sparse
 from scipy.optimize import minimize, minimize_scalar
 from scipy.special import entr
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import SplineTransformer
 from sklearn.svm import SVC
@@ -75,7 +74,7 @@ def test_no_general_optimiser_does_better(loss):
 def test_optima_equal_scikit_learns(form, n_columns):
     X, y, _ = two_normals(120, n_columns=n_columns)
     logistic = SurrogateAbstainingClassifier(C=0.3).fit(form(X), y)
-    theirs = LogisticRegression(C=0.3, tol=1e-10).fit(X, y)
+    theirs = logistic._baseline().set_params(tol=1e-10).fit(X, y)
     assert logistic.decision_function(X) == pytest.approx(theirs.decision_function(X), abs=1e-4)
     # At a cost of 0.5 the double hinge is the plain hinge, with its kink at 2 log 2.
     hinge, kink = SurrogateAbstainingClassifier("double_hinge", cost=0.5), 2 * np.log(2)
