@@ -6,10 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from .._base import margins
 from ..optimize import minimize
 from . import _losses
 from ._design import Floats, Index, Rows
 from ._hinge import fit_hinge
+from ._risk import MANY_CLASSES
 from ._solver import DAMPING, Solver
 
 PERCEPTRON_BATCHES = 8
@@ -31,16 +33,23 @@ def _one_against_rest(
     return np.vstack([fit(solver, sign) for sign in signs])
 
 
-def _smooth(curve: _losses.Curve, solver: Solver, sign: Floats) -> Floats:
-    damping = DAMPING if solver.l1 or curve is _losses.squared_hinge else 0.0
+def _smooth(curve: margins.Curve, solver: Solver, sign: Floats) -> Floats:
+    damping = DAMPING if solver.l1 or curve is margins.squared_hinge else 0.0
     return solver.record(solver.run(_losses.of_margin(curve, sign), solver.zeros(), damping))
+
+
+def _softmax_damping(solver: Solver, n_classes: int) -> float:
+    """Bound the steps where probabilities saturate, as they do under L1 or among many classes."""
+    if n_classes <= MANY_CLASSES:
+        return DAMPING if solver.l1 else 0.0
+    # The bound is on the step of all classes together, so it must loosen with their number.
+    return DAMPING * (MANY_CLASSES / n_classes) ** 2
 
 
 def _logistic(solver: Solver, codes: Index, n_classes: int) -> Floats:
     if n_classes == 2:
-        return _one_against_rest(partial(_smooth, _losses.logistic), solver, codes, 2)
-    # Under an L1 penalty nothing else bounds a step where the probabilities have saturated.
-    damping = DAMPING if solver.l1 else 0.0
+        return _one_against_rest(partial(_smooth, margins.logistic), solver, codes, 2)
+    damping = _softmax_damping(solver, n_classes)
     theta = solver.record(solver.run(_losses.softmax(codes), solver.zeros(n_classes), damping))
     # Adding one vector to every class changes no probability. Pick the least penalised model.
     if solver.l1 and not solver.l2:
@@ -118,7 +127,7 @@ def _perceptron(solver: Solver, codes: Index, n_classes: int) -> Floats:
 FITS: dict[str, Callable[[Solver, Index, int], Floats]] = {
     "logistic": _logistic,
     "hinge": partial(_one_against_rest, fit_hinge),
-    "squared_hinge": partial(_one_against_rest, partial(_smooth, _losses.squared_hinge)),
-    "exponential": partial(_one_against_rest, partial(_smooth, _losses.exponential)),
+    "squared_hinge": partial(_one_against_rest, partial(_smooth, margins.squared_hinge)),
+    "exponential": partial(_one_against_rest, partial(_smooth, margins.exponential)),
     "perceptron": _perceptron,
 }

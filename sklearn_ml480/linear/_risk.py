@@ -1,12 +1,19 @@
 """The penalised mean loss, with the derivatives that ``minimize`` asks for."""
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from scipy.sparse.linalg import LinearOperator
 
+from .._base.blocks import row_blocks
 from ._design import Design, Floats, Index, Rows
 from ._losses import Loss
+
+# Among more classes than this, each has its rows in a small region, far from the common mean.
+MANY_CLASSES = 32
+# Up to this width, a matrix for each of many classes soon repays the time to form it.
+MAX_BLOCK_WIDTH = 32
 
 
 class Risk:
@@ -34,6 +41,8 @@ class Risk:
         if self._curvature_at is None or not np.array_equal(theta, self._curvature_at):
             self(theta)
         kind = _Hessian if len(theta) == 1 else _SoftmaxHessian
+        if len(theta) > MANY_CLASSES:
+            kind = _ManyClassHessian if self.design.width > MAX_BLOCK_WIDTH else _NarrowHessian
         return kind(self.design, self._curvature, self.l2)
 
 
@@ -50,12 +59,14 @@ class _Hessian(LinearOperator):
         size = len(curvature) * design.width
         super().__init__(np.float64, (size, size))
         self.design, self.curvature, self.l2 = design, curvature, l2
-        # Rough times in nanoseconds. Only their ratio matters, and only to speed.
-        n_scores, length = len(curvature), design.rows.row_length
-        product = design.n_rows * (length * (1.3 + n_scores / 6) + 4 * n_scores) + 6e4
-        self.cost = (design.n_rows * self._row_time() + size**3 / 40 + 10 * size**2) / product
+        # Rough times in nanoseconds, from those for one row. They affect only the speed.
+        product = design.n_rows * self._product_time(len(curvature), design.rows.row_length) + 6e4
+        self.cost = (design.n_rows * self._forming_time() + size**3 / 40 + 10 * size**2) / product
 
-    def _row_time(self) -> float:
+    def _product_time(self, n_scores: int, row_length: float) -> float:
+        return row_length * (1.3 + n_scores / 6) + 4 * n_scores
+
+    def _forming_time(self) -> float:
         return self.design.rows.gram_time()
 
     def _respond(self, scores: Floats, rows: Rows) -> Floats:
@@ -67,8 +78,12 @@ class _Hessian(LinearOperator):
         theta = vector.reshape(-1, self.design.width)
         return (self.design.sweep(theta, self._respond) + self.l2 * theta).ravel()
 
+    def _own_weight(self) -> Floats:
+        """Return each row's weight in the block that a score has with itself."""
+        return self.curvature * self.design.share
+
     def diagonal(self) -> Floats:
-        return (self.design.squares(self.curvature * self.design.share) + self.l2).ravel()
+        return (self.design.squares(self._own_weight()) + self.l2).ravel()
 
     def submatrix(self, index: Index) -> Floats:
         matrix = self.design.gram(self.curvature[0] * self.design.share, index)
@@ -79,18 +94,18 @@ class _Hessian(LinearOperator):
 class _SoftmaxHessian(_Hessian):
     """The sum over rows of ``share (diag(p) - p p') (x) z z'``, where ``curvature`` holds p."""
 
-    def _row_time(self) -> float:
+    def _forming_time(self) -> float:
         return self.shape[0] ** 2 / 30 + 3 * self.shape[0]
 
     def _respond(self, scores: Floats, rows: Rows) -> Floats:
         scores -= np.einsum("ki,ki->i", scores, self.curvature[:, rows])
         return super()._respond(scores, rows)
 
-    def diagonal(self) -> Floats:
+    def _own_weight(self) -> Floats:
         weight = 1 - self.curvature
         weight *= self.curvature
         weight *= self.design.share
-        return (self.design.squares(weight) + self.l2).ravel()
+        return weight
 
     def submatrix(self, index: Index) -> Floats:
         design = self.design
@@ -108,3 +123,40 @@ class _SoftmaxHessian(_Hessian):
         matrix += within[:, place] * (classes[:, None] == classes)
         np.fill_diagonal(matrix, np.maximum(matrix.diagonal(), 0) + self.l2[columns])
         return matrix
+
+
+class _ManyClassHessian(_SoftmaxHessian):
+    """Lets the solver centre the columns on each class's own rows."""
+
+    def couplings(self) -> tuple[Index, Floats]:
+        """Return the position of each coefficient's bias, and the entry between the two."""
+        width, entries = self.design.width, self.design.sums(self._own_weight())
+        entries[:, :-1] *= self.design.bias
+        entries[:, -1] = 0
+        return np.arange(width - 1, entries.size, width).repeat(width), entries.ravel()
+
+
+class _NarrowHessian(_ManyClassHessian):
+    """Keeps the ``diag(p)`` term as a matrix for each class, so a product only reads p twice."""
+
+    @cached_property
+    def _z(self) -> Floats:
+        return self.design.block(slice(None), np.arange(self.design.width))
+
+    @cached_property
+    def _blocks(self) -> Floats:
+        z, share, width = self._z, self.design.share, self.design.width
+        blocks = np.zeros((len(self.curvature), width**2))
+        for rows in row_blocks(len(share), width**2):
+            pairs = z[:, None, rows] * (z[:, rows] * share[rows])
+            blocks += self.curvature[:, rows] @ pairs.reshape(width**2, -1).T
+        return blocks.reshape(-1, width, width)
+
+    def _product_time(self, n_scores: int, row_length: float) -> float:
+        return n_scores * (1 + self.design.width / 8)
+
+    def _matvec(self, vector: Floats) -> Floats:
+        theta, p, z = vector.reshape(-1, self.design.width), self.curvature, self._z
+        mean_score = np.einsum("ji,ji->i", theta.T @ p, z)
+        image = np.einsum("kij,kj->ki", self._blocks, theta) + self.l2 * theta
+        return (image - p @ (z * (mean_score * self.design.share)).T).ravel()

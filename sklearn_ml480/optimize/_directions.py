@@ -11,7 +11,15 @@ from scipy.linalg.blas import dnrm2
 from scipy.sparse.linalg import LinearOperator
 
 from ._problem import Floats, Function, Point, Problem
-from ._quadratic import Map, conjugate_gradients, factorise, lasso_move, positive, proximal_move
+from ._quadratic import (
+    Map,
+    conjugate_gradients,
+    factorise,
+    lasso_move,
+    positive,
+    proximal_move,
+    support_move,
+)
 
 Direction = Callable[[Point], Floats]
 
@@ -79,6 +87,36 @@ class _Curvature:
         return np.ones(self.size)
 
 
+class _Scaling:
+    """Variables u, with ``move = S u``, in which the curvature is near to ``diagonal``.
+
+    S is the identity, unless an operator's ``couplings()`` names for each variable an anchor that
+    has no L1 term, and the entry between the two. Each anchor then follows its variables so as to
+    cancel those entries, as an intercept does when its columns are centred.
+    """
+
+    def __init__(self, curvature: _Curvature) -> None:
+        self.curvature, self.diagonal = curvature, curvature.diagonal()
+        self.anchor = None
+        if hasattr(curvature.matrix, "couplings"):
+            self.anchor, entry = curvature.matrix.couplings()
+            self.ratio = entry / self.diagonal[self.anchor]
+            # A variable that only repeats its anchor must not get an unbounded step.
+            self.diagonal = np.maximum(self.diagonal - self.ratio * entry, 1e-4 * self.diagonal)
+
+    def move(self, u: Floats) -> Floats:
+        return u if self.anchor is None else u - np.bincount(self.anchor, self.ratio * u, len(u))
+
+    def gradient(self, g: Floats) -> Floats:
+        return g if self.anchor is None else g - self.ratio * g[self.anchor]
+
+    def product(self, u: Floats) -> Floats:
+        return self.gradient(self.curvature.product(self.move(u)))
+
+    def precondition(self, g: Floats) -> Floats:
+        return self.move(self.gradient(g) / self.diagonal)
+
+
 class Newton:
     """The minimiser of the quadratic model under a Hessian, or under any other metric."""
 
@@ -98,22 +136,32 @@ class Newton:
         curvature = _Curvature(matrix, len(point.x), self.damping * norm)
         if self.problem.is_plain:
             return self._linear_solve(curvature, -point.gradient, accuracy)
-        iterate = partial(proximal_move, self.problem, point, curvature.product)
+        iterate = partial(self._proximal_solve, curvature, point, accuracy)
         l1 = self.problem.l1
         index = None if l1 is None else _working_set(point.x, residual, l1, curvature)
         if l1 is None or index is None or not curvature.can_form(len(index)):
-            return iterate(curvature.diagonal(), accuracy, MAX_PROXIMAL_PRODUCTS)[0]
+            return iterate(MAX_PROXIMAL_PRODUCTS)[0]
         # Where factorising is dear, try products for as long, until they first fall short.
         cost = LASSO_FACTORISATIONS * curvature.cost * (len(index) / len(point.x)) ** 3
         if self.products_suffice and FEW_PROXIMAL_PRODUCTS < cost < math.inf:
-            allowed = int(min(cost, MAX_PRODUCTS))
-            move, self.products_suffice = iterate(curvature.diagonal(), accuracy, allowed)
+            move, self.products_suffice = iterate(int(min(cost, MAX_PRODUCTS)))
             if self.products_suffice:
                 return move
         move = np.zeros_like(point.x)
         parts = point.gradient[index], point.x[index], l1[index]
         move[index] = lasso_move(curvature.form(index), *parts)
         return move
+
+    def _proximal_solve(
+        self, curvature: _Curvature, point: Point, accuracy: float, max_products: int
+    ) -> tuple[Floats, bool]:
+        scaling = _Scaling(curvature)
+        point = point._replace(gradient=scaling.gradient(point.gradient))
+        solve = proximal_move if scaling.anchor is None else support_move
+        u, sufficed = solve(
+            self.problem, point, scaling.product, scaling.diagonal, accuracy, max_products
+        )
+        return scaling.move(u), sufficed
 
     def _linear_solve(self, curvature: _Curvature, target: Floats, accuracy: float) -> Floats:
         """Use conjugate gradients until they have cost as much as forming the matrix would.
@@ -123,7 +171,7 @@ class Newton:
         cost = curvature.cost if curvature.can_form(len(target)) else math.inf
         if cost > max(CHEAP, 1.5 * self.products_since_formed):
             allowed = int(min(cost, MAX_PRODUCTS))
-            precondition = self.solve or _jacobi(curvature.diagonal())
+            precondition = self.solve or _Scaling(curvature).precondition
             move, count = conjugate_gradients(
                 curvature.product, precondition, target, accuracy, allowed
             )
@@ -133,10 +181,6 @@ class Newton:
         self.solve = factorise(curvature.form(np.arange(len(target))))[0]
         self.products_since_formed = 0
         return self.solve(target)
-
-
-def _jacobi(diagonal: Floats) -> Map:
-    return lambda vector: vector / diagonal
 
 
 def _working_set(x: Floats, residual: Floats, l1: Floats, curvature: _Curvature) -> Any:

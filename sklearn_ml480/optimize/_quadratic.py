@@ -152,3 +152,74 @@ def proximal_move(
         image_ahead = new_image + momentum * (new_image - image)
         move, image = new, new_image
     return move, False
+
+
+class _Descent:
+    """A point that moves down the model plus the L1 term, with the model's gradient there."""
+
+    def __init__(self, problem: Problem, point: Point, product: Map, diagonal: Floats) -> None:
+        assert problem.l1 is not None
+        self.problem, self.l1, self.point = problem, problem.l1, point
+        self.product, self.diagonal, self.n_products = product, diagonal, 0
+        self.proximal_length = 1.0
+
+    def _search(self, path: Callable[[float], Floats], t: float) -> float:
+        """Halve t until ``path(t)`` gains a fair share of its promise, and move there."""
+        for _ in range(30):
+            x = path(t)
+            move = x - self.point.x
+            promise, image = self.problem.promise(self.point, move), self.product(move)
+            self.n_products += 1
+            if move @ image <= 1.5 * promise:
+                self.point = self.point._replace(x=x, gradient=self.point.gradient + image)
+                break
+            t /= 2
+        return t
+
+    def proximal_step(self) -> None:
+        x, gradient, unit = self.point.x, self.point.gradient, 1 / self.diagonal
+        self.proximal_length = self._search(
+            lambda t: self.problem.prox(x - t * unit * gradient, t * unit), self.proximal_length
+        )
+
+    def support_step(self, accuracy: float, max_products: int) -> None:
+        """Minimise with the signs held. A variable that crosses zero is drawn back toward it."""
+        x, free = self.point.x, (self.point.x != 0) | (self.l1 == 0)
+        move, count = conjugate_gradients(
+            lambda vector: free * self.product(vector),
+            lambda vector: vector / self.diagonal,
+            free * -self.problem.residual(self.point),
+            accuracy,
+            max_products,
+        )
+        self.n_products += count
+
+        def path(t: float) -> Floats:
+            new = x + t * move
+            return self.problem.prox(new, 2 * (new * x < 0) / self.diagonal)
+
+        self._search(path, 1.0)
+
+
+def support_move(
+    problem: Problem,
+    point: Point,
+    product: Map,
+    diagonal: Floats,
+    accuracy: float,
+    max_products: int,
+) -> tuple[Floats, bool]:
+    """Minimise the model plus the L1 term, and say if the products sufficed.
+
+    Proximal steps find the signs, and conjugate gradients finish what those do slowly.
+    """
+    descent = _Descent(problem, point, product, diagonal)
+    goal = accuracy**2 * np.sum(problem.residual(point) ** 2 / diagonal)
+    while descent.n_products < max_products:
+        for _ in range(3):
+            descent.proximal_step()
+        size = np.sum(problem.residual(descent.point) ** 2 / diagonal)
+        if size <= goal:
+            return descent.point.x - point.x, True
+        descent.support_step(max(np.sqrt(goal / size), 0.1), 100)
+    return descent.point.x - point.x, False

@@ -5,12 +5,13 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import optimize, sparse
 from sklearn.base import clone, is_classifier
-from sklearn.datasets import load_breast_cancer, make_classification
+from sklearn.datasets import load_breast_cancer, make_blobs, make_classification
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import HuberRegressor, Lasso, LogisticRegression, Ridge
 from sklearn.svm import SVC, LinearSVC
 
 from sklearn_ml480 import LinearClassifier, LinearRegressor
+from sklearn_ml480.linear import _design, _losses, _risk
 from sklearn_ml480.optimize import _directions
 
 pytestmark = pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWarning")
@@ -67,6 +68,50 @@ def test_logistic_optimum_is_scikit_learns(penalty, n_classes, fit_intercept):
     assert_same_fit(ours.fit(X, y, weight), theirs, 1e-5)
     assert_array_equal(ours.coef_ == 0, theirs.coef_ == 0)
     assert_allclose(ours.predict_proba(X), theirs.predict_proba(X), atol=1e-5)
+
+
+def many_classes(d):
+    """Forty classes that are slices of the first column."""
+    X = classes(n=160, d=d)[0]
+    X[:, 0] = np.linspace(2, 9, 160)
+    return X, np.arange(160) // 4
+
+
+@pytest.mark.parametrize("fit_intercept", [True, False])
+@pytest.mark.parametrize("penalty", ["l2", "l1", "elasticnet"])
+@pytest.mark.parametrize(("d", "form"), [(6, np.asarray), (6, sparse.csr_array), (40, np.asarray)])
+def test_many_classes_reach_the_optimum_in_few_steps(d, form, penalty, fit_intercept, monkeypatch):
+    monkeypatch.setattr(_directions, "MAX_FORMED", 0)
+    X, y = many_classes(d)
+    model = LinearClassifier(penalty=penalty, C=2, fit_intercept=fit_intercept, tol=1e-10)
+    w, r = model.fit(form(X), y).coef_, model._l1_share()
+    pull = 2 * (model.predict_proba(X) - np.eye(40)[y])
+    gradient = pull.T @ X + (1 - r) * w
+    assert_allclose(gradient[w != 0], -r * np.sign(w[w != 0]), atol=1e-4)
+    assert (np.abs(gradient[w == 0]) <= r + 1e-4).all()
+    assert_allclose(pull.sum(axis=0) if fit_intercept else model.intercept_, 0, atol=1e-4)
+    assert model.n_iter_ < 25
+
+
+def test_many_separable_classes_are_fitted_exactly_with_no_penalty():
+    X = make_blobs(300, 4, cluster_std=3, random_state=0)[0]
+    X = np.round(4 * (X - X.min()))
+    y = np.argsort(np.argsort(X[:, 0], kind="stable")) // 2
+    own = LinearClassifier(penalty=None).fit(X, y).predict_proba(X)[range(300), y]
+    assert own.min() > 0.999
+
+
+@pytest.mark.parametrize("fit_intercept", [True, False])
+def test_the_hessian_of_many_classes_is_the_gradients_derivative(fit_intercept):
+    (X, y), rng = many_classes(6), np.random.default_rng(0)
+    design = _design.Design(X, rng.dirichlet(np.ones(160)), fit_intercept)
+    risk = _risk.Risk(design, _losses.softmax(y), np.append(np.full(6, 0.1), 0), 40)
+    theta, steps = rng.normal(size=(40, 7)), 1e-5 * np.eye(280).reshape(-1, 40, 7)
+    expected = np.array([(risk(theta + h)[1] - risk(theta - h)[1]).ravel() / 2e-5 for h in steps])
+    hessian = risk.hessian(theta)
+    anchor, entry = hessian.couplings()
+    assert_allclose(hessian @ np.eye(280), expected, atol=1e-9)
+    assert_allclose(entry, (expected - np.diag(expected.diagonal()))[range(280), anchor], atol=1e-9)
 
 
 @pytest.mark.parametrize("n_classes", [2, 3])
