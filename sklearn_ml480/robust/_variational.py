@@ -215,6 +215,6 @@ class VariationalLossClassifier(LinearScores):
         return self._bounded(scores, label_codes(labels, self.classes_, "y"))[1]
 
     def _baseline(self) -> BaseEstimator:
-        from sklearn.linear_model import LogisticRegression
+        from .._base.counterparts import logistic_regression
 
-        return LogisticRegression(C=self.C, class_weight=self.class_weight)
+        return logistic_regression(self.C, class_weight=self.class_weight)

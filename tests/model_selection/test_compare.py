@@ -35,9 +35,12 @@ from sklearn_ml480 import (
     AdaBoostHedge,
     Comparison,
     DPMean,
+    LinearClassifier,
     LinearRegressor,
     MLPClassifier,
     PrivacyBudget,
+    SurrogateAbstainingClassifier,
+    VariationalLossClassifier,
     WGANSampler,
     compare,
 )
@@ -259,3 +262,13 @@ def test_names_stay_text(result):
     figure = result.plot()
     figure.canvas.draw()
     assert [label.get_text() for label in figure.axes[0].get_yticklabels()] == [NAME, "b"]
+
+
+@pytest.mark.filterwarnings("error::FutureWarning")
+@pytest.mark.parametrize(
+    "kind", [LinearClassifier, SurrogateAbstainingClassifier, VariationalLossClassifier]
+)
+def test_a_logistic_baseline_takes_the_penalty_with_no_deprecation(kind):
+    rows, labels = np.array([[-1.0], [1.0]]), [0, 1]
+    w = swap_for_baselines(kind(C=0.1)).set_params(tol=1e-10).fit(rows, labels).coef_.item()
+    assert w == pytest.approx(2 * 0.1 / (1 + np.exp(w)))  # where the gradient is zero
