@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -13,12 +15,14 @@ from sklearn.preprocessing import StandardScaler
 from sklearn_ml480 import GMMEM, BayesClassifier, FlowDensity
 
 X, y = load_wine(return_X_y=True)
+# This solver's covariances divide by n in every release. The default's divide by n - 1 in 1.9.0.
+QDA = partial(QuadraticDiscriminantAnalysis, solver="eigen")
 
 
 @pytest.mark.parametrize("priors", [None, [0.1, 0.2, 0.7]])
 def test_equals_quadratic_discriminant_analysis(priors):
     ours = BayesClassifier(priors=priors).fit(X, y)
-    peer = QuadraticDiscriminantAnalysis(priors=priors).fit(X, y)
+    peer = QDA(priors=priors).fit(X, y)
     assert_allclose(ours.predict_proba(X), peer.predict_proba(X), atol=1e-9)
 
 
@@ -44,7 +48,7 @@ def test_nears_the_bayes_error_where_one_normal_cannot(density):
 def test_columns_that_say_nothing_change_nothing(extra):
     rows = X[:, [0, 1, 12]]
     wider = np.c_[rows, extra]
-    expected = QuadraticDiscriminantAnalysis().fit(rows, y).predict_proba(rows)
+    expected = QDA().fit(rows, y).predict_proba(rows)
     assert_allclose(BayesClassifier().fit(wider, y).predict_proba(wider), expected, atol=1e-6)
 
 
