@@ -9,7 +9,7 @@ from scipy.spatial.distance import cdist, pdist
 from .._base.blocks import row_blocks
 from .._base.sklearn_private import Interval, StrOptions, validate_params
 from .._base.weights import distinct_rows
-from ._two_sample import _check_samples
+from ._two_sample import check_samples
 
 MAX_ROWS = 50_000
 ROWS_FOR_MEDIAN = 1000
@@ -54,7 +54,7 @@ def mmd(
     >>> mmd([[0.0], [0.0]], [[100.0], [100.0]], bandwidth=1)
     2.0
     """
-    A, B = _check_samples(X, Y, allow_nan=False)
+    A, B = check_samples(X, Y, allow_nan=False)
     if len(A) + len(B) > MAX_ROWS:
         raise ValueError(
             f"mmd visits every pair, and takes {MAX_ROWS} rows at most, not {len(A) + len(B)}. "

@@ -54,7 +54,7 @@ def energy_distance(X: ArrayLike, Y: ArrayLike, *, random_state: Seed = 0) -> fl
     >>> energy_distance([[0.0], [2.0]], [[1.0]])
     1.0
     """
-    A, B = _check_samples(X, Y, allow_nan=False)
+    A, B = check_samples(X, Y, allow_nan=False)
     rng = make_rng(random_state)
     # Distances come from inner products, which an offset would swamp.
     centre = np.median(A, axis=0)
@@ -136,7 +136,7 @@ def two_sample_auc(
     >>> two_sample_auc(X, Y + 10) > 0.95
     True
     """
-    A, B = _check_samples(X, Y, allow_nan=True)
+    A, B = check_samples(X, Y, allow_nan=True)
     if min(len(A), len(B)) < cv:
         raise ValueError(f"Each sample needs at least cv={cv} rows; got {len(A)} and {len(B)}.")
     seed = draw_seed(make_rng(random_state))
@@ -164,7 +164,7 @@ def two_sample_auc(
     return float(scores.mean())
 
 
-def _check_samples(X: Any, Y: Any, allow_nan: bool) -> tuple[NDArray[Any], NDArray[Any]]:
+def check_samples(X: Any, Y: Any, allow_nan: bool) -> tuple[NDArray[Any], NDArray[Any]]:
     refuse_lazy("A two-sample score", X, Y)
     finite = "allow-nan" if allow_nan else True
     A = check_array(X, dtype=np.float64, ensure_all_finite=finite, input_name="X")
