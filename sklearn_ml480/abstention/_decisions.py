@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.utils.multiclass import unique_labels
-from sklearn.utils.validation import check_consistent_length, column_or_1d
+from sklearn.utils.validation import check_consistent_length
 
+from .._base.validation import label_column
 from .._base.weights import check_weights
 
 LABEL_CONSTRAINT = [str, Real, "boolean", None]
@@ -36,7 +37,7 @@ def cheapest_class(
 
 def class_positions(classes: NDArray[Any], y: ArrayLike) -> NDArray[np.intp]:
     """Return each label's position in ``classes``, or -1 for one that is not there."""
-    labels, codes = np.unique(column_or_1d(y), return_inverse=True)
+    labels, codes = np.unique(label_column(y), return_inverse=True)
     unique_labels(classes, labels)  # refuses continuous targets, and text against numbers
     position = {label: k for k, label in enumerate(classes.tolist())}
     return np.array([position.get(label, -1) for label in labels.tolist()], np.intp)[codes]

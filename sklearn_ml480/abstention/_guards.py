@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from sklearn.utils import check_array, check_consistent_length, column_or_1d
+from sklearn.utils import check_array, check_consistent_length
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import validate_data
 
+from .._base.validation import exact_labels, label_column
 from ._rows import Rows, repeated_share
 from ._thresholds import rows_needed
 from ._wrapped import has_frozen_part
@@ -19,7 +20,7 @@ COVERAGE_TOLERANCE = 0.05
 
 def check_labels(estimator: Any, X: Any, y: ArrayLike) -> NDArray[Any]:
     """Return y as one class per row of X, which is left to the wrapped model to check."""
-    labels = validate_data(estimator, y=y)
+    labels = validate_data(estimator, y=exact_labels(y))
     check_classification_targets(labels)
     check_consistent_length(X, labels)
     if not len(labels):
@@ -33,7 +34,7 @@ def check_groups(groups: ArrayLike | None, y: NDArray[Any]) -> Rows | None:
         return None
     groups = check_array(groups, ensure_2d=False, dtype=None, input_name="groups")
     check_consistent_length(y, groups)
-    return np.unique(column_or_1d(groups), return_inverse=True)[1]
+    return np.unique(label_column(groups), return_inverse=True)[1]
 
 
 def check_cost_matrix(costs: ArrayLike | None, classes: NDArray[Any]) -> NDArray[np.float64] | None:

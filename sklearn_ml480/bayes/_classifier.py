@@ -15,7 +15,7 @@ from sklearn.utils.validation import check_is_fitted, has_fit_parameter, validat
 from .._base.estimator import Estimator, atomic_fit, public
 from .._base.progress import progress_bar
 from .._base.sklearn_private import HasMethods
-from .._base.validation import encode_labels, refuse_lazy
+from .._base.validation import encode_labels, exact_labels, refuse_lazy
 from .._base.weights import check_weights
 from ._gaussian import GaussianDensity, widen_alike
 from ._moments import Floats
@@ -76,7 +76,7 @@ class BayesClassifier(ClassifierMixin, MetaEstimatorMixin, Estimator):
         """Fit a density to each class. Weights count rows, and the density must take them."""
         refuse_lazy(self, X, y)
         self._check_density(weighted=sample_weight is not None)
-        X, labels = indexable(X, validate_data(self, y=y))
+        X, labels = indexable(X, validate_data(self, y=exact_labels(y)))
         validate_data(self, X, skip_check_array=True)
         classes, codes = encode_labels(labels)
         weight = check_weights(sample_weight, labels)

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from sklearn.utils import Bunch, Tags, check_consistent_length, check_scalar, column_or_1d
+from sklearn.utils import Bunch, Tags, check_consistent_length, check_scalar
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from .. import transport
 from .._base.estimator import Estimator
 from .._base.seeds import Seed, draw_seed, make_rng
-from .._base.validation import encode_labels, refuse_lazy, refuse_oversized
+from .._base.validation import encode_labels, label_column, refuse_lazy, refuse_oversized
 from .._base.weights import canonical_rows
 from ..metrics import energy_distance
 from . import _report
@@ -229,7 +229,7 @@ class TableSampler(Estimator):
         labels = np.zeros(rows.n_rows, dtype=np.intp)
         if self.conditional:
             check_consistent_length(labels, y)
-            y = column_or_1d(y, warn=True)
+            y = label_column(y, warn=True)
             if y.dtype == object and any(map(is_gap, y)):
                 raise ValueError("y has missing labels. Drop those rows, or give them a class.")
             self.classes_, labels = encode_labels(y)
@@ -268,7 +268,7 @@ class TableSampler(Estimator):
         return rows.with_code(self._read_labels(y, rows.n_rows))
 
     def _read_labels(self, y: Any, n_rows: int) -> NDArray[np.intp]:
-        given = column_or_1d(y, warn=True).tolist()
+        given = label_column(y, warn=True).tolist()
         if len(given) != n_rows:
             raise ValueError(f"y has {len(given)} labels for {n_rows} rows.")
         position = {label: k for k, label in enumerate(self.classes_.tolist())}

@@ -9,14 +9,14 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 from scipy import special
 from sklearn.base import ClassifierMixin
-from sklearn.utils import Tags, check_consistent_length, column_or_1d
+from sklearn.utils import Tags, check_consistent_length
 from sklearn.utils.validation import check_is_fitted
 from torch import nn
 
 from .._base.estimator import atomic_fit, public
 from .._base.seeds import Seed, make_rng
 from .._base.sklearn_private import Interval, StrOptions
-from .._base.validation import encode_labels, refuse_lazy, refuse_oversized
+from .._base.validation import encode_labels, label_column, refuse_lazy, refuse_oversized
 from .._base.weights import check_weights, class_factors
 from .._torch import check_device, dump_weights, for_inference, make_generator, map_blocks
 from .._torch.images import (
@@ -343,7 +343,7 @@ class CNNClassifier(ClassifierMixin, Network):
 
     def _check_held(self, X: Any, y: Any, sample_weight: Any) -> Examples:
         refuse_lazy(self, y)
-        rows, labels = check_image_query(self, X, self.image_shape_), column_or_1d(y)
+        rows, labels = check_image_query(self, X, self.image_shape_), label_column(y)
         check_consistent_length(rows, labels)
         return self._examples(rows, labels, check_weights(sample_weight, rows))
 

@@ -8,13 +8,13 @@ from numpy.typing import ArrayLike, NDArray
 from scipy import special
 from sklearn import neural_network
 from sklearn.base import ClassifierMixin
-from sklearn.utils import Tags, column_or_1d
+from sklearn.utils import Tags
 from sklearn.utils.multiclass import is_multilabel, unique_labels
 
 from .._base.estimator import atomic_fit, public
 from .._base.seeds import Seed
 from .._base.sklearn_private import StrOptions
-from .._base.validation import encode_labels
+from .._base.validation import encode_labels, label_column
 from .._base.weights import class_factors
 from .._torch.options import AUTO, RATE
 from ._mlp import BaseMLP
@@ -407,4 +407,4 @@ def _one_column(y: NDArray[Any], warn: bool = False) -> NDArray[Any]:
             f"y has {y.shape[1]} columns, which must be the zeros and ones of a multilabel model. "
             "For several targets with classes of their own, use MultiOutputClassifier."
         )
-    return column_or_1d(y, warn=warn)
+    return label_column(y, warn=warn)

@@ -10,12 +10,12 @@ from scipy import special
 from sklearn import neural_network
 from sklearn.base import ClassifierMixin, MultiOutputMixin, RegressorMixin
 from sklearn.pipeline import Pipeline
-from sklearn.utils import check_array, column_or_1d
+from sklearn.utils import check_array
 
 from .._base.estimator import public
 from .._base.seeds import Seed
 from .._base.sklearn_private import StrOptions
-from .._base.validation import encode_labels
+from .._base.validation import encode_labels, label_column
 from .._base.weights import canonical_rows, class_factors
 from ._objectives import Objective, Softmax, Squared
 from ._rnn_base import BaseRNN, Samples
@@ -172,7 +172,7 @@ class RNNClassifier(ClassifierMixin, BaseRNN):
         return special.log_softmax(self._forward(X), axis=1)
 
     def _encode(self, y: NDArray[Any], weight: NDArray[np.float64], reset: bool) -> NDArray[Any]:
-        y = column_or_1d(y, warn=True)
+        y = label_column(y, warn=True)
         if reset:
             self.classes_, _ = encode_labels(y[weight > 0])
             if len(self.classes_) < 2:

@@ -17,7 +17,7 @@ from torch import Tensor
 from .._base.estimator import atomic_fit
 from .._base.seeds import make_rng
 from .._base.sklearn_private import StrOptions
-from .._base.validation import refuse_lazy
+from .._base.validation import exact_labels, refuse_lazy
 from .._base.weights import WeightedRows, canonical_rows, check_weights
 from .._torch import Batches, Outcome, Recipe, check_device, make_generator, to_tensor
 from .._torch.options import AUTO, NON_NEGATIVE, resolve
@@ -137,7 +137,7 @@ class BaseRNN(RecurrentNetwork):
                 f"{type(self).__name__} requires y to be passed, but the target y is None."
             )
         series = check_series(self, X, reset=reset)
-        y = check_array(y, dtype=None, ensure_2d=False, input_name="y")
+        y = check_array(exact_labels(y), dtype=None, ensure_2d=False, input_name="y")
         check_consistent_length(series.lengths, y)
         weight = check_weights(sample_weight, y)
         return Samples(series, self._encode(y, weight, reset), weight)

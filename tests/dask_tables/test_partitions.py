@@ -80,7 +80,7 @@ def test_a_filtered_frame_gives_the_fit_in_memory(model):
 
 @pytest.mark.parametrize("weight", [WEIGHT, da.from_array(WEIGHT, 77)], ids=["held", "lazy"])
 @pytest.mark.parametrize("model", WEIGHTED[::2] + WEIGHTED[3:4], ids=repr)
-def test_weights(model, weight):
+def test_weights_give_the_score_in_memory(model, weight):
     table = da.from_array(X, CHUNKS)
     lazy = clone(model).fit(table, Y, sample_weight=weight)
     held = clone(model).fit(X, Y, sample_weight=WEIGHT)
@@ -152,6 +152,7 @@ def test_a_pipeline_stays_lazy():
     table = dd.from_pandas(frame, npartitions=4)
     lazy = clone(pipeline).fit(table, Y).predict(table, return_std=True)
     held = pipeline.fit(frame, Y).predict(frame, return_std=True)
+    assert all(isinstance(part, da.Array) for part in lazy)
     np.testing.assert_allclose(dask.compute(*lazy), held)
     with pytest.raises(TypeError, match="set_output"):
         pipeline.set_output(transform="pandas").predict(table)
@@ -195,9 +196,10 @@ def test_a_series_must_have_the_index_of_the_frame():
     np.testing.assert_allclose(found, expected, rtol=1e-9)
 
 
-def test_the_weights_of_a_score_must_have_the_index_of_the_frame():
+@pytest.mark.parametrize("density", [GMMEM, GaussianDensity])
+def test_the_weights_of_a_score_must_have_the_index_of_the_frame(density):
     frame = pd.DataFrame(X).assign(w=WEIGHT).sample(frac=1, random_state=0)
-    table, model = dd.from_pandas(frame[[0, 1, 2]], npartitions=3), GMMEM().fit(X)
+    table, model = dd.from_pandas(frame[[0, 1, 2]], npartitions=3), density().fit(X)
     with pytest.raises(ValueError, match="same index"):
         model.score(table, sample_weight=frame["w"])
     expected = np.average(model.score_samples(X), weights=WEIGHT)
