@@ -18,8 +18,6 @@ from sklearn_ml480.privacy import _noise, _range_search, _sums
 from sklearn_ml480.privacy._noise import GRID, largest_rho
 from sklearn_ml480.privacy._range_search import RADII, count_beyond, depth_weights, private_median
 
-pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
-
 CELLS = st.one_of(st.floats(-3, 3), st.floats(allow_infinity=False), st.just(math.nan))
 ROWS = st.tuples(CELLS, st.integers(0, 2))
 FIRST = np.array([0])
@@ -66,6 +64,7 @@ def test_totals_are_exact_across_blocks_and_flushes(monkeypatch):
 
 @pytest.mark.parametrize("dtype", [np.float32, np.uint8])
 @pytest.mark.parametrize("bounds", [(0, 9), None])
+@pytest.mark.filterwarnings("ignore::UserWarning")
 def test_memory_does_not_grow_with_the_rows(dtype, bounds, monkeypatch):
     monkeypatch.setattr("sklearn_ml480._base.blocks.BLOCK_CELLS", 2**14)
     X = np.ones((400_000, 4), dtype=dtype)
@@ -85,6 +84,7 @@ def test_memory_does_not_grow_with_the_rows(dtype, bounds, monkeypatch):
     [DPMean(), DPScaler(), DPScaler(with_std=False), DPNaiveBayes(n_categories={1: 3})],
     ids=repr,
 )
+@pytest.mark.filterwarnings("ignore::UserWarning")
 def test_the_steps_of_a_fit_cost_what_it_charges(
     model, missing, bounds, n_rows, delta, monkeypatch
 ):
@@ -115,13 +115,14 @@ def test_the_steps_of_a_fit_cost_what_it_charges(
     watch(_range_search, "private_median", of_median)
     watch(_range_search, "private_radius", of_radius)
     rng = np.random.default_rng(0)
-    model.set_params(epsilon=3.0, delta=delta, bounds=bounds, missing=missing)
+    model.set_params(epsilon=3.0, delta=delta, bounds=bounds, missing=missing, random_state=0)
     model.fit(rng.integers(3, size=(n_rows, 3)), rng.integers(2, size=n_rows))
 
     allowed = largest_rho(3.0, delta) if delta else 3
     assert 0.999 * allowed < sum(costs) <= allowed
 
 
+@pytest.mark.filterwarnings("ignore::UserWarning")
 def test_the_order_of_the_rows_does_not_steer_the_centre():
     # Moving one row from the front to the back, as a sort might, swaps the odd and even rows.
     X = np.tile([[1000.0], [2000.0]], (256, 1))

@@ -1,4 +1,7 @@
+"""DPMean and DPScaler: their errors, their bounds and what they keep."""
+
 import pickle
+import struct
 import warnings
 
 import numpy as np
@@ -49,8 +52,10 @@ def test_intervals_cover_the_exact_mean(delta, missing):
     low, high = model.confidence_interval(0.8)
     exact = np.nanmean(X, axis=0)
     coverage = np.mean((low <= exact) & (exact <= high))
-    # With noisy counts the interval is a bound, which covers more than it must.
-    assert 0.8 < coverage < 1 if missing == "skip" else coverage == pytest.approx(0.8, abs=0.03)
+    if missing == "skip":  # with noisy counts the interval is a bound, which covers more
+        assert 0.8 < coverage < 1
+    else:
+        assert coverage == pytest.approx(0.8, abs=0.03)
     with pytest.raises(ValueError, match="level"):
         model.confidence_interval(95)
 
@@ -147,9 +152,13 @@ def test_no_attribute_holds_an_exact_statistic():
     X = np.random.default_rng(0).normal(3, 1, size=(5000, 1))
     X[::7] = np.nan
     exact = [f(X) for f in (np.nanmean, np.nanmin, np.nanmax, np.nansum, np.nanvar)]
+    count = int(np.sum(X == X))
+    # NumPy pickles numbers little-endian. Python pickles a float big-endian, and a small int as M.
+    traces = [struct.pack(form, value) for value in [*exact, count] for form in ("<d", ">d")]
+    traces += [struct.pack("<q", count), b"M" + struct.pack("<H", count)]
     for model in (DPMean(missing="skip"), DPScaler(missing="skip")):
         saved = pickle.dumps(model.set_params(random_state=0).fit(X))
-        assert not any(np.float64(v).tobytes() in saved for v in [*exact, np.sum(X == X)])
+        assert not any(trace in saved for trace in traces)
 
 
 def test_a_seed_warns_and_no_seed_is_fresh_whatever_the_global_seed():
