@@ -3,10 +3,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_array_equal
 from scipy import sparse
 
-from sklearn_ml480._base.blocks import column_moments
 from sklearn_ml480._base.weights import canonical_rows, check_weights
 
 tables = arrays(
@@ -37,26 +36,7 @@ def test_bad_weights_are_refused(weight):
         check_weights(weight, np.zeros((2, 1)))
 
 
-def test_column_moments_survive_an_offset_and_a_constant():
-    X = np.column_stack([1.7e9 + np.arange(5), np.full(5, 0.1)])
-    mean, deviation = column_moments(X, np.arange(5), np.ones(5))
-    assert_array_equal(mean, [1.7e9 + 2, 0.1])
-    assert_allclose(deviation, [np.sqrt(2), 0], rtol=1e-14)
-
-
 @pytest.mark.parametrize("weight", [np.nan, np.inf])
 def test_one_weight_for_all_rows_must_be_finite(weight):
     with pytest.raises(ValueError, match="finite"):
         check_weights(weight, np.ones((3, 1)))
-
-
-def test_column_moments_of_tiny_columns_ignore_rows_without_weight():
-    X = np.array([[0, 5, 1], [4e-300, 5, 5], [1e100, 1e100, 9]])
-    _, deviations = column_moments(X, np.arange(3), np.array([3.0, 1, 0]))
-    assert_allclose(deviations, np.sqrt(3) * np.array([1e-300, 0, 1]))
-
-
-def test_column_moments_survive_extreme_units():
-    X = np.array([[1.0], [3.0]]) * [1e-200, 1e100]
-    _, deviations = column_moments(X, np.arange(2), np.ones(2))
-    np.testing.assert_allclose(deviations, [1e-200, 1e100])

@@ -42,7 +42,10 @@ def test_counts_reach_the_users_estimator_as_rows():
     table, counts = kidney_stones()
     tree = DecisionTreeRegressor(min_samples_leaf=20)
     model = BackdoorEffect(
-        outcome="cured", outcome_estimator=tree, treatment_estimator=DummyClassifier()
+        outcome="cured",
+        outcome_estimator=tree,
+        treatment_estimator=DummyClassifier(),
+        random_state=0,
     )
     assert model.fit(table, sample_weight=counts).effect_ == pytest.approx(-0.0538, abs=3e-3)
 
@@ -90,7 +93,7 @@ def test_either_model_may_be_wrong(estimand, truth):
 @pytest.mark.parametrize(
     ("estimand", "truth", "bent"), [("average", 2, True), ("treated", 2.413, False)]
 )
-def test_coverage(estimand, truth, bent):
+def test_intervals_cover_the_truth_as_often_as_stated(estimand, truth, bent):
     model = BackdoorEffect(estimand=estimand, confidence=0.8, n_folds=3, random_state=0)
     hits = [covers(model.fit(*study(400, seed, bent)), truth, widen=1) for seed in range(150)]
     assert 0.72 < np.mean(hits) < 0.88
@@ -110,7 +113,7 @@ def test_a_dose_and_a_contrast_among_three_arms():
     assert covers(model.set_params(contrast=("b", "a")).fit(X, y), -3)
 
 
-def test_units_offsets_labels_and_seeds_change_nothing():
+def test_units_offsets_and_labels_change_nothing():
     X, y = study(500)
     model = BackdoorEffect(random_state=0)
     expected = model.fit(X, y).interval_
@@ -118,7 +121,11 @@ def test_units_offsets_labels_and_seeds_change_nothing():
         assert model.fit(X.assign(z=z), y + 1.7e9).interval_ == pytest.approx(expected, rel=1e-4)
     assert model.fit(X, y > 1).effect_ == model.fit(X, np.where(y > 1, "yes", "no")).effect_
     assert model.outcome_labels_ == ["no", "yes"]
-    model.set_params(outcome_estimator=RandomForestRegressor(2))
+
+
+def test_the_seed_reaches_the_users_estimator():
+    X, y = study(500)
+    model = BackdoorEffect(outcome_estimator=RandomForestRegressor(2), random_state=0)
     assert model.fit(X, y).effect_ == model.fit(X, y).effect_
 
 

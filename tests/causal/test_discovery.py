@@ -1,3 +1,5 @@
+"""PC against an oracle of d-separation, and on data whose causes are known."""
+
 import networkx as nx
 import numpy as np
 import pandas as pd
@@ -5,16 +7,12 @@ import polars as pl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy import stats
 
 from sklearn_ml480 import PC, BayesianNetwork
-from sklearn_ml480.causal import check_causal_model, equivalence_class, markov_equivalent
-from sklearn_ml480.causal._independence import CountTest
-from sklearn_ml480.causal._table import Source
-from tests.causal.worlds import MIXED_DAG, linear_rows, mixed_rows, random_dag
+from sklearn_ml480.causal import equivalence_class, markov_equivalent
+from tests.causal.worlds import CHAIN, MIXED_DAG, chain_rows, linear_rows, mixed_rows, random_dag
 
 seeds = st.integers(0, 10**6)
-CHAIN = [("A", "B"), ("B", "C")]
 
 
 def oracle_fit(dag, **knowledge):
@@ -22,19 +20,6 @@ def oracle_fit(dag, **knowledge):
         return nx.is_d_separator(dag, a, b, set(held))
 
     return PC(test=oracle, **knowledge).fit(np.zeros((1, len(dag))))
-
-
-def chain_rows(n_rows=2000):
-    noise = np.random.default_rng(0).normal(size=(n_rows, 3))
-    return pd.DataFrame(noise.cumsum(axis=1), columns=list("ABC"))
-
-
-def only_p_value(X, n_given, **options):
-    """Return the p-value of the columns n_given and n_given + 1, given those before them."""
-    dag = [(a, b) for b in range(n_given + 2) for a in range(min(b, n_given))]
-    graph = nx.compose(nx.empty_graph(n_given + 2, nx.DiGraph), nx.DiGraph(dag))
-    (result,) = check_causal_model(graph, X, **options).tests
-    return result["p_value"]
 
 
 @given(seeds, st.sampled_from([0.25, 0.5]))
@@ -135,68 +120,6 @@ def test_work_beyond_the_limits_is_refused():
     assert PC(max_depth=1).fit(star).dag_.degree[0] == 30
 
 
-@pytest.mark.parametrize("n_labels", [3, 45], ids=["dense table", "sparse table"])
-def test_chi_squared_agrees_with_scipy(n_labels):
-    X = np.random.default_rng(0).integers(n_labels, size=(900, 3))
-    tables = [stats.contingency.crosstab(*X[X[:, 0] == z, 1:].T).count for z in range(n_labels)]
-    expected = []
-    for kind in ("pearson", "log-likelihood"):
-        results = [stats.chi2_contingency(table, False, kind) for table in tables]
-        totals = np.sum([(result.statistic, result.dof) for result in results], axis=0)
-        expected.append(stats.chi2.sf(*totals))
-    table = Source("test", X).read(categorical_features="all")
-    assert CountTest(table, far_tail=False).p_values(np.array([[1, 2, 0]])) == pytest.approx(
-        expected[:1]
-    )
-    assert only_p_value(X, 1, categorical_features="all") == pytest.approx(max(expected))
-
-
-def test_the_linear_test_is_the_t_test_and_the_analysis_of_variance():
-    rng = np.random.default_rng(0)
-    x, y, group = *rng.normal(size=(2, 30)), rng.integers(4, size=30)
-    assert only_p_value(np.c_[x, y], 0) == pytest.approx(stats.pearsonr(x, y).pvalue)
-    anova = stats.f_oneway(*(y[group == k] for k in range(4))).pvalue
-    for X, column in [(np.c_[group, y], 0), (np.c_[y, group], 1)]:
-        assert only_p_value(X, 0, categorical_features=[column]) == pytest.approx(anova)
-    r = np.corrcoef(*(v - np.polyval(np.polyfit(group, v, 1), group) for v in (x, y)))[0, 1]
-    partial = 2 * stats.t.sf(abs(r) * np.sqrt(27 / (1 - r**2)), 27)
-    assert only_p_value(np.c_[group, x, y], 1) == pytest.approx(partial)
-
-
-def test_two_columns_of_labels_given_a_number_have_uniform_p_values():
-    rng = np.random.default_rng(0)
-    tables = [np.c_[rng.normal(size=80), rng.integers(4, size=(80, 2))] for _ in range(150)]
-    p_values = [only_p_value(X, 1, categorical_features=[1, 2]) for X in tables]
-    assert stats.kstest(p_values, "uniform").pvalue > 0.01
-
-
-def test_a_missing_edge_is_named():
-    X = mixed_rows(3000)
-    assert check_causal_model(MIXED_DAG, X).consistent
-    wrong = nx.DiGraph(MIXED_DAG)
-    wrong.remove_edge("open", "sales")
-    result = check_causal_model(wrong, X)
-    assert not result.consistent
-    assert [(f["a"], f["b"], f["given"]) for f in result.failures] == [("open", "sales", ["heat"])]
-
-
-def test_a_true_dag_fails_no_more_often_than_alpha():
-    dags = [random_dag(6, 0.3, seed) for seed in range(200)]
-    passed = [check_causal_model(g, linear_rows(g, 50, s)).consistent for s, g in enumerate(dags)]
-    assert np.mean(passed) > 0.92
-
-
-def test_unobserved_nodes_and_claims_that_cannot_be_tested():
-    X = chain_rows()
-    with pytest.raises(ValueError, match=r"unknown column.*'B'.*unobserved="):
-        check_causal_model(CHAIN, X[["A", "C"]])
-    assert check_causal_model(CHAIN, X[["A", "C"]], unobserved=["B"]).tests == []
-    hidden = [("A", "U"), ("U", "B"), ("B", "C")]
-    assert [t["given"] for t in check_causal_model(hidden, X, unobserved=["U"]).tests] == [["B"]]
-    copied = check_causal_model(CHAIN, X.eval("A = B"))
-    assert (copied.tests, copied.untestable) == ([], [{"a": "A", "b": "C", "given": ["B"]}])
-
-
 def test_a_near_copy_of_one_end_makes_no_false_collider():
     dag = nx.DiGraph([(1, 0), (1, 2), (0, 3)])
 
@@ -208,12 +131,3 @@ def test_a_near_copy_of_one_end_makes_no_false_collider():
 
     model = PC(test=test).fit(np.zeros((1, 4)))
     assert (model.edges_, model.undirected_edges_) == ([], [(0, 1), (0, 3), (1, 2)])
-
-
-def test_rare_labels_do_not_fail_a_true_dag():
-    dag, rng = nx.empty_graph(25, nx.DiGraph), np.random.default_rng(0)
-    tables = rng.random((20, 1000, 25)) < 0.005
-    assert sum(check_causal_model(dag, X).consistent for X in tables) >= 19
-    X = tables[0]
-    X[:, 1] = X[:, 0]
-    assert [(f["a"], f["b"]) for f in check_causal_model(dag, X).failures] == [(0, 1)]

@@ -1,3 +1,5 @@
+"""BayesianNetwork and StructuralCausalModel, against enumeration and closed forms."""
+
 import pickle
 from itertools import combinations, product
 
@@ -155,8 +157,12 @@ def test_large_tables_are_refused():
         with pytest.raises(ValueError, match=r"conditional table of column 0 .* over the limit"):
             kind([(j, 0) for j in range(1, 40)]).fit(X)
     grid = nx.convert_node_labels_to_integers(nx.grid_2d_graph(30, 30))
+    model = BayesianNetwork(list(grid.edges)).fit(X)
     with pytest.raises(ValueError, match=r"Exact inference.*sample"):
-        BayesianNetwork(list(grid.edges)).fit(X).query(899)
+        model.query(899)
+
+
+def test_labels_with_a_numeric_parent_are_refused():
     with pytest.raises(ValueError, match="'busy' holds labels"):
         BayesianNetwork(MIXED_DAG).fit(mixed_rows(50))
 
@@ -259,7 +265,7 @@ def test_any_regressor_per_column_with_honest_noise():
 @pytest.mark.parametrize("estimator", [None, LogisticRegression()])
 def test_counterfactual_labels(estimator):
     X = mixed_rows(4000)
-    model = StructuralCausalModel(MIXED_DAG, estimator).fit(X)
+    model = StructuralCausalModel(MIXED_DAG, estimator, random_state=0).fit(X)
     assert model.counterfactual(X, {"open": X.open}).busy.equals(X.busy)
     opened = model.counterfactual(X, {"open": True}, random_state=0)
     assert opened.busy[X.busy].all()

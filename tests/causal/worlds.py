@@ -32,6 +32,14 @@ def linear_rows(dag, n_rows, seed):
     return noise @ linear_covariance(dag, seed)[1]
 
 
+CHAIN = [("A", "B"), ("B", "C")]
+
+
+def chain_rows(n_rows=2000):
+    noise = np.random.default_rng(0).normal(size=(n_rows, 3))
+    return pd.DataFrame(noise.cumsum(axis=1), columns=list("ABC"))
+
+
 MIXED_DAG = [("season", "heat"), ("open", "sales"), ("heat", "sales"), ("sales", "busy")]
 
 

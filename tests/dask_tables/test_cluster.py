@@ -104,7 +104,8 @@ def test_a_fit_survives_the_loss_of_a_worker(client, tmp_path):
     expected = clone(model).fit(two_clusters(10, 1000))
     model.fit(two_clusters(10, 1000, die_in_the_first_iteration))
     readers = reads.read_text().split()
-    assert readers[4] not in readers[5:] != []
+    assert len(readers) > 5
+    assert readers[4] not in readers[5:]
     np.testing.assert_array_equal(model.covariances_, expected.covariances_)
     client.wait_for_workers(2, timeout=60)
 

@@ -42,7 +42,9 @@ def test_loss_score_and_bound_are_those_of_the_listed_pairs(seed, n_levels, n_qu
 def test_rounds_follow_the_potentials_of_the_listed_pairs(n_levels, n_queries):
     X, y, weight, qid, pairs = queries(0, n_levels, n_queries)
     scores = np.zeros(len(y))
-    for staged in RankBoost(n_estimators=8).fit(X, y, weight, qid).staged_predict(X):
+    stages = list(RankBoost(n_estimators=8).fit(X, y, weight, qid).staged_predict(X))
+    assert len(stages) == 8
+    for staged in stages:
         D = pairs * np.exp(scores - scores[:, None])
         potential, mass = D.sum(axis=1) - D.sum(axis=0), D.sum(axis=1) + D.sum(axis=0)
         scores += 0.5 * DecisionTreeRegressor(max_depth=1).fit(X, potential / mass, mass).predict(X)

@@ -109,8 +109,9 @@ def test_robust_losses_are_level_with_the_counterpart(loss):
 def test_logitboost_follows_friedman_hastie_and_tibshirani(learner):
     X, y = table(n_classes=2)
     scores = np.zeros(len(y))
-    model = LogitBoost(learner, n_estimators=12).fit(X, y)
-    for staged in model.staged_decision_function(X):
+    stages = list(LogitBoost(learner, n_estimators=12).fit(X, y).staged_decision_function(X))
+    assert len(stages) == 12
+    for staged in stages:
         p = expit(scores)
         w = np.maximum(p * (1 - p), np.abs(y - p) / 4)
         scores += 0.5 * DecisionTreeRegressor(max_depth=1).fit(X, (y - p) / w, w).predict(X)

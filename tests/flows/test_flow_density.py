@@ -313,8 +313,9 @@ def test_a_search_tunes_a_conditional_pipeline(rng):
 
 def test_cdf_asks_for_an_order_and_follows_column_names(rng):
     frame = pd.DataFrame(rng.normal(size=(80, 3)), columns=["a", "b", "c"])
+    unordered = quick(flow="maf").fit(frame)
     with pytest.raises(ValueError, match="order='columns'"):
-        quick(flow="maf").fit(frame).cdf(frame)
+        unordered.cdf(frame)
     model = quick(flow="maf", order=["c", "a", "b"]).fit(frame)
     changed = model.cdf(frame.assign(a=0.0)) != model.cdf(frame)
     np.testing.assert_array_equal(changed.any(axis=0), [True, True, False])

@@ -14,7 +14,7 @@ def normal(seed, *shape, dtype=torch.float64):
 
 
 @pytest.mark.parametrize("flow", KINDS)
-@settings(max_examples=8, deadline=None, derandomize=True)
+@settings(max_examples=8)
 @given(seed=st.integers(0, 999), size=st.integers(1, 9), spread=st.sampled_from([0.1, 1.0, 2.0]))
 def test_each_map_rises_at_its_stated_slope_and_inverts_far_into_the_tails(
     flow, seed, size, spread

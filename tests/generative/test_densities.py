@@ -22,16 +22,13 @@ from sklearn_ml480.generative._energy_model import (
     Reference,
 )
 from sklearn_ml480.generative._networks import value_and_slope
+from tests.generative.helpers import normal
 
 both = pytest.mark.parametrize("kind", [VAE, EnergyDensity])
 
 
 def quick(kind, **options):
     return kind(**{"hidden_layer_sizes": (8,), "max_iter": 3, "random_state": 0, **options})
-
-
-def normal(n, d, seed=0):
-    return np.random.default_rng(seed).normal(size=(n, d))
 
 
 def moons(n, seed=0):

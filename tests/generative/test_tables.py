@@ -13,15 +13,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse, stats
 
-from sklearn_ml480 import WGANSampler
 from sklearn_ml480.generative._frames import read_table, write_table
 from sklearn_ml480.generative._table import Table, describe
+from tests.generative.helpers import quick_wgan
 
 N = 60
-
-
-def quick(**options):
-    return WGANSampler((16,), **{"max_iter": 3, "random_state": 0, **options})
 
 
 def pandas_frame():
@@ -85,7 +81,7 @@ def test_reading_then_writing_changes_nothing():
 
 def test_a_pandas_frame_keeps_its_dtypes_values_and_gaps_when_saved():
     frame = pandas_frame()
-    saved = skops.io.dumps(quick().fit(frame))
+    saved = skops.io.dumps(quick_wgan().fit(frame))
     assert skops.io.get_untrusted_types(data=saved) == ["sklearn_ml480.WGANSampler"]
     model = skops.io.loads(saved, trusted=["sklearn_ml480.WGANSampler"])
     assert b"pandas.core" not in pickle.dumps(model)
@@ -105,17 +101,17 @@ def test_a_pandas_frame_keeps_its_dtypes_values_and_gaps_when_saved():
 
 def test_polars_and_arrow_keep_their_schema():
     frame = polars_frame()
-    draws = quick().fit(frame).sample(500, random_state=0)
+    draws = quick_wgan().fit(frame).sample(500, random_state=0)
     assert draws.schema == frame.schema
     assert 50 < draws["date"].null_count() < 150
     table = pa.table({"n": [1, None, 3], "s": ["a", "b", None], "d": [dt.date(2024, 1, 1)] * 3})
-    assert quick().fit(table).sample(5).schema == table.schema
+    assert quick_wgan().fit(table).sample(5).schema == table.schema
 
 
 def test_lists_and_object_arrays_keep_numbers_apart_from_text():
     rows = [[k / 7, "ab"[k % 2]] for k in range(N)]
     for X in (rows, np.array([*rows, [pd.NA, None]], dtype=object)):
-        model = quick().fit(X)
+        model = quick_wgan().fit(X)
         assert model.is_categorical_.tolist() == [False, True]
         assert {type(value) for value in model.sample(20, random_state=0)[:, 0]} == {float}
 
@@ -132,7 +128,7 @@ def test_each_column_keeps_its_distribution():
             "rare": rng.choice(["x", "y", "z"], n, p=[0.9, 0.095, 0.005]),
         }
     )
-    draws = quick(n_components=2).fit(frame).sample(20_000, random_state=0)
+    draws = quick_wgan(n_components=2).fit(frame).sample(20_000, random_state=0)
     for name in frame.columns[:4]:
         assert stats.ks_2samp(frame[name], draws[name]).statistic < 0.015
     for name, mass in [("claim", 0), ("capped", 1.25), ("rare", "z")]:
@@ -158,24 +154,24 @@ def test_gaps_keep_their_cause_and_do_not_weaken_correlations():
     x = rng.normal(size=1000)
     X = np.column_stack([x, x + 0.3 * rng.normal(size=1000), rng.normal(size=1000)])
     X[rng.random(1000) < 0.4, 1] = np.nan
-    draws = pd.DataFrame(quick(n_components=1).fit(X).sample(3000, random_state=0))
+    draws = pd.DataFrame(quick_wgan(n_components=1).fit(X).sample(3000, random_state=0))
     assert draws.corr().loc[0, 1] == pytest.approx(0.958, abs=0.02)
     X[x > 0.5, 2] = np.nan
-    draws = pd.DataFrame(quick().fit(X).sample(3000, random_state=0))
+    draws = pd.DataFrame(quick_wgan().fit(X).sample(3000, random_state=0))
     assert (draws[2].isna() == (draws[0] > 0.5)).mean() > 0.88
 
 
 @pytest.mark.parametrize("features", [["zip"], [1], [-1], [False, True]], ids=str)
 def test_numbers_can_be_declared_labels(features):
     frame = pd.DataFrame({"x": np.arange(N) / 7, "zip": np.arange(N) ** 2})
-    assert not quick().fit(frame).sample(200, 0)["zip"].isin(frame["zip"]).all()
-    model = quick(categorical_features=features).fit(frame)
+    assert not quick_wgan().fit(frame).sample(200, 0)["zip"].isin(frame["zip"]).all()
+    model = quick_wgan(categorical_features=features).fit(frame)
     assert model.sample(200, 0)["zip"].isin(frame["zip"]).all()
 
 
 def test_times_are_compared_in_one_unit():
     frame = pandas_frame()[["day", "float"]]
-    model = quick().fit(frame)
+    model = quick_wgan().fit(frame)
     assert model.score(frame.astype({"day": "datetime64[s]"})) == model.score(frame)
 
 
@@ -199,14 +195,14 @@ def test_times_are_compared_in_one_unit():
 )
 def test_bad_tables_are_refused_by_name(X, options, error, message):
     with pytest.raises(error, match=message):
-        quick(**options).fit(X)
+        quick_wgan(**options).fit(X)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("cents", [1, 5, 25, 50])
 def test_fractions_stay_on_their_grid(cents, dtype):
     X = (np.random.default_rng(0).integers(-900, 900, (N, 1)) * cents / 100).astype(dtype)
-    model = quick().fit(X)
+    model = quick_wgan().fit(X)
     draws = model.sample(200, random_state=0)
     assert np.isin(draws, (np.arange(-900, 900) * cents / 100).astype(dtype)).all()
     assert not np.isin(draws, X).all()
@@ -222,7 +218,7 @@ def test_any_float32_is_written_as_it_was_read(values):
 def test_columns_that_changed_kind_or_place_are_refused():
     days = pd.date_range("2020", periods=N)
     frame = pd.DataFrame({0: days, 1: np.arange(N), 2: ["1", "2"] * 30, 3: [1, 2] * 30})
-    model = quick(categorical_features=[3]).fit(frame)
+    model = quick_wgan(categorical_features=[3]).fit(frame)
     for changed, message in [
         (frame.astype({0: "int64"}), "0 held times"),
         (frame.astype({1: "datetime64[s]"}), "1 did not hold times"),
@@ -237,9 +233,9 @@ def test_columns_that_changed_kind_or_place_are_refused():
 def test_gaps_in_labels_and_targets():
     X = np.random.default_rng(0).normal(size=(N, 3))
     with pytest.raises(ValueError, match="y has missing labels"):
-        quick(conditional=True).fit(X, pd.Series(["a", "b", None] * 20))
+        quick_wgan(conditional=True).fit(X, pd.Series(["a", "b", None] * 20))
     X[1:, 2] = np.nan
-    model = quick().fit(X)
+    model = quick_wgan().fit(X)
     with pytest.raises(ValueError, match="target 2 is missing"):
         model.report(X[:40], X[40:], target=2)
     assert np.isfinite(model.report(X[1:40], X[40:], target=0).real_score)

@@ -17,14 +17,7 @@ from sklearn_ml480.generative import _adversarial, _game, _sampler
 from sklearn_ml480.generative._lipschitz import CONSTRAINTS
 from sklearn_ml480.generative._networks import Critic
 from sklearn_ml480.metrics import energy_distance
-
-
-def quick(**options):
-    return WGANSampler((16,), **{"max_iter": 3, "random_state": 0, **options})
-
-
-def normal(n, d, seed=0):
-    return np.random.default_rng(seed).normal(size=(n, d))
+from tests.generative.helpers import normal, quick_wgan
 
 
 def parabola(n=1000):
@@ -43,7 +36,7 @@ ADVERSARIAL = {"n_components": 1, "learning_rate_init": 2e-3, "batch_size": 128,
 @pytest.mark.parametrize("lipschitz", CONSTRAINTS)
 def test_the_game_learns_what_the_noise_lacks(lipschitz):
     X = parabola()
-    assert abs(bend(quick(n_components=1).fit(X).sample(2000, 0))) < 0.1
+    assert abs(bend(quick_wgan(n_components=1).fit(X).sample(2000, 0))) < 0.1
     model = WGANSampler((32, 32), lipschitz=lipschitz, max_iter=500, **ADVERSARIAL).fit(X)
     assert bend(model.sample(2000, 0)) > 0.7
 
@@ -55,7 +48,7 @@ def test_the_game_ties_one_category_to_another():
         draws = model.fit(X).sample(2000, 0)
         return np.mean((draws[:, 0] == "a") == (draws[:, 1] == "x"))
 
-    assert consistency(quick(n_components=1)) < 0.6
+    assert consistency(quick_wgan(n_components=1)) < 0.6
     assert consistency(WGANSampler((32, 32), max_iter=300, **ADVERSARIAL)) > 0.85
 
 
@@ -95,7 +88,7 @@ def test_defaults_draw_two_moons():
 @pytest.mark.parametrize("batch_size", [1, 16, 10_000])
 def test_any_batch_size_keeps_a_column_non_negative(batch_size):
     X = np.random.default_rng(0).exponential(size=(50, 2))
-    draws = quick(batch_size=batch_size, max_iter=10).fit(X).sample(2000, 0)
+    draws = quick_wgan(batch_size=batch_size, max_iter=10).fit(X).sample(2000, 0)
     assert draws.min() >= 0
     np.testing.assert_allclose(draws.mean(axis=0), X.mean(axis=0), rtol=0.1)
 
@@ -103,7 +96,7 @@ def test_any_batch_size_keeps_a_column_non_negative(batch_size):
 @pytest.mark.parametrize(("offset", "unit"), [(50, 1), (1.7e9, 1), (0, 1e-5), (0, 1e200)])
 def test_offsets_and_units_carry_over_to_the_draws(offset, unit):
     X = normal(80, 2)
-    plain, moved = quick().fit(X), quick().fit(X * unit + offset)
+    plain, moved = quick_wgan().fit(X), quick_wgan().fit(X * unit + offset)
     np.testing.assert_allclose(
         (moved.sample(50, 0) - offset) / unit, plain.sample(50, 0), atol=1e-3
     )
@@ -112,18 +105,20 @@ def test_offsets_and_units_carry_over_to_the_draws(offset, unit):
 
 def test_proportional_columns_stay_so_in_a_wide_table():
     z = 1e6 * normal(200, 1)
-    draws = quick().fit(np.hstack([z, 3 * z, normal(200, 250, seed=1)])).sample(500, 0)
+    draws = quick_wgan().fit(np.hstack([z, 3 * z, normal(200, 250, seed=1)])).sample(500, 0)
     assert np.corrcoef(draws[:, 0], draws[:, 1])[0, 1] > 0.98
 
 
 def test_row_order_does_not_matter():
     X = normal(150, 3)
-    np.testing.assert_array_equal(quick().fit(X).sample(9, 0), quick().fit(X[::-1]).sample(9, 0))
+    np.testing.assert_array_equal(
+        quick_wgan().fit(X).sample(9, 0), quick_wgan().fit(X[::-1]).sample(9, 0)
+    )
 
 
 def test_repeated_rows_count_as_often_as_they_occur():
     X = np.repeat([["a", "x"], ["a", "y"], ["b", "x"], ["b", "y"]], [450, 50, 50, 450], axis=0)
-    draws = quick().fit(X).sample(2000, 0)
+    draws = quick_wgan().fit(X).sample(2000, 0)
     assert np.mean((draws[:, 0] == "a") == (draws[:, 1] == "x")) == pytest.approx(0.9, abs=0.04)
 
 
@@ -131,7 +126,7 @@ def test_repeated_rows_count_as_often_as_they_occur():
 def test_sampling_by_class(classes):
     codes = np.repeat([0, 1, 2], [270, 29, 1])
     X, y = normal(300, 2) + 8 * codes[:, None], np.array(classes)[codes]
-    model = quick(conditional=True).fit(X, y)
+    model = quick_wgan(conditional=True).fit(X, y)
     assert np.median(model.sample(300, 0, y=classes[1])) == pytest.approx(8, abs=0.7)
     assert np.median(model.sample(300, 0, y=classes[2])) > 9
     draws, labels = model.sample(2000, 0, return_y=True)
@@ -145,12 +140,12 @@ def test_sampling_by_class(classes):
 
 def test_misused_arguments_are_named():
     X, y = normal(30, 2), np.arange(30) % 2
-    plain, by_class = quick().fit(X), quick(conditional=True).fit(X, y)
+    plain, by_class = quick_wgan().fit(X), quick_wgan(conditional=True).fit(X, y)
     for call, message in [
-        (lambda: quick(conditional=True).fit(X), "requires y"),
-        (lambda: quick(conditional=True).fit(X, X[:, 0]), "Unknown label type"),
+        (lambda: quick_wgan(conditional=True).fit(X), "requires y"),
+        (lambda: quick_wgan(conditional=True).fit(X, X[:, 0]), "Unknown label type"),
         (lambda: WGANSampler((8, 0)).fit(X), "hidden_layer_sizes"),
-        (lambda: quick(device="tpu").fit(X), "device"),
+        (lambda: quick_wgan(device="tpu").fit(X), "device"),
         (lambda: plain.sample(0), "n_samples"),
         (lambda: plain.sample(2, y=1), "conditional=True"),
         (lambda: plain.critic([[0, np.nan]]), "Column 1 contains NaN"),
@@ -166,8 +161,8 @@ def test_misused_arguments_are_named():
 
 
 def test_training_length_follows_the_data_unless_set():
-    assert quick(max_iter="auto").fit(normal(30, 2)).n_iter_ == 15
-    model = quick(max_iter=103, n_critic=2).fit(normal(30, 2))
+    assert quick_wgan(max_iter="auto").fit(normal(30, 2)).n_iter_ == 15
+    model = quick_wgan(max_iter=103, n_critic=2).fit(normal(30, 2))
     assert model.checkpoints_.tolist() == [52, 103]
     assert (model.best_iter_, model.validation_scores_) == (103, None)
 
@@ -183,7 +178,7 @@ def test_the_best_checkpoint_is_kept(monkeypatch):
         return score
 
     monkeypatch.setattr(WGANSampler, "_validator", validator)
-    model = quick(max_iter=150).fit(normal(120, 2))
+    model = quick_wgan(max_iter=150).fit(normal(120, 2))
     assert model.best_iter_ == 100
     assert not np.array_equal(seen[1], seen[2])
     np.testing.assert_array_equal(model._weights["generator.network.2.weight"], seen[1])
@@ -191,7 +186,7 @@ def test_the_best_checkpoint_is_kept(monkeypatch):
 
 def test_averaging_changes_the_generator_and_not_the_game():
     X = normal(40, 2)
-    averaged, last = (quick(max_iter=40, average_decay=decay).fit(X) for decay in (0.99, 0))
+    averaged, last = (quick_wgan(max_iter=40, average_decay=decay).fit(X) for decay in (0.99, 0))
     np.testing.assert_array_equal(averaged.critic(X), last.critic(X))
     assert not np.array_equal(averaged.sample(9, 0), last.sample(9, 0))
 
@@ -199,9 +194,9 @@ def test_averaging_changes_the_generator_and_not_the_game():
 def test_a_diverging_fit_says_so():
     X = normal(200, 3)
     with pytest.warns(ConvergenceWarning, match="learning_rate_init"):
-        quick(learning_rate_init=30.0, max_iter=20).fit(X)
+        quick_wgan(learning_rate_init=30.0, max_iter=20).fit(X)
     with pytest.raises(ValueError, match="diverged"):
-        quick(learning_rate_init=1e30, max_iter=20).fit(X)
+        quick_wgan(learning_rate_init=1e30, max_iter=20).fit(X)
 
 
 def test_ctrl_c_stops_a_fit_and_leaves_no_model(monkeypatch):
@@ -209,7 +204,7 @@ def test_ctrl_c_stops_a_fit_and_leaves_no_model(monkeypatch):
         raise KeyboardInterrupt
 
     monkeypatch.setattr(_game, "descend", interrupt)
-    model = quick()
+    model = quick_wgan()
     with pytest.raises(KeyboardInterrupt):
         model.fit(normal(30, 2))
     with pytest.raises(NotFittedError):
@@ -218,7 +213,7 @@ def test_ctrl_c_stops_a_fit_and_leaves_no_model(monkeypatch):
 
 def test_a_clone_or_a_refit_starts_afresh():
     X, other = normal(40, 2), normal(50, 3, seed=1)
-    used, fresh = quick().fit(other), quick().fit(X)
+    used, fresh = quick_wgan().fit(other), quick_wgan().fit(X)
     for model in (clone(used), used):
         np.testing.assert_array_equal(model.fit(X).sample(9, 0), fresh.sample(9, 0))
 
@@ -226,7 +221,7 @@ def test_a_clone_or_a_refit_starts_afresh():
 def test_score_is_the_energy_distance_on_standardised_columns_and_indicators():
     rng = np.random.default_rng(0)
     frame = pd.DataFrame({"x": rng.normal(5, 9, 80), "c": rng.choice(["a", "b"], 80)})
-    model = quick().fit(frame)
+    model = quick_wgan().fit(frame)
     draws = model.sample(_sampler.REFERENCE_DRAWS, model._reference_seed)
     test = pd.DataFrame({"x": [1, np.nan, 30], "c": ["a", "new", "b"]})
 
@@ -242,20 +237,20 @@ def test_score_is_the_energy_distance_on_standardised_columns_and_indicators():
 def test_a_subset_of_many_rows_ignores_their_order(monkeypatch):
     monkeypatch.setattr(_sampler, "MAX_SCORED_ROWS", 20)
     X = normal(60, 2)
-    model = quick().fit(X)
+    model = quick_wgan().fit(X)
     assert model.score(X) == model.score(X[::-1])
 
 
 def test_wasserstein_against_scipy(monkeypatch):
     monkeypatch.setattr(_sampler, "MAX_EXACT_ROWS", 50)
     X = normal(50, 3) * [1, 10, 100]
-    model = quick().fit(X)
+    model = quick_wgan().fit(X)
     draws = model.sample(_sampler.REFERENCE_DRAWS, model._reference_seed)
     cost = cdist(X / X.std(axis=0), draws[:50] / X.std(axis=0))
     assert model.wasserstein(X) == pytest.approx(cost[linear_sum_assignment(cost)].mean())
 
     x = normal(60, 1)
-    model = quick().fit(x)
+    model = quick_wgan().fit(x)
     draws = model.sample(_sampler.REFERENCE_DRAWS, model._reference_seed)
     with pytest.warns(UserWarning, match="sliced"):
         sliced = model.wasserstein(x + 1)
@@ -283,7 +278,7 @@ def test_report_at_defaults_on_a_small_real_table(wine):
 
 def test_report_exposes_a_copier_and_a_shuffler(wine, monkeypatch):
     train, test = wine
-    model = quick().fit(train)
+    model = quick_wgan().fit(train)
     known, rng = model._read_rows(train), np.random.default_rng(0)
     monkeypatch.setattr(model, "_draw", lambda labels, rng: known.take(slice(len(labels))))
     copied = model.report(train, test, "flavanoids")
@@ -300,14 +295,14 @@ def test_report_exposes_a_copier_and_a_shuffler(wine, monkeypatch):
 
 def test_report_of_a_conditional_model_predicts_its_classes(wine):
     (X, y), (X_test, y_test) = ((part.iloc[:, :-1], part["target"]) for part in wine)
-    report = quick(conditional=True).fit(X, y).report(X, X_test, y_train=y, y_test=y_test)
+    report = quick_wgan(conditional=True).fit(X, y).report(X, X_test, y_train=y, y_test=y_test)
     assert report.metric == "accuracy"
     assert report.synthetic_score > 0.8
 
 
 def test_the_baseline_is_scored_in_the_same_way(wine):
     train, test = wine
-    model = quick(n_components=3).fit(train)
+    model = quick_wgan(n_components=3).fit(train)
     baseline = clone(model._baseline()).fit(train)
     assert baseline.mixtures_[0].n_components == 3
     assert baseline.score(test) == pytest.approx(model.score(test), abs=0.05)
@@ -316,7 +311,7 @@ def test_the_baseline_is_scored_in_the_same_way(wine):
 def test_a_large_table_starts_from_a_subset_with_every_class(monkeypatch):
     monkeypatch.setattr(_adversarial, "MAX_START_ROWS", 30)
     y = np.arange(300) == 0
-    model = quick(conditional=True).fit(normal(300, 2) + 50 * y[:, None], y)
+    model = quick_wgan(conditional=True).fit(normal(300, 2) + 50 * y[:, None], y)
     assert np.median(model.sample(200, 0, y=True)) > 1.5
 
 

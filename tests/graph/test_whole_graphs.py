@@ -37,7 +37,7 @@ def shuffled(graph, seed):
     return other
 
 
-def said(model, graphs):
+def answers(model, graphs):
     if hasattr(model, "transform"):
         return model.transform(graphs).toarray()
     return (
@@ -48,8 +48,10 @@ def said(model, graphs):
 @pytest.mark.parametrize("name", NAMES)
 def test_neither_the_fit_nor_a_result_depends_on_node_order(name):
     others = [shuffled(graph, seed) for seed, graph in enumerate(GRAPHS)]
-    expected = said(build(name).fit(GRAPHS, Y), GRAPHS[:10])
-    np.testing.assert_allclose(said(build(name).fit(others, Y), others[:10]), expected, atol=1e-10)
+    expected = answers(build(name).fit(GRAPHS, Y), GRAPHS[:10])
+    np.testing.assert_allclose(
+        answers(build(name).fit(others, Y), others[:10]), expected, atol=1e-10
+    )
 
 
 def with_attributes(graph):
@@ -70,11 +72,15 @@ FORMS = {
 @pytest.mark.parametrize("model", [WeisfeilerLehman(), build("GraphClassifier")], ids=NAMES[:2])
 def test_every_form_of_a_graph_gives_one_result(model):
     model.set_params(node_labels="kind", edge_labels=None).fit(GRAPHS, Y)
-    np.testing.assert_allclose(said(model, list(map(with_attributes, GRAPHS))), said(model, GRAPHS))
+    np.testing.assert_allclose(
+        answers(model, list(map(with_attributes, GRAPHS))), answers(model, GRAPHS)
+    )
     plain = {key: None for key in model.get_params() if key.startswith("node_")}
-    expected = said(model.set_params(**plain).fit(GRAPHS, Y), GRAPHS)
+    expected = answers(model.set_params(**plain).fit(GRAPHS, Y), GRAPHS)
     for form, convert in FORMS.items():
-        np.testing.assert_allclose(said(model, list(map(convert, GRAPHS))), expected, err_msg=form)
+        np.testing.assert_allclose(
+            answers(model, list(map(convert, GRAPHS))), expected, err_msg=form
+        )
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -218,4 +224,4 @@ def test_compare_finds_the_colour_count_baseline():
 @pytest.mark.parametrize("name", NAMES[1:])
 def test_trains_on_a_gpu(name):
     model = build(name, device="cuda", early_stopping=True).fit(GRAPHS, Y)
-    assert np.isfinite(said(model, GRAPHS)).all()
+    assert np.isfinite(answers(model, GRAPHS)).all()

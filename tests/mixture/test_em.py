@@ -19,10 +19,9 @@ from sklearn_ml480.mixture._em import expectation
 from sklearn_ml480.mixture._gaussians import FullGaussians
 from sklearn_ml480.mixture._lanes import WIDTH, exp_above, load, log, store
 from sklearn_ml480.mixture._rows import Rows
+from tests.mixture.covariances import TYPES, each_type
 
-TYPES = ["full", "tied", "diag", "spherical"]
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
-each_type = pytest.mark.parametrize("kind", TYPES)
 
 
 def blobs(n=300, d=3, k=3, seed=0):

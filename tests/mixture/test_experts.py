@@ -74,7 +74,7 @@ def test_the_gates_curvature_is_that_of_softmax_regression(d):
     assert_allclose(hessian, expected.reshape(hessian.shape), atol=1e-12)
 
 
-@settings(max_examples=25, deadline=None, derandomize=True)
+@settings(max_examples=25)
 @given(st.integers(5, 80), st.integers(1, 8), st.integers(1, 5), st.booleans(), st.integers(0, 99))
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 def test_the_objective_never_falls(n, d, k, rounded, seed):

@@ -9,8 +9,7 @@ from sklearn.metrics import adjusted_rand_score
 from sklearn.model_selection import train_test_split
 
 from sklearn_ml480 import GMMEM
-
-each_type = pytest.mark.parametrize("kind", ["full", "tied", "diag", "spherical"])
+from tests.mixture.covariances import each_type
 
 
 def two_groups(d=2, seed=0):
@@ -137,7 +136,7 @@ def test_a_component_that_loses_its_rows_is_restarted(kind, weights):
     X, labels = two_groups()
     unit = GMMEM(2, covariance_type=kind, random_state=0).fit(X).precisions_
     model = GMMEM(2, covariance_type=kind, weights_init=weights, precisions_init=unit)
-    model.set_params(means_init=[[5, 5], [1e4, 1e4]]).fit(X)
+    model.set_params(means_init=[[5, 5], [1e4, 1e4]], random_state=0).fit(X)
     assert model.n_restarts_ == 1
     assert adjusted_rand_score(labels, model.predict(X)) == 1
 
@@ -145,7 +144,8 @@ def test_a_component_that_loses_its_rows_is_restarted(kind, weights):
 def test_without_a_floor_a_component_on_one_row_is_restarted():
     X, labels = two_groups()
     precisions = [np.eye(2), 1e12 * np.eye(2)]
-    model = GMMEM(2, reg_covar=0, means_init=[[5, 5], X[0]], precisions_init=precisions).fit(X)
+    model = GMMEM(2, reg_covar=0, means_init=[[5, 5], X[0]], precisions_init=precisions)
+    model.set_params(random_state=0).fit(X)
     assert model.n_restarts_ == 1
     assert adjusted_rand_score(labels, model.predict(X)) == 1
 
@@ -168,7 +168,7 @@ def test_draws_are_fresh_shuffled_and_follow_the_model(kind):
     assert_array_equal(model.sample(5, random_state=1)[0], model.sample(5, random_state=1)[0])
     draws, components = model.sample(20_000, random_state=0)
     assert 0.45 < np.mean(components[1:] != components[:-1]) < 0.55
-    again = GMMEM(2, covariance_type=kind, means_init=model.means_).fit(draws)
+    again = GMMEM(2, covariance_type=kind, means_init=model.means_, random_state=0).fit(draws)
     assert_allclose(again.means_, model.means_, atol=0.08)
     assert_allclose(again.covariances_, model.covariances_, rtol=0.1, atol=0.05)
 
@@ -206,7 +206,7 @@ def test_unusable_columns_are_refused(factor, message):
 @each_type
 @pytest.mark.parametrize("row", [[1e200, 1e200], [1e200, np.nan], [1.7e308, -1.7e308]])
 def test_a_query_whose_density_overflows_is_refused(kind, row):
-    model = GMMEM(2, covariance_type=kind).fit(two_groups()[0] / 100)
+    model = GMMEM(2, covariance_type=kind, random_state=0).fit(two_groups()[0] / 100)
     assert_allclose(model.predict_proba([[1e9, 1e9]]).sum(), 1)
     with pytest.raises(ValueError, match="overflows"):
         model.predict_proba([row])

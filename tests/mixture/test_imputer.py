@@ -8,6 +8,7 @@ from sklearn.datasets import load_iris
 from sklearn.impute import KNNImputer
 
 from sklearn_ml480 import GMMImputer
+from tests.mixture.covariances import each_type
 
 
 def with_holes(X, share=0.2):
@@ -47,11 +48,11 @@ def test_the_search_smooths_noise_and_keeps_exact_relations():
 
 def test_the_score_is_in_column_variances_and_the_baseline_shares_it():
     X = np.random.default_rng(0).normal(size=(2000, 3)) * [1e-3, 1, 1e3]
-    for model in (GMMImputer(1), GMMImputer()._baseline()):
+    for model in (GMMImputer(1, random_state=0), GMMImputer(random_state=0)._baseline()):
         assert model.fit(X).score(X) == pytest.approx(-1, abs=0.01)
 
 
-@pytest.mark.parametrize("kind", ["full", "tied", "diag", "spherical"])
+@each_type
 def test_draws_have_the_conditional_mean_and_covariance(kind):
     X = crossing_lines(300) * [1, 10, 100, 1]
     imputer = GMMImputer(3, covariance_type=kind, reg_covar=0.05, random_state=0).fit(X)

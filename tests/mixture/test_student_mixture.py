@@ -10,8 +10,7 @@ from sklearn.datasets import make_blobs
 from sklearn.exceptions import ConvergenceWarning
 
 from sklearn_ml480 import GMMEM, StudentMixture
-
-each_type = pytest.mark.parametrize("kind", ["full", "tied", "diag", "spherical"])
+from tests.mixture.covariances import as_matrices, each_type
 
 
 def two_students(n=600, d=2):
@@ -21,19 +20,13 @@ def two_students(n=600, d=2):
     return np.vstack([part.rvs(n, random_state=rng) for part in parts])
 
 
-def scale_matrices(model):
-    scales, (k, d) = model.scales_, model.means_.shape
-    if model.covariance_type in ("full", "tied"):
-        return np.broadcast_to(scales, (k, d, d))
-    return scales.reshape(k, -1, 1) * np.eye(d)
-
-
 @each_type
 @pytest.mark.parametrize("d", [2, 9])
 def test_densities_are_scipys(kind, d):
     X = two_students(100, d)
     model = StudentMixture(2, covariance_type=kind, random_state=0).fit(X)
-    parts = zip(model.means_, scale_matrices(model), model.degrees_of_freedom_, strict=True)
+    scales = as_matrices(model, model.scales_)
+    parts = zip(model.means_, scales, model.degrees_of_freedom_, strict=True)
     joint = np.log(model.weights_) + np.transpose(
         [stats.multivariate_t.logpdf(X, *p) for p in parts]
     )

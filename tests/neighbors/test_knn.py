@@ -21,7 +21,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn_ml480 import KNN, KNNRegressor
 from sklearn_ml480.neighbors import _voters
 
-quick = settings(max_examples=40, deadline=None, derandomize=True, database=None)
+quick = settings(max_examples=40)
 seeds = st.integers(0, 2**32)
 algorithms = st.sampled_from(["kd_tree", "brute"])
 
@@ -196,7 +196,8 @@ def test_precomputed_equals_computed(data, k):
     X, y, Q = data
     weight = np.arange(150) % 3
     given_, computed = KNN(k, metric="precomputed"), KNN(k)
-    given_.fit(cdist(X, X), y, weight), computed.fit(X, y, weight)
+    given_.fit(cdist(X, X), y, weight)
+    computed.fit(X, y, weight)
     assert_allclose(given_.predict_proba(cdist(Q, X)), computed.predict_proba(Q))
     assert_allclose(given_.kneighbors(), computed.kneighbors())
     assert_allclose(cross_val_score(given_, cdist(X, X), y), cross_val_score(computed, X, y))

@@ -18,7 +18,7 @@ from sklearn_ml480._kernels.search._screens import CentredScreen, ProjectedScree
 from sklearn_ml480._kernels.search._tiles import TiledIndex
 from sklearn_ml480._kernels.search._tree import TreeIndex
 
-quick = settings(max_examples=25, deadline=None, derandomize=True, database=None)
+quick = settings(max_examples=25)
 seeds = st.integers(0, 2**32)
 
 
