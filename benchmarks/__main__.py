@@ -39,7 +39,7 @@ def format_cell(value: Any) -> str:
 def render(name: str, item: Benchmark, rows: list[Row]) -> str:
     cells = [{column: format_cell(value) for column, value in row.items()} for row in rows]
     table = tabulate(cells, headers="keys", tablefmt="github", disable_numparse=True)
-    return f"### {item.title}\n\n{inspect.getdoc(item.run)}\n(`{name}`)\n\n{table}\n"
+    return f"### {item.title}\n\n{inspect.getdoc(item.function)}\n(`{name}`)\n\n{table}\n"
 
 
 def main() -> None:

@@ -3,10 +3,9 @@
 from functools import partial
 from typing import Any
 
-from sklearn.preprocessing import StandardScaler
-
 from sklearn_ml480 import BayesClassifier, BayesianLinearRegression, GaussianDensity
 
+from .datasets import standardised_split
 from .harness import Row, Settings, benchmark, peak_memory, time_in_turn
 
 WORK = [
@@ -29,11 +28,8 @@ def bayes_tables(settings: Settings) -> list[Row]:
     rows = []
     for kind, tables in WORK:
         for table in tables[: 1 if settings.quick else None]:
-            X, X_test, y, y_test = settings.split(
-                table, stratify=kind is not BayesianLinearRegression
-            )
-            scaler = StandardScaler().fit(X)
-            data = scaler.transform(X), scaler.transform(X_test), y.to_numpy(), y_test.to_numpy()
+            has_classes = kind is not BayesianLinearRegression
+            data = standardised_split(settings, table, stratify=has_classes)
             jobs = {
                 "ours": partial(fit_and_score, kind(), *data),
                 "peer": partial(fit_and_score, kind()._baseline(), *data),

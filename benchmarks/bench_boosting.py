@@ -31,8 +31,8 @@ def beside_baseline(model: Any, table: str, settings: Settings, target: str) -> 
     for each in (model, peer):
         clone(each).set_params(n_estimators=2).fit(X, y)
         peaks.append(peak_memory(partial(clone(each).set_params(n_estimators=3).fit, X, y)))
-    ours = time_in_turn({"": partial(model.fit, X, y)}, repeats=2)[""].seconds
-    theirs = time_in_turn({"": partial(peer.fit, X, y)}, repeats=1)[""].seconds
+    jobs = {"ours": partial(model.fit, X, y), "theirs": partial(peer.fit, X, y)}
+    ours, theirs = (timing.seconds for timing in time_in_turn(jobs, repeats=2).values())
     loss = model.get_params().get("loss")
     return {
         "Model": type(model).__name__ + (f", {loss}" if loss else ""),
@@ -64,8 +64,8 @@ def boosting_speed(settings: Settings) -> list[Row]:
         target = y.astype(np.float64) if is_regressor(model) else y
         ours = partial(model.fit, X, target)
         theirs = partial(model._baseline().set_params(n_estimators=n_slow).fit, X, target)
-        seconds = time_in_turn({"": ours}, repeats=2)[""].seconds
-        slow = time_in_turn({"": theirs}, repeats=1)[""].seconds * n_rounds / n_slow
+        timed = time_in_turn({"ours": ours, "theirs": theirs}, repeats=2)
+        seconds, slow = timed["ours"].seconds, timed["theirs"].seconds * n_rounds / n_slow
         rows.append(
             {
                 "Model": kind.__name__,
@@ -87,7 +87,7 @@ def boosting_stumps(settings: Settings) -> list[Row]:
     There are 100 rounds, and 20 on letter, where a round is 26 stumps. Scores are on the test
     rows, and should be level or better: accuracy, R², or for `RankBoost` the share of pairs in
     order (on magic, the AUC), beside a regression on the relevance. Memory is the rise in resident
-    memory during three rounds.
+    memory during three rounds, and time is the best of two fits.
     """
     cases = [
         (LogitBoost(), "magic"),
@@ -109,7 +109,7 @@ def boosting_trees(settings: Settings) -> list[Row]:
 
     Scores are accuracy or R² on the test rows, and should be level. `AdaBoostRegressor` draws rows
     at random, so its score and the counterpart's vary with the seed. Memory is the rise in
-    resident memory during three rounds.
+    resident memory during three rounds, and time is the best of two fits.
     """
     cases = [
         (GradBoostClassifier(), "magic"),

@@ -186,7 +186,7 @@ def coverage(draw: Callable[..., Study], n_rows: int, estimand: str, n_studies: 
     }
 
 
-@benchmark("BackdoorEffect: coverage of the 95% interval")
+@benchmark("BackdoorEffect: coverage of the 95% interval", one_thread=True)
 def backdoor_coverage(settings: Settings) -> list[Row]:
     """400 simulated studies for each row, with four confounders, unequal noise, an effect that
     varies from row to row (except for the dose), and default models. `bent` and `dose` have sines,

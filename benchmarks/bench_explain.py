@@ -19,7 +19,8 @@ from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder, StandardScaler
 
 import sklearn_ml480 as ml
 
-from .harness import Row, Settings, benchmark, peak_memory, time_in_turn
+from .datasets import standardised_split
+from .harness import Row, Settings, benchmark, cpu_time, time_and_memory, time_in_turn
 
 N_COLUMNS = 14
 
@@ -41,10 +42,10 @@ class Counted(BaseEstimator):
         return outputs
 
 
-def standardised(settings: Settings, name: str) -> tuple[Any, ...]:
-    X, X_test, y, y_test = settings.split(name, stratify=name != "california_housing")
-    scaler, order = StandardScaler().fit(X), np.random.default_rng(0).permutation(len(X))
-    return scaler.transform(X)[order], scaler.transform(X_test), y.values[order], y_test.values
+def shuffled_split(settings: Settings, name: str) -> tuple[Any, ...]:
+    X, X_test, y, y_test = standardised_split(settings, name, stratify=name != "california_housing")
+    order = np.random.default_rng(0).permutation(len(X))
+    return X[order], X_test, y[order], y_test
 
 
 def models(settings: Settings) -> Iterator[tuple[str, Callable[[Any], Any], Any, Any]]:
@@ -55,7 +56,7 @@ def models(settings: Settings) -> Iterator[tuple[str, Callable[[Any], Any], Any,
         ("Boosted trees", "letter", HistGradientBoostingClassifier(max_iter=30, max_depth=5)),
     ]
     for label, name, model in cases:
-        X, X_test, y, _ = standardised(settings, name)
+        X, X_test, y, _ = shuffled_split(settings, name)
         X, X_test = X[:4000, :N_COLUMNS].copy(), X_test[:, :N_COLUMNS].copy()
         with warnings.catch_warnings(action="ignore"):
             model.set_params(random_state=0).fit(X, np.unique(y[:4000], return_inverse=True)[1] % 2)
@@ -100,24 +101,27 @@ def race(function: Any, peer: str, background: Any, rows: Any, exact: Any, n_set
     def error_with(budget: int) -> float:
         return relative_error(ours(model, background, rows, budget).shapley_values, exact)
 
+    def seconds_in_model() -> float:
+        model.seconds_ = 0.0
+        error_with(equal)
+        return model.seconds_
+
     their_error = relative_error(theirs(), exact)
     equal = fewer = (model.n_rows_ - len(background)) // len(rows)
-    model.seconds_ = 0.0
-    our_error, in_model = error_with(equal), model.seconds_
     while error_with(int(fewer / 2**0.5)) < their_error:
         fewer = int(fewer / 2**0.5)
     timed = time_in_turn(
-        {"shap": theirs, "equal": lambda: error_with(equal), "fewer": lambda: error_with(fewer)}, 2
+        {"shap": theirs, "equal": seconds_in_model, "fewer": lambda: error_with(fewer)}, 2
     )
     seconds = timed["shap"].seconds
     return {
         "Background": len(background),
         "shap's explainer": peer,
         "Calls a row": f"{equal:,}",
-        "Error, ours (%)": our_error,
+        "Error, ours (%)": error_with(equal),
         "Error, shap (%)": their_error,
         "Sooner at equal calls": seconds / timed["equal"].seconds,
-        "Ceiling": seconds / in_model,
+        "Ceiling": seconds / timed["equal"].result,
         "Sooner at a lower error": seconds / timed["fewer"].seconds,
         "Target": "lower, 3x",
     }
@@ -162,12 +166,12 @@ def explain_coverage(settings: Settings) -> list[Row]:
                 hits = [
                     abs(f.shapley_values - exact) <= 2 * f.standard_errors + 1e-12 for f in found
                 ]
-                row[f"{n_background} rows, {budget:,} calls (%)"] = 100 * np.mean(hits)
+                row[f"Background {n_background}, {budget:,} calls (%)"] = 100 * np.mean(hits)
         table.append(row)
     return table
 
 
-@benchmark("ShapleyExplainer: one decision on adult")
+@benchmark("ShapleyExplainer: one decision on adult", one_thread=True)
 def explain_adult(settings: Settings) -> list[Row]:
     """A fitted pipeline's probability for one test row, in the 14 raw columns, 8 of them text with
     missing cells, at default settings. The time covers the explainer's fit on the background and
@@ -193,31 +197,30 @@ def explain_adult(settings: Settings) -> list[Row]:
         explainer = ml.ShapleyExplainer(FrozenEstimator(pipeline.fit(X, y)), random_state=0)
         explainer.fit(X[:3]).explain(X_test[:1])
         for background in (X[:100], X):
-            found, start = [], time.process_time()
-            memory = peak_memory(
-                lambda e=explainer, b=background, f=found: f.append(e.fit(b).explain(X_test[2:3]))
+            seconds, memory, found = time_and_memory(
+                lambda e=explainer, b=background: e.fit(b).explain(X_test[2:3]), cpu_time
             )
             table.append(
                 {
                     "Pipeline": name,
                     "Background": f"{len(background):,}",
-                    "Calls": f"{found[0].n_evaluations[0]:,}",
-                    "Seconds": time.process_time() - start,
+                    "Calls": f"{found.n_evaluations[0]:,}",
+                    "Seconds": seconds,
                     "Peak (MiB)": memory,
-                    "Largest value": np.abs(found[0].shapley_values).max(),
-                    "Largest standard error": found[0].standard_errors.max(),
+                    "Largest value": np.abs(found.shapley_values).max(),
+                    "Largest standard error": found.standard_errors.max(),
                 }
             )
     return table
 
 
-@benchmark("DataShapley and InfluenceExplainer: finding flipped labels")
+@benchmark("DataShapley and InfluenceExplainer: finding flipped labels", one_thread=True)
 def explain_flipped_labels(settings: Settings) -> list[Row]:
     """A tenth of the training labels are changed to another class. Rows are ranked by their value,
     or by the effect of removing them, on 500 clean test rows. The AUC is that of telling the
     changed rows from the rest. Seconds are CPU time on one thread.
     """
-    X, X_test, y, y_test = standardised(settings, "pendigits")
+    X, X_test, y, y_test = shuffled_split(settings, "pendigits")
     held, rng, table = (X_test[:500], y_test[:500]), np.random.default_rng(0), []
 
     def valued(model: Any, **options: Any) -> Callable[[Any, Any], Any]:
@@ -238,9 +241,8 @@ def explain_flipped_labels(settings: Settings) -> list[Row]:
         n_rows = 60 if settings.quick else n_rows
         flipped = rng.permutation(n_rows) < n_rows // 10
         labels = np.where(flipped, (y[:n_rows] + rng.integers(1, 10, n_rows)) % 10, y[:n_rows])
-        start = time.process_time()
-        auc = roc_auc_score(flipped, -method(X[:n_rows], labels))
-        seconds = time.process_time() - start
+        seconds, values = cpu_time(method, X[:n_rows], labels)
+        auc = roc_auc_score(flipped, -values)
         table.append({"Method": name, "Rows": n_rows, "AUC": auc, "Seconds": seconds})
     return table
 
@@ -259,7 +261,7 @@ def explain_influence(settings: Settings) -> list[Row]:
     }
     table, rng, n_refits = [], np.random.default_rng(0), 5 if settings.quick else 100
     for name, model in cases.items():
-        X, X_test, y, y_test = standardised(settings, name)
+        X, X_test, y, y_test = shuffled_split(settings, name)
         X, y, rows = X[:2000], y[:2000], np.arange(2000)
 
         def refit(X: Any, y: Any, model: Any = model, test: Any = (X_test, y_test)) -> float:

@@ -7,28 +7,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from sklearn.mixture import GaussianMixture
-from sklearn.model_selection import train_test_split
-from sklearn.preprocessing import StandardScaler
 
 from sklearn_ml480 import FlowDensity
 
+from .datasets import density_split
 from .harness import Row, Settings, benchmark, time_in_turn
 
 Table = NDArray[np.float64]
 Score = Callable[[Table], float]
 
 TABLES = {"magic": "magic", "California": "california_housing", "power plant": "power_plant"}
+FLOWS = ["mixture", "spline", "naf", "sos", "maf", "realnvp"]
 JITTER = 0.02
-
-
-def standardised(settings: Settings, name: str) -> tuple[Table, Table]:
-    if name == "magic":
-        parts = settings.split(name)[:2]
-    else:
-        parts = train_test_split(settings.table(name), test_size=0.25, random_state=0)
-    train, test = (part.to_numpy(float)[: 300 if settings.quick else None] for part in parts)
-    scaler = StandardScaler().fit(train)
-    return scaler.transform(train), scaler.transform(test)
 
 
 def fit_ours(train: Table, **options: Any) -> Score:
@@ -65,8 +55,10 @@ def flow_likelihood(settings: Settings) -> list[Row]:
     """Mean log-density of the test rows, in nats, with columns standardised on the training rows.
 
     The split is 75/25. California and power plant include their target column. zuko's flows have
-    3 layers of 64 x 64 and run 30 epochs of Adam at 0.003 in batches of 256. The mixture is
-    scikit-learn's, with 30 full-covariance components. Each fit is timed once, after a warm-up.
+    3 layers of 64 x 64 and run 30 epochs of Adam at 0.003 in batches of 256, with no tuning and no
+    early stopping. Its splines act only within 5 deviations, which California's tails far exceed.
+    The mixture is scikit-learn's, with 30 full-covariance components. Each fit is timed once,
+    after a warm-up.
 
     These tables repeat values (California caps two columns), and a model can gain without limit
     by placing a spike on one. So the lead is measured again on test rows moved by uniform
@@ -74,7 +66,7 @@ def flow_likelihood(settings: Settings) -> list[Row]:
     """
     rows = []
     for title, name in TABLES.items():
-        train, test = standardised(settings, name)
+        train, test = density_split(settings, name)
         jittered = test + JITTER * np.random.default_rng(0).uniform(-0.5, 0.5, test.shape)
         fit_ours(train[:100])
         fit_zuko("NSF", train[:100], epochs=1)
@@ -105,10 +97,9 @@ def flow_likelihood(settings: Settings) -> list[Row]:
 @benchmark("FlowDensity: the six flows")
 def flow_kinds(settings: Settings) -> list[Row]:
     """Each value of `flow` at its defaults, on the power plant table split as above."""
-    train, test = standardised(settings, "power_plant")
-    flows = ["mixture", "spline", "naf", "sos", "maf", "realnvp"]
+    train, test = density_split(settings, "power_plant")
     fit_ours(train[:100])
-    timed = time_in_turn({flow: partial(fit_ours, train, flow=flow) for flow in flows}, repeats=1)
+    timed = time_in_turn({flow: partial(fit_ours, train, flow=flow) for flow in FLOWS}, repeats=1)
     return [
         {"Flow": flow, "Test log-likelihood": f"{score(test):.2f}", "Fit (s)": seconds}
         for flow, (seconds, score) in timed.items()

@@ -14,9 +14,10 @@ from sklearn.preprocessing import StandardScaler
 from sklearn_ml480 import WGANSampler
 from sklearn_ml480.metrics import two_sample_auc
 
-from .harness import Row, Settings, benchmark, time_in_turn
+from .harness import Row, Settings, benchmark, best_time, time_in_turn
 
 WITHOUT_TRAINING = "ours, before adversarial training"
+UNTRAINED = {"max_iter": 1, "learning_rate_init": 1e-12}
 
 
 def our_jobs(train: pd.DataFrame, n_draws: int) -> dict[str, Any]:
@@ -24,7 +25,7 @@ def our_jobs(train: pd.DataFrame, n_draws: int) -> dict[str, Any]:
         return WGANSampler(random_state=0, **options).fit(train).sample(n_draws, random_state=0)
 
     WGANSampler(max_iter=1).fit(train[:50])
-    return {"ours": draws, WITHOUT_TRAINING: lambda: draws(max_iter=1, learning_rate_init=1e-12)}
+    return {"ours": draws, WITHOUT_TRAINING: lambda: draws(**UNTRAINED)}
 
 
 def nearest_ratio(train: Any, test: Any, draws: Any) -> float:
@@ -104,7 +105,7 @@ def wgan_adult(settings: Settings) -> list[Row]:
             model.fit(train.fillna("?").astype(dict.fromkeys(text, object)), text)
             return model.sample(len(train))
 
-    peer = time_in_turn({"": ctgan}, repeats=1)[""]
+    peer = best_time(ctgan)
     timed[f"CTGAN, {len(model.loss_values)} epochs"] = peer
     dtypes = {name: table[name].fillna("?").astype("category").dtype for name in text}
     scaler = StandardScaler().fit(train.drop(columns=text))

@@ -1,6 +1,5 @@
 """Every generative model on the same tables, and what each adversarial objective learns."""
 
-import time
 import warnings
 from functools import partial
 from typing import Any
@@ -11,7 +10,6 @@ from numpy.typing import NDArray
 from scipy import stats
 from scipy.spatial.distance import cdist
 from sklearn.datasets import make_moons
-from threadpoolctl import threadpool_limits
 
 from sklearn_ml480 import (
     GMMEM,
@@ -29,33 +27,31 @@ from sklearn_ml480.generative._networks import BANDWIDTHS, Critic, Potentials
 from sklearn_ml480.generative._objectives import OBJECTIVES, Kantorovich, Wasserstein
 from sklearn_ml480.metrics import two_sample_auc
 
-from .bench_flows import standardised
-from .harness import Row, Settings, benchmark
+from .bench_flows import FLOWS
+from .bench_generative import UNTRAINED
+from .datasets import density_split
+from .harness import Row, Settings, benchmark, cpu_time
 
 Table = NDArray[np.float64]
 
 TABLES = {"magic": "magic", "power plant": "power_plant"}
-FLOWS = ["mixture", "spline", "naf", "sos", "maf", "realnvp"]
 ENERGIES = ["noise_contrastive", "contrastive_divergence", "score_matching"]
 GANS: dict[str, Any] = {
     "WGANSampler": WGANSampler,
     **{f"GANSampler, {name}": partial(GANSampler, name) for name in OBJECTIVES},
     "PotentialGAN": PotentialGAN,
 }
-UNTRAINED = {"max_iter": 1, "learning_rate_init": 1e-12}
 
 
 def fit_and_draw(model: Any, train: Table, n_draws: int) -> tuple[Table, float, bool]:
     """Return draws, the CPU seconds of the fit, and whether it warned."""
-    with threadpool_limits(1), warnings.catch_warnings(record=True, action="always") as caught:
-        start = time.process_time()
-        model.set_params(random_state=0).fit(train)
-        seconds = time.process_time() - start
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        seconds, _ = cpu_time(model.set_params(random_state=0).fit, train)
     draws = model.sample(n_draws, random_state=0)
     return draws[0] if isinstance(draws, tuple) else draws, seconds, bool(caught)
 
 
-@benchmark("Generative models: likelihood, two-sample AUC and time")
+@benchmark("Generative models: likelihood, two-sample AUC and time", one_thread=True)
 def generative_models(settings: Settings) -> list[Row]:
     """Each model is fitted on 75% of the rows, standardised; power plant includes its target.
 
@@ -82,7 +78,7 @@ def generative_models(settings: Settings) -> list[Row]:
     }
     rows: dict[str, Row] = {name: {"Model": name} for name in models}
     for title, table in TABLES.items():
-        train, test = standardised(settings, table)
+        train, test = density_split(settings, table)
         EnergyDensity(n_components=2, **UNTRAINED).fit(train[:200])  # compiles and imports
         for name, model in models.items():
             draws, seconds, warned = fit_and_draw(model, train, len(test))
@@ -95,7 +91,7 @@ def generative_models(settings: Settings) -> list[Row]:
     return list(rows.values())
 
 
-@benchmark("Adversarial objectives: what the game learns from Gaussian noise")
+@benchmark("Adversarial objectives: what the game learns from Gaussian noise", one_thread=True)
 def gan_objectives(settings: Settings) -> list[Row]:
     """Two moons (4,000 rows, noise 0.05), with `n_components=1` so that no mixture helps.
 

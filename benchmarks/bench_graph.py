@@ -8,23 +8,28 @@ from typing import Any
 import networkx as nx
 import numpy as np
 from scipy import sparse
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import GridSearchCV, RepeatedStratifiedKFold, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.svm import SVC
 
 import sklearn_ml480
 
-from .harness import MissingData, Row, Settings, benchmark, peak_memory, time_in_turn
+from .harness import (
+    Row,
+    Settings,
+    benchmark,
+    cpu_time,
+    peak_memory,
+    quiet,
+    spread,
+    time_in_turn,
+)
 
-quiet = partial(warnings.catch_warnings, action="ignore", category=ConvergenceWarning)
 CITATIONS = ["cora", "citeseer"]
 
 
 def load(settings: Settings, name: str) -> dict[str, Any]:
-    if settings.data is None:
-        raise MissingData(f"it needs {name}.npz: pass --data FOLDER")
-    data = dict(np.load(settings.data / f"{name}.npz"))
+    data = dict(np.load(settings.path(f"{name}.npz")))
     if "X" in data:
         data["X"] = sparse.csr_array(data["X"])
     return data
@@ -57,10 +62,6 @@ def accuracy(model: Any, data: dict[str, Any]) -> float:
     return 100 * model.score(data["test_idx"], data["y"][data["test_idx"]])
 
 
-def spread(values: Any) -> str:
-    return f"{np.mean(values):.1f} ± {np.std(values):.1f}"
-
-
 def citation_row(settings: Settings, convolution: str) -> Row:
     row: Row = {"Convolution": convolution}
     for name in CITATIONS:
@@ -77,7 +78,7 @@ def citation_row(settings: Settings, convolution: str) -> Row:
     return row
 
 
-@benchmark("GraphNodeClassifier: Cora and Citeseer")
+@benchmark("GraphNodeClassifier: Cora and Citeseer", one_thread=True)
 def graph_citations(settings: Settings) -> list[Row]:
     """Test accuracy in percent on the Planetoid split, at default settings: the mean and the
     standard deviation over 10 seeds. A fit sees the 20 training labels of each class and no
@@ -93,7 +94,7 @@ def graph_citations(settings: Settings) -> list[Row]:
     ]
 
 
-@benchmark("GraphNodeClassifier: the other convolutions")
+@benchmark("GraphNodeClassifier: the other convolutions", one_thread=True)
 def graph_convolutions(settings: Settings) -> list[Row]:
     """The same protocol as for the default convolution on Cora and Citeseer. Seconds are CPU time
     on one thread.
@@ -208,7 +209,7 @@ def graph_robustness(settings: Settings) -> list[Row]:
     ]
 
 
-@benchmark("GraphClassifier and WeisfeilerLehman: MUTAG")
+@benchmark("GraphClassifier and WeisfeilerLehman: MUTAG", one_thread=True)
 def graph_mutag(settings: Settings) -> list[Row]:
     """Accuracy in percent over 10 stratified folds, with the atoms and the bonds as labels: the
     mean and the standard deviation over folds. One graph is half a point, so the folds are drawn
@@ -265,7 +266,7 @@ def erdos_renyi(graphs: list[nx.Graph], n_samples: int) -> list[nx.Graph]:
     return [nx.gnp_random_graph(len(g), nx.density(g), seed=rng) for g in models]
 
 
-@benchmark("GraphRNN and GraphFlow: ego-small")
+@benchmark("GraphRNN and GraphFlow: ego-small", one_thread=True)
 def graph_generation(settings: Settings) -> list[Row]:
     """Each generator is fitted at its defaults on 160 ego networks, and 1,000 draws are compared
     with the other 40. The unbiased squared MMD, which can be negative, has a Gaussian kernel on
@@ -277,10 +278,8 @@ def graph_generation(settings: Settings) -> list[Row]:
     test, train, n_draws = graphs[:40], graphs[40:], 50 if settings.quick else 1000
     rows = []
     for generator in (sklearn_ml480.GraphRNN, sklearn_ml480.GraphFlow):
-        start = time.process_time()
         with quiet():
-            model = generator(random_state=0, **length(settings)).fit(train)
-        seconds = time.process_time() - start
+            seconds, model = cpu_time(generator(random_state=0, **length(settings)).fit, train)
         distances = discrepancies(model.sample(n_draws, random_state=0), test)
         rows.append({"Draws": generator.__name__, **distances, "Seconds": seconds})
     for name, drawn in (("Erdős-Rényi", erdos_renyi(train, n_draws)), ("Training graphs", train)):

@@ -78,7 +78,10 @@ def _beside_peer(name: str, data: list[Any], *models: Any) -> Iterator[Row]:
 def linear_classifier(settings: Settings) -> list[Row]:
     """A warm fit at default settings, and test accuracy. Columns are standardised unless marked
     raw, and text is one-hot encoded. The last two data sets are generated. A star marks a fit
-    that warned that it had not converged. Memory is the rise in the peak.
+    that warned that it had not converged. Memory is the rise in the peak. Each fit is timed once.
+
+    L1 logistic regression is set beside the `saga` solver, which takes any number of classes.
+    `liblinear`, which takes two and may be quicker there, is not timed.
     """
     load, model, rows = partial(_table, settings, classes=True), LinearClassifier, []
     margins = [model("squared_hinge"), model("hinge"), model("perceptron")]
@@ -100,7 +103,7 @@ def linear_classifier(settings: Settings) -> list[Row]:
 @benchmark("LinearRegressor: R2, time and memory")
 def linear_regressor(settings: Settings) -> list[Row]:
     """As for the classifier, with test R2. The lasso's `alpha` is a hundredth of the target's
-    standard deviation, and on the sparse data 1e-4.
+    standard deviation, and on the sparse data 1e-4. On the real tables, time is the best of three.
     """
     load, model, rows = partial(_table, settings, classes=False), LinearRegressor, []
     n = 4_000 if settings.quick else 40_000

@@ -16,12 +16,12 @@ from sklearn.preprocessing import StandardScaler
 from sklearn_ml480 import LLE
 from sklearn_ml480.manifold import _spectrum
 
-from .harness import Row, Settings, benchmark, machine_gflops, peak_memory, time_in_turn
+from .harness import Row, Settings, benchmark, best_time, machine_gflops, peak_memory, time_in_turn
 
 
 @benchmark("LLE: time and memory")
 def lle_speed(settings: Settings) -> list[Row]:
-    """A fit on a Swiss roll with 12 neighbours and both cores; the best of two. The angle is the
+    """A fit on a Swiss roll with 12 neighbours and every core; the best of two. The angle is the
     largest between the two embeddings' subspaces, in radians. Memory is the rise in the peak.
     """
     rows = []
@@ -57,9 +57,9 @@ def lle_limit(settings: Settings) -> list[Row]:
     """
     X, _ = make_swiss_roll(5_000 if settings.quick else 50_000, random_state=0)
     with mock.patch.object(_spectrum, "splu", wraps=_spectrum.splu) as spy:
-        fit = time_in_turn({"": partial(LLE(n_neighbors=12).fit, X)}, repeats=2)[""]
+        fit = best_time(partial(LLE(n_neighbors=12).fit, X), repeats=2)
     factor = partial(_spectrum.splu, *spy.call_args.args, **spy.call_args.kwargs)
-    seconds, lu = time_in_turn({"": factor}, repeats=2)[""]
+    seconds, lu = best_time(factor, repeats=2)
     below, beside = (np.diff(part.indptr) - 1.0 for part in (lu.L.tocsc(), lu.U.tocsr()))
     gflops = float(below @ (2 * beside + 1)) / seconds / 1e9
     return [

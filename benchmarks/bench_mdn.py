@@ -1,15 +1,12 @@
 """MixtureDensityNetwork on the standard UCI regression splits, beside MC dropout."""
 
-import time
-
 import numpy as np
 from scipy import stats
 from sklearn.metrics import root_mean_squared_error
-from threadpoolctl import threadpool_limits
 
 import sklearn_ml480
 
-from .harness import MissingData, Row, Settings, benchmark
+from .harness import Row, Settings, benchmark, cpu_time
 
 # The published log-likelihood and RMSE.
 MC_DROPOUT = {
@@ -26,9 +23,8 @@ def one_split(X: np.ndarray, y: np.ndarray, test: np.ndarray, seed: int, whole: 
     rng = np.random.default_rng(seed)
     target = y + rng.uniform(-0.5, 0.5, len(y)) if whole else y
     train = np.setdiff1d(np.arange(len(y)), test)
-    start = time.process_time()
-    model = sklearn_ml480.MixtureDensityNetwork(random_state=seed).fit(X[train], target[train])
-    seconds = time.process_time() - start
+    model = sklearn_ml480.MixtureDensityNetwork(random_state=seed)
+    seconds, _ = cpu_time(model.fit, X[train], target[train])
     low, high = model.predict_quantiles(X[test], [0.05, 0.95]).T
     return [
         model.log_density(X[test], target[test]).mean(),
@@ -38,7 +34,7 @@ def one_split(X: np.ndarray, y: np.ndarray, test: np.ndarray, seed: int, whole: 
     ]
 
 
-@benchmark("MixtureDensityNetwork: the 20 UCI splits")
+@benchmark("MixtureDensityNetwork: the 20 UCI splits", one_thread=True)
 def mdn_uci(settings: Settings) -> list[Row]:
     """Default settings on the 20 standard 90/10 splits of each table: the mean over the splits,
     with its standard error. The log-likelihood is per test row, in the target's own units.
@@ -51,19 +47,14 @@ def mdn_uci(settings: Settings) -> list[Row]:
     noise of width 1 is added to them, for training and for the log-likelihood, which is then a
     lower bound on the log-probability of the grade.
     """
-    if settings.data is None:
-        raise MissingData("it needs uci_regression_test_indices.npz: pass --data FOLDER")
-    splits, rows = np.load(settings.data / "uci_regression_test_indices.npz"), []
+    splits, rows = np.load(settings.path("uci_regression_test_indices.npz")), []
     for name, (likelihood, error) in MC_DROPOUT.items():
         table = settings.table(name)
         y, X, tests = table.pop("target").to_numpy(float), table.to_numpy(), splits[name]
         if settings.quick:
             X, y, tests = X[:40], y[:40], np.arange(10).reshape(2, 5)
-        with threadpool_limits(1):
-            figures = [
-                one_split(X, y, test, seed, name in WHOLE_NUMBERS)
-                for seed, test in enumerate(tests)
-            ]
+        whole = name in WHOLE_NUMBERS
+        figures = [one_split(X, y, test, seed, whole) for seed, test in enumerate(tests)]
         mean, spread = np.mean(figures, axis=0), stats.sem(figures)
         rows.append(
             {

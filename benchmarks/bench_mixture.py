@@ -1,6 +1,5 @@
 """GMMEM beside scikit-learn and pomegranate."""
 
-import warnings
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -8,14 +7,22 @@ from typing import Any
 import numpy as np
 from scipy.stats import gmean
 from sklearn.datasets import load_iris, load_wine, make_blobs
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.mixture import GaussianMixture
 from sklearn.model_selection import GridSearchCV, KFold
-from sklearn.preprocessing import StandardScaler
 
 from sklearn_ml480 import GMMEM
 
-from .harness import Row, Settings, benchmark, machine_gflops, peak_memory, time_in_turn
+from .datasets import standardised_features
+from .harness import (
+    Row,
+    Settings,
+    benchmark,
+    best_time,
+    machine_gflops,
+    quiet,
+    time_and_memory,
+    time_in_turn,
+)
 
 SHAPES = [(200_000, 16, 16), (1_000_000, 2, 8), (50_000, 64, 10)]
 
@@ -55,7 +62,7 @@ def iteration_seconds(
             max_iter=max_iter,
         ).fit(X)
 
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+    with quiet():
         jobs = {"short": partial(fit, 1), "long": partial(fit, 1 + iterations)}
         timed = time_in_turn(jobs, repeats)
     return (timed["long"].seconds - timed["short"].seconds) / iterations
@@ -85,8 +92,8 @@ def gmm_iteration(settings: Settings) -> list[Row]:
     """Full covariances on `make_blobs` data with a standard deviation of 4, all from one start.
 
     For GMMEM and scikit-learn, in float64, the figure is the extra time of a longer fit divided
-    by its extra iterations (20 and 3). pomegranate, in its native float32, is timed on one
-    `summarize` and `from_summaries`.
+    by its extra iterations: 20 in the best of three runs, and 3 in one run. pomegranate, in its
+    native float32, is timed on one `summarize` and `from_summaries`, the best of two.
 
     The last columns give the distance from the machine's arithmetic limit, the float64 rate of a
     large matrix product. For d columns, GMMEM needs d(d + 1) operations for each row and
@@ -100,7 +107,7 @@ def gmm_iteration(settings: Settings) -> list[Row]:
         start = GMMEM(k, init_params="kmeans", max_iter=0, random_state=0).fit(X)
         ours = iteration_seconds(GMMEM, X, start, 20, repeats=3)
         theirs = iteration_seconds(GaussianMixture, X, start, 3, repeats=1)
-        pomegranate = time_in_turn({"": pomegranate_iteration(X, start)}, 2)[""].seconds
+        pomegranate = best_time(pomegranate_iteration(X, start), repeats=2).seconds
         visited = np.mean(start.predict_proba(X[:10_000]) > 2**-53)
         gflops = float(n * k * d * (d + 1) * (1 + visited) / ours / 1e9)
         rows.append(
@@ -119,7 +126,8 @@ def gmm_iteration(settings: Settings) -> list[Row]:
 
 
 def default_fits(name: str, X: np.ndarray, k: int, seeds: range) -> Row:
-    GMMEM(k).fit(X[:5000])
+    for estimator in (GMMEM, GaussianMixture):  # warm up
+        estimator(k).fit(X[:5000])
     runs = [
         time_in_turn(
             {
@@ -161,9 +169,7 @@ def gmm_fit_tables(settings: Settings) -> list[Row]:
     """
     rows = []
     for name in ["magic", "california_housing", "power_plant", "pendigits", "satimage"]:
-        table = settings.table(name).drop(columns=["split", "target"], errors="ignore")
-        X = StandardScaler().fit_transform(table[:: 10 if settings.quick else 1])
-        rows.append(default_fits(name, X, 10, range(3)))
+        rows.append(default_fits(name, standardised_features(settings, name), 10, range(3)))
     return with_mean(rows, "4x, at no lower likelihood")
 
 
@@ -212,7 +218,7 @@ def gmm_scaling(settings: Settings) -> list[Row]:
             for who, estimator in {"Ours": GMMEM, "scikit-learn": GaussianMixture}.items():
                 row[f"{who} (s)"] = row[f"{who} (MiB)"] = ""
                 if estimator is GMMEM or not missing:
-                    job = partial(peak_memory, partial(estimator(16, random_state=0).fit, X))
-                    row[f"{who} (s)"], row[f"{who} (MiB)"] = time_in_turn({who: job}, 1)[who]
+                    job = partial(estimator(16, random_state=0).fit, X)
+                    row[f"{who} (s)"], row[f"{who} (MiB)"], _ = time_and_memory(job)
             rows.append(row | {"Target": "" if missing else "linear; no more memory"})
     return rows

@@ -1,38 +1,21 @@
 """StudentMixture, GMMImputer and MixtureOfExperts beside scikit-learn."""
 
-import warnings
-from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import numpy as np
 from scipy.spatial.distance import cdist
 from scipy.stats import norm
 from sklearn.datasets import make_blobs
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.experimental import enable_iterative_imputer  # noqa: F401
 from sklearn.impute import IterativeImputer, KNNImputer
 from sklearn.linear_model import LinearRegression
 from sklearn.mixture import GaussianMixture
 from sklearn.model_selection import train_test_split
-from sklearn.preprocessing import scale
 
 from sklearn_ml480 import GMMImputer, MixtureOfExperts, StudentMixture
 
-from .harness import Row, Settings, benchmark, peak_memory, time_in_turn
-
-
-def features(settings: Settings, name: str) -> np.ndarray:
-    table = settings.table(name).drop(columns=["split", "target"], errors="ignore")
-    return scale(table[:: 10 if settings.quick else 1].to_numpy(float))
-
-
-def measure(job: Callable[[], Any]) -> tuple[Any, float, float]:
-    """Return the result, seconds and peak MiB of one run."""
-    results = []
-    watched = partial(peak_memory, lambda: results.append(job()))
-    seconds, memory = time_in_turn({"": watched}, 1)[""]
-    return results[0], seconds, memory
+from .datasets import standardised_features
+from .harness import Row, Settings, benchmark, best_time, quiet, time_and_memory
 
 
 @benchmark("StudentMixture: means under 10% gross outliers")
@@ -66,10 +49,10 @@ def student_tables(settings: Settings) -> list[Row]:
     """
     rows = []
     for name in ["magic", "california_housing", "wine_white", "satimage"]:
-        train, test = train_test_split(features(settings, name), random_state=0)
+        train, test = train_test_split(standardised_features(settings, name), random_state=0)
         for model in (StudentMixture(5, random_state=0), GaussianMixture(5, random_state=0)):
             model.fit(train[:300])
-            _, seconds, memory = measure(partial(model.fit, train))
+            seconds, memory, _ = time_and_memory(partial(model.fit, train))
             rows.append(
                 {
                     "Data": name,
@@ -93,12 +76,12 @@ def imputer_error(settings: Settings) -> list[Row]:
     GMMImputer().fit_transform(np.where(np.eye(60, 8), np.nan, np.arange(480).reshape(60, 8) % 7))
     rows, wins = [], 0
     for name in ["concrete", "wine_white", "pendigits", "satimage"]:
-        X = features(settings, name)
+        X = standardised_features(settings, name)
         hidden = np.random.default_rng(0).random(X.shape) < 0.2
         holes = np.where(hidden, np.nan, X)
         for model in (GMMImputer(random_state=0), KNNImputer(), IterativeImputer(random_state=0)):
-            with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-                filled, seconds, memory = measure(partial(model.fit_transform, holes))
+            with quiet():
+                seconds, memory, filled = time_and_memory(partial(model.fit_transform, holes))
             rows.append(
                 {
                     "Data": name,
@@ -128,7 +111,7 @@ def experts_tables(settings: Settings) -> list[Row]:
             X, y = X[:500], y[:500]
         ours, linear = MixtureOfExperts(8, random_state=0), LinearRegression().fit(X, y)
         ours.fit(X[:500], y[:500])
-        _, seconds, _ = measure(partial(ours.fit, X, y))
+        seconds, _ = best_time(partial(ours.fit, X, y))
         normal = norm(linear.predict(X_test), np.std(y - linear.predict(X)))
         rows.append(
             {

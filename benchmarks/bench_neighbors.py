@@ -15,14 +15,7 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn_ml480 import KNN
 
 from .datasets import fashion_mnist
-from .harness import (
-    Row,
-    Settings,
-    benchmark,
-    machine_gflops,
-    peak_memory,
-    time_in_turn,
-)
+from .harness import Row, Settings, benchmark, machine_gflops, time_and_memory, time_in_turn
 
 SHAPES = [(200_000, 20_000, 3), (100_000, 5000, 10), (100_000, 5000, 32), (60_000, 2000, 784)]
 K = 10
@@ -167,12 +160,6 @@ def knn_grid_search(settings: Settings) -> list[Row]:
     return rows
 
 
-def time_and_memory(job: Callable[[], Any]) -> tuple[float, float]:
-    timed = {}
-    memory = peak_memory(lambda: timed.update(time_in_turn({"": job}, 1)))
-    return timed[""].seconds, memory
-
-
 @benchmark("KNN: time and memory at ten times the rows")
 def knn_scaling(settings: Settings) -> list[Row]:
     """Fit and find 10 neighbours of 1,000 queries, run once, on float32 data unless stated.
@@ -206,7 +193,7 @@ def knn_scaling(settings: Settings) -> list[Row]:
             row: Row = {"Data": name, "Rows": f"{n_rows:,}"}
             for label, estimator in {"Ours": KNN, "scikit-learn": KNeighborsClassifier}.items():
                 search_with(estimator, X[:10_000], Q[:600])
-                costs = time_and_memory(partial(search_with, estimator, X, Q))
-                row[f"{label} (s)"], row[f"{label} (MiB)"] = costs
+                job = partial(search_with, estimator, X, Q)
+                row[f"{label} (s)"], row[f"{label} (MiB)"], _ = time_and_memory(job)
             rows.append(row)
     return rows

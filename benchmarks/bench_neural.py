@@ -1,6 +1,5 @@
 """MLPClassifier and MLPRegressor against scikit-learn and stock skorch."""
 
-import warnings
 from functools import partial
 from typing import Any
 
@@ -8,7 +7,6 @@ import numpy as np
 from sklearn import datasets, neural_network
 from sklearn.compose import TransformedTargetRegressor
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import log_loss, root_mean_squared_error
 from sklearn.model_selection import RepeatedStratifiedKFold, cross_validate
 from sklearn.pipeline import make_pipeline
@@ -16,9 +14,7 @@ from sklearn.preprocessing import StandardScaler
 
 import sklearn_ml480
 
-from .harness import Row, Settings, benchmark, peak_memory, time_in_turn
-
-quiet = partial(warnings.catch_warnings, action="ignore", category=ConvergenceWarning)
+from .harness import Row, Settings, benchmark, quiet, time_and_memory, time_in_turn
 
 
 def scaled(peer: Any) -> Any:
@@ -217,8 +213,13 @@ def mlp_growth(settings: Settings) -> list[Row]:
         X = np.random.default_rng(0).standard_normal((n_rows, 200), np.float32)
         fit = partial(sklearn_ml480.MLPClassifier(64, max_iter=1).fit, X, X[:, 0] > X[:, 1])
         with quiet():
-            seconds, memory = time_in_turn({"": partial(peak_memory, fit)}, repeats=1)[""]
+            seconds, memory, _ = time_and_memory(fit)
         rows.append(
-            {"Rows": n_rows, "X (MiB)": X.nbytes / 2**20, "Fit (s)": seconds, "Fit (MiB)": memory}
+            {
+                "Rows": f"{n_rows:,}",
+                "X (MiB)": X.nbytes / 2**20,
+                "Fit (s)": seconds,
+                "Fit (MiB)": memory,
+            }
         )
     return rows

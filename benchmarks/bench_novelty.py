@@ -16,8 +16,7 @@ from sklearn_ml480.metrics import anomaly_auc_scorer
 
 from .harness import Row, Settings, benchmark
 
-# The reference AUC of an isolation forest on each table.
-TABLES = {"thyroid": 0.985, "annthyroid": 0.925, "cardio": 0.956, "mammography": 0.878}
+TABLES = ["thyroid", "annthyroid", "cardio", "mammography"]
 
 
 def flow(**options: Any) -> Callable[[int], FlowNoveltyDetector]:
@@ -47,7 +46,7 @@ def halves(settings: Settings, name: str) -> tuple[np.ndarray, np.ndarray, np.nd
     return X[y == 0][: 60 if settings.quick else None], X_test, y_test
 
 
-@benchmark("FlowNoveltyDetector: AUC on four anomaly tables")
+@benchmark("FlowNoveltyDetector: AUC on four anomaly tables", one_thread=True)
 def novelty_auc(settings: Settings) -> list[Row]:
     """ROC AUC on one stratified half of each table, after a fit on the normal rows of the other.
 
@@ -69,9 +68,8 @@ def novelty_auc(settings: Settings) -> list[Row]:
             for name, (X, *test) in splits.items()
         }
         seconds = (time.process_time() - start) / len(seeds)
-        rows.append({**_row(label, aucs), "Seeds": len(seeds), "CPU (s)": seconds})
-    return [*rows, {**_row("Isolation forest, reference", TABLES), "Seeds": "", "CPU (s)": ""}]
-
-
-def _row(label: str, aucs: dict[str, Any]) -> Row:
-    return {"Detector": label, **aucs, "Mean": float(np.mean(list(aucs.values())))}
+        mean = float(np.mean(list(aucs.values())))
+        rows.append(
+            {"Detector": label, **aucs, "Mean": mean, "Seeds": len(seeds), "CPU (s)": seconds}
+        )
+    return rows

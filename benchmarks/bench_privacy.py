@@ -11,7 +11,7 @@ from sklearn.naive_bayes import GaussianNB
 from sklearn_ml480 import DPMean, DPNaiveBayes
 
 from .audit import AUDITS, TIGHT, epsilon_lower_bound
-from .harness import Row, Settings, benchmark, peak_memory, time_in_turn
+from .harness import Row, Settings, benchmark, peak_memory, spread, time_in_turn
 
 COLUMNS: dict[str, Callable[[np.random.Generator, tuple[int, int]], Any]] = {
     "uniform on (0, 1)": lambda rng, shape: rng.random(shape),
@@ -190,7 +190,7 @@ def privacy_adult(settings: Settings) -> list[Row]:
                 100 * model.fit(train[columns], y_train).score(test[columns], y_test)
                 for _ in range(2 if settings.quick else 5)
             ]
-        return f"{np.mean(scores):.1f} +- {np.std(scores):.1f}"
+        return spread(scores)
 
     rows: list[Row] = [
         {"Epsilon": f"{epsilon:g}"} | {k: accuracy(epsilon, *v) for k, v in variants.items()}

@@ -1,30 +1,35 @@
 """Accuracy under attack, under proof and under label noise."""
 
-import time
 from typing import Any
 
 import numpy as np
+from sklearn.datasets import load_breast_cancer
+from sklearn.ensemble import AdaBoostClassifier
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import train_test_split
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+import sklearn_ml480 as ml
 
 from .datasets import fashion_mnist
-from .harness import Row, Settings, benchmark
+from .harness import Row, Settings, benchmark, cpu_time
 
 
 def _fashion_row(settings: Settings, name: str, goals: tuple[str, str], **options: Any) -> Row:
-    from sklearn_ml480 import RobustClassifier
-    from sklearn_ml480.robust import robust_accuracy
-
     X, X_test, y, y_test = fashion_mnist()
     n_train, n_test = (300, 10) if settings.quick else (len(X), 1000)
     X, X_test = X[:n_train] / np.float32(255), X_test[:n_test] / np.float32(255)
     threat = {"radius": 0.1, "bounds": (0, 1)}
     if settings.quick:
         options["max_iter"] = 3
-    start = time.process_time()
-    model = RobustClassifier(random_state=0, **threat | options).fit(X, y[:n_train])
-    seconds = time.process_time() - start
+    model = ml.RobustClassifier(random_state=0, **threat | options)
+    seconds, _ = cpu_time(model.fit, X, y[:n_train])
 
     def accuracy(method: str) -> str:
-        share = robust_accuracy(model, X_test, y_test[:n_test], method=method, n_init=5, **threat)
+        share = ml.robust.robust_accuracy(
+            model, X_test, y_test[:n_test], method=method, n_init=5, **threat
+        )
         return f"{100 * share:.1f}"
 
     return {
@@ -40,11 +45,13 @@ def _fashion_row(settings: Settings, name: str, goals: tuple[str, str], **option
     }
 
 
-@benchmark("RobustClassifier: Fashion-MNIST under attack")
+@benchmark("RobustClassifier: Fashion-MNIST under attack", one_thread=True)
 def robust_attacked(settings: Settings) -> list[Row]:
     """Pixels in [0, 1] may each move by 0.1. The model has its defaults and trains on all 60,000
     images; the plain one is the same network after three epochs at radius 0. Accuracy is on the
     first 1,000 test images, and PGD takes 50 steps from each of 5 starts. CPU time on one thread.
+    The published figure is for a small adversarially trained network, under the attacks of Croce,
+    Andriushchenko and Hein (2019).
     """
     return [
         _fashion_row(settings, "plain", ("", ""), radius=0, attack_steps=1, max_iter=3),
@@ -52,11 +59,13 @@ def robust_attacked(settings: Settings) -> list[Row]:
     ]
 
 
-@benchmark("RobustClassifier: Fashion-MNIST certified")
+@benchmark("RobustClassifier: Fashion-MNIST certified", one_thread=True)
 def robust_certified(settings: Settings) -> list[Row]:
     """Pixels in [0, 1] may each move by 0.1. The model has `method="interval"` and otherwise its
     defaults, and trains on all 60,000 images. Accuracy is on the first 1,000 test images, and PGD
-    takes 50 steps from each of 5 starts. CPU time on one thread.
+    takes 50 steps from each of 5 starts. CPU time on one thread. The published figure is for
+    Wong and Kolter's method, as Croce, Andriushchenko and Hein (2019) give it. It is not the best
+    known: Andriushchenko and Hein (2019) certify 76.8 with boosted trees.
     """
     return [_fashion_row(settings, "interval", ("65 certified", "67.6"), method="interval")]
 
@@ -80,17 +89,8 @@ def robust_label_noise(settings: Settings) -> list[Row]:
     random; the mean of five draws. Every model has its defaults, after a `StandardScaler`. The
     Long-Servedio problem has 2,000 generated rows on each side.
     """
-    from sklearn.datasets import load_breast_cancer
-    from sklearn.ensemble import AdaBoostClassifier
-    from sklearn.linear_model import LogisticRegression
-    from sklearn.model_selection import train_test_split
-    from sklearn.pipeline import make_pipeline
-    from sklearn.preprocessing import StandardScaler
-
-    from sklearn_ml480 import VariationalLossClassifier
-
     models = {
-        "Ours": VariationalLossClassifier(),
+        "Ours": ml.VariationalLossClassifier(),
         "LogisticRegression": LogisticRegression(),
         "AdaBoostClassifier": AdaBoostClassifier(random_state=0),
     }

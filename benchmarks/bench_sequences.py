@@ -2,18 +2,15 @@
 
 import datetime
 import gzip
-import time
-from pathlib import Path
 from typing import Any
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 import sklearn_ml480
 
-from .harness import MissingData, Row, Settings, benchmark
+from .harness import Row, Settings, benchmark, cpu_time, spread
 
-# The target, and the best published accuracy (Ismail Fawaz et al. 2019).
+# The file, the target, and the best published accuracy (Ismail Fawaz et al. 2019).
 SERIES = {
     "JapaneseVowels": ("japanese_vowels", 97, "99.3 (FCN)"),
     "ItalyPowerDemand": ("italy_power_demand", 95, "96.3 (ResNet)"),
@@ -28,28 +25,15 @@ DATE_FORMATS = [
 ]
 
 
-def data_file(settings: Settings, name: str) -> Path:
-    if settings.data is None:
-        raise MissingData(f"it needs {name}: pass --data FOLDER")
-    return settings.data / name
-
-
 def load_series(settings: Settings, name: str, part: str) -> tuple[Any, Any]:
-    with np.load(data_file(settings, f"{name}.npz")) as file:
+    with np.load(settings.path(f"{name}.npz")) as file:
         X = file[f"X_{part}"]
         if f"lengths_{part}" in file:
             X = np.split(X, np.cumsum(file[f"lengths_{part}"])[:-1])
         return X, file[f"y_{part}"]
 
 
-def cpu_seconds_to_fit(model: Any, *data: Any) -> float:
-    with threadpool_limits(1):
-        start = time.process_time()
-        model.fit(*data)
-        return time.process_time() - start
-
-
-@benchmark("RNNClassifier: JapaneseVowels and ItalyPowerDemand")
+@benchmark("RNNClassifier: JapaneseVowels and ItalyPowerDemand", one_thread=True)
 def rnn_series(settings: Settings) -> list[Row]:
     """Default settings but for `cell`, on each set's standard split. Accuracy is in percent: the
     mean, the standard deviation and the lowest over 10 seeds. A fit is in CPU time on one thread.
@@ -62,13 +46,13 @@ def rnn_series(settings: Settings) -> list[Row]:
             seconds, scores = [], []
             for seed in range(1 if settings.quick else 10):
                 model = sklearn_ml480.RNNClassifier(cell=cell, random_state=seed)
-                seconds.append(cpu_seconds_to_fit(model, *train))
+                seconds.append(cpu_time(model.fit, *train).seconds)
                 scores.append(100 * model.score(*test))
             rows.append(
                 {
                     "Data": title,
                     "Cell": cell,
-                    "Accuracy": f"{np.mean(scores):.1f} ± {np.std(scores):.1f}",
+                    "Accuracy": spread(scores),
                     "Lowest": f"{min(scores):.1f}",
                     "Fit (s)": float(np.median(seconds)),
                     "Target": str(target),
@@ -78,21 +62,21 @@ def rnn_series(settings: Settings) -> list[Row]:
     return rows
 
 
-@benchmark("SequenceModel: tiny Shakespeare")
+@benchmark("SequenceModel: tiny Shakespeare", one_thread=True)
 def sequence_model_shakespeare(settings: Settings) -> list[Row]:
     """Default settings but for `feedback`, and one seed. The model is fitted on the first 90% of
     the characters as one text and scored on the last 10% as another. The loss is in nats per
     character, and a fit is in CPU time on one thread. The published figures are nanoGPT's, on
     the same split. It scores windows that each start with no context, which is a little harder.
     """
-    text = gzip.decompress(data_file(settings, "tiny_shakespeare.txt.gz").read_bytes()).decode()
+    text = gzip.decompress(settings.path("tiny_shakespeare.txt.gz").read_bytes()).decode()
     text = text[:3000] if settings.quick else text
     cut = int(0.9 * len(text))
     published = "1.88 (4-layer transformer, CPU); 1.47 (6 layers, GPU)"
     rows = []
     for feedback, target in [("hidden", "1.65"), ("output", "")]:
         model = sklearn_ml480.SequenceModel(feedback=feedback, random_state=0)
-        seconds = cpu_seconds_to_fit(model, text[:cut])
+        seconds = cpu_time(model.fit, text[:cut]).seconds
         rows.append(
             {
                 "Feedback": feedback,
@@ -114,7 +98,7 @@ def make_dates(n_samples: int) -> tuple[list[str], list[str]]:
     return written, [date.isoformat() for date in dates]
 
 
-@benchmark("EncoderDecoder: date formats")
+@benchmark("EncoderDecoder: date formats", one_thread=True)
 def encoder_decoder_dates(settings: Settings) -> list[Row]:
     """Generated dates from 1950 to 2049, each written in one of six formats, are turned into ISO
     8601 a character at a time. Exact match is in percent of 1,000 dates that training never saw
@@ -126,7 +110,7 @@ def encoder_decoder_dates(settings: Settings) -> list[Row]:
     for n_train in [20] if settings.quick else [500, 4000]:
         for attention in (True, False):
             model = sklearn_ml480.EncoderDecoder(attention=attention, random_state=0)
-            seconds = cpu_seconds_to_fit(model, X[:n_train], y[:n_train])
+            seconds = cpu_time(model.fit, X[:n_train], y[:n_train]).seconds
             rows.append(
                 {
                     "Training dates": n_train,

@@ -6,7 +6,7 @@ import sys
 import tempfile
 from functools import partial
 
-from .harness import Row, Settings, benchmark, time_in_turn
+from .harness import Row, Settings, benchmark, best_time, time_in_turn
 
 COUNTERPARTS = {
     "GMMEM": ("mixture", "GaussianMixture", "n_components=3", "predict"),
@@ -45,7 +45,7 @@ def startup(settings: Settings) -> list[Row]:
                 )
                 for module, each in [("sklearn_ml480", name), (f"sklearn.{family}", counterpart)]
             }
-            cold = time_in_turn({name: jobs[name]}, repeats=1)[name]
+            cold = best_time(jobs[name])
             ours, peer = time_in_turn(jobs, repeats=1 if settings.quick else 3).values()
         rows.append(
             {

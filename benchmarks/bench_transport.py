@@ -1,6 +1,5 @@
 """TransportMap and PotentialFlow beside closed forms and POT's own estimators."""
 
-import time
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -12,7 +11,8 @@ from sklearn.preprocessing import StandardScaler
 
 from sklearn_ml480 import PotentialFlow, TransportMap
 
-from .harness import Row, Settings, benchmark
+from .datasets import standardised_split
+from .harness import Row, Settings, Timing, benchmark, cpu_time
 
 Map = Callable[[np.ndarray], np.ndarray]
 
@@ -39,18 +39,18 @@ def maps(source: np.ndarray, target: np.ndarray) -> dict[str, Callable[[], Map]]
     }
 
 
-def timed(fit: Callable[[], Map], rows: np.ndarray) -> tuple[np.ndarray, float]:
-    start = time.process_time()
-    return fit()(rows), time.process_time() - start
+def timed(fit: Callable[[], Map], rows: np.ndarray) -> Timing:
+    return cpu_time(lambda: fit()(rows))
 
 
-@benchmark("Transport maps: error against the closed form between normals")
+@benchmark("Transport maps: error against the closed form between normals", one_thread=True)
 def transport_map_error(settings: Settings) -> list[Row]:
     """The mean squared error of the images of 1,000 new rows, as a share of the target's variance.
 
     The source is 1,000 rows of a correlated normal and the target 1,000 rows of the standard one,
     so the true map is known. POT's Sinkhorn runs in the log domain, at our regularisation and
-    tolerance. Time is CPU time on one thread, to fit and transform.
+    tolerance. Both normals are centred, since its map gives NaN for rows far from the target.
+    Time is CPU time on one thread, to fit and transform.
     """
     n_rows, rows = 60 if settings.quick else 1000, []
     for n_columns in (2, 8):
@@ -58,20 +58,20 @@ def transport_map_error(settings: Settings) -> list[Row]:
         covariance = 4 * 0.7 ** np.abs(np.subtract.outer(*[np.arange(n_columns)] * 2))
         root = sqrtm(covariance)
         first, truth, target = rng.standard_normal((3, n_rows, n_columns))
-        source, new = 5 + first @ root, 5 + truth @ root
+        source, new = first @ root, truth @ root
         flow = PotentialFlow("original", random_state=0)
         entrants = {
             **maps(source, target),
             "PotentialFlow": lambda flow=flow, source=source: flow.fit(source).transform,
         }
         for name, fit in entrants.items():
-            images, seconds = timed(fit, new)
+            seconds, images = timed(fit, new)
             error = float(np.mean((images - truth) ** 2))
             rows.append({"Columns": n_columns, "Map": name, "Error": error, "CPU (s)": seconds})
     return rows
 
 
-@benchmark("TransportMap: correcting a covariate shift")
+@benchmark("TransportMap: correcting a covariate shift", one_thread=True)
 def transport_covariate_shift(settings: Settings) -> list[Row]:
     """Accuracy of a logistic regression on pendigits when the test rows have drifted.
 
@@ -80,9 +80,7 @@ def transport_covariate_shift(settings: Settings) -> list[Row]:
     applied to 1,000 other drifted rows. Time is CPU time on one thread, to fit and transform.
     """
     n_rows = 60 if settings.quick else 1000
-    X, X_test, y, y_test = (np.asarray(part) for part in settings.split("pendigits"))
-    scaler = StandardScaler().fit(X)
-    X, X_test = scaler.transform(X), scaler.transform(X_test)
+    X, X_test, y, y_test = standardised_split(settings, "pendigits")
     model = LogisticRegression(max_iter=500).fit(X, y)
     rng = np.random.default_rng(0)
     seen, new = rng.permutation(len(X_test))[: 2 * n_rows].reshape(2, -1)
@@ -95,7 +93,7 @@ def transport_covariate_shift(settings: Settings) -> list[Row]:
     }
     rows = []
     for name, fit in entrants.items():
-        images, seconds = timed(fit, drifted[new])
+        seconds, images = timed(fit, drifted[new])
         accuracy = 100 * model.score(images, y_test[new])
         rows.append({"Correction": name, "Accuracy %": accuracy, "CPU (s)": seconds})
     return rows

@@ -1,11 +1,13 @@
-"""Benchmark data that is not a table of the data folder."""
+"""Data that several benchmarks read or prepare in the same way."""
 
 import gzip
 from pathlib import Path
 
 import numpy as np
+from sklearn.model_selection import train_test_split
+from sklearn.preprocessing import StandardScaler
 
-from .harness import MissingData
+from .harness import MissingData, Settings
 
 FASHION = Path("/usr/share/datasets/fashion-mnist")
 
@@ -22,3 +24,27 @@ def fashion_mnist() -> list[np.ndarray]:
     parts = ("train", "t10k")
     images = [read(f"{part}-images-idx3", 16).reshape(-1, 28, 28) for part in parts]
     return [*images, *(read(f"{part}-labels-idx1", 8) for part in parts)]
+
+
+def standardised_features(settings: Settings, name: str) -> np.ndarray:
+    """Return all the rows of a table, without its target."""
+    table = settings.table(name).drop(columns=["split", "target"], errors="ignore")
+    return StandardScaler().fit_transform(table[:: 10 if settings.quick else 1])
+
+
+def standardised_split(settings: Settings, name: str, *, stratify: bool = True) -> list[np.ndarray]:
+    """Return X_train, X_test, y_train, y_test, with the training rows' means and deviations."""
+    X, X_test, y, y_test = settings.split(name, stratify=stratify)
+    scaler = StandardScaler().fit(X)
+    return [scaler.transform(X), scaler.transform(X_test), y.to_numpy(), y_test.to_numpy()]
+
+
+def density_split(settings: Settings, name: str) -> tuple[np.ndarray, np.ndarray]:
+    """Return standardised training and test rows, with the target unless it is magic's class."""
+    if name == "magic":
+        parts = settings.split(name)[:2]
+    else:
+        parts = train_test_split(settings.table(name), test_size=0.25, random_state=0)
+    train, test = (part.to_numpy(float)[: 300 if settings.quick else None] for part in parts)
+    scaler = StandardScaler().fit(train)
+    return scaler.transform(train), scaler.transform(test)

@@ -18,6 +18,7 @@ import gc
 import re
 import time
 import timeit
+import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -25,9 +26,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import train_test_split
+from threadpoolctl import threadpool_limits
 
 Row = dict[str, Any]
+
+quiet = functools.partial(warnings.catch_warnings, action="ignore", category=ConvergenceWarning)
 
 
 class MissingData(Exception):
@@ -42,14 +47,14 @@ class Settings:
     quick: bool
 
     def path(self, name: str) -> Path:
-        """Return the path of ``<name>.csv.gz`` in the data folder."""
-        if self.data is None:
-            raise MissingData(f"it needs {name}.csv.gz: pass --data FOLDER")
-        return self.data / f"{name}.csv.gz"
+        """Return the path of a file in the data folder."""
+        if self.data is None or not (self.data / name).exists():
+            raise MissingData(f"it needs {name}: pass a --data FOLDER that holds it")
+        return self.data / name
 
     def table(self, name: str) -> pd.DataFrame:
         """Return a whole table, with its ``split`` and ``target`` columns."""
-        return pd.read_csv(self.path(name))
+        return pd.read_csv(self.path(f"{name}.csv.gz"))
 
     def split(self, name: str, *, stratify: bool = True) -> list[Any]:
         """Return X_train, X_test, y_train, y_test, by the table's own split or else 75/25."""
@@ -64,12 +69,25 @@ class Settings:
 
 class Benchmark(NamedTuple):
     title: str
-    run: Callable[[Settings], list[Row]]
+    function: Callable[[Settings], list[Row]]
+    one_thread: bool
+
+    def run(self, settings: Settings) -> list[Row]:
+        if not self.one_thread:
+            return self.function(settings)
+        import torch  # noqa: F401  # the limit reaches only the libraries that are loaded
+
+        with threadpool_limits(1):
+            return self.function(settings)
 
 
-def benchmark(title: str) -> Callable[[Callable[[Settings], list[Row]]], Benchmark]:
-    """Mark a function as a benchmark, for the runner to find."""
-    return functools.partial(Benchmark, title)
+def benchmark(title: str, *, one_thread: bool = False) -> Callable[..., Benchmark]:
+    """Mark a function as a benchmark. One that reports CPU time needs ``one_thread``."""
+    return functools.partial(Benchmark, title, one_thread=one_thread)
+
+
+def spread(values: Any) -> str:
+    return f"{np.mean(values):.1f} ± {np.std(values):.1f}"
 
 
 class Timing(NamedTuple):
@@ -95,6 +113,18 @@ def time_in_turn(jobs: Mapping[str, Callable[[], Any]], repeats: int = 3) -> dic
     return best
 
 
+def best_time(job: Callable[[], Any], repeats: int = 1) -> Timing:
+    """Time a job that has no peer."""
+    return time_in_turn({"": job}, repeats)[""]
+
+
+def cpu_time(job: Callable[..., Any], *arguments: Any) -> Timing:
+    """Run a job once, and return the CPU time that it took and its result."""
+    start = time.process_time()
+    result = job(*arguments)
+    return Timing(time.process_time() - start, result)
+
+
 def memory_mib(field: str) -> float:
     """Return this process's resident memory: "VmRSS" now, or "VmHWM" at its peak."""
     return int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0]) / 1024
@@ -108,6 +138,16 @@ def peak_memory(job: Callable[[], Any]) -> float:
     before = memory_mib("VmRSS")
     job()
     return memory_mib("VmHWM") - before
+
+
+def time_and_memory(
+    job: Callable[[], Any], timer: Callable[..., Timing] = best_time
+) -> tuple[float, float, Any]:
+    """Return the seconds, the peak MiB and the result of one run."""
+    timings = []
+    # The timer is the inner one, so that it leaves out the collection of garbage.
+    memory = peak_memory(lambda: timings.append(timer(job)))
+    return timings[0].seconds, memory, timings[0].result
 
 
 @functools.cache
