@@ -17,6 +17,7 @@ from sklearn.utils.validation import check_consistent_length
 
 from .._base.blocks import BLOCK_CELLS
 from .._base.estimator import atomic_fit, public
+from .._base.labels import label_codes
 from .._base.progress import progress_bar
 from .._base.seeds import Seed, draw_seed, make_rng
 from .._base.sklearn_private import StrOptions
@@ -28,7 +29,7 @@ from ._budget import EVALUATIONS_CONSTRAINT, check_evaluations, fewest_evaluatio
 from ._games import solve_game, walks_for
 from ._knn_values import add_values
 from ._refits import Refits, RidgeRefits
-from ._wrapped import Explainer, class_codes, transform_by
+from ._wrapped import Explainer, transform_by
 
 Array = NDArray[Any]
 
@@ -166,8 +167,8 @@ class DataShapley(Explainer):
 
     def _by_closed_form(self, X: Any, y: Array, X_val: Any, y_val: Any) -> None:
         *steps, model = flatten(self.estimator_)
-        labels = class_codes(model.classes_, y)
-        truth = labels if X_val is None else class_codes(model.classes_, y_val)
+        labels = label_codes(y, model.classes_)
+        truth = labels if X_val is None else label_codes(y_val, model.classes_, "y_val")
         if len(labels) * len(truth) > MOST_PAIRS:
             raise ValueError(
                 f"Ranking {len(labels):,} rows for each of {len(truth):,} is over the limit of "

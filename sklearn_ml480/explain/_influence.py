@@ -14,6 +14,7 @@ from sklearn.utils import check_array
 from sklearn.utils.validation import check_consistent_length
 
 from .._base.estimator import atomic_fit, public
+from .._base.labels import label_codes
 from .._base.progress import progress_bar
 from .._base.sklearn_private import Interval, StrOptions
 from .._base.validation import FLOATS, refuse_lazy, refuse_oversized
@@ -21,7 +22,7 @@ from .._base.weights import check_weights, class_factors
 from .._base.wrappers import flatten, is_search
 from ._linear_risk import LinearRisk
 from ._objectives import OBJECTIVES
-from ._wrapped import Explainer, class_codes, pull_back, transform_by
+from ._wrapped import Explainer, pull_back, transform_by
 
 Array = NDArray[Any]
 
@@ -242,7 +243,7 @@ class InfluenceExplainer(Explainer):
         targets = np.asarray(y)
         check_consistent_length(rows, targets)
         if is_classifier(last) and targets.size == len(targets):
-            return rows, class_codes(last.classes_, targets)
+            return rows, label_codes(targets, last.classes_)
         targets = check_array(targets.reshape(len(targets), -1), dtype=np.float64, input_name="y")
         n_targets = getattr(last, "n_outputs_", None) or len(np.atleast_2d(last.coef_))
         if targets.shape[1] != n_targets:

@@ -14,6 +14,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from .._base.blocks import BLOCK_CELLS
+from .._base.labels import label_codes
 from .._base.progress import progress_bar
 from .._base.seeds import Seed, make_rng
 from .._base.sklearn_private import HasMethods, StrOptions, validate_params
@@ -22,7 +23,6 @@ from .._torch.models import as_module
 from ._budget import EVALUATIONS_CONSTRAINT
 from ._games import solve_game, walks_for
 from ._modules import flat_rows, rows_per_block, split_at
-from ._wrapped import class_codes
 
 Array = NDArray[Any]
 
@@ -168,7 +168,7 @@ def _targets(estimator: Any, y: ArrayLike, rows: Array, n_outputs: int) -> Tenso
     values = np.asarray(y)
     check_consistent_length(rows, values)
     if is_classifier(estimator) and values.size == len(values):
-        return torch.tensor(class_codes(estimator.classes_, values))
+        return torch.tensor(label_codes(values, estimator.classes_))
     values = check_array(values.reshape(len(values), -1), dtype=np.float64, input_name="y")
     if values.shape[1] != n_outputs:
         raise ValueError(f"y has {values.shape[1]} column(s), and the model has {n_outputs}.")

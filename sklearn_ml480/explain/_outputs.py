@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import is_regressor
 
+from .._base.labels import label_codes
 from .._base.wrappers import flatten, refuse_scores_of_pairs
-from ._wrapped import class_codes
 
 Array = NDArray[Any]
 
@@ -58,7 +58,7 @@ def choose_column(classes: Array | None, n_outputs: int, target: Any) -> int | N
     if classes is not None:
         if target is None:
             return n_outputs - 1 if n_outputs <= 2 else None
-        return int(class_codes(classes, [target])[0])
+        return int(label_codes([target], classes, "target")[0])
     if target is None and n_outputs == 1:
         return 0
     if not isinstance(target, Integral) or not 0 <= int(target) < n_outputs:

@@ -141,13 +141,3 @@ def pull_back(steps: list[Any], slopes: Array) -> Array | None:
         else:
             return None
     return slopes
-
-
-def class_codes(classes: Array, y: Any) -> Array:
-    """Return each label's position among the model's classes."""
-    position = {label: code for code, label in enumerate(classes.tolist())}
-    labels = np.ravel(np.asarray(y)).tolist()
-    unknown = [label for label in labels if label not in position]
-    if unknown:
-        raise ValueError(f"{unknown[0]!r} is not among the model's classes, {classes}.")
-    return np.array([position[label] for label in labels])

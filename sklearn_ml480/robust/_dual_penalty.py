@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 from scipy.optimize import OptimizeResult
-from scipy.special import expit
 
+from .._base.margins import logistic
 from ..optimize import minimize
 from ._threat import Floats
 
@@ -21,8 +21,7 @@ DAMPING = 1e-2
 
 
 def _logistic(margin: Floats, width: float) -> tuple[Floats, Floats, Floats]:
-    wrong = expit(-margin)
-    return np.logaddexp(0, -margin), -wrong, wrong * (1 - wrong)
+    return logistic(margin)
 
 
 def _hinge(margin: Floats, width: float) -> tuple[Floats, Floats, Floats]:

@@ -37,17 +37,3 @@ def finite_moments(X: NDArray[Any], rows: WeightedRows) -> tuple[Floats, Floats]
     if not np.isfinite(deviation).all():
         raise ValueError("X has values too large to square. Rescale it.")
     return mean, deviation
-
-
-def label_codes(
-    labels: NDArray[Any], classes: NDArray[Any], what: str, *, strict: bool = True
-) -> NDArray[np.intp]:
-    """Return each label's position among the classes. Unless strict, some may be unknown: -1."""
-    place = {label: code for code, label in enumerate(classes.tolist())}
-    codes = np.array([place.get(label, -1) for label in labels.tolist()], dtype=np.intp)
-    if (codes < 0).any() if strict else (codes < 0).all():
-        raise ValueError(
-            f"{what} has the label {labels[codes < 0].tolist()[0]!r}, which is not among the "
-            f"model's classes, {np.array2string(classes, threshold=12)}."
-        )
-    return codes

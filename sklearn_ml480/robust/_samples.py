@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 from sklearn.base import is_classifier
-from sklearn.utils import check_array, check_consistent_length, column_or_1d
+from sklearn.utils import check_array, check_consistent_length
 
-from .._base.validation import FLOATS, refuse_lazy
-from ._labels import label_codes
+from .._base.labels import label_codes
+from .._base.validation import FLOATS, label_column, refuse_lazy
 from ._threat import Columns, Threat, check_threat
 
 Codes = NDArray[np.intp]
@@ -52,7 +52,7 @@ class Samples:
     def codes(self, labels: Any, what: str, *, strict: bool = True) -> Codes:
         """Return the position in ``classes`` of one label per row; -1 if unknown and not strict."""
         refuse_lazy(what, labels)
-        labels = np.full(len(self.rows), labels) if np.ndim(labels) == 0 else column_or_1d(labels)
+        labels = np.full(len(self.rows), labels) if np.ndim(labels) == 0 else label_column(labels)
         check_consistent_length(self.rows, labels)
         return label_codes(labels, self.classes, what, strict=strict)
 

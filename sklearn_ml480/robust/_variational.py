@@ -12,12 +12,14 @@ from scipy.special import softmax
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning
 
+from .._base.affine import one_per_class
 from .._base.estimator import atomic_fit, public
+from .._base.labels import label_codes
 from .._base.progress import progress_bar
 from .._base.sklearn_private import Interval, StrOptions
 from .._base.validation import check_fit_input
-from ._labels import CLASS_WEIGHT, label_codes
-from ._linear import LinearScores, one_per_class
+from ._labels import CLASS_WEIGHT
+from ._linear import LinearScores
 from ._threat import Floats
 
 # From a logistic loss in units of the ceiling: the bounded loss, and its slope, the best weight.
@@ -30,29 +32,39 @@ STEPS_PER_ROUND = 10
 FIRST_STEPS = 100
 # A class that keeps less than this share of its weight has been given up.
 WRITTEN_OFF = 0.1
+# Scores are worked on in blocks that stay in the cache, and still suit a matrix product.
+BLOCK_SCORES, FEWEST_ROWS = 2**16, 64
 
 
 def logistic_losses(scores: Floats, codes: NDArray[np.intp]) -> tuple[Floats, Floats]:
     """Return each row's cross-entropy, and its gradient in the scores."""
     logits, rows = one_per_class(scores), np.arange(len(codes))
     logits = logits - logits.max(axis=1, keepdims=True)
-    gradient = np.exp(logits)
+    own, gradient = logits[rows, codes], np.exp(logits, out=logits)
     total = gradient.sum(axis=1)
     gradient /= total[:, None]
     gradient[rows, codes] -= 1
-    return np.log(total) - logits[rows, codes], gradient[:, -scores.shape[1] :]
+    return np.log(total) - own, gradient[:, -scores.shape[1] :]
 
 
 def improve(
     theta: Floats, rows: Floats, codes: NDArray[np.intp], share: Floats, ridge: Floats, n_steps: int
 ) -> Floats:
     """Return theta after some L-BFGS steps on a weighted and penalised logistic regression."""
+    kept, size = np.flatnonzero(share), max(FEWEST_ROWS, BLOCK_SCORES // len(theta))
+    blocks = [
+        (rows[at], codes[at], share[at]) for at in np.split(kept, range(size, len(kept), size))
+    ]
 
     def objective(flat: Floats) -> tuple[float, Floats]:
         trial = flat.reshape(theta.shape)
-        losses, slopes = logistic_losses(rows @ trial.T, codes)
-        gradient = (slopes.T * share) @ rows + ridge * trial
-        return share @ losses + (ridge * trial**2).sum() / 2, gradient.ravel()
+        value, gradient = (ridge * trial**2).sum() / 2, ridge * trial
+        for block, truth, weight in blocks:
+            losses, slopes = logistic_losses(block @ trial.T, truth)
+            value += weight @ losses
+            slopes *= weight[:, None]
+            gradient += slopes.T @ block
+        return value, gradient.ravel()
 
     options = {"maxiter": n_steps, "ftol": 1e-12, "gtol": 1e-8}
     result = minimize(objective, theta.ravel(), jac=True, method="L-BFGS-B", options=options)
@@ -212,7 +224,7 @@ class VariationalLossClassifier(LinearScores):
             Each row's eta, from 0 for a label taken for noise to 1.
         """
         scores, labels = self._scores(X), check_fit_input(self, X, y, reset=False)[1]
-        return self._bounded(scores, label_codes(labels, self.classes_, "y"))[1]
+        return self._bounded(scores, label_codes(labels, self.classes_))[1]
 
     def _baseline(self) -> BaseEstimator:
         from .._base.counterparts import logistic_regression

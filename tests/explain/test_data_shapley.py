@@ -122,7 +122,7 @@ def test_a_random_model_is_seeded_for_any_n_jobs():
         (DataShapley(make_pipeline(FrozenEstimator(Ridge()))), 10, {}, "FrozenEstimator"),
         (DataShapley(Ridge()), 4, {"X_val": [[0]], "y_val": [1]}, "one validation row"),
         (DataShapley(), 10, {"X_val": [[0]]}, "both"),
-        (DataShapley(), 10, {"X_val": [[0]], "y_val": [5]}, "5 is not among"),
+        (DataShapley(), 10, {"X_val": [[0]], "y_val": [5]}, "y_val has the label 5"),
         (DataShapley(Ridge()), 3000, {}, "Set max_evaluations"),
         (DataShapley(Ridge(), max_evaluations=50), 100, {}, "at least 396"),
         (DataShapley(), 70_000, {}, "smaller X_val"),

@@ -184,5 +184,5 @@ def test_models_without_derivatives_and_unknown_labels_are_refused():
         InfluenceExplainer(DecisionTreeClassifier()).fit(X, y)
     with pytest.raises(ValueError, match="hinge"):
         InfluenceExplainer(LinearClassifier("hinge")).fit(X, y)
-    with pytest.raises(ValueError, match="7 is not among"):
+    with pytest.raises(ValueError, match="7, which is not among"):
         InfluenceExplainer().fit(X, y).influence(X[:1], [7])

@@ -324,7 +324,7 @@ def test_weights_reach_every_step_of_a_pipeline():
         (ShapleyExplainer(Ridge(), output="predict_proba"), IRIS[1], "has no predict_proba"),
         (ShapleyExplainer(output="predict_proba"), np.arange(150), "Pass a classifier"),
         (ShapleyExplainer(Ridge()), IRIS[0], "target must be a position"),
-        (ShapleyExplainer(target="rose"), IRIS[1], "'rose' is not among"),
+        (ShapleyExplainer(target="rose"), IRIS[1], "target has the label 'rose'"),
         (ShapleyExplainer(max_evaluations=10), IRIS[1], "at least 25"),
         (ShapleyExplainer(SVC(decision_function_shape="ovo")), IRIS[1], "pairs"),
         (ShapleyExplainer(SVC(kernel="precomputed")), IRIS[1], "precomputed"),

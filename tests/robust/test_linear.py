@@ -15,6 +15,7 @@ from sklearn.linear_model import LogisticRegression
 from benchmarks.bench_robust import long_servedio
 from sklearn_ml480 import HuberMean, VariationalLossClassifier, WassersteinRobustClassifier
 from sklearn_ml480.privacy import influence_function
+from sklearn_ml480.robust import _variational
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -126,6 +127,14 @@ def test_each_round_lowers_the_stated_objective(loss):
     bounded = 1.5 * (1 - np.exp(-losses / 1.5)) if loss == "smooth" else losses.clip(max=1.5)
     assert model.loss_curve_[-1] == pytest.approx(bounded.mean() + (model.coef_**2).sum() / 300)
     assert (np.diff(model.loss_curve_) <= 1e-12).all()
+
+
+@pytest.mark.parametrize("loss", ["smooth", "truncated"])
+def test_blocks_of_rows_change_nothing(loss, monkeypatch):
+    X, y = IRIS[0], np.where(np.arange(150) % 10, IRIS[1], 2 - IRIS[1])
+    whole = VariationalLossClassifier(loss).fit(X, y)
+    monkeypatch.setattr(_variational, "BLOCK_SCORES", 1)
+    assert_allclose(VariationalLossClassifier(loss).fit(X, y).coef_, whole.coef_, atol=1e-5)
 
 
 def test_a_rare_class_is_not_written_off_silently():
