@@ -74,6 +74,8 @@ def train(
     ValueError
         If the loss or the weights stop being finite.
     """
+    if torch.is_inference_mode_enabled():
+        raise RuntimeError(f"{recipe.label} cannot be fitted under torch.inference_mode().")
     check_callbacks(recipe)
     optimizers = optimizers or [make_optimizer(module.parameters(), recipe)]
     average = WeightAverage(module if averaged is None else averaged)

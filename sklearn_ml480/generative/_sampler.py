@@ -12,6 +12,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from .. import transport
 from .._base.estimator import Estimator
+from .._base.labels import label_codes
 from .._base.seeds import Seed, draw_seed, make_rng
 from .._base.validation import encode_labels, label_column, refuse_lazy, refuse_oversized
 from .._base.weights import canonical_rows
@@ -268,14 +269,10 @@ class TableSampler(Estimator):
         return rows.with_code(self._read_labels(y, rows.n_rows))
 
     def _read_labels(self, y: Any, n_rows: int) -> NDArray[np.intp]:
-        given = label_column(y, warn=True).tolist()
+        given = label_column(y, warn=True)
         if len(given) != n_rows:
             raise ValueError(f"y has {len(given)} labels for {n_rows} rows.")
-        position = {label: k for k, label in enumerate(self.classes_.tolist())}
-        try:
-            return np.array([position[label] for label in given], dtype=np.intp)
-        except KeyError as error:
-            raise ValueError(f"y holds {error}, which is not among classes_.") from None
+        return label_codes(given, self.classes_)
 
     def _draw_labels(self, n_rows: int, rng: np.random.Generator) -> NDArray[np.intp]:
         return rng.choice(len(self._class_shares), size=n_rows, p=self._class_shares)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
+from .._torch.models import differentiating
 from ._edges import Edges, Floats, Positions, undirected
 
 # Each target is offered this many new neighbours per round, from this share of the nodes.
@@ -112,7 +113,7 @@ def adversarial_changes(
         present = pairs_of(current)
         offers = np.setdiff1d(_keys(np.tile(aim.nodes, N_OFFERS), strangers, n_nodes), present)
         keys = np.r_[present, offers]
-        with torch.enable_grad():
+        with differentiating():
             gains = _gains(current, offers, evidence, aim)
         useful = (gains > 0) & ~np.isin(keys, done)
         if not useful.any():

@@ -8,6 +8,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils import Bunch, check_consistent_length
 from sklearn.utils.validation import check_is_fitted
 
+from .._base.labels import label_codes
 from .._base.seeds import Seed, make_rng
 from .._base.sklearn_private import validate_params
 from .._torch.options import COUNT
@@ -86,10 +87,8 @@ def edge_robustness_curve(
     nodes, edges, classes = nodes[known], scene.edges, model.classes_
     if not len(edges.weights):
         raise ValueError("The graph has no edge, so there is no share of its edges to change.")
-    code = {label: position for position, label in enumerate(classes.tolist())}
-    truth = np.array([code.get(label, -1) for label in labels.tolist()])
-    if not (learnt := truth >= 0).any():
-        raise ValueError(f"y holds none of the model's classes, which are {classes.tolist()}.")
+    truth = label_codes(labels, classes, strict=False)
+    learnt = truth >= 0
     counts, rng = np.rint(shares * len(pairs_of(edges))).astype(np.intp), make_rng(random_state)
 
     def scores(changed: Edges) -> Floats:

@@ -4,6 +4,7 @@ import networkx as nx
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
@@ -25,7 +26,8 @@ def test_an_adversary_does_more_harm_than_chance(convolution):
         GRAPH, node_features=FRAME, convolution=convolution, hidden_layer_sizes=8, random_state=0
     ).fit(IDS[::2], Y[::2])
     clean, asked = model.score(IDS[1::2], Y[1::2]), (IDS[1::2], Y[1::2])
-    curve = edge_robustness_curve(model, *asked, fractions=[0.2, 0], random_state=0)
+    with torch.inference_mode():  # the attack needs gradients all the same
+        curve = edge_robustness_curve(model, *asked, fractions=[0.2, 0], random_state=0)
     assert curve.n_changes.tolist() == [round(0.2 * GRAPH.size()), 0]
     assert curve.random[1] == pytest.approx(clean)
     assert curve.adversarial[1] == clean == model.score(*asked)
@@ -60,7 +62,7 @@ def test_bad_calls_are_named():
     model = GraphNodeClassifier(GRAPH, max_iter=1).fit(IDS, Y)
     with pytest.raises(ValueError, match="from 0 to 1"):
         edge_robustness_curve(model, IDS, Y, fractions=[5])
-    with pytest.raises(ValueError, match="none of the model's classes"):
+    with pytest.raises(ValueError, match="not among the model's classes"):
         edge_robustness_curve(model, IDS, Y + 7)
     with pytest.raises(ValueError, match="graph=None"):
         edge_robustness_curve(GraphNodeClassifier(max_iter=1).fit(FRAME, Y), FRAME, Y)

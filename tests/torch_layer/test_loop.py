@@ -233,6 +233,11 @@ def test_ctrl_c_is_never_swallowed(base):
         run(Recipe(epochs=3, callbacks=[Interrupted()]))
 
 
+def test_inference_mode_is_named_as_the_cause():
+    with torch.inference_mode(), pytest.raises(RuntimeError, match="Line cannot be fitted under"):
+        run(Recipe(epochs=1, label="Line"))
+
+
 def test_training_ignores_ambient_modes_and_is_silent_unless_asked(capsys):
     expected, _ = run(Recipe(epochs=2))
     with torch.no_grad(), config_context(enable_metadata_routing=True):
