@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-from narwhals.dependencies import is_pandas_dataframe, is_pandas_series, is_polars_lazyframe
+from narwhals.dependencies import get_pandas, is_pandas_dataframe, is_polars_lazyframe
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import BaseEstimator
 from sklearn.utils.multiclass import check_classification_targets
@@ -47,15 +47,21 @@ def check_query(estimator: BaseEstimator, X: Any, **options: Any) -> Any:
 
 
 def exact_labels(y: Any) -> Any:
-    """Return pandas' nullable integers or booleans as NumPy's, and anything else as it is.
+    """Return pandas' own integers or booleans as NumPy's, and anything else as it is.
 
     scikit-learn turns them into floats, which merges long integers and changes the labels' type.
     """
-    if not (is_pandas_series(y) or is_pandas_dataframe(y)):
+    if is_pandas_dataframe(y):
+        if not any(hasattr(dtype, "numpy_dtype") for dtype in y.dtypes):
+            return y
+        labels = np.column_stack([np.asarray(column) for _, column in y.items()])
+    elif (pd := get_pandas()) and isinstance(
+        y, pd.Series | pd.Index | pd.api.extensions.ExtensionArray
+    ):
+        labels = np.asarray(y)
+    else:
         return y
-    dtypes: list[Any] = [getattr(dtype, "numpy_dtype", dtype) for dtype in np.atleast_1d(y.dtypes)]
-    is_whole = {dtype.kind for dtype in dtypes} in ({"b"}, {"i"}, {"u"})
-    return y.to_numpy(np.result_type(*dtypes)) if is_whole and y.notna().all(axis=None) else y
+    return labels if labels.dtype.kind in "biu" else y
 
 
 def label_column(y: Any, **options: Any) -> NDArray[Any]:
