@@ -6,11 +6,12 @@ from copy import copy
 from typing import Any
 
 import numpy as np
+from numpy.lib.recfunctions import repack_fields
 from scipy import sparse
 from sklearn.base import is_classifier
 
 MARK = "__scikit_learn_tree__"
-NODE_FIELDS = (
+NODE_FIELDS = [
     "left_child",
     "right_child",
     "feature",
@@ -19,7 +20,7 @@ NODE_FIELDS = (
     "n_node_samples",
     "weighted_n_node_samples",
     "missing_go_to_left",
-)
+]
 
 
 def pack_trees(value: Any) -> Any:
@@ -34,7 +35,8 @@ def pack_trees(value: Any) -> Any:
         "attributes": {name: item for name, item in vars(value).items() if name != "tree_"},
         "n_classes": value.tree_.n_classes.tolist(),
         "max_depth": state["max_depth"],
-        "nodes": {field: state["nodes"][field] for field in NODE_FIELDS},
+        # One array, since joblib's mmap_mode holds a file open for each.
+        "nodes": repack_fields(state["nodes"][NODE_FIELDS]),
         "values": state["values"],
     }
 

@@ -1,5 +1,6 @@
 import pickle
 
+import joblib
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -61,3 +62,17 @@ def test_a_saved_ensemble_holds_no_compiled_tree(model):
     saved = pickle.dumps(model)
     assert b"sklearn.tree._tree" not in saved
     np.testing.assert_array_equal(pickle.loads(saved).predict(X), model.predict(X))
+
+
+def test_a_large_forest_is_mapped_within_the_usual_limit_on_open_files(tmp_path):
+    resource = pytest.importorskip("resource")
+    X = np.random.default_rng(0).normal(size=(20, 3))
+    model = RandomForestClassifier(n_estimators=200, random_state=0).fit(X, X.argmax(axis=1))
+    joblib.dump(model, tmp_path / "forest")
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (1024, limits[1]))
+    try:
+        back = joblib.load(tmp_path / "forest", mmap_mode="r")
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+    np.testing.assert_array_equal(back.predict_proba(X), model.predict_proba(X))
