@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
+from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -129,6 +130,12 @@ def class_factors(
         mean = totals.sum() / np.count_nonzero(totals)
         return np.divide(mean, totals, out=np.zeros(len(classes)), where=totals > 0)
     labels = classes.tolist()
+    # As in scikit-learn, the key 1 also names the class "1".
+    texts = {label for label in labels if isinstance(label, str)} - set(class_weight)
+    class_weight = {
+        str(key) if isinstance(key, Integral) and str(key) in texts else key: factor
+        for key, factor in class_weight.items()
+    }
     unknown = [label for label in class_weight if label not in labels]
     # A fold may lack a class, so a stray key is taken for a slip only if a class has no entry.
     if unknown and any(label not in class_weight for label in labels):

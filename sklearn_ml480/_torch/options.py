@@ -61,7 +61,7 @@ def resolve(value: Any, automatic: Any) -> Any:
 
 def hidden_sizes(value: Any) -> list[int]:
     """Return ``hidden_layer_sizes`` as a checked list."""
-    sizes = [value] if isinstance(value, Integral) else list(value)
+    sizes = list(value) if np.iterable(value) else [np.asarray(value).item()]
     if not all(isinstance(size, Integral) and int(size) > 0 for size in sizes):
         raise ValueError(f"hidden_layer_sizes must be positive integers; got {value!r}.")
     return [int(size) for size in sizes]

@@ -6,7 +6,7 @@ from hypothesis.extra.numpy import array_shapes, arrays
 from numpy.testing import assert_array_equal
 from scipy import sparse
 
-from sklearn_ml480._base.weights import canonical_rows, check_weights
+from sklearn_ml480._base.weights import canonical_rows, check_weights, class_factors
 
 tables = arrays(
     np.float64,
@@ -40,3 +40,8 @@ def test_bad_weights_are_refused(weight):
 def test_one_weight_for_all_rows_must_be_finite(weight):
     with pytest.raises(ValueError, match="finite"):
         check_weights(weight, np.ones((3, 1)))
+
+
+@pytest.mark.parametrize("class_weight", [{0: 2, 1: 3}, {"0": 2, "1": 3}, {0: 2, "1": 3, 1: 9}])
+def test_a_number_names_the_class_that_is_its_text(class_weight):
+    assert_array_equal(class_factors(class_weight, np.array(["0", "1"]), np.ones(2)), [2, 3])
