@@ -42,7 +42,7 @@ def is_affine_at(X: NDArray[Any], outputs: Matrix, weight: Matrix, bias: Matrix)
 def one_per_class(scores: Matrix) -> Matrix:
     """Return a column for each class. A lone score is the second class's, and the first has 0."""
     scores = scores[:, None] if scores.ndim == 1 else scores
-    return np.c_[np.zeros(len(scores)), scores] if scores.shape[1] == 1 else scores
+    return np.hstack([np.zeros(scores.shape), scores]) if scores.shape[1] == 1 else scores
 
 
 def takes_best_score(

@@ -15,6 +15,7 @@ from sklearn.metrics import accuracy_score
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
+from .._base.affine import one_per_class
 from .._base.estimator import Estimator, atomic_fit, public
 from .._base.seeds import Seed, draw_seed, make_rng
 from .._base.sklearn_private import HasMethods, Interval, StrOptions
@@ -35,7 +36,7 @@ from ._calibration import IDEAL_TEMPERATURE
 from ._inputs import input_options, keep_frame, weighted_sample, with_input_tags
 from ._rules import RULES, error_bounds
 from ._sample import Sample, validation_split, with_observed_copies
-from ._scores import MAX_BYTES, ScoreClassifier, class_scores, n_outputs
+from ._scores import MAX_BYTES, ScoreClassifier, n_outputs
 from ._stagewise import STOPPING_CONSTRAINTS
 from ._training import Training
 
@@ -290,7 +291,7 @@ class AdaBoostHedge(ScoreClassifier, Estimator):
         probabilities : ndarray of shape (n_samples, n_classes)
             In the order of ``classes_``.
         """
-        return softmax(class_scores(self._scores(X)) / self.temperatures_[-1], axis=1)
+        return softmax(one_per_class(self._scores(X)) / self.temperatures_[-1], axis=1)
 
     def predict_log_proba(self, X: Any) -> Floats:
         """Return the logarithm of ``predict_proba``, which stays finite.
@@ -305,7 +306,7 @@ class AdaBoostHedge(ScoreClassifier, Estimator):
         log_probabilities : ndarray of shape (n_samples, n_classes)
             In the order of ``classes_``.
         """
-        return log_softmax(class_scores(self._scores(X)) / self.temperatures_[-1], axis=1)
+        return log_softmax(one_per_class(self._scores(X)) / self.temperatures_[-1], axis=1)
 
     def staged_predict_proba(self, X: Any) -> Iterator[Floats]:
         """Yield ``predict_proba`` after each round, at that round's temperature.
@@ -321,7 +322,7 @@ class AdaBoostHedge(ScoreClassifier, Estimator):
             The probabilities so far.
         """
         for stage, scores in enumerate(self._staged_scores(X)):
-            yield softmax(class_scores(scores) / self.temperatures_[stage], axis=1)
+            yield softmax(one_per_class(scores) / self.temperatures_[stage], axis=1)
 
     def staged_score(
         self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None

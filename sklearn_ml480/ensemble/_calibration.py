@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .._base.affine import one_per_class
 from .._kernels.jit import kernel
 from .._kernels.stumps import Floats, Indices
 from ._sample import Sample
-from ._scores import class_scores
 
 # At the minimum of the exponential loss, a score is half the log-odds.
 IDEAL_TEMPERATURE = 0.5
@@ -38,7 +38,7 @@ def fit_temperature(scores: Floats, targets: Targets, start: float) -> tuple[flo
 
     The loss is convex in the inverse temperature, so Newton's method runs on that, in a bracket.
     """
-    scores = class_scores(scores)
+    scores = one_per_class(scores)
     gaps = scores - scores.max(axis=1, keepdims=True)
     spread = -float(targets.share @ gaps.mean(axis=1))
     if spread < 1e-9:

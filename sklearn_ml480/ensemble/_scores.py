@@ -3,10 +3,10 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import ClassifierMixin
 
+from .._base.affine import one_per_class
 from .._kernels.stumps import Floats
 
 MAX_BYTES = 4 * 2**30
@@ -15,11 +15,6 @@ MAX_BYTES = 4 * 2**30
 def n_outputs(n_classes: int) -> int:
     """Return the number of scores for a row. Two classes share one."""
     return 1 if n_classes == 2 else n_classes
-
-
-def class_scores(scores: Floats) -> Floats:
-    """Return one score for each class, where two classes shared one."""
-    return np.hstack([np.zeros_like(scores), scores]) if scores.shape[1] == 1 else scores
 
 
 def _decision(scores: Floats) -> Floats:
@@ -35,7 +30,7 @@ class ScoreClassifier(ClassifierMixin):
     _staged_scores: Callable[[Any], Iterator[Floats]]
 
     def _labels(self, scores: Floats) -> NDArray[Any]:
-        return self.classes_[class_scores(scores).argmax(axis=1)]
+        return self.classes_[one_per_class(scores).argmax(axis=1)]
 
     def decision_function(self, X: Any) -> Floats:
         """Return the scores F, to which every round has added.

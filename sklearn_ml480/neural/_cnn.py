@@ -13,6 +13,7 @@ from sklearn.utils import Tags, check_consistent_length
 from sklearn.utils.validation import check_is_fitted
 from torch import nn
 
+from .._base.affine import one_per_class
 from .._base.estimator import atomic_fit, public
 from .._base.seeds import Seed, make_rng
 from .._base.sklearn_private import Interval, StrOptions
@@ -39,7 +40,6 @@ from ._cnn_training import (
     automatic_epochs,
     channel_moments,
 )
-from ._objectives import one_score_per_class
 from ._runs import BYTES_PER_WEIGHT, MAX_NETWORK_BYTES, cut_short
 from ._supervised import Examples, class_codes, merge_copies, split_validation
 
@@ -266,7 +266,8 @@ class CNNClassifier(ClassifierMixin, Network):
             weight_decay=WEIGHT_DECAY,
             callbacks=[*(self.callbacks or []), solved],
         )
-        recipe = cut_short(recipe, self.max_iter, affordable_epochs(len(images.rows), layout))
+        most_epochs = affordable_epochs(len(images.rows), layout)
+        recipe = cut_short(recipe, self.max_iter, most_epochs, generator.device, stacklevel=4)
         network = build(self._plan, generator, resolve(self.dropout, style.dropout))
         planned = recipe.schedule in PLANNED_SCHEDULES
         smoothing = resolve(self.label_smoothing, None if planned else 0.0)
@@ -288,7 +289,7 @@ class CNNClassifier(ClassifierMixin, Network):
 
     def predict_log_proba(self, X: ArrayLike) -> NDArray[np.float64]:
         """Return the logarithm of ``predict_proba``, finite even where that rounds to zero."""
-        return special.log_softmax(one_score_per_class(self._forward(X, stop=-1)), axis=1)
+        return special.log_softmax(one_per_class(self._forward(X, stop=-1)), axis=1)
 
     def hidden_features(self, X: ArrayLike) -> NDArray[np.float64]:
         """Return the activations of the last hidden layer, as features for another model.

@@ -351,7 +351,9 @@ class EncoderDecoder(RecurrentNetwork):
         n_in, n_out = int(source.lengths.max()), int(target.lengths.max())
         n_steps = n_in + n_out + self._structure["attention"] * n_in * n_out // ATTENTION_PER_STEP
         affordable = MAX_STEPS_READ // (len(weight) * n_steps)
-        recipe = cut_short(recipe, self.max_iter, max(EPOCHS, affordable))
+        recipe = cut_short(
+            recipe, self.max_iter, max(EPOCHS, affordable), generator.device, stacklevel=5
+        )
         null_loss = math.log(self._structure["n_codes"])
         return self._train(network, batches, recipe, loss, held and score, null_loss), recipe
 

@@ -11,6 +11,7 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils import Tags
 from sklearn.utils.multiclass import is_multilabel, unique_labels
 
+from .._base.affine import one_per_class
 from .._base.estimator import atomic_fit, public
 from .._base.seeds import Seed
 from .._base.sklearn_private import StrOptions
@@ -20,7 +21,6 @@ from .._torch.options import AUTO, RATE
 from ._mlp import BaseMLP
 from ._mlp_options import CLASSIFICATION
 from ._mlp_table import Table
-from ._objectives import one_score_per_class
 from ._supervised import class_codes
 
 
@@ -319,7 +319,7 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
         scores = self._forward(X)
         if self._multilabel:
             return (scores > 0).astype(int)
-        return self.classes_[one_score_per_class(scores).argmax(axis=1)]
+        return self.classes_[one_per_class(scores).argmax(axis=1)]
 
     def predict_proba(self, X: ArrayLike) -> NDArray[np.float64]:
         """Return the probability of each class, or of each label."""
@@ -331,7 +331,7 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
         scores = self._forward(X)
         if self._multilabel:
             return special.log_expit(scores)
-        return special.log_softmax(one_score_per_class(scores), axis=1)
+        return special.log_softmax(one_per_class(scores), axis=1)
 
     def _learn_target(
         self, y: NDArray[Any], weight: NDArray[np.float64], classes: Any, fresh: bool

@@ -70,11 +70,6 @@ class Logistic(Objective):
         return np.log((self.prior + 1e-4) / (1 - self.prior + 1e-4))
 
 
-def one_score_per_class(scores: NDArray[np.float64]) -> NDArray[np.float64]:
-    """Give the first of two classes the score 0, which the single logit is measured from."""
-    return np.hstack([np.zeros_like(scores), scores]) if scores.shape[1] == 1 else scores
-
-
 class Squared(Objective):
     """Half the squared error, averaged over the outputs."""
 

@@ -1,12 +1,12 @@
 """What the networks' training runs share: limits on size and length, and a check of the end."""
 
-import warnings
 from dataclasses import replace
 
-from sklearn.exceptions import ConvergenceWarning
+import torch
 from torch import nn
 from torch.optim import Optimizer
 
+from .._base.work import bounded_length
 from .._torch import Outcome, Recipe, make_optimizer
 from .._torch.options import PLANNED_SCHEDULES
 
@@ -34,19 +34,16 @@ def optimizer_decaying_matrices(module: nn.Module, recipe: Recipe) -> Optimizer:
     return make_optimizer(groups, recipe)
 
 
-def cut_short(recipe: Recipe, max_iter: int | str, most_epochs: int) -> Recipe:
-    """Hold a planned run of automatic length to ``most_epochs``, with a warning if that cuts it."""
-    is_automatic = max_iter == "auto" and recipe.schedule in PLANNED_SCHEDULES
-    if not is_automatic or recipe.epochs <= most_epochs:
+def cut_short(
+    recipe: Recipe, max_iter: int | str, most_epochs: int, device: torch.device, stacklevel: int
+) -> Recipe:
+    """Hold a planned run of automatic length to its ``bounded_length``."""
+    if max_iter != "auto" or recipe.schedule not in PLANNED_SCHEDULES:
         return recipe
-    warnings.warn(
-        f"To bound its time on samples this long, {recipe.label} trains for {most_epochs} epochs "
-        f"in place of {recipe.epochs}, and may underfit. Set max_iter={recipe.epochs} for the "
-        "full run, or shorten the samples.",
-        ConvergenceWarning,
-        stacklevel=2,
+    epochs = bounded_length(
+        recipe.epochs, most_epochs, device.type, recipe.label, "shorten the samples", stacklevel + 1
     )
-    return replace(recipe, epochs=most_epochs)
+    return replace(recipe, epochs=epochs)
 
 
 def refuse_blow_up(outcome: Outcome, recipe: Recipe, null_loss: float) -> None:

@@ -214,6 +214,7 @@ def test_cuda_is_repeatable_and_saves_no_tensor(architecture):
 
 def test_long_signals_get_fewer_extra_epochs_and_say_so(monkeypatch):
     monkeypatch.setattr(_cnn_training, "MAX_LENGTH_SEEN", 21 * 10 * 16)
-    with pytest.warns(ConvergenceWarning, match="21 epochs in place of 32"):
+    with pytest.warns(ConvergenceWarning, match="as 21 .* max_iter=32") as caught:
         model = small(max_iter="auto").fit(X[:10, :2].reshape(10, 16), Y[:10])
     assert model.n_iter_ == 21
+    assert caught[0].filename == __file__

@@ -170,8 +170,9 @@ def test_an_output_that_is_cut_short_warns():
 
 def test_long_samples_get_fewer_extra_epochs_and_say_so(monkeypatch):
     monkeypatch.setattr(_encoder_decoder, "MAX_STEPS_READ", 1)
-    with pytest.warns(ConvergenceWarning, match="Set max_iter=60"):
+    with pytest.warns(ConvergenceWarning, match="Set max_iter=60") as caught:
         assert quick(max_iter="auto").fit(WORDS, OUTPUTS).n_iter_ == 10
+    assert caught[0].filename == __file__
 
 
 def test_a_query_too_long_to_attend_over_is_refused():

@@ -246,8 +246,9 @@ def test_a_run_that_is_too_short_or_blows_up_says_so():
 
 def test_long_series_get_fewer_extra_epochs_and_say_so(monkeypatch):
     monkeypatch.setattr(_rnn_base, "MAX_STEPS_READ", 21 * len(X) * max(map(len, X)))
-    with pytest.warns(ConvergenceWarning, match=r"21 epochs in place of \d+.*Set max_iter"):
+    with pytest.warns(ConvergenceWarning, match="as 21 .* shorten the samples") as caught:
         assert quick(max_iter="auto").fit(X, Y).n_iter_ == 21
+    assert caught[0].filename == __file__
     assert quick(max_iter=22).fit(X, Y).n_iter_ == 22
     monkeypatch.setattr(_rnn_base, "MAX_STEPS_READ", 1)
     assert quick(max_iter="auto").fit(X, Y).n_iter_ == 20
