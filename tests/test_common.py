@@ -204,6 +204,17 @@ def test_the_users_labels_come_back(name, data, labels, dtype):
     assert {(type(v), v) for v in model.predict(X).tolist()} <= {(type(v), v) for v in labels}
 
 
+@pytest.mark.parametrize("row", [0, 5])
+def test_a_missing_label_is_named(name, data, row):
+    if not is_classifier(build(name)):
+        return
+    X, y = data[0], data[1].astype(str).tolist()
+    y[row] = None
+    for held in (y, pl.Series(y), pd.Series(y, dtype="string"), pd.Series(y, dtype="category")):
+        with pytest.raises(ValueError, match="NaN"):
+            build(name).fit(X, held)
+
+
 @pytest.mark.rows
 def test_lazy_input_is_refused_by_name(name, data):
     class Lazy:

@@ -59,6 +59,8 @@ def exact_labels(y: Any) -> Any:
         y, pd.Series | pd.Index | pd.api.extensions.ExtensionArray
     ):
         labels = np.asarray(y)
+        if labels.dtype == object and getattr(y.dtype, "na_value", None) is pd.NA:
+            return y.to_numpy(object, na_value=np.nan)  # scikit-learn trips over pd.NA
     else:
         return y
     return labels if labels.dtype.kind in "biu" else y
@@ -69,9 +71,19 @@ def label_column(y: Any, **options: Any) -> NDArray[Any]:
     return column_or_1d(exact_labels(y), **options)
 
 
+def check_classes(y: ArrayLike) -> None:
+    """Refuse a target that does not hold classes, and say so if some labels are missing."""
+    try:
+        check_classification_targets(y)
+    except (TypeError, ValueError) as error:
+        if any(label is None or label != label for label in np.ravel(np.asarray(y, dtype=object))):
+            raise ValueError("y has missing labels (None or NaN). Drop those rows.") from error
+        raise
+
+
 def encode_labels(y: ArrayLike) -> tuple[NDArray[Any], NDArray[np.intp]]:
     """Return the sorted classes, and each row's position among them."""
-    check_classification_targets(y)
+    check_classes(y)
     classes, codes = np.unique(y, return_inverse=True)
     return classes, codes
 

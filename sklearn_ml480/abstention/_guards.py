@@ -6,10 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.utils import check_array, check_consistent_length
-from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import validate_data
 
-from .._base.validation import exact_labels, label_column
+from .._base.validation import check_classes, exact_labels, label_column
 from ._rows import Rows, repeated_share
 from ._thresholds import rows_needed
 from ._wrapped import has_frozen_part
@@ -21,7 +20,7 @@ COVERAGE_TOLERANCE = 0.05
 def check_labels(estimator: Any, X: Any, y: ArrayLike) -> NDArray[Any]:
     """Return y as one class per row of X, which is left to the wrapped model to check."""
     labels = validate_data(estimator, y=exact_labels(y))
-    check_classification_targets(labels)
+    check_classes(labels)
     check_consistent_length(X, labels)
     if not len(labels):
         raise ValueError("Found 0 sample(s), and a classifier needs some.")

@@ -8,11 +8,11 @@ from numpy.typing import ArrayLike
 from sklearn.base import ClassifierMixin, MultiOutputMixin
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.utils import Tags, column_or_1d
-from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted
 
 from .._base.estimator import atomic_fit, public
 from .._base.sklearn_private import StrOptions
+from .._base.validation import check_classes
 from .._base.weights import class_factors
 from ._base import NeighborsEstimator
 from ._votes import Array, Neighbourhoods, class_shares, cover_hart_bracket, share_places
@@ -157,7 +157,7 @@ class KNN(MultiOutputMixin, ClassifierMixin, NeighborsEstimator):
         kept = slice(None) if self._weight.all() else self._weight > 0
         classes, codes, self._class_factors = [], [], []
         for column, wanted in zip(columns, self._wanted(len(columns)), strict=True):
-            check_classification_targets(column[kept])
+            check_classes(column[kept])
             found = np.unique(column[kept])
             classes.append(found)
             codes.append(np.zeros(len(column), np.min_scalar_type(len(found))))
