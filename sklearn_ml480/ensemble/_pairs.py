@@ -52,6 +52,8 @@ def ranking_keys(y: ArrayLike, qid: ArrayLike | None) -> Indices:
 def _number(values: ArrayLike, name: str) -> tuple[NDArray[Any], Indices]:
     column = label_column(values, input_name=name)
     try:
+        if column.dtype == object and (column != column).any():  # scikit-learn would not name it
+            raise ValueError(f"{name} has missing values.")
         assert_all_finite(column, input_name=name)
         return np.unique(column, return_inverse=True)
     except TypeError as error:
