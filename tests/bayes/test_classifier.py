@@ -33,11 +33,11 @@ def test_equals_quadratic_discriminant_analysis(priors):
 )
 def test_nears_the_bayes_error_where_one_normal_cannot(density):
     rng = np.random.default_rng(0)
-    corners = rng.choice([-1, 1], size=(22_000, 2))
+    corners = rng.choice([-1, 1], size=(26_000, 2))
     rows, labels = 1.5 * corners + rng.normal(size=corners.shape), corners.prod(axis=1)
     flip = stats.norm.cdf(-1.5)
-    model = BayesClassifier(density).fit(rows[:2000], labels[:2000])
-    error = 1 - model.score(rows[2000:], labels[2000:])
+    model = BayesClassifier(density).fit(rows[:6000], labels[:6000])
+    error = 1 - model.score(rows[6000:], labels[6000:])
     assert error == pytest.approx(2 * flip * (1 - flip), abs=0.01)
 
 
