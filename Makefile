@@ -13,7 +13,7 @@ test: .venv/has-test
 	$(PYTEST) --dist worksteal -m "not system" $(ARGS)
 
 test-system: .venv/has-test
-	$(PYTEST) --dist loadscope -m system $(ARGS)
+	$(PYTEST) --dist loadgroup -m system $(ARGS)
 
 lint: .venv/has-lint
 	$(BIN)/ruff check .
@@ -22,7 +22,7 @@ lint: .venv/has-lint
 	$(BIN)/lint-imports --no-cache
 
 doc: .venv/has-doc
-	$(BIN)/sphinx-build -W --keep-going -q doc build/html
+	OMP_NUM_THREADS=1 $(BIN)/sphinx-build -j auto -W --keep-going -q doc build/html
 
 bench: .venv/has-bench
 	$(BIN)/python -m benchmarks $(ARGS)

@@ -28,6 +28,7 @@ sphinx_gallery_conf = {
     "examples_dirs": "../examples",
     "gallery_dirs": "auto_examples",
     "ignore_pattern": r"(^|[/\\])(?!plot_)[^/\\]*\.py$",
+    "parallel": True,
     "download_all_examples": False,
     "within_subsection_order": "FileNameSortKey",
 }

@@ -27,6 +27,7 @@ from tests.discovery import assert_same_outputs, outputs
 
 pytestmark = [
     pytest.mark.system,
+    pytest.mark.xdist_group("cluster"),
     pytest.mark.filterwarnings("ignore:.*random_state:UserWarning"),
 ]
 
