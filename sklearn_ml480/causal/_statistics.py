@@ -56,9 +56,12 @@ def count_statistics(codes: Ints, sizes: Ints, weight: Floats, tests: Ints, out:
             for row in range(len(key)):
                 key[row] = key[row] * size + own[row]
             n_cells *= sizes[column]
-        counts = np.zeros(n_cells)
+        # Sorted rows fall in one cell in runs. With four tables, a sum need not wait for the last.
+        n_tables = 4 if 16 * n_cells <= len(key) else 1
+        tables = np.zeros((n_tables, n_cells))
         for row in range(len(key)):
-            counts[key[row]] += weight[row]
+            tables[row & (n_tables - 1), key[row]] += weight[row]
+        counts = tables.sum(axis=0)
         filled, n_filled = np.empty(n_cells, np.intp), 0
         for cell in range(n_cells):
             if counts[cell] > 0:

@@ -266,6 +266,10 @@ def _series_cells(series: Any, name: Hashable) -> tuple[NDArray[Any], Labels]:
     if nw.dependencies.is_pandas_series(native) and native.dtype.name == "category":
         declared = [_plain(label) for label in native.cat.categories]
         return np.array(declared, dtype=object)[native.cat.codes], declared
+    if nw.dependencies.is_pandas_series(native) and native.dtype.name in ("str", "string"):
+        # One object for each label, and not for each cell, is then made and hashed.
+        codes, distinct = native.factorize()
+        return distinct.to_numpy(object)[codes], None
     if series.dtype.is_temporal():
         raise _unsupported(name, f"values of dtype {series.dtype}")
     return series.to_numpy(), list(series.dtype.categories) if series.dtype == nw.Enum else None

@@ -175,6 +175,7 @@ def test_labels_with_a_numeric_parent_are_refused():
         lambda X: pl.from_pandas(X).cast({"season": pl.Enum(["mild", "hot", "cold"])}),
         lambda X: pl.from_pandas(X).cast({"season": pl.Categorical}),
         lambda X: X.convert_dtypes().astype({"season": "category"}),
+        lambda X: X.convert_dtypes(),
         lambda X: X.astype(object),
         lambda X: X.set_axis([40, 30, 20, 10], axis=1),
         lambda X: X.to_numpy(),
