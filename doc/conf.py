@@ -35,9 +35,15 @@ sphinx_gallery_conf = {
 
 html_theme = "pydata_sphinx_theme"
 html_title = project
+html_static_path = ["_static"]
+html_css_files = ["tables.css"]
+html_theme_options = {
+    "secondary_sidebar_items": {"**": ["page-toc"], "limits": [], "guide/index": []}
+}
 html_sidebars = {
     "benchmarks/index": [],
     "limits": [],
+    "saving": [],
     "contributing": [],
     "auto_examples/index": [],
 }
