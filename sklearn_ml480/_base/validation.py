@@ -71,12 +71,17 @@ def label_column(y: Any, **options: Any) -> NDArray[Any]:
     return column_or_1d(exact_labels(y), **options)
 
 
+def has_missing_labels(y: ArrayLike) -> bool:
+    """Return whether any label is None or NaN."""
+    return any(label is None or label != label for label in np.ravel(np.asarray(y, dtype=object)))
+
+
 def check_classes(y: ArrayLike) -> None:
     """Refuse a target that does not hold classes, and say so if some labels are missing."""
     try:
         check_classification_targets(y)
     except (TypeError, ValueError) as error:
-        if any(label is None or label != label for label in np.ravel(np.asarray(y, dtype=object))):
+        if has_missing_labels(y):
             raise ValueError("y has missing labels (None or NaN). Drop those rows.") from error
         raise
 

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.utils import assert_all_finite, check_consistent_length
 
-from .._base.validation import label_column
+from .._base.validation import has_missing_labels, label_column
 from .._base.weights import check_weights
 from .._kernels.jit import kernel
 from .._kernels.stumps import Floats, Indices
@@ -52,7 +52,7 @@ def ranking_keys(y: ArrayLike, qid: ArrayLike | None) -> Indices:
 def _number(values: ArrayLike, name: str) -> tuple[NDArray[Any], Indices]:
     column = label_column(values, input_name=name)
     try:
-        if column.dtype == object and (column != column).any():  # scikit-learn would not name it
+        if column.dtype == object and has_missing_labels(column):  # scikit-learn would not name it
             raise ValueError(f"{name} has missing values.")
         assert_all_finite(column, input_name=name)
         return np.unique(column, return_inverse=True)
