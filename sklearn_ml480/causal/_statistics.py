@@ -61,7 +61,9 @@ def count_statistics(codes: Ints, sizes: Ints, weight: Floats, tests: Ints, out:
         tables = np.zeros((n_tables, n_cells))
         for row in range(len(key)):
             tables[row & (n_tables - 1), key[row]] += weight[row]
-        counts = tables.sum(axis=0)
+        counts = tables[0]
+        for other in range(1, n_tables):
+            counts += tables[other]
         filled, n_filled = np.empty(n_cells, np.intp), 0
         for cell in range(n_cells):
             if counts[cell] > 0:

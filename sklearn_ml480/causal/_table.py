@@ -263,10 +263,11 @@ def _series_cells(series: Any, name: Hashable) -> tuple[NDArray[Any], Labels]:
     if series.is_null().any():
         raise _missing(name)
     native = series.to_native()
-    if nw.dependencies.is_pandas_series(native) and native.dtype.name == "category":
+    pandas_dtype = native.dtype.name if nw.dependencies.is_pandas_series(native) else None
+    if pandas_dtype == "category":
         declared = [_plain(label) for label in native.cat.categories]
         return np.array(declared, dtype=object)[native.cat.codes], declared
-    if nw.dependencies.is_pandas_series(native) and native.dtype.name in ("str", "string"):
+    if pandas_dtype in ("str", "string"):
         # One object for each label, and not for each cell, is then made and hashed.
         codes, distinct = native.factorize()
         return distinct.to_numpy(object)[codes], None
