@@ -24,3 +24,11 @@ def pytest_runtest_setup(item):
 
         if not torch.cuda.is_available():
             pytest.skip("no CUDA device")
+
+
+def pytest_terminal_summary(terminalreporter):
+    """Print what passing tests recorded as their summary, such as the lists of tests/migration."""
+    for report in terminalreporter.getreports("passed") + terminalreporter.getreports("failed"):
+        for name, text in getattr(report, "user_properties", []):
+            if name == "summary":
+                terminalreporter.write_line(text)
