@@ -31,7 +31,7 @@ def run(tmp_path_factory):
 
 
 def count_by_class(cases):
-    """Return, for each of our classes, how many of the functions that use it pass, and of how many."""
+    """Return, for each of our classes, the numbers of functions that pass and that use it."""
     counts = {}
     for name in sorted({name for case in cases for name in case["classes"]}):
         used = {case["function"] for case in cases if name in case["classes"]}
