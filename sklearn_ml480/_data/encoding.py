@@ -25,8 +25,9 @@ from sklearn.utils.validation import check_is_fitted
 from .._base.blocks import row_blocks
 from .._base.types import Array, Floats, Indices
 from .features import TableReader
+from .outliers import inlier_moments
 from .schema import IGNORED, Feature
-from .statistics import inlier_moments, weighted_quantile
+from .statistics import weighted_quantile
 from .validation import check_array, refuse_lazy
 from .weights import check_weights
 

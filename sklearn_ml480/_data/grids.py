@@ -9,13 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from .._base.types import Array, Floats
-from .statistics import (
-    ROUNDING_ULPS,
-    distinct_values,
-    equal_up_to_rounding,
-    inlier_range,
-    weighted_quantile,
-)
+from .placeholders import placeholder_range
+from .statistics import ROUNDING_ULPS, distinct_values, equal_up_to_rounding, weighted_quantile
 
 # The cell of a constant that is not a whole number, as a share of it.
 CONSTANT_CELL = 1e-3
@@ -90,11 +85,11 @@ class Cells(NamedTuple):
 
 
 def has_placeholder(column: Floats, weight: Floats) -> bool:
-    """Return whether some value far outside the others holds as many rows as a point mass."""
-    low, high = inlier_range(column)
-    far = (column < low) | (high < column)
-    mass = np.bincount(np.unique(column[far], return_inverse=True)[1], weight[far])
-    return bool(mass.max(initial=0) >= MIN_POINT_MASS * weight.sum())
+    """Return whether some placeholder holds as many rows as a point mass."""
+    values, codes = np.unique(column, return_inverse=True)
+    heavy = values[np.bincount(codes, weight) >= MIN_POINT_MASS * weight.sum()]
+    low, high = placeholder_range(np.append(column, heavy))  # a heavy row counts as repeated
+    return bool(((heavy < low) | (high < heavy)).any())
 
 
 def find_cells(column: Floats, weight: Floats, values: Floats, step: float) -> Cells:

@@ -48,7 +48,7 @@ def stand_in(taker: BaseEstimator, X: Any) -> Any:
         if own.kind in "mM":  # a model that was fitted on times refuses numbers for them
             row.isetitem(j, pd.Series([0]).astype(own))
     for j, feature in enumerate((getattr(taker, "_features", None) or [])[: X.shape[1]]):
-        if feature.n_levels:  # zero would be a misspelt label
+        if feature.n_levels:  # zero would be taken for a misspelling of a label "0"
             row.isetitem(j, [np.nan])
     return row
 

@@ -10,10 +10,11 @@ from sklearn.utils import Tags
 from sklearn.utils.sparsefuncs import mean_variance_axis, min_max_axis
 
 from .._base.estimator import atomic_fit, public
-from .._base.types import Floats, Mask
+from .._base.types import Mask
 from .encoding import MANY_LEVELS, NUMBER, TableEncoder
 from .features import CATEGORICAL_FEATURES
-from .statistics import OUTLIER_MADS, column_moments, equal_up_to_rounding, inlier_ranges
+from .outliers import inlier_ranges, largest_inliers
+from .statistics import column_moments, equal_up_to_rounding
 from .weights import check_weights
 
 
@@ -46,7 +47,7 @@ class _InlierScaler(TransformerMixin, TableEncoder):
         rows = np.flatnonzero(weight)
         if sparse.issparse(X):
             kept = sparse.csr_array(X[rows], dtype=np.float64)
-            self.high_ = _largest_inliers(kept)
+            self.high_ = largest_inliers(kept)
             self.low_, self.mean_ = -self.high_, np.zeros(X.shape[1])
             kept = self._clip(kept)
             deviation = np.sqrt(mean_variance_axis(kept, 0, weight[rows])[1])
@@ -97,17 +98,3 @@ class _InlierScaler(TransformerMixin, TableEncoder):
         X.sum_duplicates()
         X.data = X.data.clip(self.low_[X.indices], self.high_[X.indices])
         return X
-
-
-def _largest_inliers(X: Any) -> Floats:
-    """Return the size beyond which an entry is an outlier, as ``inlier_range`` would around 0."""
-    X.sum_duplicates()
-    X.eliminate_zeros()
-    order = np.lexsort([np.abs(X.data), X.indices])
-    columns, sizes = X.indices[order], np.abs(X.data[order])
-    is_new = (np.diff(columns, prepend=-1) != 0) | (np.diff(sizes, prepend=-1) != 0)
-    filled, starts, counts = np.unique(columns[is_new], return_index=True, return_counts=True)
-    limits, sizes = np.full(X.shape[1], np.inf), sizes[is_new]
-    reach = OUTLIER_MADS * sizes[starts + (counts - 1) // 2]
-    limits[filled] = np.where(sizes[starts + counts - 1] > reach, reach, np.inf)
-    return limits

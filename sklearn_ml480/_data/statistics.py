@@ -1,6 +1,7 @@
-"""Statistics of columns that neither rounding noise nor a few extreme cells can spoil."""
+"""Statistics of columns that neither offsets nor rounding noise can spoil."""
 
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,9 +11,6 @@ from .._base.types import Array, Floats, Indices
 
 # A sum of a few hundred terms is off by about this many units in the last place.
 ROUNDING_ULPS = 16
-# Hampel's identifier at 13.5 standard deviations of a normal column: no real tail of that kind
-# reaches it, and a typing slip or a placeholder such as -999 usually does.
-OUTLIER_MADS = 20
 # A cumulative weight this close to a quantile's level reaches it, so rounding settles no tie.
 TIE_MARGIN = 1e-12
 
@@ -33,27 +31,16 @@ def equal_up_to_rounding(a: ArrayLike, b: ArrayLike, dtype: Any = np.float64) ->
 def distinct_values(column: Array) -> Floats:
     """Return a column's sorted values, without NaN or any that repeats one up to rounding."""
     values = np.unique(column[column == column]).astype(np.float64)
-    return np.delete(
-        values, 1 + np.flatnonzero(equal_up_to_rounding(values[:-1], values[1:], column.dtype))
-    )
+    is_new = np.ones(len(values), bool)
+    is_new[1:] = ~equal_up_to_rounding(values[:-1], values[1:], column.dtype)
+    return values[is_new]
 
 
-def inlier_range(column: Array) -> tuple[float, float]:
-    """Return the limits beyond which a cell is an outlier or a placeholder.
-
-    This is Hampel's identifier, median ± ``OUTLIER_MADS`` median absolute deviations, taken over
-    the distinct values. A placeholder therefore counts once, however many rows hold it, and
-    weights and copies of rows change nothing. A side with no cell beyond it is infinite.
-    """
-    values = distinct_values(column)
-    if len(values) < 3:
-        return -np.inf, np.inf
-    middle = (len(values) - 1) // 2
-    with np.errstate(over="ignore"):
-        deviations = np.abs(np.delete(values, middle) - values[middle])
-        reach = OUTLIER_MADS * np.quantile(deviations, 0.5, method="lower")
-        low, high = values[middle] - reach, values[middle] + reach
-    return (low if values[0] < low else -np.inf), (high if values[-1] > high else np.inf)
+def densest_stretch(values: Floats, n_gaps: int) -> tuple[float, float]:
+    """Return the start and the width of the shortest run of sorted values that spans ``n_gaps``."""
+    widths = values[n_gaps:] - values[:-n_gaps]
+    first = widths.argmin()
+    return values[first], widths[first]
 
 
 def weighted_quantile(values: Floats, weight: Floats, levels: Any) -> Any:
@@ -105,18 +92,51 @@ def column_moments(X: Array, index: Indices, weight: Floats) -> tuple[Floats, Fl
     return origin + shift, deviation
 
 
-def inlier_ranges(X: Array, index: Indices) -> Floats:
-    """Return each column's ``inlier_range`` over ``X[index]``, as a row of lows, then highs."""
-    return np.reshape([inlier_range(column[index]) for column in X.T], (-1, 2)).T
+class ColumnSummary(NamedTuple):
+    """Moments of each column's observed cells, for a table that is read one part at a time."""
+
+    low: Floats
+    high: Floats
+    mass: Floats  # the cells' total weight
+    offset: Floats  # the mean less ``low``, so that a large value costs it no digits
+    square: Floats  # the weighted sum of squared deviations
+
+    def moments(self, dtype: Any = np.float64) -> tuple[Floats, Floats]:
+        """Return what ``column_moments`` does. ``dtype`` is that of the user's table."""
+        is_constant = equal_up_to_rounding(self.low, self.high, dtype)
+        return self.low + self.offset, np.where(is_constant, 0, np.sqrt(self.square / self.mass))
 
 
-def inlier_moments(
-    X: Array, index: Indices, weight: Floats, ranges: Floats | None = None
-) -> tuple[Floats, Floats]:
-    """Return ``column_moments`` of the cells within ``inlier_ranges``, which may be given."""
-    means, deviations = np.empty((2, X.shape[1]))
-    for j, (low, high) in enumerate((inlier_ranges(X, index) if ranges is None else ranges).T):
-        values = X[:, j][index]
-        kept = np.flatnonzero((low <= values) & (values <= high))
-        (means[j],), (deviations[j],) = column_moments(values[:, None], kept, weight[kept])
-    return means, deviations
+@np.errstate(all="ignore")  # empty columns and extreme values show in the result
+def merge_summaries(parts: Iterable[ColumnSummary]) -> ColumnSummary:
+    """Return the summary of all the rows from those of their parts."""
+    lows, highs, masses, offsets, squares = np.array(list(parts)).swapaxes(0, 1)
+    low, high, mass = lows.min(axis=0), highs.max(axis=0), masses.sum(axis=0)
+    offsets = np.where(masses > 0, offsets + (lows - low), 0)
+    offset = np.where(mass > 0, (masses * offsets).sum(axis=0) / mass, 0)
+    square = (squares + masses * (offsets - offset) ** 2).sum(axis=0)
+    return ColumnSummary(low, high, mass, offset, square)
+
+
+def local_scales(levels: list[Floats], deviations: Floats) -> tuple[Floats, Floats]:
+    """Return each column's scale, and the smallest gap between two of its ``distinct_values``.
+
+    The scale is the standard deviation, or less if the values crowd together: the range that the
+    column would span if all of it were as dense as its densest stretch. That does not grow when
+    tight clusters move apart. The scale is at least the gap, for the sake of rare indicators.
+    """
+    scales, gaps = deviations.copy(), np.zeros(len(levels))
+    for j, values in enumerate(levels):
+        # A finer scale than this would make squares overflow.
+        values = values[
+            np.append(True, values[1:] - values[:-1] > 1e-50 * deviations[j])[: len(values)]
+        ]
+        if len(values) > 1:
+            # A stretch is 2% of the values, at least 8 of them, and at most a quarter.
+            window = max(1, min(len(values) // 4, max(8, len(values) // 50)))
+            densest = densest_stretch(values, window)[1] * len(values) / window
+            gaps[j] = densest_stretch(values, 1)[1]
+            scales[j] = max(min(scales[j], densest), gaps[j])
+    varying = scales > 0
+    scales[~varying] = np.median(scales[varying]) if varying.any() else 1.0
+    return scales, gaps

@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from .._base.types import Array, Floats, Indices, Mask
-from .._data.statistics import OUTLIER_MADS, column_moments, distinct_values, inlier_range
+from .._data.outliers import OUTLIER_MADS, inlier_range
+from .._data.statistics import column_moments, densest_stretch, distinct_values
 
 # Outliers matter once they make a column's standard deviation this many times its inliers'.
 INFLATION = 30.0
@@ -77,9 +78,8 @@ def _inlier_or_cluster_range(column: Array) -> tuple[float, float]:
     low, high = inlier_range(values := distinct_values(column))
     values = values[(low <= values) & (values <= high)]
     if len(values) > 2:
-        count = max(1, len(values) // CLUSTER_PARTS)
-        widths = CLUSTER_PARTS * (values[count:] - values[:-count])
-        start, width = values[widths.argmin()], widths.min()
+        start, width = densest_stretch(values, max(1, len(values) // CLUSTER_PARTS))
+        width *= CLUSTER_PARTS
         if CLUSTER_GAP * width < values[-1] - values[0]:
             return start - OUTLIER_MADS * width, start + OUTLIER_MADS * width
     return low, high

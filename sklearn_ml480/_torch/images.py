@@ -26,12 +26,12 @@ from torch import Tensor, nn
 from .._base.blocks import BLOCK_CELLS, row_blocks
 from .._base.types import Array, Floats, Indices
 from .._data.missing import missing_as_nan
+from .._data.placeholders import placeholder_limits
 from .._data.residues import without_residues
 from .._data.statistics import equal_up_to_rounding
 from .._data.validation import check_fit_input, check_query, refuse_lazy
 from .._data.weights import WeightedRows
 from .options import AUTO
-from .placeholders import placeholder_limits
 
 Shape = tuple[int, ...]
 

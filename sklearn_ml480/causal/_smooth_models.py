@@ -24,7 +24,7 @@ from scipy.special import logit
 
 from .._base.blocks import row_blocks
 from .._base.types import Floats
-from .._data.statistics import inlier_moments, inlier_ranges
+from .._data.outliers import inlier_moments, inlier_ranges
 from .._glm.design import DesignMatrix
 from .._glm.losses import cross_entropy
 from .._glm.newton import newton

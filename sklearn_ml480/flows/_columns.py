@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._base.types import Array, Floats, Mask
+from .._data.compression import NO_KNOTS, OutlierCompression, outlier_knots
 from .._data.grids import Cells, find_cells, grid_step, has_placeholder
-from .._data.outliers import NO_KNOTS, OutlierCompression, outlier_knots
 from .._data.statistics import distinct_values, weighted_quantile
 from .._data.weights import WeightedRows
 from ._boundary import BoundaryCells, fit_power_law

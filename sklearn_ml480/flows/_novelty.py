@@ -14,7 +14,7 @@ from .._base.sklearn_private import Interval, StrOptions
 from .._base.types import Array, Floats, Indices, Mask
 from .._data.features import CATEGORICAL_FEATURES
 from .._data.frames import Frame
-from .._data.statistics import inlier_range
+from .._data.outliers import inlier_range
 from .._data.weights import WeightedRows
 from .._torch.options import AUTO, COUNT, NON_NEGATIVE, RATE
 from ._base import BaseFlow, TableFlow, distinct_rows, mean_score

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .._base.types import Floats
-from .._data.outliers import piecewise_linear
+from .._data.compression import piecewise_linear
 from ._support import MAX_MAGNITUDE
 
 # Clusters are sought among at most this many quantiles, which steps over a few stray rows.

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from .._base.types import Array, Floats, Mask
+from .._data.compression import NO_KNOTS, OutlierCompression, outlier_knots
 from .._data.grids import constant_cell, grid_step
-from .._data.outliers import NO_KNOTS, OutlierCompression, outlier_knots
 from .._data.statistics import distinct_values
 from .._data.weights import WeightedRows
 

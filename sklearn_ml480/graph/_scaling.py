@@ -5,14 +5,14 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from .._data.residues import without_residues
-from .._data.statistics import equal_up_to_rounding
-from .._torch.placeholders import (
+from .._data.placeholders import (
     SPARSE_DENSITY,
     no_limits,
     placeholder_limits,
     sparse_placeholder_limits,
 )
+from .._data.residues import without_residues
+from .._data.statistics import equal_up_to_rounding
 
 
 def _float64_copy(X: Any, as_sparse: bool) -> Any:

@@ -4,14 +4,13 @@ A column's *levels* are its distinct values in the sample.
 """
 
 import functools
-from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from .._base.types import Floats
 from .._data.partitions import Block
-from .._data.statistics import equal_up_to_rounding
+from .._data.statistics import ColumnSummary, distinct_values, local_scales, merge_summaries
 from .._data.weights import canonical_rows
 from .._kernels.gaussian.tiles import column_summary, diagonal_log_joint
 from .._kernels.simd.lanes import WIDTH, aligned
@@ -35,11 +34,11 @@ class DataProfile:
         self._samples: dict[int, WeightedRows] = {}
         sample = self.sample(SAMPLE_ROWS)
         X = sample.X[sample.index].astype(np.float64, copy=False)
-        self.levels = _column_levels(X, self.deviations)
+        self.levels = [distinct_values(column) for column in X.T]
         self.n_levels = np.array(list(map(len, self.levels)))
         n_observed = np.sum(~np.isnan(X), axis=0)
         self.has_ties = self.n_levels < n_observed
-        self.scales, gaps = _column_scales(self.levels, self.deviations)
+        self.scales, gaps = local_scales(self.levels, self.deviations)
         # Values that repeat lie on a grid. Its step is the smallest gap, and not the median one as
         # in ``_data.grids``, since one cluster of counts can be far denser than the rest.
         n_cells = n_observed * max(1, rows.total_weight / len(sample))
@@ -197,7 +196,8 @@ def _block_probability(
 
 def _column_moments(rows: AnyRows, dtype: Any = np.float64) -> tuple[Floats, Floats]:
     """Return means and deviations. A column that varies only by rounding is constant."""
-    low, high, mass, offset, square = rows.reduce(_summarise, 1, combine=_merge)
+    summary = rows.reduce(_summarise, 1, combine=merge_summaries)
+    low, high, mass = summary[:3]
     if not mass.all():
         raise ValueError(
             f"Columns {np.flatnonzero(mass == 0).tolist()} of X have no observed value in "
@@ -211,54 +211,10 @@ def _column_moments(rows: AnyRows, dtype: Any = np.float64) -> tuple[Floats, Flo
             f"or a range below {1 / SCALE_LIMIT:g}, too extreme for covariances in float64. "
             "Rescale them."
         )
-    return low + offset, np.where(equal_up_to_rounding(low, high, dtype), 0, np.sqrt(square / mass))
+    return summary.moments(dtype)
 
 
-def _summarise(chunk: Chunk) -> Floats:
+def _summarise(chunk: Chunk) -> ColumnSummary:
     summary = np.empty((5, chunk.tiles.shape[1]))
     column_summary(chunk.tiles, chunk.weight, summary)
-    return summary
-
-
-def _merge(summaries: Iterable[Floats]) -> Floats:
-    """Return the ``column_summary`` of all rows from those of their parts.
-
-    A mean is held as its ``offset`` from the minimum, so that a large value costs it no digits.
-    """
-    lows, highs, masses, offsets, squares = np.stack(list(summaries), axis=1)
-    low, high, mass = lows.min(axis=0), highs.max(axis=0), masses.sum(axis=0)
-    # Empty columns and extreme values are refused once the whole is known.
-    with np.errstate(all="ignore"):
-        offsets = np.where(masses > 0, offsets + (lows - low), 0)
-        offset = np.where(mass > 0, (masses * offsets).sum(axis=0) / mass, 0)
-        square = (squares + masses * (offsets - offset) ** 2).sum(axis=0)
-    return np.array([low, high, mass, offset, square])
-
-
-def _column_levels(sample: Floats, deviations: Floats) -> list[Floats]:
-    """Return each column's sorted values. Those that differ only by rounding are one value."""
-    ordered = np.sort(sample.T, axis=1)
-    is_new = ~np.isnan(ordered)
-    is_new[:, 1:] &= np.diff(ordered) > 1e-50 * deviations[:, None]  # or squares overflow
-    is_new[:, 1:] &= ~equal_up_to_rounding(ordered[:, 1:], ordered[:, :-1])
-    return [column[new] for column, new in zip(ordered, is_new, strict=True)]
-
-
-def _column_scales(levels: list[Floats], deviations: Floats) -> tuple[Floats, Floats]:
-    """Return each column's scale, and the smallest gap between two of its values.
-
-    The scale is the standard deviation, or less if the values crowd together: the range that the
-    column would span if all of it were as dense as its densest stretch. That does not grow when
-    tight clusters move apart. The scale is at least the gap, for the sake of rare indicators.
-    """
-    scales, gaps = deviations.copy(), np.zeros(len(levels))
-    for j, values in enumerate(levels):
-        if len(values) > 1:
-            # A stretch is 2% of the values, at least 8 of them, and at most a quarter.
-            window = max(1, min(len(values) // 4, max(8, len(values) // 50)))
-            densest = (values[window:] - values[:-window]).min() * len(values) / window
-            gaps[j] = (values[1:] - values[:-1]).min()
-            scales[j] = max(min(scales[j], densest), gaps[j])
-    varying = scales > 0
-    scales[~varying] = np.median(scales[varying]) if varying.any() else 1.0
-    return scales, gaps
+    return ColumnSummary(*summary)

@@ -14,14 +14,14 @@ from scipy import sparse
 
 from .._base.blocks import BLOCK_CELLS, row_blocks
 from .._base.types import Array, Floats, Indices
-from .._data.residues import without_residues
-from .._data.statistics import equal_up_to_rounding
-from .._torch.placeholders import (
+from .._data.placeholders import (
     SPARSE_DENSITY,
     no_limits,
     placeholder_limits,
     sparse_placeholder_limits,
 )
+from .._data.residues import without_residues
+from .._data.statistics import equal_up_to_rounding
 
 # A column's width is WIDTH times the BULK quantile of its non-zero absolute deviations from the
 # center. For normal data that is about two standard deviations.

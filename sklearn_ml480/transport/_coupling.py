@@ -14,7 +14,7 @@ from scipy.spatial import KDTree
 
 from .._base.blocks import row_blocks
 from .._base.types import Array, Floats, Indices
-from .._data.statistics import inlier_moments
+from .._data.outliers import inlier_moments
 from ._inputs import Measure
 from ._solvers import soft_minimum, solve_entropic, solve_with_refinement
 

@@ -355,3 +355,10 @@ def test_times_keep_the_unit_of_the_fit():
     model.partial_fit(dd.from_pandas(finer, npartitions=2))
     expected = GaussianDensity().fit(pd.concat([seconds, seconds])).score(seconds)
     assert model.score(seconds) == pytest.approx(expected, abs=0.01)
+
+
+def test_a_label_spelt_as_zero_does_not_fail_the_probe_of_a_lazy_query():
+    frame = pd.DataFrame({"x": np.arange(40.0), "children": ["0", "several"] * 20})
+    model = GMMEM(2, random_state=0).fit(frame)
+    lazy = model.score_samples(dd.from_pandas(frame, 2))
+    np.testing.assert_allclose(lazy.compute(), model.score_samples(frame))

@@ -1,4 +1,4 @@
-"""Column statistics at offsets, in extreme units, and beside rounding noise and placeholders."""
+"""Column statistics at offsets, in extreme units, and beside rounding noise."""
 
 import numpy as np
 import pytest
@@ -10,7 +10,7 @@ from sklearn.preprocessing import StandardScaler
 
 from sklearn_ml480._data.grids import grid_step
 from sklearn_ml480._data.scaler import _InlierScaler
-from sklearn_ml480._data.statistics import column_moments, inlier_moments, inlier_range
+from sklearn_ml480._data.statistics import ColumnSummary, column_moments, merge_summaries
 
 NORMAL = np.random.default_rng(0).normal(size=(500, 3))
 ROWS, ONES = np.arange(500), np.ones(500)
@@ -43,22 +43,6 @@ def test_shares_that_sum_to_one_are_constant_and_large_codes_are_not(dtype):
     assert_allclose(column_moments(X, ROWS, ONES)[1], [0, 0.5])
 
 
-@given(st.integers(1, 450), st.sampled_from([-999, 9999, 1e15, -1e300]))
-def test_a_placeholder_in_any_share_of_the_rows_is_left_out(n_cells, value):
-    X = NORMAL.copy()
-    X[:n_cells, 0] = value
-    mean, deviation = inlier_moments(X, ROWS, ONES)
-    assert_allclose([mean[0], deviation[0]], [X[n_cells:, 0].mean(), X[n_cells:, 0].std()])
-    assert_allclose(deviation[1:], X[:, 1:].std(axis=0))
-
-
-@pytest.mark.parametrize(
-    "column", [NORMAL[:, 0], ROWS == 0, ROWS % 7, [0.3, 0.1 + 0.2, 5], [np.nan, 1, 2, 3]]
-)
-def test_ordinary_columns_have_no_outliers(column):
-    assert inlier_range(np.asarray(column, dtype=float)) == (-np.inf, np.inf)
-
-
 @pytest.mark.parametrize(
     ("column", "step"),
     [
@@ -88,3 +72,16 @@ def test_the_scaler_clips_a_huge_cell_and_ignores_rounding_noise(hold):
     assert scaled[1:, 0].std() > 0.8
     assert scaled[0, 0] < 20
     assert not scaled[:, 1].any()
+
+
+@given(st.integers(1, 499))
+def test_merged_summaries_give_the_moments_of_the_whole(n_first):
+    X = NORMAL * [1, 0, 1e-3] + [0, 0.1, 1e6]
+
+    def summary(part):
+        low, n = part.min(axis=0), np.full(3, len(part))
+        shifted = part - low
+        return ColumnSummary(low, part.max(axis=0), n, shifted.mean(0), n * shifted.var(0))
+
+    merged = merge_summaries(map(summary, np.split(X, [n_first])))
+    assert_allclose(merged.moments(), column_moments(X, ROWS, ONES), rtol=1e-10)

@@ -6,7 +6,7 @@ import pytest
 from scipy import stats
 
 from sklearn_ml480 import VAE, EnergyDensity, FlowDensity, FlowNoveltyDetector, PotentialFlow
-from sklearn_ml480._data.outliers import OutlierCompression, outlier_knots
+from sklearn_ml480._data.compression import OutlierCompression, outlier_knots
 from tests.generative.helpers import normal
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")

@@ -15,7 +15,7 @@ from sklearn.base import is_classifier
 from ..._base.blocks import row_blocks
 from ..._base.seeds import draw_seed
 from ..._base.types import Array
-from ..._data.statistics import inlier_range
+from ..._data.outliers import inlier_range
 
 # A column is shifted if it lies this many half-ranges from zero, where float32 loses its digits.
 MAX_OFFSET_RATIO = 256

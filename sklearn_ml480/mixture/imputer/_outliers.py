@@ -3,12 +3,15 @@
 import numpy as np
 
 from ..._base.types import Array, Floats, Mask
-from ..._data.statistics import inlier_range
-from .._point_masses import SIGNIFICANT
+from ..._data.outliers import inlier_range, unexplained_outliers
+from ..._data.placeholders import no_limits
+from ..._data.weights import canonical_rows
 
 # Cells far from the median are masked only if they are at most this share of their column, and
 # make its standard deviation this many times as large. A real tail rarely does.
 MAX_SHARE, INFLATION = 0.25, 3
+# Fewer outliers than this are masked even if they are real: no component could be fitted to them.
+MIN_CLUSTER_ROWS = 6
 
 
 def outlier_limits(X: Floats, is_numeric: Mask) -> Floats:
@@ -16,21 +19,19 @@ def outlier_limits(X: Floats, is_numeric: Mask) -> Floats:
 
     Outliers whose rows also differ in other columns are a distant cluster, and are kept.
     """
-    ranges = np.repeat([[-np.inf], [np.inf]], X.shape[1], axis=1)
-    suspects, placeholders = {}, np.full(X.shape[1], np.nan)
-    for j in np.flatnonzero(is_numeric):
+    ranges, numerous = no_limits(X.shape[1]), []
+    for j in np.flatnonzero(is_numeric).tolist():
         column = X[:, j]
         low, high = inlier_range(column)
         outside, inside = (column < low) | (column > high), (low <= column) & (column <= high)
         if outside.any() and _are_gross(column[outside], column[inside]):
-            suspects[j] = low, high, outside, inside
-            if column[outside].min() == column[outside].max():
-                placeholders[j] = column[outside][0]
-    for j, (low, high, outside, inside) in suspects.items():
-        # Placeholders often share their rows, which does not make them a cluster.
-        others = (np.where(x == placeholders[i], np.nan, x) for i, x in enumerate(X.T) if i != j)
-        if not any(_differ(column[outside], column[inside]) for column in others):
             ranges[:, j] = low, high
+            if outside.sum() >= MIN_CLUSTER_ROWS:
+                numerous.append(j)
+    if numerous:
+        rows, weight = canonical_rows(X)
+        slips = unexplained_outliers(X[rows], weight, numerous)
+        ranges[:, [j for j in numerous if j not in slips]] = no_limits(1)
     return ranges
 
 
@@ -46,10 +47,3 @@ def _are_gross(outliers: Floats, inliers: Floats) -> bool:
     cells = np.append(outliers, inliers)
     with np.errstate(over="ignore", invalid="ignore"):
         return len(outliers) <= MAX_SHARE * len(cells) and cells.std() > INFLATION * inliers.std()
-
-
-def _differ(a: Floats, b: Floats) -> bool:
-    """Return whether two samples differ in rank, by the Mann-Whitney test."""
-    a, b = a[a == a], np.sort(b[b == b])
-    excess = (b.searchsorted(a, "left") + b.searchsorted(a, "right") - len(b)).sum() / 2
-    return bool(abs(excess) > SIGNIFICANT * np.sqrt(len(a) * len(b) * (len(a) + len(b) + 1) / 12))

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ..._base.blocks import row_blocks
 from ..._base.types import Floats
-from ..._data.statistics import inlier_moments
+from ..._data.outliers import inlier_moments
 from ..._torch import Batches, Outcome, Recipe, make_optimizer, to_tensor, train
 from ..._torch.convergence import refuse_blow_up
 from .._embedding import TABLE_EPSILON, Embedding

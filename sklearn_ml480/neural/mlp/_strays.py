@@ -10,8 +10,8 @@ import numpy as np
 
 from ..._base.types import Floats, Mask
 from ..._data.copies import count_observations
+from ..._data.placeholders import GAP_RATIO
 from ..._data.weights import canonical_rows
-from ..._torch.placeholders import GAP_RATIO
 
 # At most so many observations are strays, and only among so many distinct values.
 MAX_STRAYS, MIN_VALUES = 3, 20

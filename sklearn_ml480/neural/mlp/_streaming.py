@@ -14,9 +14,9 @@ from scipy import sparse
 
 from ..._base.blocks import row_blocks
 from ..._base.types import Array, Floats, Indices, Mask
+from ..._data.placeholders import no_limits
 from ..._data.statistics import equal_up_to_rounding
 from ..._data.weights import canonical_rows
-from ..._torch.placeholders import no_limits
 from .._scaling import Scaling, fit_scaling, stays_sparse
 
 # The pooled rows, as the data, indices and indptr of a CSR array: plain arrays can be saved.

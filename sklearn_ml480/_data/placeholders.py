@@ -1,6 +1,6 @@
-"""Limits that cut off placeholders such as -999, and stray huge cells, but no real tail.
+"""The one rule for placeholders such as -999, and stray huge cells, which spares real tails.
 
-Cells beyond the limits take no part in a column's scale, and reach a network clipped to them.
+Cells beyond its limits take no part in a network's scaling, and reach it clipped to them.
 Clipping merges values, so ``inlier_range`` alone would cost a heavy tail or a second cluster its
 detail. A placeholder is one of a few extreme values that a wide gap sets apart.
 """
@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from .._base.types import Array, Floats, Mask
-from .._data.statistics import OUTLIER_MADS, distinct_values, inlier_range
+from .outliers import OUTLIER_MADS, inlier_range
+from .statistics import distinct_values
 
 # The most distinct values that are cut off on one side of a column.
 MAX_PLACEHOLDERS = 8
@@ -31,7 +32,7 @@ def placeholder_limits(columns: Array) -> Floats:
     for j in np.flatnonzero(_may_have_placeholders(columns)):
         column = columns[j]
         is_sparse = np.count_nonzero(column) < SPARSE_DENSITY * len(column)
-        limits[:, j] = _limits_around_zero(column) if is_sparse else _limits(column)
+        limits[:, j] = _limits_around_zero(column) if is_sparse else placeholder_range(column)
     return limits
 
 
@@ -52,7 +53,7 @@ def no_limits(n_columns: int) -> Floats:
 
 
 def _may_have_placeholders(columns: Array) -> Mask:
-    """Screen all the columns at once, for what ``_limits`` needs of their distinct values."""
+    """Screen all the columns at once, for what ``placeholder_range`` needs of their values."""
     ordered = np.sort(columns, axis=1).astype(np.float64, copy=False)
     ranks = (np.diff(ordered, axis=1, prepend=ordered[:, :1]) > 0).cumsum(axis=1)
     last, span = ranks[:, -1], ordered[:, -1] - ordered[:, 0]
@@ -70,10 +71,12 @@ def _may_have_placeholders(columns: Array) -> Mask:
 
 def _limits_around_zero(column: Array) -> tuple[float, float]:
     stored = column[column != 0].astype(np.result_type(column, np.float32))
-    return _limits(np.concatenate([stored, -stored, np.zeros_like(stored[:1])]))
+    return placeholder_range(np.concatenate([stored, -stored, np.zeros_like(stored[:1])]))
 
 
-def _limits(column: Array) -> tuple[float, float]:
+@np.errstate(over="ignore", invalid="ignore")
+def placeholder_range(column: Array) -> tuple[float, float]:
+    """Return the limits beyond which a cell of one column is a placeholder."""
     values = distinct_values(column)
     low, high = inlier_range(values)
     repeated = np.sum(column <= values[0]) > 1, np.sum(column >= values[-1]) > 1
