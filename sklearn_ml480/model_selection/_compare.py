@@ -7,18 +7,22 @@ from typing import Any
 import numpy as np
 from sklearn import config_context
 from sklearn.base import is_classifier
+from sklearn.exceptions import FitFailedWarning
 from sklearn.model_selection import GroupKFold, StratifiedGroupKFold, StratifiedKFold, check_cv
 from sklearn.utils import indexable
 from sklearn.utils.parallel import Parallel, delayed
 
+from .._base.errors import warn
 from .._base.progress import progress_bar
-from .._base.sklearn_private import HasMethods, Interval, validate_parameter_constraints
+from .._base.sklearn_private import HasMethods, Interval, StrOptions, validate_parameter_constraints
 from .._data.validation import refuse_lazy
 from ._baselines import Demands, describe, swap_for_baselines
 from ._comparison import Comparison, PerFold
 from ._fit_params import FitArguments, fit_arguments, split_arguments
 from ._scoring import make_scorer, metric_name, refuse_unlike_scores, refuse_unlike_units
 from ._timing import FoldResult, run_fold
+
+Runs = dict[str, list[FoldResult]]
 
 _MODELS = [HasMethods(["fit"]), dict, list]
 
@@ -31,6 +35,11 @@ _CONSTRAINTS = {
     "params": [dict, None],
     "confidence": [Interval(Real, 0, 1, closed="neither")],
     "verbose": ["verbose"],
+    "pre_dispatch": [Integral, str],
+    "return_train_score": ["boolean"],
+    "return_estimator": ["boolean"],
+    "return_indices": ["boolean"],
+    "error_score": [StrOptions({"raise"}), Real],
 }
 
 
@@ -47,12 +56,17 @@ def compare(
     params: dict[str, Any] | None = None,
     confidence: float = 0.95,
     verbose: bool = False,
+    pre_dispatch: int | str = "2*n_jobs",
+    return_train_score: bool = False,
+    return_estimator: bool = False,
+    return_indices: bool = False,
+    error_score: float | str = "raise",
 ) -> Comparison:
     r"""Cross-validate models beside scikit-learn's, on the same folds and with the same score.
 
-    Each model is fitted once for each fold and no more. A fit that fails raises. Over :math:`k`
-    folds, a model's score minus its baseline's has mean :math:`\bar d` and variance :math:`s^2`,
-    and is reported with the corrected Student interval
+    It takes every argument of :func:`~sklearn.model_selection.cross_validate`, and fits each model
+    once for each fold. Over :math:`k` folds, a model's score minus its baseline's has mean
+    :math:`\bar d` and variance :math:`s^2`, and is reported with the corrected Student interval
 
     .. math:: \bar d \pm t_{k-1} \sqrt{(1 / k + n_\text{test} / n_\text{train}) \, s^2}.
 
@@ -88,6 +102,17 @@ def compare(
         Level of the interval around each difference.
     verbose : bool, default=False
         Show a progress bar.
+    pre_dispatch : int or str, default="2*n_jobs"
+        Fits handed to joblib ahead of time.
+    return_train_score : bool, default=False
+        Also score the training rows. The table shows the result, and ``train_metrics`` holds it.
+    return_estimator : bool, default=False
+        Keep each fold's fitted models in ``estimators``.
+    return_indices : bool, default=False
+        Keep each fold's rows in ``indices``.
+    error_score : "raise" or float, default="raise"
+        The score of a fold on which a model fails, with a warning and a note under the table. The
+        default differs from scikit-learn's NaN, since a comparison needs every fold.
 
     Returns
     -------
@@ -136,10 +161,17 @@ def compare(
         parts = list(scorer.values()) if isinstance(scorer, dict) else [scorer]
         metadata[name] = fit_arguments(all_models[name], parts, splitter, params, groups)
 
+    options = {"return_train_score": return_train_score, "return_estimator": return_estimator}
     # Models alternate within a fold, so that a change in machine load affects their times alike.
-    results = Parallel(n_jobs=n_jobs, return_as="generator")(
+    results = Parallel(n_jobs=n_jobs, pre_dispatch=pre_dispatch, return_as="generator")(
         delayed(_run_named)(
-            name, name not in models, metadata[name], model, X, y, fold, scorers[name]
+            name,
+            name not in models,
+            metadata[name],
+            error_score == "raise",
+            *(model, X, y, fold),
+            scoring=scorers[name],
+            **options,
         )
         for fold in folds
         for name, model in all_models.items()
@@ -148,14 +180,19 @@ def compare(
     with progress_bar(results, label=next(iter(models)), total=total, verbose=verbose) as bar:
         done = list(bar)
     runs = {name: done[at :: len(all_models)] for at, name in enumerate(all_models)}
-    lone = {"score": metric_name(first, scoring)} if len(done[0].scores) == 1 else {}
-    metrics = {lone.get(key, key): _scores(runs, key) for key in done[0].scores}
+    notes = [*_report_failures(runs), *(note for run in done for note in run.notes)]
+    keys = next(run.scores for run in done if run.scores)
+    headings = {"score": metric_name(first, scoring)} if len(keys) == 1 else {}
+    metrics, train_metrics = (
+        {headings.get(key, key): _scores(runs, rows, key, error_score) for key in keys}
+        if is_wanted
+        else {}
+        for rows, is_wanted in [("scores", True), ("train_scores", return_train_score)]
+    )
     scores = next(iter(metrics.values()))
-    notes = [note for run in done for note in run.notes]
     if scoring is None:
-        notes += _withhold_unlike_measures(
-            scores, runs, list(models if baselines is None else runs)
-        )
+        chosen = list(models if baselines is None else runs)
+        notes += _withhold_unlike_measures([scores, *train_metrics.values()], runs, chosen)
     return Comparison(
         scores,
         {name: np.array([run.fit_time for run in own]) for name, own in runs.items()},
@@ -165,6 +202,13 @@ def compare(
         confidence,
         metrics,
         tuple(dict.fromkeys(notes)),
+        train_metrics or None,
+        {name: [run.estimator for run in runs[name]] for name in runs}
+        if return_estimator
+        else None,
+        dict(zip(("train", "test"), zip(*folds, strict=True), strict=True))
+        if return_indices
+        else None,
     )
 
 
@@ -177,22 +221,37 @@ def _splitter(cv: Any, y: Any, groups: Any, model: Any) -> Any:
     return splitter
 
 
-def _scores(runs: dict[str, list[FoldResult]], metric: str) -> PerFold:
-    scores = {name: np.array([run.scores[metric] for run in own]) for name, own in runs.items()}
+def _scores(runs: Runs, rows: str, metric: str, error_score: Any) -> PerFold:
+    """Return each model's ``scores`` or ``train_scores`` of one metric, by fold."""
+    scores = {
+        name: np.array([getattr(run, rows).get(metric, error_score) for run in own], dtype=float)
+        for name, own in runs.items()
+    }
     for name, values in scores.items():
-        if not np.isfinite(values).all():
+        if error_score == "raise" and not np.isfinite(values).all():
             raise ValueError(f"{name} has a {metric} that is not finite: {values}.")
     return scores
 
 
-def _withhold_unlike_measures(
-    scores: PerFold, runs: dict[str, list[FoldResult]], chosen: list[str]
-) -> list[str]:
+def _report_failures(runs: Runs) -> list[str]:
+    """Warn of each model that failed on some folds, and raise if one failed on all of them."""
+    notes = []
+    for name, own in runs.items():
+        errors = [run.error for run in own if run.error is not None]
+        if len(errors) == len(own):
+            raise errors[0]
+        if errors:
+            notes.append(f"{name} failed on {len(errors)} of {len(own)} folds: {errors[0]!r}")
+            warn(notes[-1], FitFailedWarning)
+    return notes
+
+
+def _withhold_unlike_measures(tables: list[PerFold], runs: Runs, chosen: list[str]) -> list[str]:
     """Blank the scores of twins on another measure than the first model's, and say why.
 
     If such a model is among those that the user has ``chosen``, the comparison is refused.
     """
-    measures = {name: {run.measure for run in own} for name, own in runs.items()}
+    measures = {name: {run.measure for run in own if run.scores} for name, own in runs.items()}
     notes, first = [], chosen[0]
     for name in (name for name in runs if measures[name] != measures[first]):
         causes = [f"{each} {way}" for each in (first, name) if (way := max(measures[each]))]
@@ -202,20 +261,25 @@ def _withhold_unlike_measures(
         )
         if name in chosen:
             raise ValueError(reason)
-        scores[name] = np.full(len(scores[name]), np.nan)
+        for scores in tables:
+            scores[name][:] = np.nan
         notes.append(reason)
     return notes
 
 
-def _run_named(name: str, is_baseline: bool, metadata: FitArguments, *arguments: Any) -> FoldResult:
+def _run_named(
+    name: str, is_baseline: bool, metadata: FitArguments, raises: bool, *args: Any, **options: Any
+) -> FoldResult:
     """Run one fold, and add the name of the model to any error."""
     try:
         with config_context(enable_metadata_routing=metadata.routed):
-            return run_fold(*arguments, params=metadata.params)
+            return run_fold(*args, params=metadata.params, **options)
     except Exception as error:
         note = f"Raised by the baseline {name}. Pass baselines= for another, or [] for none."
         error.add_note(note if is_baseline else f"Raised by {name}.")
-        raise
+        if raises:
+            raise
+        return FoldResult(error=error)
 
 
 def _named(models: Any) -> dict[str, Any]:

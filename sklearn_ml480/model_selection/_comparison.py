@@ -60,6 +60,12 @@ class Comparison:
         The like of ``scores`` for each metric, by its name.
     notes : tuple of str, default=()
         What was done so that a baseline could take the data, and why a score is withheld.
+    train_metrics : dict of dict, default=None
+        With ``return_train_score``, the like of ``metrics`` on the training rows.
+    estimators : dict of list, default=None
+        With ``return_estimator``, each model as fitted on each fold.
+    indices : dict of tuple, default=None
+        With ``return_indices``, the rows of each fold under ``"train"`` and ``"test"``.
 
     See Also
     --------
@@ -78,6 +84,9 @@ class Comparison:
     confidence: float
     metrics: dict[str, PerFold] | None = None
     notes: tuple[str, ...] = ()
+    train_metrics: dict[str, PerFold] | None = None
+    estimators: dict[str, list[Any]] | None = None
+    indices: dict[str, tuple[Any, ...]] | None = None
 
     def to_frame(self) -> Any:
         """Return a pandas frame with a row for each pair, and for each baseline or unpaired model.
@@ -156,7 +165,7 @@ class Comparison:
         return self.metrics or {"score": self.scores}
 
     def _seconds(self, name: str) -> float:
-        return np.median(self.fit_times[name]) + np.median(self.score_times[name])
+        return np.nanmedian(self.fit_times[name]) + np.nanmedian(self.score_times[name])
 
     def _record(self, scores: PerFold, name: str, baseline: str | None) -> dict[str, Any]:
         difference = margin = speed_up = np.nan
@@ -168,8 +177,8 @@ class Comparison:
             "model": name,
             "score": scores[name].mean(),
             "score_std": scores[name].std(),
-            "fit_time": np.median(self.fit_times[name]),
-            "score_time": np.median(self.score_times[name]),
+            "fit_time": np.nanmedian(self.fit_times[name]),
+            "score_time": np.nanmedian(self.score_times[name]),
             "baseline": baseline,
             "difference": difference,
             "ci_low": difference - margin,
@@ -190,10 +199,14 @@ class Comparison:
         return list(dict.fromkeys(name for name, _ in self._rows()))
 
     def _cells(self) -> list[list[str]]:
-        cells = [["model", *self._metrics, "fit (s)", "score (s)"]]
+        training = {f"training {key}": each for key, each in (self.train_metrics or {}).items()}
+        columns = self._metrics | training
+        cells = [["model", *columns, "fit (s)", "score (s)"]]
         for name in self._names():
-            scores = [_mean_and_spread(each[name]) for each in self._metrics.values()]
-            times = [f"{np.median(each[name]):.3g}" for each in (self.fit_times, self.score_times)]
+            scores = [_mean_and_spread(each[name]) for each in columns.values()]
+            times = [
+                f"{np.nanmedian(each[name]):.3g}" for each in (self.fit_times, self.score_times)
+            ]
             cells.append([name, *scores, *times])
         return cells
 

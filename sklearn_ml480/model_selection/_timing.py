@@ -12,43 +12,51 @@ from ._scoring import measure_of
 
 
 class FoldResult(NamedTuple):
-    # By metric. A lone one is called "score".
-    scores: dict[str, float]
-    fit_time: float
-    score_time: float
+    """What one fit gave. Scores are by metric, a lone one is "score", and a failed fit has none."""
+
+    scores: dict[str, float] = {}
+    train_scores: dict[str, float] = {}
+    fit_time: float = np.nan
+    score_time: float = np.nan
     # What was done so that a baseline could take the data.
-    notes: list[str]
-    measure: str
+    notes: tuple[str, ...] = ()
+    measure: str = ""
+    estimator: Any = None
+    error: Exception | None = None
 
 
-def run_fold(model: Any, X: Any, y: Any, fold: Any, scoring: Any, *, params: Any) -> FoldResult:
+def run_fold(
+    model: Any, X: Any, y: Any, fold: Any, *, return_estimator: bool, **options: Any
+) -> FoldResult:
     """Subtract the time under numba's compiler lock, which also covers loading from its cache.
 
     A warm-up fit would instead cost time, could miss a kernel, and could spend a privacy budget.
+    ``options`` are those of ``cross_validate``.
     """
     with event.install_recorder("numba:compiler_lock") as recorder:
+        start = time.time()  # the recorder's clock
         result = cross_validate(
-            model,
-            X,
-            y,
-            cv=[fold],
-            scoring=scoring,
-            params=params,
-            error_score="raise",
-            return_estimator=True,
+            model, X, y, cv=[fold], error_score="raise", return_estimator=True, **options
         )
-        end = time.time()  # the recorder's clock
     fit_time, score_time = result["fit_time"][0], result["score_time"][0]
     # The lock is re-entrant: it is held between two events if more starts than ends precede them.
-    stamps = np.array([stamp for stamp, _ in recorder.buffer])
+    stamps = np.array([stamp - start for stamp, _ in recorder.buffer])
     locked = np.cumsum([1 if change.is_start else -1 for _, change in recorder.buffer])[:-1] > 0
-    compiling = np.diff(stamps)[locked].sum()
-    while_scoring = np.diff(np.maximum(stamps, end - score_time))[locked].sum()
+
+    def unlocked(since: float, seconds: float) -> float:
+        return max(seconds - np.diff(stamps.clip(since, since + seconds))[locked].sum(), 0.0)
+
+    def scores(prefix: str) -> dict[str, float]:
+        keys = [key for key in result if key.startswith(prefix)]
+        return {key.removeprefix(prefix): float(result[key][0]) for key in keys}
+
     (fitted,) = result["estimator"]
     return FoldResult(
-        {key[5:]: float(value[0]) for key, value in result.items() if key.startswith("test_")},
-        max(fit_time - compiling + while_scoring, 0.0),
-        max(score_time - while_scoring, 0.0),
-        list(notes_of(fitted)),
+        scores("test_"),
+        scores("train_"),
+        unlocked(0.0, fit_time),
+        unlocked(fit_time, score_time),
+        tuple(notes_of(fitted)),
         measure_of(fitted, X, fold[1]),
+        fitted if return_estimator else None,
     )

@@ -1,5 +1,6 @@
 import pickle
 import re
+from inspect import signature
 
 import numba
 import numpy as np
@@ -12,6 +13,7 @@ from sklearn.compose import make_column_transformer
 from sklearn.datasets import load_wine
 from sklearn.dummy import DummyClassifier
 from sklearn.ensemble import AdaBoostClassifier
+from sklearn.exceptions import FitFailedWarning
 from sklearn.frozen import FrozenEstimator
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression, Ridge
@@ -273,8 +275,40 @@ def test_compilation_is_not_timed(monkeypatch):
             work(50, 2)
             return 1
 
-    result = _timing.run_fold(Slow(), X, y, ([0], [1]), None, params=None)
-    assert result[:3] == ({"score": 1}, 3, 2)
+    options = {"return_estimator": False, "return_train_score": True}
+    result = _timing.run_fold(Slow(), X, y, ([0], [1]), **options)
+    assert (result.scores, result.fit_time, result.score_time) == ({"score": 1}, 3, 2)
+
+
+def test_takes_every_argument_of_cross_validate():
+    assert signature(cross_validate).parameters.keys() <= signature(compare).parameters.keys()
+    options = dict.fromkeys(["return_train_score", "return_estimator", "return_indices"], True)
+    options |= {"scoring": ["accuracy", "f1_macro"], "cv": 3, "pre_dispatch": 1}
+    result = compare(KNN(), X, y, **options)
+    expected = cross_validate(KNeighborsClassifier(), X, y, **options)
+    name = "KNeighborsClassifier"
+    assert_allclose(result.train_metrics["f1_macro"][name], expected["train_f1_macro"])
+    assert "training f1_macro" in repr(result)
+    for fold in range(3):
+        assert_array_equal(result.indices["test"][fold], expected["indices"]["test"][fold])
+        assert_array_equal(
+            result.estimators[name][fold].predict(X), expected["estimator"][fold].predict(X)
+        )
+
+
+@pytest.mark.parametrize("error_score", [0.0, np.nan])
+def test_a_failed_fold_gets_the_error_score(error_score):
+    folds = [(np.arange(0, 178, 2), np.arange(1, 178, 2)), ([0, 1], [2, 100])]  # then one class
+    model = {"linear": make_pipeline(StandardScaler(), LogisticRegression())}
+    options = {"cv": folds, "error_score": error_score}
+    with pytest.warns(FitFailedWarning):
+        expected = cross_val_score(model["linear"], X, y, **options)
+    with pytest.warns(FitFailedWarning, match="linear failed on 1 of 2 folds"):
+        result = compare(model, X, y, baselines=DummyClassifier(), **options)
+    assert_array_equal(result.scores["linear"], expected)
+    assert "linear failed on 1 of 2 folds" in repr(result)
+    with pytest.raises(ValueError, match="at least 2 classes"):
+        compare(model, X, y, baselines=[], cv=folds[1:], error_score=error_score)
 
 
 @pytest.mark.parametrize(
