@@ -1,6 +1,7 @@
 """Mini-batches of weighted rows."""
 
 from collections.abc import Callable, Iterator, Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,9 @@ class Batches:
     the weighted mean loss without bias. A heavy row is visited several times at a share of its
     weight, which keeps it from swamping one batch; that at most doubles an epoch. Batches hold
     at most ``batch_size`` rows and differ in size by at most one.
+
+    ``order`` lists the positions in a fixed order, in place of shuffling. With ``as_arrays``, a
+    source of arrays on the CPU gives batches of arrays.
     """
 
     def __init__(
@@ -30,33 +34,49 @@ class Batches:
         weight: Floats,
         batch_size: int,
         generator: torch.Generator,
+        *,
+        order: Indices | None = None,
+        as_arrays: bool = False,
     ) -> None:
-        self.generator = generator
-        self.source = source if callable(source) else self._on_device(source)
-        relative = weight / weight.mean()
+        self.generator, self.shuffles, self.as_arrays = generator, order is None, as_arrays
+        self.source: Any = source if callable(source) or as_arrays else self._on_device(source)
+        order = np.arange(len(weight)) if order is None else order
+        relative = (weight / weight.mean())[order]
         visits = np.maximum(1, np.rint(relative)).astype(np.intp)
         share = np.repeat(relative / visits, visits)
         self.positions, self.weight = self._on_device(
-            [np.repeat(np.arange(len(weight)), visits), share / share.mean()]
+            [np.repeat(order, visits), share / share.mean()]
         )
         self.n_batches = -(-len(share) // int(batch_size))
+        size, n_larger = divmod(len(share), self.n_batches)
+        ends = [k * size + min(k, n_larger) for k in range(self.n_batches + 1)]
+        self.spans = [slice(*pair) for pair in pairwise(ends)]
 
     def __len__(self) -> int:
         return self.n_batches
 
-    def __iter__(self) -> Iterator[tuple[torch.Tensor, ...]]:
-        order = torch.randperm(
-            len(self.weight), generator=self.generator, device=self.generator.device
-        )
-        positions = self.positions[order]
-        weights = self.weight[order].tensor_split(self.n_batches)
+    def __iter__(self) -> Iterator[tuple[Any, ...]]:
+        positions: Any = self.positions
+        weight: Any = self.weight
+        order: Any = slice(None)
+        if self.shuffles:
+            device = self.generator.device
+            order = torch.randperm(len(weight), generator=self.generator, device=device)
+        if self.as_arrays:
+            positions, weight = positions.numpy(), weight.numpy()
+            order = order.numpy() if self.shuffles else order
+        positions, weight = positions[order], weight[order]
+        if callable(self.source) and not self.as_arrays:
+            positions = positions.cpu().numpy()
+        for span in self.spans:
+            yield (*self._gather(positions[span]), weight[span])
+
+    def _gather(self, rows: Any) -> Sequence[Any]:
         if callable(self.source):
-            parts = np.array_split(positions.cpu().numpy(), self.n_batches)
-            for part, weight in zip(parts, weights, strict=True):
-                yield (*self._on_device(self.source(part)), weight)
-        else:
-            for rows, weight in zip(positions.tensor_split(self.n_batches), weights, strict=True):
-                yield (*[tensor.index_select(0, rows) for tensor in self.source], weight)
+            return self.source(rows) if self.as_arrays else self._on_device(self.source(rows))
+        if self.as_arrays:
+            return [array.take(rows, 0) for array in self.source]
+        return [tensor.index_select(0, rows) for tensor in self.source]
 
     def _on_device(self, items: Sequence[Any]) -> list[torch.Tensor]:
         device = self.generator.device

@@ -16,6 +16,7 @@ from .devices import DETERMINISTIC_CUDNN
 from .optimizers import descend, make_optimizer
 from .recipe import SCHEDULES, Outcome, Recipe, RunPosition
 from .skorch_adapter import check_callbacks, run_with_callbacks
+from .threads import one_thread, step_and_add_threads
 
 # The "adaptive" schedule lowers the rate at this many plateaus, and stops at the next.
 MAX_SLOWDOWNS = 4
@@ -29,12 +30,14 @@ def train(
     recipe: Recipe,
     *,
     loss: Callable[..., torch.Tensor] | None = None,
-    step: Callable[..., torch.Tensor] | None = None,
+    step: Callable[..., torch.Tensor | float] | None = None,
     score: Callable[[], float] | None = None,
     optimizers: Sequence[Optimizer] | None = None,
     averaged: nn.Module | None = None,
 ) -> Outcome:
     """Train ``module`` in place and leave it in evaluation mode.
+
+    The first step runs on one thread, and shows how many the others can use.
 
     Parameters
     ----------
@@ -71,10 +74,15 @@ def train(
         label=recipe.label, verbose=recipe.verbose, total=recipe.epochs * len(batches), unit="step"
     )
     repeatable = DETERMINISTIC_CUDNN if next(module.parameters()).is_cuda else nullcontext()
-    with bar, repeatable, torch.enable_grad():
-        run = _TrainingRun(module, recipe, optimizers, average, bar, loss, step, score)
-        # Calls run.train_epoch and run.validate_epoch for each epoch, and then run.finish.
-        run_with_callbacks(run, batches)
+    with bar, repeatable, torch.enable_grad(), one_thread() as allowed:
+        run = _TrainingRun(module, recipe, optimizers, average, bar, loss, step, score, allowed)
+        if recipe.callbacks:
+            run_with_callbacks(run, batches)  # The same calls, with skorch's events between them.
+        else:
+            while len(run.outcome.losses) < recipe.epochs and not run.outcome.stopped_early:
+                run.train_epoch(batches, run.take_step)
+                run.validate_epoch()
+            run.finish()
     module.eval().zero_grad()
     return run.outcome
 
@@ -91,6 +99,7 @@ class _TrainingRun:
     loss: Any
     step: Any
     score: Callable[[], float] | None
+    allowed_threads: int
 
     def __post_init__(self) -> None:
         self.initial_rates = [group["lr"] for group in self._groups()]
@@ -100,20 +109,25 @@ class _TrainingRun:
         self.best_weights: dict[str, torch.Tensor] | None = None
         self.stale_epochs = self.slowdowns = 0
 
-    def train_epoch(self, batches: Any, take_step: Callable[[Any], torch.Tensor]) -> None:
+    def train_epoch(self, batches: Any, take_step: Callable[[Any], Any]) -> None:
         """Take a step on each batch, and record the mean loss."""
         recipe, epoch, n_batches = self.recipe, len(self.outcome.losses), len(batches)
-        self.module.train()
+        if not (epoch and self.module.training):
+            self.module.train()
         total, pending = 0.0, []
         for position, batch in enumerate(batches):
             progress = (epoch + (position + 0.5) / n_batches) / recipe.epochs
             self._set_rates(RunPosition(progress, recipe.first_epoch + epoch, self.slowdowns))
-            pending.append(take_step(batch))
+            if epoch or position:
+                pending.append(take_step(batch))
+            else:
+                pending.append(step_and_add_threads(take_step, batch, self.allowed_threads))
             if recipe.average_decay is not None:
                 self.average.add(recipe.average_decay)
             self.bar.update()
             if len(pending) == STEPS_PER_CHECK or position == n_batches - 1:
-                total += torch.stack(pending).sum().item()
+                is_float = isinstance(pending[0], float)
+                total += sum(pending) if is_float else torch.stack(pending).sum().item()
                 pending.clear()
                 if not math.isfinite(total):
                     raise recipe.diverged("the loss is no longer finite")
@@ -121,10 +135,11 @@ class _TrainingRun:
             self.average.add_snapshot(recipe.n_snapshots)
         self.outcome.losses.append(total / n_batches)
 
-    def take_step(self, batch: Any, on_gradient: Callable[[], None] | None = None) -> torch.Tensor:
+    def take_step(self, batch: Any, on_gradient: Callable[[], None] | None = None) -> Any:
         """Update the weights on one batch, and return its loss."""
         if self.step is not None:
-            return self.step(*batch).detach()
+            value = self.step(*batch)
+            return value if isinstance(value, float) else value.detach()
         loss = self.loss(*batch)
         descend(self.optimizers[0], loss, self.recipe.clip_norm, on_gradient)
         return loss.detach()

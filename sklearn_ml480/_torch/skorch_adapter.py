@@ -122,7 +122,7 @@ class _SkorchNet(NeuralNet):
         if iterator is None:
             return
         run = self.run
-        run.train_epoch(iterator, self._step_with_callbacks if self.callbacks else run.take_step)
+        run.train_epoch(iterator, self._step_with_callbacks)
         run.validate_epoch()
         self._record_loss("train_loss", run.outcome.losses[-1])
         if run.outcome.scores:
@@ -142,7 +142,7 @@ class _SkorchNet(NeuralNet):
         loss = self.run.take_step(
             batch, partial(notify, "on_grad_computed", named_parameters=parameters)
         )
-        self.history.record_batch("train_loss", loss.item())
+        self.history.record_batch("train_loss", float(loss))
         self.history.record_batch("train_batch_size", len(batch[-1]))
         notify("on_batch_end", loss=loss)
         return loss

@@ -72,6 +72,8 @@ class Embedding(NamedTuple):
         X = X.toarray() if sparse.issparse(X) else X
         n_columns, is_gap = X.shape[1], np.isnan(X)
         values = (X.astype(np.float64) if scaling is None else scaling.apply(X)) * self.is_number
+        if not self.n_embedded:
+            return np.where(is_gap, self.means[:n_columns], values)
         ramps = ((values[:, self.ramp_columns] - self.ramp_starts) / self.ramp_widths).clip(0, 1)
         centred = np.hstack([ramps, X[:, self.level_columns] == self.level_codes])
         centred -= self.means[n_columns:]

@@ -80,6 +80,13 @@ def withheld_shares(
     return shares
 
 
+def _joined(parts: tuple[Any, ...]) -> Floats:
+    """Return arrays or tensors end to end, having waited for their device only once."""
+    if isinstance(parts[0], Tensor):
+        parts = (torch.cat(parts, -1).numpy(force=True),)
+    return np.concatenate(parts, -1, dtype=np.float64)
+
+
 @dataclass(kw_only=True)
 class Regularization(ABC):
     """The amount of each regulariser as a run goes on. One that is not fixed is automatic."""
@@ -99,7 +106,7 @@ class Regularization(ABC):
     n_steps: int = 0
     null_loss: float = 1.0
     watched: range = range(0)
-    pooled: list[tuple[Tensor, ...]] = field(default_factory=list)
+    pooled: list[tuple[Any, ...]] = field(default_factory=list)
     # Moving sums over the withheld rows: of their weights, and of their weighted a^2.
     total: Any = 0.0
     squares: Any = 0.0
@@ -116,7 +123,7 @@ class Regularization(ABC):
         if has_folds and null_loss > 0:
             self.watched = range(*(int(share * n_steps) for share in self.span))
 
-    def watch(self, batch: tuple[Tensor, ...], table_gains: Tensor) -> None:
+    def watch(self, batch: tuple[Any, ...], table_gains: Tensor) -> None:
         """Take in a batch's losses, weights, withheld shares and ``a``, and adapt now and then.
 
         ``a`` has a row for the scores, and one for each large category.
@@ -125,9 +132,7 @@ class Regularization(ABC):
         n_pooled = len(self.pooled)
         if n_pooled < min(len(self.watched) / N_UPDATES, MAX_STEPS_PER_UPDATE):
             return
-        losses, weight, withheld, a = (
-            torch.cat(parts, -1).double().cpu().numpy() for parts in zip(*self.pooled, strict=True)
-        )
+        losses, weight, withheld, a = map(_joined, zip(*self.pooled, strict=True))
         self.pooled.clear()
         held = weight * withheld
         if not (held.any() and np.isfinite(losses).all() and np.isfinite(a).all()):
@@ -138,11 +143,12 @@ class Regularization(ABC):
         overconfidence = a @ held / held.sum() / np.sqrt(self.squares / self.total + 1e-30)
         overconfidence[0] -= TOLERANCE
         factors = np.exp(np.clip(GAIN * n_pooled / self.n_steps * overconfidence, -1, 1))
-        # A gain scales both a vector and its steps.
-        table_gains.div_(tensor_like(factors[1:, None, None] ** 0.5, table_gains))
-        table_gains.clamp_(max=MAX_TABLE_GAIN)
-        sides = np.stack([weight - held, held])
-        self.sums = MEMORY * self.sums + np.stack([sides @ losses, sides.sum(axis=1)])
+        if len(factors) > 1:
+            # A gain scales both a vector and its steps.
+            table_gains.div_(tensor_like(factors[1:, None, None] ** 0.5, table_gains))
+            table_gains.clamp_(max=MAX_TABLE_GAIN)
+        sides = np.array([weight - held, held])
+        self.sums = MEMORY * self.sums + np.array([sides @ losses, sides.sum(axis=1)])
         if self.sums[1].all():
             trained_loss, withheld_loss = self.sums[0] / self.sums[1]
             self._adapt(float(factors[0]), float(withheld_loss - trained_loss) / self.null_loss)
@@ -202,7 +208,7 @@ class Calibrating(Regularization):
     def _adapt(self, factor: float, gap: float) -> None:
         if factor > 1:
             # Scores that have yet to find a pattern are overconfident however small they are.
-            factor **= np.clip(gap / self.full_gap, 0, 1)
+            factor **= min(max(gap / self.full_gap, 0), 1)
         self.strength = min(max(self.strength * float(factor), self.least), self.most)
 
     def _noise(self) -> float:
@@ -219,7 +225,7 @@ class FollowingTheGap(Regularization):
     span = 0.0, 0.6
 
     def _adapt(self, factor: float, gap: float) -> None:
-        self.strength = float(np.clip(gap / FULL_GAP, 0, 1))
+        self.strength = min(max(gap / FULL_GAP, 0.0), 1.0)
 
     def _noise(self) -> float:
         low, high = self.defaults.noise_range

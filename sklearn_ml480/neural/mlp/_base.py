@@ -32,6 +32,7 @@ from ..._torch.limits import refuse_oversized_network
 from ..._torch.network import OPEN_ENDED_EPOCHS, SOLVER_RATES, ConfigurableNetwork
 from ..._torch.options import AUTO, COUNT, NON_NEGATIVE, POSITIVE, RATE, hidden_sizes, resolve
 from ..._torch.recipe import PLANNED_SCHEDULES
+from ..._torch.threads import one_thread
 from .._embedding import (
     MAX_LEVELS,
     TABLE_WIDTH,
@@ -219,21 +220,22 @@ class BaseMLP(TableReader, ConfigurableNetwork):
             data.withheld = withheld_shares(data.examples, strata, self.n_networks_, rng)
         withheld_share = np.average(data.withheld.mean(axis=1), weights=data.weight)
         noise = Noise(dropout, self.weight_dropout, rng, device)
-        batches = data.batches(batch_size, make_generator(rng, device))
-        null_loss = data.null_loss(output_layer)
+        loss = PerceptronLoss(network, output_layer, noise, regularization, 1 - withheld_share)
+        is_fused = can_fuse(loss, recipe, batch_size) and not stays_sparse(data.X)
+        generator = make_generator(rng, device)
+        batches = data.batches(batch_size, generator, shuffle=True, as_arrays=is_fused)
+        with one_thread():
+            null_loss = data.null_loss(output_layer)
+            penalty = loss.add_penalties(torch.zeros(()), network.weights().coefs).item()
+        initial_loss = null_loss + penalty / self.n_networks_
         regularization.start(
             recipe.epochs * len(batches), null_loss, has_folds=0 < withheld_share < 0.9
         )
 
-        loss = PerceptronLoss(network, output_layer, noise, regularization, 1 - withheld_share)
-        penalty = loss.add_penalties(torch.zeros(()), network.weights().coefs).item()
-        initial_loss = null_loss + penalty / self.n_networks_
         # A planned run starts its optimiser anew, as it does its schedule.
         state = None if planned else self._solver_memory.get(self.solver)
         optimizer = perceptron_optimizer(network, recipe, batch_size, state)
-        fused = None
-        if can_fuse(loss, recipe, batch_size) and not stays_sparse(data.X):
-            fused = FusedStep(loss, optimizer.param_groups, batch_size)
+        fused = FusedStep(loss, optimizer, batch_size) if is_fused else None
         outcome = minimize(loss, batches, optimizer, recipe, validation, fused)
         # A stream's first loss is that of an untrained network, which later batches will mend.
         if is_new and not partial:
@@ -335,7 +337,9 @@ class BaseMLP(TableReader, ConfigurableNetwork):
             self.learning_rate in PLANNED_SCHEDULES and self.solver == "adamw" and not partial
         )
         is_tuned &= self.weight_decay == "auto"
-        is_tuned &= sizes == "auto" or (self._features is not None and sizes != [])
+        if self._features is None:
+            is_tuned &= sizes == "auto" and self._defaults.bins_numbers
+        is_tuned &= sizes != []
         is_tuned &= self.n_features_in_ <= defaults.MAX_ENSEMBLE_COLUMNS
         n_networks = int(resolve(self.n_networks, defaults.N_NETWORKS if is_tuned else 1))
         sizes = resolve(
@@ -485,7 +489,7 @@ class BaseMLP(TableReader, ConfigurableNetwork):
             weights.hidden if hidden else weights.scores,
             data,
             width=max(cells_per_row(data, embedding), *map(len, self.intercepts_)),
-            prepare=lambda block: network_input(block, scaling, embedding, torch.float64),
+            prepare=lambda block: network_input(block, scaling, embedding, np.float64),
         )
 
     def hidden_features(self, X: ArrayLike) -> Floats:

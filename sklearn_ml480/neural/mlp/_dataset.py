@@ -19,16 +19,15 @@ from .._supervised import Examples
 MAX_CACHED_CELLS = 2**24
 
 
-def network_input(
-    block: Any, scaling: Scaling | None, embedding: Embedding, dtype: torch.dtype
-) -> Tensor:
+def network_input(block: Any, scaling: Scaling | None, embedding: Embedding, dtype: Any) -> Tensor:
     """Return a block of the user's rows as the network's input, sparse if it is wide."""
     block = embedding.apply(block, scaling)
     if not sparse.issparse(block):
-        return torch.from_numpy(np.require(block, np.float64, ["C", "W"])).to(dtype)
+        with np.errstate(over="ignore"):  # The training loop reports it.
+            return torch.from_numpy(np.require(block, dtype, ["C", "W"]))
     block = block.tocoo()
     where = torch.from_numpy(np.array(block.coords, np.int64))
-    values = torch.from_numpy(block.data.astype(np.float64)).to(dtype)
+    values = torch.from_numpy(block.data.astype(dtype))
     return torch.sparse_coo_tensor(where, values, block.shape, check_invariants=False).coalesce()
 
 
@@ -50,9 +49,7 @@ class ScaledExamples:
         self.withheld = np.zeros((len(self.rows), 1))  # Each row's share, for each network.
 
     def inputs(self, positions: Any) -> Tensor:
-        return network_input(
-            self.X[self.rows[positions]], self.scaling, self.embedding, torch.float32
-        )
+        return network_input(self.X[self.rows[positions]], self.scaling, self.embedding, np.float32)
 
     def targets(self, positions: Any) -> Tensor:
         target = self.target[self.rows[positions]]
@@ -71,24 +68,25 @@ class ScaledExamples:
 
     def null_loss(self, output_layer: OutputLayer) -> float:
         """Return the loss of the best constant prediction."""
-        scores = to_tensor(output_layer.null_scores())
-        targets = map(self.targets, self.blocks(len(scores)))
+        device = output_layer.prior_tensor.device
+        scores = to_tensor(output_layer.null_scores(), device)
+        targets = (self.targets(block).to(device) for block in self.blocks(len(scores)))
         losses = [output_layer.losses(scores.expand(len(part), -1), part) for part in targets]
-        return float(np.average(torch.cat(losses).numpy(), weights=self.weight))
+        return float(np.average(torch.cat(losses).cpu().numpy(), weights=self.weight))
 
-    def batches(self, batch_size: int, generator: torch.Generator) -> Batches:
+    def batches(
+        self, batch_size: int, generator: torch.Generator, *, shuffle: bool, as_arrays: bool
+    ) -> Batches:
         """Return batches of inputs, targets, withheld shares and weights."""
+        source: Any = self._take
         n_cells = len(self.rows) * (len(self.embedding.columns) + self.target[0].size)
-        if stays_sparse(self.X) or n_cells > MAX_CACHED_CELLS:
-            return Batches(self._take, self.weight, batch_size, generator)
-        whole = [torch.cat(parts) for parts in zip(*map(self._take, self.blocks()), strict=True)]
-        if generator.device.type != "cpu":
-            return Batches(whole, self.weight, batch_size, generator)
-        # NumPy gathers on one thread. torch's would wait for each other whenever a core is busy.
-        arrays = [tensor.numpy() for tensor in whole]
-        return Batches(
-            lambda at: [a.take(at, 0) for a in arrays], self.weight, batch_size, generator
-        )
+        if not stays_sparse(self.X) and n_cells <= MAX_CACHED_CELLS:
+            blocks = map(self._take, self.blocks())
+            source = [np.concatenate(parts) for parts in zip(*blocks, strict=True)]
+        order = None if shuffle else np.argsort(self.rows)
+        return Batches(source, self.weight, batch_size, generator, order=order, as_arrays=as_arrays)
 
-    def _take(self, positions: Any) -> tuple[Tensor, Tensor, Tensor]:
-        return self.inputs(positions), self.targets(positions), to_tensor(self.withheld[positions])
+    def _take(self, positions: Any) -> list[Any]:
+        """Return the parts of a batch as arrays, or sparse inputs as a tensor."""
+        parts = self.inputs(positions), self.targets(positions), to_tensor(self.withheld[positions])
+        return [part if part.is_sparse else part.numpy() for part in parts]

@@ -9,8 +9,8 @@ BATCH_SIZE = 256
 N_NETWORKS, ENSEMBLE_LAYERS, SINGLE_LAYERS = 5, [96, 96], [192, 192]
 # With more columns, the first layer is most of the work, and one network is trained.
 MAX_ENSEMBLE_COLUMNS = 1024
-# A long table gets more bins for each number, and a wide one fewer, to bound the ramps in all.
-N_BINS, ROWS_PER_BIN, MAX_RAMPS = 16, 500, 320
+# A short table gets fewer bins for each number, and so does a wide one, to bound the ramps in all.
+N_BINS, ROWS_PER_BIN, MAX_RAMPS = 48, 16, 640
 # A long table gets fewer epochs, to stay near MAX_STEPS, but never fewer than MIN_EPOCHS.
 MAX_STEPS, MIN_EPOCHS = 20_000, 5
 # A tiny table needs no more than this many steps per row, or SHORTEST_RUN if that is more.
@@ -23,7 +23,7 @@ OPEN_ENDED_DECAY = 0.01
 
 def n_bins(n_rows: int, n_numbers: int) -> int:
     """Return the most bins that each number gets."""
-    return max(1, min(max(N_BINS, n_rows // ROWS_PER_BIN), MAX_RAMPS // max(1, n_numbers)))
+    return max(1, min(N_BINS, 2 + n_rows // ROWS_PER_BIN, MAX_RAMPS // max(1, n_numbers)))
 
 
 class TaskDefaults(NamedTuple):
@@ -39,13 +39,15 @@ class TaskDefaults(NamedTuple):
     # The input noise and the total weight decay, with no overfitting and with the most.
     noise_range: tuple[float, float]
     decay_range: tuple[float, float]
+    # Whether a table of plain numbers gets bins and several networks, as a frame does. They trace
+    # a numeric target more closely, but separate classes no better, and take four times as long.
+    bins_numbers: bool
     # A factor on the solver's peak rate.
     rate_factor: float = 1.0
 
     def for_ensemble(self) -> "TaskDefaults":
         """Return longer and larger steps, whose noise an ensemble averages away."""
-        epochs, min_steps = max(self.epochs, 30), self.min_steps + 150
-        return self._replace(epochs=epochs, min_steps=min_steps, min_rate_share=1, rate_factor=1.5)
+        return self._replace(min_steps=self.min_steps + 150, min_rate_share=1, rate_factor=1.5)
 
     def n_epochs(self, n_rows: int, n_batches: int) -> int:
         """Return the length of a run under a planned schedule."""
@@ -61,12 +63,13 @@ class TaskDefaults(NamedTuple):
 
 
 CLASSIFICATION = TaskDefaults(
-    epochs=24,
+    epochs=30,
     min_steps=150,
     min_rate_share=0.25,
     full_rate_steps=1,
     noise_range=(0.04, 0.35),
     decay_range=(0.5, 6),
+    bins_numbers=False,
 )
 REGRESSION = TaskDefaults(
     epochs=40,
@@ -75,4 +78,5 @@ REGRESSION = TaskDefaults(
     full_rate_steps=100,
     noise_range=(0, 0.15),
     decay_range=(0.5, 32),
+    bins_numbers=True,
 )

@@ -11,12 +11,14 @@ from torch import nn
 
 from ..._base.types import Array, Indices
 from ..._torch import Recipe, descend, make_optimizer, to_tensor
+from ..._torch.threads import one_thread
 from ._dataset import ScaledExamples
 from ._network import Weights
 
 N_STEPS, BATCH_SIZE, FIRST_RATE = 30, 256, 0.1
 
 
+@one_thread()
 @torch.enable_grad()
 def learn_gaps(
     weights: Weights,

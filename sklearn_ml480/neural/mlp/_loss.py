@@ -45,17 +45,6 @@ class PerceptronLoss:
         loss = self.add_penalties(losses.dot(weight), weights.coefs)
         return loss if n == 1 else loss - (1 - 1 / n) * loss.detach()
 
-    def value_and_gradient(
-        self, step: int, scores: Tensor, target: Tensor, withheld: Tensor, weight: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        """Return the loss of these scores without the penalties, and its gradient in them."""
-        losses = self.losses(step, scores.requires_grad_(), target)
-        gradients = torch.autograd.grad(losses.sum(), scores)
-        is_watched = step in self.regularization.watched
-        derivatives = self.scale_derivatives(gradients, scores, None) if is_watched else None
-        weight = self.row_weights(step, losses, withheld, weight, derivatives)
-        return losses.detach().dot(weight) / self.network.n_networks, gradients[0] * weight[:, None]
-
     def losses(self, step: int, scores: Tensor, target: Tensor) -> Tensor:
         """Return each row's loss, one network's rows after another's."""
         target = torch.cat([target] * self.network.n_networks)

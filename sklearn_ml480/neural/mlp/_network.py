@@ -103,16 +103,30 @@ class NoisePool:
     Drawing afresh for every batch costs a CPU as much as the network's own arithmetic.
     """
 
-    def __init__(self, draw: Callable[[Tensor], Tensor], rng: np.random.Generator) -> None:
+    def __init__(
+        self, draw: Callable[[Tensor], Tensor], rng: np.random.Generator, device: torch.device
+    ) -> None:
         self.draw, self.rng = draw, rng
-        self.values = torch.empty(0)
+        self.values = torch.empty(0, dtype=torch.float32, device=device)
+        self.length = 0
+        self.offsets: list[float] = []
 
     def like(self, x: Tensor) -> Tensor:
-        size = x.numel()
-        if len(self.values) < size + POOL_SLACK // 2:
-            self.values = self.draw(x.new_empty(size + POOL_SLACK))
-        start = int(self.rng.integers(len(self.values) - size))
-        return self.values[start : start + size].view(x.shape)
+        span = self._span(x.numel())
+        return self.values[span].view(x.shape)
+
+    def array(self, size: int) -> Array:
+        """Return what ``like`` would for a vector on the CPU, as an array."""
+        span = self._span(size)
+        return self.values.numpy()[span]
+
+    def _span(self, size: int) -> slice:
+        if self.length < size + POOL_SLACK // 2:
+            self.length = size + POOL_SLACK
+            self.values = self.draw(self.values.new_empty(self.length))
+        self.offsets = self.offsets or self.rng.random(64).tolist()
+        start = int(self.offsets.pop() * (self.length - size))
+        return slice(start, start + size)
 
 
 class Noise:
@@ -128,9 +142,9 @@ class Noise:
         generator = make_generator(rng, device)
 
         def masks(rate: float) -> NoisePool | None:
-            return NoisePool(lambda x: keep_mask(x, rate, generator), rng) if rate else None
+            return NoisePool(lambda x: keep_mask(x, rate, generator), rng, device) if rate else None
 
-        self.gaussian = NoisePool(lambda x: x.normal_(generator=generator), rng)
+        self.gaussian = NoisePool(lambda x: x.normal_(generator=generator), rng, device)
         self.unit_masks = [masks(rate) for rate in dropout]
         self.weight_masks = masks(weight_dropout)
 

@@ -8,10 +8,8 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from ..._base.types import Array, Floats
-from ..._kernels.threads import single_threaded_blas
 from ..._torch import Batches, Outcome, Recipe, load_optimizer, make_optimizer, train
 from .._embedding import TABLE_EPSILON
 from .._output_layers import OutputLayer
@@ -85,7 +83,7 @@ def minimize(
     """Train the network in place: the shared loop takes one step of the optimiser per batch."""
     network, steps = loss.network, count()
 
-    def on_batch(*batch: Tensor) -> Tensor:
+    def on_batch(*batch: Any) -> Any:
         for group in optimizer.param_groups:
             if part := group.get("part"):
                 slowdown = RAMP_RATE if part == "ramps" else 1
@@ -97,5 +95,5 @@ def minimize(
     if fused is None:
         return run(loss=on_batch)
     # The loop reports a run that overflows.
-    with single_threaded_blas(), np.errstate(all="ignore"):
+    with np.errstate(all="ignore"):
         return run(step=on_batch)

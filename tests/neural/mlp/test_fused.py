@@ -5,9 +5,10 @@ import pytest
 import torch
 from numpy.testing import assert_allclose
 from sklearn.base import clone
+from torch import nn
 
 from sklearn_ml480 import MLPClassifier, MLPRegressor
-from sklearn_ml480.neural.mlp import _base, _fused, _kernels
+from sklearn_ml480.neural.mlp import _base, _fused
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
@@ -16,13 +17,16 @@ X, WEIGHT = RNG.normal(size=(101, 4)), RNG.uniform(0.5, 2, 101)
 ENSEMBLE = {"n_networks": 3, "n_bins": 4}
 
 
-@pytest.mark.parametrize("name", ["relu", "gelu"])
-def test_activations_and_their_derivatives(name):
-    z = torch.cat([torch.linspace(-9, 9, 2000), torch.tensor([-1e4, 1e4])]).requires_grad_()
-    expected = getattr(torch.nn.functional, name)(z)
+@pytest.mark.parametrize(
+    "activation", [nn.ReLU(), nn.LeakyReLU(0.3), nn.GELU(), nn.Tanh(), nn.Sigmoid()], ids=str
+)
+def test_activations_and_their_derivatives(activation):
+    z = torch.cat([torch.linspace(-20, 20, 4000), torch.tensor([-1e4, 1e4])]).requires_grad_()
+    expected = activation(z)
     expected.sum().backward()
-    h, derivative = np.zeros((2, 1, len(z)), np.float32)
-    getattr(_kernels, name)(h, z.detach().numpy(), derivative)
+    h, derivative = np.tile(z.detach().numpy(), (2, 1, 1))
+    slope = np.float32(getattr(activation, "negative_slope", 0))
+    _fused.ACTIVATIONS[type(activation)](h, derivative, slope)
     assert_allclose(h[0], expected.detach(), atol=5e-6)
     assert_allclose(derivative[0], z.grad, atol=2e-5)
 
@@ -35,6 +39,9 @@ def test_activations_and_their_derivatives(name):
         (MLPClassifier((4, 1, 3), early_stopping=True), X[:, :2] > 0),
         (MLPRegressor((5, 6, 7), n_networks=2), X[:, :2] ** 2),
         (MLPRegressor((8,), loss="poisson", n_bins=3), np.exp(X[:, 0])),
+        (MLPClassifier((50, 17), "tanh", solver="sgd", alpha=2.0), X.argmax(axis=1)),
+        (MLPRegressor((9,), "logistic", solver="adam", learning_rate="constant"), X[:, 0]),
+        (MLPRegressor((5, 4), "leaky_relu", alpha=0.5, l1_alpha=0.01, **ENSEMBLE), X[:, 0]),
     ],
 )
 def test_a_fit_is_that_of_autograd(model, y, monkeypatch):

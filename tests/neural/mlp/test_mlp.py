@@ -421,9 +421,8 @@ def test_a_callback_that_cannot_work_is_refused(callback, message):
 def test_a_scheduler_acts_and_leaves_no_tensor_in_the_model():
     halt = callbacks.LRScheduler("StepLR", step_size=1, gamma=0.0)
     model = small(learning_rate="constant", max_iter=4, callbacks=[halt]).fit(X, Y)
-    assert_array_equal(
-        output(model, X), output(small(learning_rate="constant", max_iter=1).fit(X, Y), X)
-    )
+    one_epoch = small(learning_rate="constant", max_iter=1, callbacks=[Callback()]).fit(X, Y)
+    assert_array_equal(output(model, X), output(one_epoch, X))
     assert b"_rebuild_tensor" not in pickle.dumps(model)
 
 
