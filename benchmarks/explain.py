@@ -4,6 +4,8 @@ import math
 import time
 import warnings
 from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -18,6 +20,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder, StandardScaler
 
 import sklearn_ml480 as ml
+from sklearn_ml480.ensemble import tree_sum
 
 from .datasets import standardised_split
 from .harness import Row, Settings, benchmark, cpu_time, time_and_memory, time_in_turn
@@ -148,6 +151,77 @@ def explain_against_shap(settings: Settings) -> list[Row]:
             exact = by_definition(function, background, rows)
             for peer in ("kernel", "permutation"):
                 table.append({"Model": name, **race(function, peer, background, rows, exact, 500)})
+    return table
+
+
+def for_shap(model: Any) -> dict[str, Any]:
+    """Return the last score of an ensemble on plain numbers, as shap takes a custom model."""
+    trees, described = tree_sum(model), []
+    for start, stop in pairwise(trees.roots):
+        nodes = trees.nodes[start:stop]
+        left, right = (np.where(nodes["left"], nodes[side], -1) for side in ("left", "right"))
+        # shap rounds a threshold to float32, which must not carry it up to a row's value.
+        rounded = nodes["threshold"].astype(np.float32)
+        below = np.nextafter(rounded, np.float32(-np.inf))
+        described.append(
+            {
+                "children_left": left,
+                "children_right": right,
+                "children_default": np.where(nodes["missing_right"], right, left),
+                "features": np.where(nodes["left"], nodes["column"], -2),
+                "thresholds": np.where(rounded > nodes["threshold"], below, rounded).astype(float),
+                "values": trees.values[start:stop, -1:] / trees.divisor,
+                "node_sample_weight": np.ones(len(nodes)),
+            }
+        )
+    return {"trees": described, "base_offset": trees.constant[-1]}
+
+
+@benchmark("ShapleyExplainer: tree ensembles against shap", one_thread=True)
+def explain_trees(settings: Settings) -> list[Row]:
+    """Each model is fitted at its defaults on 5,000 rows. shap's `TreeExplainer` is given the same
+    trees and the whole background, with `feature_perturbation="interventional"`. Times are CPU
+    time on one thread, for each of 50 test rows, or of 5 for shap on the larger background.
+    "Set-up" is our `fit` and first row, which read the trees and the background once. "Difference"
+    is the largest between the two sets of values, as a share of the largest value; shap works in
+    float32.
+    """
+    import shap
+
+    cases = [
+        ("magic", ml.AdaBoostHedge(), "decision_function"),
+        ("magic", ml.GradBoostClassifier(random_state=0), "decision_function"),
+        ("california_housing", ml.GradBoostRegressor(random_state=0), "predict"),
+        ("magic", ml.RandomForestClassifier(random_state=0), "predict_proba"),
+        ("california_housing", ml.RandomForestRegressor(random_state=0), "predict"),
+    ]
+    n_rows, table = 300 if settings.quick else 5000, []
+    for name, model, output in cases:
+        X, X_test, y, _ = shuffled_split(settings, name)
+        X, rows = (part.astype(np.float32).astype(float) for part in (X[:n_rows], X_test[:50]))
+        described = for_shap(model.fit(X, y[:n_rows]))
+        explainer = ml.ShapleyExplainer(FrozenEstimator(model), output=output)
+        for size in (1, 100):  # compiles both ways of solving a tree
+            explainer.fit(X[:size]).transform(rows[:1])
+        for background, n_theirs in ((X[:100], 50), (X, 5)):
+            set_up, _ = cpu_time(lambda e=explainer, b=background: e.fit(b).transform(b[:1]))
+            seconds, values = cpu_time(explainer.transform, rows)
+            masker = shap.maskers.Independent(background, max_samples=len(background))
+            peer = shap.TreeExplainer(described, masker, feature_perturbation="interventional")
+            explain = partial(peer.shap_values, check_additivity=False)
+            their_seconds, theirs = cpu_time(explain, rows[:n_theirs])
+            gap = np.abs(values[:n_theirs] - theirs).max() / np.abs(values).max()
+            table.append(
+                {
+                    "Model": f"{type(model).__name__}, {name}",
+                    "Trees": len(described["trees"]),
+                    "Background": f"{len(background):,}",
+                    "Set-up (s)": set_up,
+                    "Ours (ms a row)": 1000 * seconds / len(rows),
+                    "shap (ms a row)": 1000 * their_seconds / n_theirs,
+                    "Difference": f"{gap:.0e}",
+                }
+            )
     return table
 
 

@@ -1,9 +1,9 @@
-"""Models whose output is a sum of one term g_j(x_j) for each column.
+"""Models whose Shapley values follow from their parameters, with no hybrid row to evaluate.
 
-There the Shapley value of column j is g_j(x_j) less its mean over the background. On plain numbers
-the terms are read from the model's parameters. Where the model first encodes labels, times or gaps,
-they are read from its answers. Types are matched exactly, since a subclass may predict in another
-way.
+A linear score is a sum of one term g_j(x_j) for each column, and the value of column j is g_j(x_j)
+less its mean over the background. On plain numbers the terms are read from the weights. Where the
+model first encodes labels, times or gaps, they are read from its answers. A sum of trees is solved
+by ``_tree_shapley``. Types are matched exactly, since a subclass may predict in another way.
 """
 
 from collections.abc import Callable, Iterator
@@ -11,16 +11,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
-from sklearn import linear_model, svm
+from sklearn import impute, linear_model, preprocessing, svm
 
-from .. import ensemble, linear
-from .._base.blocks import row_blocks
+from .. import linear
+from .._base.blocks import BLOCK_CELLS, row_blocks
 from .._base.types import Array
 from .._base.wrappers import flatten
-from .._data.coder import is_raw
+from .._data.coder import is_raw, is_reader
 from .._data.missing import missing_as_nan
 from .._data.statistics import column_moments
-from ._explainer import pull_back
+from .._data.schema import trusting_labels
+from ..ensemble import NotTrees, is_tree_sum, tree_sum
+from ._explainer import apply_steps, pull_back
+from ._tree_shapley import TreeShapley
 
 LINEAR_MODELS = {
     linear.LinearClassifier,
@@ -44,54 +47,46 @@ LINEAR_MODELS = {
     svm.LinearSVC,
     svm.LinearSVR,
 }
-TREE_BOOSTERS = {
-    ensemble.GradBoostClassifier,
-    ensemble.GradBoostRegressor,
-    ensemble.L2Boost,
-    ensemble.LogitBoost,
+# Each output column of these is a function of one input column, so they keep hybrid rows hybrid.
+COLUMNWISE_STEPS = {
+    impute.SimpleImputer,
+    preprocessing.MaxAbsScaler,
+    preprocessing.MinMaxScaler,
+    preprocessing.RobustScaler,
+    preprocessing.StandardScaler,
 }
+# A descent with one background row takes about as long as so many evaluations of the model.
+EVALUATIONS_PER_DESCENT = 8
 
 
-class LinearTerms(NamedTuple):
+class LinearForm(NamedTuple):
     """phi_j = w_j (x_j - mean_j), with a row of w for each score."""
 
     coef: Array
     mean: Array
 
-    def covers(self, X: Any) -> bool:
-        return not is_raw(X)
+    @property
+    def n_scores(self) -> int:
+        return len(self.coef)
+
+    @property
+    def rows_per_call(self) -> int:
+        return max(1, BLOCK_CELLS // len(self.mean))
+
+    def read(self, X: Any) -> Array | None:
+        return None if is_raw(X) else as_numbers(X)
 
     def values(self, X: Array, score: Array) -> Array:
         return self.coef[score] * (X - self.mean)
 
 
-class Stump(NamedTuple):
-    """Adds ``jump`` to the scores of the rows that go right."""
+class TreeForm(NamedTuple):
+    """The same interface, for a sum of trees."""
 
-    feature: int
-    threshold: float
-    missing_right: bool
-    jump: Array
-
-    def goes_right(self, X: Array) -> Array:
-        cells = X[:, self.feature].astype(np.float64)
-        return (cells > self.threshold) | (np.isnan(cells) & self.missing_right)
-
-
-class StumpTerms(NamedTuple):
-    """phi_j = the sum over j's stumps of jump x (x goes right - the share that does)."""
-
-    stumps: list[Stump]
-    shares: list[float]
-
-    def covers(self, X: Any) -> bool:
-        return True
-
-    def values(self, X: Array, score: Array) -> Array:
-        values = np.zeros(X.shape, order="F")
-        for stump, share in zip(self.stumps, self.shares, strict=True):
-            values[:, stump.feature] += stump.jump[score] * (stump.goes_right(X) - share)
-        return values
+    n_scores: int
+    rows_per_call: int
+    read: Callable[[Any], Array]
+    values: Callable[[Array, Array], Array]
 
 
 def additive_terms(
@@ -111,49 +106,62 @@ def additive_terms(
 def is_additive(model: Any, output: str) -> bool:
     """Tell whether this output of a model is a sum of terms, whatever its columns hold."""
     *steps, last = flatten(model)
-    if steps or not _is_raw_score(last, output):
-        return False
-    return type(last) in LINEAR_MODELS or _stumps(last) is not None
+    return not steps and _is_linear_score(last, output)
 
 
-def _is_raw_score(model: Any, output: str) -> bool:
-    return output == ("decision_function" if hasattr(model, "classes_") else "predict")
+def _is_linear_score(model: Any, output: str) -> bool:
+    raw_score = "decision_function" if hasattr(model, "classes_") else "predict"
+    return type(model) in LINEAR_MODELS and output == raw_score
 
 
 def closed_form(
-    model: Any, output: str, background: Any, weight: Array
-) -> LinearTerms | StumpTerms | None:
-    """Return the model's terms, if its parameters give them for rows of plain numbers."""
+    model: Any, output: str, background: Any, weight: Array, most_evaluations: int
+) -> LinearForm | TreeForm | None:
+    """Return the model's closed form, if it has one that costs no more than the evaluations."""
     *steps, last = flatten(model)
-    is_encoded = getattr(last, "_features", None) or not getattr(last, "_is_plain", True)
-    if not _is_raw_score(last, output) or is_encoded:
-        return None
-    if type(last) in LINEAR_MODELS:
-        coef = last.coef_.toarray() if sparse.issparse(last.coef_) else last.coef_
-        if coef.shape[-1] != last.n_features_in_ or is_raw(background):  # it fills and marks gaps
-            return None
-        coef = pull_back(steps, np.atleast_2d(coef))
-        # Two scores for two classes mean two labels, which ``mirrored`` would misread.
-        if coef is None or len(coef) == len(getattr(last, "classes_", ())) == 2:
-            return None
-        mean, _ = column_moments(as_numbers(background), np.arange(len(weight)), weight)
-        return LinearTerms(coef, mean)
-    stumps = None if steps else _stumps(last)
-    if stumps is None:
-        return None
-    X = as_numbers(background)
-    return StumpTerms(stumps, [float(weight @ stump.goes_right(X)) for stump in stumps])
+    if _is_linear_score(last, output):
+        return _linear_form(steps, last, background, weight)
+    if is_tree_sum(last, output) and all(map(_is_columnwise, steps)):
+        return _tree_form(steps, last, background, weight, most_evaluations)
+    return None
 
 
-def closed_values(
-    terms: LinearTerms | StumpTerms, X: Any, columns: Array, *, mirrored: bool
-) -> Array:
-    """Return each row's values for its output column. ``mirrored``: two classes share a score."""
-    X, values = as_numbers(X), np.empty(X.shape)
-    score, sign = (0 * columns, 2 * columns - 1) if mirrored else (columns, np.ones(len(X)))
-    for rows in row_blocks(*X.shape):
-        values[rows] = sign[rows, None] * terms.values(X[rows], score[rows])
-    return values
+def _linear_form(steps: list[Any], last: Any, background: Any, weight: Array) -> LinearForm | None:
+    if getattr(last, "_features", None) or not getattr(last, "_is_plain", True):
+        return None
+    coef = last.coef_.toarray() if sparse.issparse(last.coef_) else last.coef_
+    if coef.shape[-1] != last.n_features_in_ or is_raw(background):  # it fills and marks gaps
+        return None
+    coef = pull_back(steps, np.atleast_2d(coef))
+    if coef is None:
+        return None
+    mean, _ = column_moments(as_numbers(background), np.arange(len(weight)), weight)
+    return LinearForm(coef, mean)
+
+
+def _is_columnwise(step: Any) -> bool:
+    if type(step) not in COLUMNWISE_STEPS or getattr(step, "add_indicator", False):
+        return False
+    return len(step.get_feature_names_out()) == step.n_features_in_  # an imputer may drop columns
+
+
+def _tree_form(
+    steps: list[Any], last: Any, background: Any, weight: Array, most_evaluations: int
+) -> TreeForm | None:
+    try:
+        trees = tree_sum(last)
+    except NotTrees:
+        return None
+
+    def read(X: Any) -> Array:
+        X = apply_steps(steps, X)
+        return last._read_query(X) if is_reader(last) else as_numbers(X)
+
+    with trusting_labels():
+        solver = TreeShapley(trees, read(background), weight)
+    if solver.needs_descent and EVALUATIONS_PER_DESCENT * len(weight) > most_evaluations:
+        return None
+    return TreeForm(len(trees.constant), solver.rows_per_call, read, solver.values)
 
 
 def as_numbers(X: Any) -> Array:
@@ -162,24 +170,3 @@ def as_numbers(X: Any) -> Array:
         return X
     X = missing_as_nan(X)
     return np.asarray(X.astype(np.float64) if hasattr(X, "astype") else X, dtype=np.float64)
-
-
-def _stumps(model: Any) -> list[Stump] | None:
-    """Return the members of one of our boosters, if none has more than one split."""
-    split = ["feature", "threshold", "missing_right"]
-    if type(model) is ensemble.AdaBoostHedge and model.estimator_ is None:
-        return [
-            Stump._make([*map(stump.get, split), weight * np.diff(stump["votes"], axis=0)[0]])
-            for stump, weight in zip(model.estimators_, model.estimator_weights_, strict=True)
-        ]
-    if type(model) not in TREE_BOOSTERS or model._fitted_loss in ("poisson", "gamma"):
-        return None
-    stumps = []
-    for members in model.estimators_:
-        for axis, nodes in zip(np.eye(len(members)), members, strict=True):
-            if isinstance(nodes, dict) or len(nodes) > 3:
-                return None
-            if len(nodes) == 3:
-                jump = axis * (nodes["value"][2] - nodes["value"][1])
-                stumps.append(Stump._make([*nodes[split][0].tolist(), jump]))
-    return stumps

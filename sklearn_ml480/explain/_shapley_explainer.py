@@ -21,10 +21,10 @@ from .._data.coder import blank_columns, coded_rows, first_step, is_reader, unre
 from .._data.schema import trusting_labels
 from .._data.stacking import in_container_of
 from .._data.weights import canonical_rows, check_weights
-from .._kernels.threads import N_JOBS_CONSTRAINT
+from .._kernels.threads import N_JOBS_CONSTRAINT, map_chunks
 from ._batches import default_batch_size, solve_games
 from ._budget import EVALUATIONS_CONSTRAINT, Budget, check_evaluations, fewest_evaluations
-from ._closed_forms import additive_terms, closed_form, closed_values, is_additive
+from ._closed_forms import LinearForm, TreeForm, additive_terms, closed_form, is_additive
 from ._explainer import MOST_WHOLE_NUMBER_CLASSES, BaseExplainer
 from ._game import Background, Game
 from ._hybrid_rows import (
@@ -61,10 +61,12 @@ class ShapleyExplainer(OneToOneFeatureMixin, TransformerMixin, BaseExplainer):
     which is the mean of f over the whole background.
 
     The model sees its raw columns, so it can be any pipeline, with text and missing cells, and the
-    values are by those columns. An identifier that the model ignores is not stored. Linear models
-    and our boosted stumps have closed forms. Otherwise each background row's coalitions are
-    enumerated if the evaluations allow, or else it gets permutations of its own, each paired with
-    its reverse.
+    values are by those columns. An identifier that the model ignores is not stored. The values are
+    exact, and quick, for a linear score and for an output of our ensembles that is a sum of trees:
+    a forest's or a bag's probabilities and predictions, and a booster's decision values and
+    predictions. A booster's probability is no such sum. There, and for any other model, each
+    background row's coalitions are enumerated if the evaluations allow, or else it gets
+    permutations of its own, each paired with its reverse.
 
     Parameters
     ----------
@@ -77,7 +79,7 @@ class ShapleyExplainer(OneToOneFeatureMixin, TransformerMixin, BaseExplainer):
         "predict" or "score_samples". A classifier's "predict" is 1 where it names the target
         class, and 0 elsewhere. "auto" is a classifier's probabilities, or failing that its
         decision values, a regressor's prediction, and any other model's score. For the default
-        classifier it is the decision values, which have a closed form.
+        classifier it is the decision values, which have a closed form. So have a booster's.
     target : label or int, default=None
         The class to explain, or the position of one of several outputs. None is the second of
         two classes, and with more classes each row's highest.
@@ -89,7 +91,7 @@ class ShapleyExplainer(OneToOneFeatureMixin, TransformerMixin, BaseExplainer):
         The most rows in one call of the model, which bounds the memory. "auto" is about half a
         million cells, and at most 32,768 rows.
     n_jobs : int, default=None
-        The threads that call the model. None is one, and -1 is one for each core.
+        The threads that call the model or solve its trees. None is one, and -1 is one for each core.
     random_state : int, RandomState or None, default=None
         Seeds the permutations. The seed is fixed by ``fit`` and shared by all rows, so
         ``transform`` is never random, and a row's values do not depend on the other rows.
@@ -253,13 +255,12 @@ class ShapleyExplainer(OneToOneFeatureMixin, TransformerMixin, BaseExplainer):
         background, classes = self._background_table(), self._classes()
         X = in_container_of(check_table(self, X, reset=False), background)
         X = blank_columns(X, self._unread)
-        terms = self._cached(
-            "terms", lambda: closed_form(self.estimator_, self.output_, background, self._weight)
-        )
-        if terms is not None and terms.covers(X):
-            outputs, columns = self._explained(self._read_all(X))
-            mirrored = classes is not None and len(classes) == 2
-            values = closed_values(terms, X, columns, mirrored=mirrored)
+        game = self.estimator_, self.output_, background, self._weight, Budget(*self._budget).most
+        form = self._cached("closed form", lambda: closed_form(*game))
+        if form is not None and (coded := form.read(X)) is not None:
+            with trusting_labels():  # ``read`` has judged them
+                outputs, columns = self._explained(self._read_all(X))
+            values = self._closed_values(form, coded, columns)
             errors, spent = np.zeros(X.shape), np.ones(len(X), dtype=int)
         else:
             first = first_step(self.estimator_)
@@ -314,6 +315,22 @@ class ShapleyExplainer(OneToOneFeatureMixin, TransformerMixin, BaseExplainer):
         n_rows = len(outputs)
         columns = outputs.argmax(axis=1) if self._column is None else np.full(n_rows, self._column)
         return outputs[np.arange(n_rows), columns], columns
+
+    def _closed_values(self, form: LinearForm | TreeForm, X: Array, columns: Array) -> Array:
+        """Return each row's values for its column of the outputs."""
+        is_shared = form.n_scores < self._outputs.shape[1]  # by two classes, with opposite signs
+        score, sign = (0 * columns, 2 * columns - 1) if is_shared else (columns, np.ones(len(X)))
+        values = np.empty(X.shape)
+
+        def solve(start: int, stop: int) -> int:
+            rows = slice(start, stop)
+            values[rows] = sign[rows, None] * form.values(X[rows], score[rows])
+            return stop - start
+
+        with self._progress(total=len(X), unit="row") as bar:
+            for n_rows in map_chunks(solve, len(X), form.rows_per_call, self.n_jobs or 1):
+                bar.update(n_rows)
+        return values
 
     def _add_terms(
         self, encoded: EncodedRows, outputs: Array, columns: Array

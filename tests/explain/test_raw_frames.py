@@ -25,22 +25,23 @@ pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 X, CLASSES = raw_frame()
 AMOUNTS = CLASSES + np.sin(np.arange(N))
-ADDITIVE = {
+CLOSED = {
     "linear": ml.LinearClassifier(),
     "ridge": ml.LinearRegressor(),
     "adaboost": ml.AdaBoostHedge(n_estimators=20),
     "stumps": ml.GradBoostRegressor(n_estimators=20, max_depth=1),
+    "deeper": ml.GradBoostRegressor(n_estimators=5, max_depth=3),
 }
-OTHERS = {"trees": ml.GradBoostRegressor(n_estimators=5, max_depth=3)}
+OTHERS = {"median": ml.AdaBoostRegressor(n_estimators=5, random_state=0)}
 
 
 def target_of(model):
     return CLASSES if is_classifier(model) else AMOUNTS
 
 
-@pytest.mark.parametrize("name", [*ADDITIVE, *OTHERS])
+@pytest.mark.parametrize("name", [*CLOSED, *OTHERS])
 def test_shapley_values_equal_the_definition_on_the_users_columns(name):
-    model = clone((ADDITIVE | OTHERS)[name])
+    model = clone((CLOSED | OTHERS)[name])
     model.fit(X, target_of(model))
     options = {"output": "decision_function", "target": 1} if is_classifier(model) else {}
     background, row = X[:12], X[40:41].assign(city="Bern", amount=np.nan)
@@ -51,7 +52,7 @@ def test_shapley_values_equal_the_definition_on_the_users_columns(name):
         return (model.decision_function(mixed)[:, 1] if options else model.predict(mixed)).mean()
 
     assert_allclose(found.shapley_values[0], by_definition(worth, X.shape[1]), atol=1e-9)
-    assert (found.n_evaluations[0] < 10) == (name in ADDITIVE)
+    assert (found.n_evaluations[0] < 10) == (name in CLOSED)
 
 
 def test_a_linear_model_that_saw_no_gap_is_explained_at_one():
@@ -61,9 +62,10 @@ def test_a_linear_model_that_saw_no_gap_is_explained_at_one():
     assert_allclose(values, [[0, explainer.transform(rows[:1])[0, 1]]], atol=1e-12)
 
 
-def test_a_new_label_may_fill_a_batch_but_a_misspelt_one_is_refused():
+@pytest.mark.parametrize("model", [CLOSED["deeper"], OTHERS["median"]])
+def test_a_new_label_may_fill_a_batch_but_a_misspelt_one_is_refused(model):
     table = X[["amount", "city"]]
-    explainer = ml.ShapleyExplainer(OTHERS["trees"], batch_size=40).fit(table, AMOUNTS)
+    explainer = ml.ShapleyExplainer(model, batch_size=40).fit(table, AMOUNTS)
     new, missing = (table[:1].assign(city=label) for label in ("Bern", None))
     assert_allclose(explainer.transform(new), explainer.transform(missing), atol=1e-12)
     with pytest.raises(ValueError, match="'city'"):

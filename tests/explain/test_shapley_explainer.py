@@ -136,12 +136,12 @@ CLOSED = {
     "discrete": ml.AdaBoostHedge(n_estimators=8, algorithm="discrete"),
     "logitboost": ml.LogitBoost(n_estimators=8),
     "l2boost": ml.L2Boost(n_estimators=8),
+    "deeper": ml.GradBoostRegressor(n_estimators=5, max_depth=2),
 }
 OPEN = {
     "clipped": make_pipeline(MinMaxScaler(clip=True), Ridge()),
     "link": PoissonRegressor(),
     "log link": ml.GradBoostRegressor(loss="poisson", n_estimators=5, max_depth=1),
-    "deeper": ml.GradBoostRegressor(n_estimators=5, max_depth=2),
 }
 
 
