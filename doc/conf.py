@@ -1,8 +1,12 @@
 """Sphinx configuration."""
 
+import os
 from typing import Any
 
 import sklearn_ml480
+
+# The gallery's notebook views link to the reference from one folder down.
+os.environ["SKLEARN_ML480_DOCS"] = ".."
 
 project = "sklearn_ml480"
 release = sklearn_ml480.__version__

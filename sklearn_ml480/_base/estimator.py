@@ -8,6 +8,7 @@ from typing import Any, TypeVar, cast
 from sklearn.base import BaseEstimator
 
 from .migrations import migrate
+from .reference import reference_link
 from .saved_trees import pack_trees, unpack_trees
 from .sklearn_private import fit_context
 
@@ -20,7 +21,7 @@ Method = TypeVar("Method", bound=Callable[..., Any])
 
 def public(cls: Class) -> Class:
     """Have a class pickle as ``sklearn_ml480.<name>``, so that its module is free to move."""
-    cls.__module__ = "sklearn_ml480"
+    cls._defined_in, cls.__module__ = cls.__module__, "sklearn_ml480"  # type: ignore[attr-defined]
     return cls
 
 
@@ -56,6 +57,13 @@ class Estimator(BaseEstimator, metaclass=ABCMeta):
     """A scikit-learn estimator with a versioned saved form and a cache that is never saved."""
 
     _cache: dict[str, Any]
+    # scikit-learn's notebook view shows the parameters' documentation only if it has a link.
+    _doc_link_module = "sklearn_ml480"
+    _doc_link_template = "{link}"
+
+    def _doc_link_url_param_generator(self) -> dict[str, str]:
+        name, module = type(self).__name__, vars(type(self)).get("_defined_in")
+        return {"link": reference_link(name, module) if module and name[0] != "_" else ""}
 
     def _cached(self, key: str, build: Callable[[], T]) -> T:
         """Return something derived from the fitted state, building it on first use."""
