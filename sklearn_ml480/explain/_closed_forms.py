@@ -19,8 +19,8 @@ from .._base.types import Array
 from .._base.wrappers import flatten
 from .._data.coder import is_raw, is_reader
 from .._data.missing import missing_as_nan
-from .._data.statistics import column_moments
 from .._data.schema import trusting_labels
+from .._data.statistics import column_moments
 from ..ensemble import NotTrees, is_tree_sum, tree_sum
 from ._explainer import apply_steps, pull_back
 from ._tree_shapley import TreeShapley

@@ -91,7 +91,7 @@ class ShapleyExplainer(OneToOneFeatureMixin, TransformerMixin, BaseExplainer):
         The most rows in one call of the model, which bounds the memory. "auto" is about half a
         million cells, and at most 32,768 rows.
     n_jobs : int, default=None
-        The threads that call the model or solve its trees. None is one, and -1 is one for each core.
+        The threads that call the model or solve its trees. None is one, and -1 is all cores.
     random_state : int, RandomState or None, default=None
         Seeds the permutations. The seed is fixed by ``fit`` and shared by all rows, so
         ``transform`` is never random, and a row's values do not depend on the other rows.

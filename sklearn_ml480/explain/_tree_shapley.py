@@ -38,7 +38,7 @@ class Patterns(NamedTuple):
     slot: Array  # the position of a split's column among the distinct columns of its path
     n_players: Array  # the distinct columns above a node
     players: Array  # which those are
-    count: Indices  # of a leaf's patterns
+    n_patterns: Indices  # at a leaf
     start: Indices
     bits: Array
     size: Array  # the number of bits that are set
@@ -234,7 +234,9 @@ def _add_descents(
             k = score[i] - trees.first_score[t]
             if 0 <= k < trees.values.shape[1]:
                 leaves = trees.values[tree, k]
-                _descend(nodes, leaves, trees.lookup, columns, weight, X[i], order, stack, values[i])
+                _descend(
+                    nodes, leaves, trees.lookup, columns, weight, X[i], order, stack, values[i]
+                )
 
 
 @kernel()
