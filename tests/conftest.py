@@ -3,6 +3,9 @@ import os
 # scikit-learn skips its array API check unless this is set before SciPy is imported.
 os.environ["SCIPY_ARRAY_API"] = "1"
 os.environ["MPLBACKEND"] = "Agg"
+# Both of these would report their use to their makers.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
 
 import pytest
 from hypothesis import HealthCheck, settings

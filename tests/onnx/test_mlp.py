@@ -1,0 +1,47 @@
+import numpy as np
+import pytest
+
+import sklearn_ml480 as ml
+from sklearn_ml480._torch import ACTIVATIONS
+from tests.onnx.runtime import assert_same_answers, fitted, queries, table
+
+pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+
+SHORT = {"max_iter": 3, "random_state": 0}
+
+
+@pytest.mark.parametrize("activation", ACTIVATIONS)
+def test_activations(activation):
+    X, signal = table()
+    model = fitted(ml.MLPRegressor((8, 5), activation=activation, **SHORT), X, signal)
+    assert_same_answers(model, queries(X))
+
+
+@pytest.mark.parametrize("gaps", [False, True])
+@pytest.mark.parametrize(
+    ("options", "n_classes"),
+    [
+        ({}, 3),
+        ({"hidden_layer_sizes": (6, 4), "n_networks": 3, "n_bins": 4, "batch_norm": True}, 2),
+        ({"hidden_layer_sizes": (6,), "n_networks": 1, "n_bins": 1}, 2),
+        ({"hidden_layer_sizes": ()}, 3),
+    ],
+)
+def test_classifiers(options, n_classes, gaps):
+    X, signal = table(gaps)
+    X[::9, 3] = -9999  # a placeholder, which is clipped
+    model = fitted(ml.MLPClassifier(**options, **SHORT), X, signal, n_classes)
+    assert_same_answers(model, queries(X))
+
+
+def test_unscaled_inputs_counts_and_several_targets():
+    X, signal = table()
+    X[:, 2] -= 1e5
+    y = np.exp(np.column_stack([signal, -signal]) / 3).round()
+    model = ml.MLPRegressor((6,), loss="poisson", scale_inputs=False, **SHORT).fit(X, y)
+    assert_same_answers(model, queries(X), target_opset=13)
+
+
+def test_cells_whose_squares_overflow():
+    X, signal = table()
+    assert_same_answers(fitted(ml.MLPRegressor((6,), **SHORT), X, signal), X * 1e200, [np.float64])
