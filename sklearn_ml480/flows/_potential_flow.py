@@ -70,11 +70,9 @@ class PotentialFlow(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMi
         ``FlowDensity`` does, which fits skewed columns better.
     hidden_layer_sizes : sequence of int or "auto", default="auto"
         The layers of softplus units. "auto" is (32, 32, 32).
-    max_iter : int or "auto", default="auto"
-        The number of epochs, as in ``FlowDensity``. Below 800 rows, "auto" is an epoch for every
-        10 rows, and at least 15.
-    batch_size : int or "auto", default="auto"
-        The rows in one step, as in ``FlowDensity``.
+    max_iter, batch_size : int or "auto", default="auto"
+        The number of epochs and the rows in one step, as in ``FlowDensity``. Below 800 rows,
+        "auto" is an epoch for every 10 rows, and at least 15.
     learning_rate_init : float, default=0.05
         The peak step size of AdamW.
     early_stopping, validation_fraction, n_iter_no_change, tol

@@ -15,6 +15,7 @@ from sklearn.utils.parallel import Parallel, delayed
 from .._base.errors import warn
 from .._base.progress import progress_bar
 from .._base.sklearn_private import HasMethods, Interval, StrOptions, validate_parameter_constraints
+from .._base.wrappers import flatten, is_search
 from .._data.validation import refuse_lazy
 from ._baselines import Demands, describe, swap_for_baselines
 from ._comparison import Comparison, PerFold
@@ -214,7 +215,9 @@ def compare(
 
 def _splitter(cv: Any, y: Any, groups: Any, model: Any) -> Any:
     """Return the splitter that all models share. An integer ``cv`` keeps each group in one fold."""
-    splitter = check_cv(cv, y, classifier=is_classifier(model))
+    last = flatten(model)[-1]  # Optuna's search does not say that it is a classifier
+    classifies = is_classifier(model) or (is_search(last) and is_classifier(last.estimator))
+    splitter = check_cv(cv, y, classifier=classifies)
     if groups is not None and (cv is None or isinstance(cv, Integral)):
         kind = StratifiedGroupKFold if isinstance(splitter, StratifiedKFold) else GroupKFold
         return kind(splitter.n_splits)

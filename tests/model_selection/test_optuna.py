@@ -1,10 +1,12 @@
 """``compare`` on a search of Optuna's, which picks its candidates as it goes."""
 
 import pytest
+from numpy.testing import assert_allclose
 from optuna.distributions import FloatDistribution
 from optuna_integration import OptunaSearchCV
+from sklearn import neural_network
 from sklearn.datasets import load_iris
-from sklearn.model_selection import KFold
+from sklearn.model_selection import StratifiedKFold, cross_val_score
 
 from sklearn_ml480 import MLPClassifier, compare
 from sklearn_ml480._base.wrappers import flatten
@@ -15,7 +17,6 @@ pytestmark = [
 ]
 
 X, Y = load_iris(return_X_y=True)
-FOLDS = KFold(2, shuffle=True, random_state=0)
 DROPOUT = {"dropout": FloatDistribution(0, 0.5)}
 
 
@@ -27,9 +28,10 @@ def search_over(space):
 @pytest.mark.parametrize("shared", [{}, {"alpha": FloatDistribution(0, 1)}])
 def test_a_search_over_a_parameter_that_the_counterpart_lacks(shared):
     search = search_over(DROPOUT | shared)
-    result = compare(search, X, Y, cv=FOLDS, return_estimator=True)
+    result = compare(search, X, Y, cv=2, return_estimator=True)
     ((ours, theirs),) = result.pairs
-    assert_allclose(result.scores[ours], cross_val_score(search, X, Y, cv=FOLDS))
+    # The search does not say that it is a classifier, and these rows are sorted by class.
+    assert_allclose(result.scores[ours], cross_val_score(search, X, Y, cv=StratifiedKFold(2)))
     assert 0 < result.scores[theirs].min() <= 1
     for tuned, baseline in zip(result.estimators[ours], result.estimators[theirs], strict=True):
         assert tuned.best_params_.keys() == {"dropout", *shared}
