@@ -8,7 +8,7 @@ from typing import Any, TypeVar, cast
 from sklearn.base import BaseEstimator
 
 from .migrations import migrate
-from .reference import reference_link
+from .reference import reference_link, with_single_entries
 from .saved_trees import pack_trees, unpack_trees
 from .sklearn_private import fit_context
 
@@ -64,6 +64,12 @@ class Estimator(BaseEstimator, metaclass=ABCMeta):
     def _doc_link_url_param_generator(self) -> dict[str, str]:
         name, module = type(self).__name__, vars(type(self)).get("_defined_in")
         return {"link": reference_link(name, module) if module and name[0] != "_" else ""}
+
+    def _get_params_html(self, *args: Any, **kwargs: Any) -> Any:
+        params = super()._get_params_html(*args, **kwargs)
+        if params.doc_link:
+            params.estimator_class = with_single_entries(type(self))
+        return params
 
     def _cached(self, key: str, build: Callable[[], T]) -> T:
         """Return something derived from the fitted state, building it on first use."""

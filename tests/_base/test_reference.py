@@ -38,11 +38,16 @@ def test_every_parameter_has_its_documentation_and_a_link(name):
     found, entries = shown(model), NumpyDocString(inspect.getdoc(model))["Parameters"]
     assert found.keys() == model.get_params(deep=False).keys()
     for entry in entries:
-        link, text = found[entry.name]
-        assert entry.desc[0] in text
-        assert f"class {name}(" in Path(url2pathname(urlparse(link).path)).read_text()
+        for link, text in map(found.get, entry.name.split(", ")):
+            assert all(line in text for line in entry.desc)
+            assert f"class {name}(" in Path(url2pathname(urlparse(link).path)).read_text()
     # The entry from which Sphinx makes the page that the other links name.
     assert re.search(rf"^ +sklearn_ml480\.{name}$", API_PAGES, re.MULTILINE)
+
+
+def test_a_parameter_that_is_as_in_another_estimator_gets_its_text():
+    original = shown(ml.MLPClassifier())["clip_norm"][1].partition("<br><br>")[2]
+    assert original in shown(ml.GraphClassifier())["clip_norm"][1]
 
 
 def test_built_docs_are_preferred_and_then_a_host(monkeypatch, tmp_path):

@@ -31,7 +31,8 @@ def test_classifiers(options, n_classes, gaps):
     X, signal = table(gaps)
     X[::9, 3] = -9999  # a placeholder, which is clipped
     model = fitted(ml.MLPClassifier(**options, **SHORT), X, signal, n_classes)
-    assert_same_answers(model, queries(X))
+    # ``predict`` rescales the last weights of several networks in float32, which rounds them.
+    assert_same_answers(model, queries(X), tolerance=1e-7 if model.n_networks_ > 1 else 0)
 
 
 def test_unscaled_inputs_counts_and_several_targets():
