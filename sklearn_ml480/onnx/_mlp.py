@@ -67,7 +67,9 @@ def _asinh(z: Tensor) -> Tensor:
     unit = size.maximum(1.0)  # keeps the squares in range
     part, one = size / unit, unit.op("Reciprocal")
     root = (part * part + one * one).op("Sqrt")
-    return z.op("Sign") * (unit.op("Log") + (part + root).op("Log"))
+    far, square = z.op("Sign") * (unit.op("Log") + (part + root).op("Log")), z * z
+    # Near zero the logarithm loses its digits, and three terms of the series have them all.
+    return (size < 1e-3).where(z * (1.0 - square * (1 / 6 - square * (3 / 40))), far)
 
 
 def _normal_cdf(h: Tensor) -> Tensor:

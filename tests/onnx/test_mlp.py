@@ -1,8 +1,14 @@
+import itertools
+
 import numpy as np
 import pytest
+from numpy.testing import assert_allclose
+from onnx.reference import ReferenceEvaluator
 
 import sklearn_ml480 as ml
 from sklearn_ml480._torch import ACTIVATIONS
+from sklearn_ml480.onnx._graph import Graph
+from sklearn_ml480.onnx._mlp import _asinh
 from tests.onnx.runtime import assert_same_answers, fitted, queries, table
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -41,6 +47,16 @@ def test_unscaled_inputs_counts_and_several_targets():
     y = np.exp(np.column_stack([signal, -signal]) / 3).round()
     model = ml.MLPRegressor((6,), loss="poisson", scale_inputs=False, **SHORT).fit(X, y)
     assert_same_answers(model, queries(X), target_opset=13)
+
+
+def test_the_inverse_hyperbolic_sine_keeps_its_digits_at_every_size():
+    z = np.outer([-1, 0, 1], np.logspace(-200, 200, 801))
+    numbers = itertools.count()
+    graph = Graph(lambda name: f"{name}{next(numbers)}", 18)
+    body = graph.body(lambda x: [_asinh(x)], [np.float64], [np.float64])
+    with np.errstate(all="ignore"):
+        (found,) = ReferenceEvaluator(body, opsets={"": 18}).run(None, {body.input[0].name: z})
+    assert_allclose(found, np.arcsinh(z), rtol=1e-12)
 
 
 def test_cells_whose_squares_overflow():

@@ -1,5 +1,7 @@
+import pickle
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -202,3 +204,14 @@ def test_only_the_one_import_needs_the_extra():
         [sys.executable, "-c", WITHOUT_SKL2ONNX], capture_output=True, text=True
     )
     assert '"onnx" extra' in result.stderr
+
+
+@pytest.mark.parametrize("name", [cls.__name__ for cls in CONVERTERS if cls is not ml.L2Boost])
+def test_a_model_that_the_first_release_saved(name):
+    # The saved L2Boost has ridge regressions as its members.
+    path = Path(__file__).parents[1] / "saved" / "format_2" / f"{name}.pickle"
+    model, rows = pickle.loads(path.read_bytes()), np.load(path.with_suffix(".npz"))["X"]
+    if name == "GMMEM":
+        assert_allclose(run(model, rows)[1], model.predict_proba(rows), atol=1e-11)
+    else:
+        assert_same_answers(model, rows)
