@@ -157,7 +157,7 @@ def holds_only_numbers(X: Any) -> bool:
         return True
     if nw.dependencies.is_pandas_dataframe(X):
         return all(dtype.kind in "biufc" for dtype in X.dtypes)
-    if nw.dependencies.is_into_dataframe(X):
+    if not isinstance(X, np.ndarray) and nw.dependencies.is_into_dataframe(X):
         dtypes = nw.from_native(X, eager_only=True).schema.dtypes()
         return all(each.is_integer() or each.is_float() or each == nw.Boolean for each in dtypes)
     return np.asarray(X).dtype.kind in "biufc"

@@ -39,6 +39,14 @@ def check_classes(y: ArrayLike) -> None:
 
 def encode_labels(y: ArrayLike) -> tuple[Array, Indices]:
     """Return the sorted classes, and each row's position among them."""
+    if type(y) is np.ndarray and y.ndim == 1 and y.dtype.kind in "bi" and len(y):
+        # Whole numbers in a short range are surely classes, and can be counted without a sort.
+        low, high = int(y.min()), int(y.max())
+        if 2 * (high - low + 1) <= len(y):
+            offsets = y.astype(np.intp) - low
+            is_present = np.bincount(offsets) > 0
+            classes = (np.flatnonzero(is_present) + low).astype(y.dtype)
+            return classes, (np.cumsum(is_present) - 1)[offsets]
     check_classes(y)
     classes, codes = np.unique(y, return_inverse=True)
     return classes, codes

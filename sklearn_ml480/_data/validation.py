@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from narwhals.dependencies import get_pandas, is_pandas_dataframe, is_polars_lazyframe
+from scipy import sparse
 from sklearn.base import BaseEstimator
 from sklearn.utils import validation
 from sklearn.utils.validation import check_is_fitted
@@ -16,6 +17,16 @@ from .missing import missing_as_nan, time_units, times_as_floats, unit_factors
 
 # float32 is kept as it is, to spare a copy; anything else becomes float64.
 FLOATS = [np.float64, np.float32]
+# Options that ask nothing of a finite, dense array.
+PLAIN_OPTIONS = {
+    "reset",
+    "dtype",
+    "ensure_all_finite",
+    "accept_sparse",
+    "y_numeric",
+    "multi_output",
+}
+MARKS_OF_A_FRAME = "feature_names_in_", "_column_labels_", "_time_units_"
 
 
 def is_lazy(*data: Any) -> bool:
@@ -52,6 +63,8 @@ def validate_data(
     units of times.
     """
     reset, factors = options.get("reset", True), None
+    if (ready := _as_they_are(estimator, X, y, options)) is not None:
+        return ready
     if not (isinstance(X, str) and X == "no_validation"):
         _check_column_labels(estimator, X, reset)
     if options.get("skip_check_array"):
@@ -67,10 +80,49 @@ def validate_data(
     except ValueError as error:
         if "string" in str(error):
             _refuse_text(estimator, X)
+        elif "X contains NaN" in str(error):
+            _refuse_gaps(estimator, X)
         raise
     if factors is None:
         return checked
     return (checked[0] * factors, checked[1]) if isinstance(checked, tuple) else checked * factors
+
+
+def _as_they_are(estimator: BaseEstimator, X: Any, y: Any, options: dict[str, Any]) -> Any:
+    """Return finite arrays of numbers that need no conversion, and None for all that may.
+
+    scikit-learn's checks of those take as long as a small fit. Every error is left to them.
+    """
+    if type(X) is not np.ndarray or X.ndim != 2 or not X.size or options.keys() - PLAIN_OPTIONS:
+        return None
+    has_y = not (isinstance(y, str) and y == "no_validation")
+    if has_y and not (type(y) is np.ndarray and y.shape == (len(X),) and y.dtype.kind in "biuf"):
+        return None
+    if options.get("dtype") is not FLOATS or X.dtype not in FLOATS:
+        return None
+    with np.errstate(over="ignore", invalid="ignore"):
+        if not np.isfinite(X.sum()) or (has_y and not np.isfinite(y.sum())):
+            return None
+    if not vars(estimator).keys().isdisjoint(MARKS_OF_A_FRAME):
+        return None
+    if options.get("reset", True):
+        estimator.n_features_in_ = X.shape[1]
+    elif X.shape[1] != getattr(estimator, "n_features_in_", None):
+        return None
+    return (X, np.ascontiguousarray(y)) if has_y else X
+
+
+def _refuse_gaps(estimator: BaseEstimator, X: Any) -> None:
+    """Name the column that has a missing cell, which scikit-learn's error does not."""
+    if sparse.issparse(X) or np.ndim(X) != 2:
+        return
+    label = next((each.name for each in Frame(X).columns() if each.missing.any()), None)
+    if label is None:
+        return
+    raise ValueError(
+        f"Input X contains NaN in column {label!r}, and {type(estimator).__name__} does not accept "
+        "missing values. Drop or fill those cells, or put a SimpleImputer in front."
+    ) from None
 
 
 def _refuse_text(estimator: BaseEstimator, X: Any) -> None:

@@ -24,6 +24,13 @@ class WeightedRows(NamedTuple):
 
 def check_weights(sample_weight: ArrayLike | None, X: Any) -> Floats:
     """Return finite, non-negative weights that are not all zero. Never write into them."""
+    if type(X) is np.ndarray and X.ndim and len(X):  # the usual cases, without the slow checks
+        if sample_weight is None:
+            return np.ones(len(X))
+        is_plain = type(sample_weight) is np.ndarray and sample_weight.dtype == np.float64
+        given: Any = sample_weight
+        if is_plain and given.shape == (len(X),) and given.min() >= 0 and 0 < given.max() < np.inf:
+            return np.ascontiguousarray(given)
     refuse_lazy("sample_weight for data in memory", sample_weight)
     weight = check_sample_weight(sample_weight, X, dtype=np.float64, ensure_non_negative=True)
     if not np.isfinite(weight[:1]).all():  # scikit-learn checks arrays, but not a single number

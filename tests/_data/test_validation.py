@@ -3,7 +3,7 @@ import pandas as pd
 import polars as pl
 import pytest
 
-from sklearn_ml480 import GMMEM, KNN, BaggingClassifier, LinearRegressor
+from sklearn_ml480 import GMMEM, KNN, BaggingClassifier, GaussianDensity, LinearRegressor
 
 X = np.arange(20.0)[:, None]
 BITS = X[:, 0] > 9
@@ -60,3 +60,19 @@ def test_times_are_read_in_the_unit_that_fit_saw():
     later = waits.astype({"wait": "m8[ns]"})
     for held in (later, waits.astype({"wait": "m8[s]"}), pl.from_pandas(later)):
         np.testing.assert_allclose(model.predict(held), X[:, 0], atol=1e-6)
+
+
+def test_the_column_with_a_gap_is_named():
+    X = pd.DataFrame({"a": [1.0, 2, 3], "b": [1.0, np.nan, 2]})
+    for table, label in [(X, "'b'"), (X.to_numpy(), "1")]:
+        with pytest.raises(ValueError, match=f"NaN in column {label}.*SimpleImputer"):
+            GaussianDensity().fit(table)
+
+
+def test_a_plain_array_is_still_held_to_the_fit():
+    X = np.random.default_rng(0).normal(size=(9, 2))
+    model = GaussianDensity().fit(pd.DataFrame(X, columns=["a", "b"]))
+    with pytest.warns(UserWarning, match="feature names"):
+        model.score(X)
+    with pytest.raises(ValueError, match="expecting 2 features"):
+        model.fit(X).score(X[:, :1])
