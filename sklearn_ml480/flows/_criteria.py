@@ -77,10 +77,22 @@ def _log_base_density(network: Any, x: Tensor, context: Tensor) -> Tensor:
         return (normal_log_density(z) + probabilities.log()).sum(1)
     if not isinstance(network, ReducedFlow):
         return normal_log_density(network.to_normal(x, context)).sum(1)
-    code, squared_residual = network.split(x)
-    return _log_base_density(network.flow, code, context) + network.log_residual_density(
-        squared_residual
-    )
+    rows = network.split(x, context)
+    of_code = _log_base_density(network.flow, rows.code, rows.context)
+    return of_code + network.log_residual_density(rows)
+
+
+def _log_tails(network: Any, x: Tensor, context: Tensor) -> Tensor:
+    """Return the log of the two-sided p-value along each side of the cube."""
+    if isinstance(network, ReducedFlow):
+        rows = network.split(x, context)
+        of_code = _log_tails(network.flow, rows.code, rows.context)
+        return torch.column_stack([of_code, network.log_residual_tail(rows)])
+    if isinstance(network, MixedFlow):
+        z, _, p_values = network.cell_terms(x, context)
+    else:
+        z, p_values = network.to_normal(x, context), x.new_ones(())
+    return (torch.special.log_ndtr(-z.abs()) + math.log(2)).minimum(p_values.log())
 
 
 def _log_mass_farther_out(network: Any, x: Tensor, context: Tensor) -> Tensor:
@@ -88,19 +100,7 @@ def _log_mass_farther_out(network: Any, x: Tensor, context: Tensor) -> Tensor:
 
     The work is on ``log(1 - s)``, since ``Phi(z)`` itself rounds to 1 from ``z = 8``.
     """
-
-    def log_tails(z: Tensor) -> Tensor:
-        return torch.special.log_ndtr(-z.abs()) + math.log(2)
-
-    if isinstance(network, ReducedFlow):
-        code, squared_residual = network.split(x)
-        of_code = log_tails(network.flow.to_normal(code, context))
-        tails = torch.column_stack([of_code, network.log_residual_tail(squared_residual)])
-    elif isinstance(network, MixedFlow):
-        z, _, p_values = network.cell_terms(x, context)
-        tails = log_tails(z).minimum(p_values.log())
-    else:
-        tails = log_tails(network.to_normal(x, context))
+    tails = _log_tails(network, x, context)
     least, n_sides = tails.amin(1).clamp(max=0), tails.shape[1]
     exact = torch.log(-torch.expm1(n_sides * torch.log1p(-least.exp())))
     return torch.where(least < -100, least + math.log(n_sides), exact)

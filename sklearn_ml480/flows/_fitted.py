@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -16,7 +16,7 @@ from ._context import encode_context, no_context
 from ._maps import LOG_ROOT_TWO_PI
 from ._mixed import MixedFlow
 from ._network import DensityNetwork, Flow, InvertibleNetwork
-from ._reduction import ReducedFlow
+from ._reduction import MixedReducedFlow, ReducedFlow
 from ._states import CONTINUOUS, UNSEEN, UNSEEN_PROBABILITY, States
 
 # How often ``sample`` draws a far row again before it keeps it.
@@ -25,9 +25,20 @@ MAX_REDRAWS = 10
 
 def make_flow(**layout: Any) -> DensityNetwork:
     """Return the kind of flow that a layout describes."""
-    if "frequencies" in layout:
-        return MixedFlow(**layout)
-    return ReducedFlow(**layout) if "n_inputs" in layout else Flow(**layout)
+    if "n_inputs" in layout:
+        return MixedReducedFlow(**layout) if "frequencies" in layout else ReducedFlow(**layout)
+    return MixedFlow(**layout) if "frequencies" in layout else Flow(**layout)
+
+
+def _defensive_mixture(log_density: Floats, log_simple: Floats) -> Floats:
+    """Give a tiny share of the mass to a simple law, which bounds what any one row can cost.
+
+    Away from the training rows, a network may predict a narrow conditional in the wrong place, and
+    layers multiply the error. Such rows are too rare for a few held-out ones to reveal them.
+    """
+    return np.logaddexp(
+        np.log1p(-UNSEEN_PROBABILITY) + log_density, np.log(UNSEEN_PROBABILITY) + log_simple
+    )
 
 
 class FittedDensity:
@@ -45,6 +56,7 @@ class FittedDensity:
         self.context, self.order = state["context"], state["order"]
         self.flow = for_inference(network(**state["layout"]), state["weights"])
         self.is_triangular = state["layout"].get("triangular", False)
+        self.has_normal_share = state.get("has_normal_share", False)
 
     def log_density(self, X: Array, y: Array) -> Floats:
         """Return the log-density in the units of X, which is ``-inf`` outside the bounds."""
@@ -70,6 +82,9 @@ class FittedDensity:
         """Return the network's log-density plus the column transform's log-determinant."""
         standard, log_det = self.columns.forward(numbers)
         log_density = self._on_arrays(self.flow, standard, y, places)
+        if self.has_normal_share:
+            starting = self._on_arrays(cast(Flow, self.flow).starting_log_density, standard, y)
+            log_density = _defensive_mixture(log_density, starting)
         # The network has not learnt to do without a number that was never missing, and would read
         # the others as outliers. The rest of such a row is scored as independent columns.
         lacking = ((np.floor(places) == UNSEEN) & self.states.has_numbers).any(axis=1)
@@ -78,11 +93,7 @@ class FittedDensity:
         normal = np.nansum(-0.5 * standard**2 - LOG_ROOT_TWO_PI, axis=1)
         independent = normal + self.states.log_frequency(places)
         if self.states.is_mixed.any():
-            # A trace of that law also bounds the cost of a typing slip in a tight relation.
-            log_density = np.logaddexp(
-                np.log1p(-UNSEEN_PROBABILITY) + log_density,
-                np.log(UNSEEN_PROBABILITY) + independent,
-            )
+            log_density = _defensive_mixture(log_density, independent)
         return np.where(lacking, independent, log_density) + log_det
 
     def evaluate(self, function: Callable[..., torch.Tensor], X: Array) -> Floats:
@@ -108,7 +119,7 @@ class FittedDensity:
         """Call a method of the network, with the columns in its order and y encoded."""
         ordered = np.nan_to_num(values[:, self.order].astype(np.float64, copy=False), copy=False)
         context = encode_context(y, self.context)
-        if places is not None and isinstance(self.flow, MixedFlow):
+        if places is not None and self.states.is_mixed.any():
             context = np.hstack([context, places[:, self.order]])
         return method(torch.from_numpy(ordered), torch.from_numpy(context)).numpy()
 

@@ -32,6 +32,7 @@ from ._context import (
 from ._fitted import FittedFlow, make_flow
 from ._network import ARCHITECTURES
 from ._options import read_bounds, read_latent, read_layout, read_order
+from ._states import States
 from ._training import auto_epochs, make_training_set, marginal_bins
 
 
@@ -60,7 +61,8 @@ class FlowDensity(
     from a masked network of ``hidden_layer_sizes``, which sees :math:`y` if ``conditional``. The
     density is exact and in the units of X, with every internal rescaling counted. In training,
     repeated values are *dequantised*: spread at random over their rounding interval, so that the
-    density cannot grow without limit on them.
+    density cannot grow without limit on them. A millionth of the mass stays with the normal fit at
+    which training starts, so no row scores more than 14 nats below that.
 
     Labels, gaps and *point masses*, such as a run of zeros or a cap, have probabilities instead. A
     second masked network gives that of each cell's state :math:`s_j`, which is one of those or
@@ -88,10 +90,11 @@ class FlowDensity(
     conditional : bool or {"labels", "numbers"}, default=False
         Fit p(x | y). ``True`` reads y as labels if it is text, boolean or at most 20 distinct
         whole numbers, and otherwise as one or more columns of numbers.
-    order : "columns", sequence of int or str, or None, default=None
+    order : {"columns", "random"}, sequence of int or str, or None, default=None
         A column order for every layer, which makes the whole map triangular, as ``cdf`` and
-        ``quantile`` need. ``None`` changes the order between layers, unless some cells are not
-        continuous. Such a flow, or one of one layer, is triangular in the order of the columns.
+        ``quantile`` need. "random" draws a permutation for each layer after the first, and needs
+        every cell to be continuous. ``None`` reverses the order between layers, unless some cells
+        are not. Such a flow, or one of one layer, is triangular in the order of the columns.
     bounds : (low, high), dict or None, default=None
         Limits outside which the density is zero. ``low`` and ``high`` are each a number, ``None``
         or one of those per column. A dict maps a column's name or position to its pair. Whatever
@@ -181,7 +184,7 @@ class FlowDensity(
         "n_layers": [COUNT, AUTO],
         "n_components": [COUNT, AUTO],
         "conditional": ["boolean", StrOptions({"labels", "numbers"})],
-        "order": [None, StrOptions({"columns"}), "array-like"],
+        "order": [None, StrOptions({"columns", "random"}), "array-like"],
         "bounds": [None, "array-like", dict],
         "warp": ["boolean"],
         "dropout": [RATE, AUTO],
@@ -266,6 +269,8 @@ class FlowDensity(
         layout = read_layout(self.get_params(), n_columns, context_size(context), states)
 
         rng, generator = self._generators()
+        if isinstance(self.order, str) and self.order == "random" and layout["n_layers"] > 1:
+            layout |= self._random_orders(layout["n_layers"], states, rng)
         training = make_training_set(data, rows, states, warp=self.warp, bounds=bounds)
         training = training.with_linear_relations(rng)
         training = training._replace(order=order, y=conditions, context=context)
@@ -273,10 +278,22 @@ class FlowDensity(
         layout["n_marginal_bins"] = marginal_bins(self.flow, n_rows)
         self._train(make_flow, layout, training, rng, generator, auto_epochs=auto_epochs(n_rows))
 
+        self._state["has_normal_share"] = not states.is_mixed.any()
         self._state["condition_names"] = condition_names(y) if self.conditional else None
         if "classes" in context:
             self.classes_ = context["classes"]
         return self
+
+    def _random_orders(
+        self, n_layers: int, states: States, rng: np.random.Generator
+    ) -> dict[str, Any]:
+        if states.is_mixed.any():
+            raise ValueError(
+                f"Column {self._column_names()[states.is_mixed.argmax()]!r} has labels, gaps or "
+                "point masses, whose probabilities need one order in all layers. Set order=None."
+            )
+        permutations = [rng.permutation(self.n_features_in_) for _ in range(n_layers - 1)]
+        return {"permutations": permutations, "triangular": self.n_features_in_ == 1}
 
     def score_samples(self, X: ArrayLike, y: Any = None) -> Floats:
         """Return the log-density of each row, in the units of X; ``-inf`` outside ``bounds``.

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from .._base.blocks import BLOCK_CELLS, row_blocks
+from .._base.types import Indices
 from ._layers import MarginalLayer, TriangularLayer, Whitening, layer_ranks
 from ._maps import (
     Affine,
@@ -22,6 +23,7 @@ from ._maps import (
     SigmoidNetwork,
     Spline,
     SumOfSquares,
+    normal_log_density,
 )
 
 # The marginal splines have few parameters and far to go, so their steps are this much longer.
@@ -115,7 +117,10 @@ def compose(layers: Sequence[nn.Module], x: Tensor, context: Tensor) -> tuple[Te
 
 
 class Flow(InvertibleNetwork):
-    """Marginal splines, whitening, then the triangular layers."""
+    """Marginal splines, whitening, then the triangular layers.
+
+    ``permutations`` shuffle the order of the columns in each layer after the first.
+    """
 
     def __init__(
         self,
@@ -128,6 +133,7 @@ class Flow(InvertibleNetwork):
         n_marginal_bins: int,
         hidden: Sequence[int],
         triangular: bool,
+        permutations: Sequence[Indices] = (),
         owners: Tensor = NO_STATES,
     ) -> None:
         super().__init__()
@@ -139,6 +145,8 @@ class Flow(InvertibleNetwork):
         ranks = [
             layer_ranks(n_columns, k, architecture.coupling, triangular) for k in range(n_layers)
         ]
+        for k, permutation in enumerate(permutations, 1):
+            ranks[k] = ranks[k][torch.tensor(permutation)]
         self.layers = nn.ModuleList(
             TriangularLayer(family, r, n_context, hidden, owners) for r in ranks
         )
@@ -163,6 +171,11 @@ class Flow(InvertibleNetwork):
     def forward(self, x: Tensor, context: Tensor) -> Tensor:
         """Return ``log N(T(x); 0, I) + log det T'(x)`` for each row."""
         return self._cell_log_densities(x.T.contiguous(), context.T).sum(0)
+
+    def starting_log_density(self, x: Tensor, context: Tensor) -> Tensor:
+        """Return the log-density before training, which is that of the best normal fit."""
+        z, log_det = self.whitening(x.T, context.T)
+        return (normal_log_density(z) + log_det).sum(0)
 
     def _cell_log_densities(self, x: Tensor, context: Tensor) -> Tensor:
         """The last layer gives both terms at once, which spares a mixture its normal quantile."""

@@ -6,12 +6,11 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import OutlierMixin, clone
-from sklearn.utils import Tags
 
 from .._base.estimator import atomic_fit, public
 from .._base.seeds import Seed
 from .._base.sklearn_private import Interval, StrOptions
-from .._base.types import Array, Floats, Indices, Mask
+from .._base.types import Array, Floats, Indices
 from .._data.features import CATEGORICAL_FEATURES
 from .._data.frames import Frame
 from .._data.outliers import inlier_range
@@ -24,7 +23,7 @@ from ._criteria import CRITERIA, ENOUGH_FLAGGED, fit_offset, folds, log_det_cap
 from ._fitted import FittedDensity, make_flow
 from ._network import ARCHITECTURES
 from ._options import read_layout
-from ._states import FIRST_ATOM, GAP, UNSEEN_PROBABILITY, States, fit_states
+from ._states import FIRST_ATOM, GAP, UNSEEN_PROBABILITY, States, find_atoms, fit_states
 from ._training import TrainingSet, make_training_set, marginal_bins, short_auto_epochs, subsample
 
 
@@ -74,8 +73,8 @@ class FlowNoveltyDetector(OutlierMixin, TableFlow):
     categorical_features : array-like, "from_dtype" or None, default="from_dtype"
         The columns that are categories, as :doc:`/guide/tables` describes.
     n_components : int or None, default=None
-        The length of the learnt code. ``None``, or the number of columns, is no reduction.
-        If it is set, X may have no categories or gaps.
+        The length of the code that is learnt for the numbers and times. ``None``, or the number of
+        those columns, is no reduction. Labels are never reduced.
     noise : float, default=0.2
         The standard deviation of the normal noise added while fitting, in standardised columns.
         Departures much smaller than this are not novel.
@@ -214,15 +213,17 @@ class FlowNoveltyDetector(OutlierMixin, TableFlow):
             This estimator.
         """
         data = self._read_table(X, sample_weight=sample_weight, ensure_min_samples=2)
-        if self.n_components is not None:
-            self._refuse_discrete((self._n_levels > 0) | np.isnan(data).any(axis=0))
         rows = distinct_rows(data, sample_weight)
-        is_whole = self.n_components in (None, data.shape[1])
+        n_numbers = int(np.count_nonzero(~self._is_label))
+        is_whole = self.n_components is None or self.n_components >= n_numbers
         # Among plain numbers the blur spreads a point mass, and finds extremes better by that.
         find_masses = is_whole and (self._features is not None or not self.noise)
-        atoms = None if find_masses else [np.empty(0)] * data.shape[1]
-        states = fit_states(data, rows, self._is_label & is_whole, atoms)
-        layout = self._layout(len(rows.rows), data.shape[1], states)
+        sought, atoms = self._is_label | find_masses, [np.empty(0)] * data.shape[1]
+        found = find_atoms(data[:, sought], [rows], self._is_label[sought])
+        for j, own in zip(np.flatnonzero(sought), found, strict=True):
+            atoms[j] = own
+        states = fit_states(data, rows, self._is_label, atoms)
+        layout = self._layout(len(rows.rows), None if is_whole else n_numbers, states)
 
         rng, generator = self._generators()
         training = make_training_set(data, rows, states, warp=self.warp)
@@ -266,27 +267,16 @@ class FlowNoveltyDetector(OutlierMixin, TableFlow):
                 weight = np.append(weight, inside.weight)
         return scores, weight
 
-    def _refuse_discrete(self, is_discrete: Mask) -> None:
-        if is_discrete.any():
-            raise ValueError(
-                f"Column {self._column_names()[is_discrete.argmax()]!r} holds categories or NaN, "
-                "which n_components cannot reduce. Set n_components=None, or encode and impute it."
-            )
-
-    def _read_query(self, X: Any, **options: Any) -> Array:
-        data = super()._read_query(X, **options)
-        if "n_inputs" in self._state["layout"]:
-            self._refuse_discrete(np.isnan(data).any(axis=0))
-        return data
-
-    def _layout(self, n_rows: int, n_columns: int, states: States) -> dict[str, Any]:
-        n_kept = int(self.n_components or n_columns)
+    def _layout(self, n_rows: int, n_reduced: int | None, states: States) -> dict[str, Any]:
+        n_columns, n_kept = self.n_features_in_, int(self.n_components or 0)
         if n_kept > n_columns:
             raise ValueError(f"n_components={n_kept} is more than n_features={n_columns}.")
+        if n_reduced:
+            n_columns = n_kept + int(states.is_mixed.sum())
         params = {**self.get_params(), "n_components": "auto", "order": None}
-        layout = read_layout(params, n_kept, 0, states, "Reduce the columns with n_components")
+        layout = read_layout(params, n_columns, 0, states, "Reduce the columns with n_components")
         layout["n_marginal_bins"] = marginal_bins(self.flow, n_rows)
-        return layout if n_kept == n_columns else {**layout, "n_inputs": n_columns}
+        return layout | {"n_inputs": n_reduced, "n_columns": n_kept} if n_reduced else layout
 
     def score_samples(self, X: ArrayLike) -> Floats:
         """Return how normal each row is by ``criterion``. Lower is more novel.
@@ -380,9 +370,3 @@ class FlowNoveltyDetector(OutlierMixin, TableFlow):
 
     def _baseline(self) -> KernelDetector:
         return KernelDetector(self.contamination)
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        if self.n_components is not None:
-            tags.input_tags.allow_nan = tags.input_tags.string = tags.input_tags.categorical = False
-        return tags

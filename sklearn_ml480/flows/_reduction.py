@@ -7,21 +7,25 @@ A row is split into its part ``along`` the leading principal axes and the part `
 
 Both steps are shears, so they keep volume: the code cannot gain likelihood by collapsing, and
 ``p(x) = p(code) p(residual)``. The code has a flow, and the residual a spherical Student's t.
+Labels and the pattern of gaps are not reduced: they join the code in a mixed flow.
 """
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from scipy import special
 from torch import Tensor
 
+from .._base.types import Floats
 from .._torch import dense_stack
 from ._layers import INPUT_LIMIT
 from ._maps import soft_clip
+from ._mixed import MixedFlow
 from ._network import DensityNetwork, Flow
+from ._states import CONTINUOUS, FIRST_ATOM, GAP
 
 HIDDEN = (64, 64)
 # The steps of subspace iteration that find the principal axes.
@@ -34,6 +38,17 @@ INITIAL_DOF = 10.0
 MAX_LOG_CHANGE = 5.0
 # The encoder and decoder take steps this much shorter than the flow's.
 DAMPING = 0.25
+# The rounds in which gaps move to their projections on the axes.
+N_FILL_STEPS = 10
+
+
+class Reduction(NamedTuple):
+    """What the flow takes, and each row's squared residual, in ``n_dropped`` dimensions."""
+
+    code: Tensor
+    context: Tensor
+    squared_residual: Tensor  # In units of ``spread``.
+    n_dropped: Tensor
 
 
 def min_norm_weight(first: Sequence[Tensor], second: Sequence[Tensor]) -> Tensor:
@@ -47,55 +62,76 @@ def min_norm_weight(first: Sequence[Tensor], second: Sequence[Tensor]) -> Tensor
 
 
 class ReducedFlow(DensityNetwork):
-    """``n_inputs`` columns, of which the code keeps as many as the layout of its flow has."""
+    """``n_inputs`` numbers, of which the code keeps ``n_columns``. The layout is its flow's."""
 
     mean: Tensor
     axes: Tensor
     deviations: Tensor
     spread: Tensor  # The deviation of the part across the axes.
 
-    def __init__(self, *, n_inputs: int, **layout: Any) -> None:
+    def __init__(self, *, n_inputs: int, n_columns: int, **layout: Any) -> None:
         super().__init__()
-        self.flow = Flow(**layout)
-        self.n_columns, self.n_dropped = n_inputs, n_inputs - self.flow.n_columns
+        self.flow = self._make_flow(n_columns, layout)
+        self.n_columns, self.n_dropped = n_inputs, n_inputs - n_columns
         self.width = max(self.flow.width, n_inputs, *HIDDEN)
         self.register_buffer("mean", torch.zeros(n_inputs))
-        self.register_buffer("axes", torch.zeros(n_inputs, self.flow.n_columns))
-        self.register_buffer("deviations", torch.ones(self.flow.n_columns))
+        self.register_buffer("axes", torch.zeros(n_inputs, n_columns))
+        self.register_buffer("deviations", torch.ones(n_columns))
         self.register_buffer("spread", torch.ones(1))
         # The logarithms of the residual's scale and degrees of freedom, less their first values.
         self.student = torch.nn.Parameter(torch.zeros(2))
         self._draw_networks(torch.Generator())
 
+    def _make_flow(self, n_columns: int, layout: dict[str, Any]) -> Flow:
+        return Flow(n_columns=n_columns, **layout)
+
+    def _numbers(self, x: Tensor, context: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the columns to reduce, and which of their cells are gaps."""
+        return x, torch.zeros_like(x, dtype=torch.bool)
+
+    def _flow_inputs(self, code: Tensor, context: Tensor) -> tuple[Tensor, Tensor]:
+        return code, context
+
     def _draw_networks(self, generator: torch.Generator) -> None:
-        sizes = [self.n_columns, *HIDDEN, self.flow.n_columns]
+        sizes = [self.n_columns, *HIDDEN, len(self.deviations)]
         self.encoder = dense_stack(sizes, "silu", generator, last_gain=0)
         self.decoder = dense_stack(sizes[::-1], "silu", generator, last_gain=0)
 
     def initialise(
         self, x: Tensor, context: Tensor, weight: Tensor, generator: torch.Generator, dropout: float
     ) -> None:
-        share = weight / weight.sum()
-        self.mean.copy_(share @ x)
-        centred = x - self.mean
+        (numbers, gaps), share = self._numbers(x, context), weight / weight.sum()
+        self.mean.copy_(share @ numbers.masked_fill(gaps, 0))
+        centred = (numbers - self.mean).masked_fill(gaps, 0)
         axes = self.axes.normal_(generator=generator)
         for _ in range(N_POWER_STEPS):
             axes = torch.linalg.qr(centred.T @ (share[:, None] * (centred @ axes)))[0]
         self.axes.copy_(axes)
+        centred = self._centred(numbers, gaps)
         self.deviations.copy_((share @ (centred @ axes).square()).sqrt().clamp(min=MIN_DEVIATION))
         variance = share @ self._across(centred).square().sum(1) / self.n_dropped
         self.spread.copy_(variance.sqrt().clamp(min=MIN_DEVIATION))
         self._draw_networks(generator)
-        self.flow.initialise(centred @ axes / self.deviations, context, weight, generator, dropout)
+        inputs = self._flow_inputs(centred @ axes / self.deviations, context)
+        self.flow.initialise(*inputs, weight, generator, dropout)
 
-    def split(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        """Return each row's code, and its squared residual in units of ``spread``."""
-        centred = x - self.mean
+    def _centred(self, numbers: Tensor, gaps: Tensor) -> Tensor:
+        """Fill each gap with the value that brings its row nearest to the axes."""
+        centred = (numbers - self.mean).masked_fill(gaps, 0)
+        for _ in range(N_FILL_STEPS if gaps.any() else 0):
+            centred = torch.where(gaps, centred @ self.axes @ self.axes.T, centred)
+        return centred
+
+    def split(self, x: Tensor, context: Tensor) -> Reduction:
+        numbers, gaps = self._numbers(x, context)
+        centred = self._centred(numbers, gaps)
         across = self._across(centred) / self.spread
         code = centred @ self.axes / self.deviations
         code = code + DAMPING * self.encoder(soft_clip(across, INPUT_LIMIT))
         reconstruction = DAMPING * self.decoder(soft_clip(code, INPUT_LIMIT))
-        return code, (across - self._across(reconstruction)).square().sum(1)
+        residual = (across - self._across(reconstruction)).masked_fill(gaps, 0)
+        n_dropped = (self.n_dropped - gaps.sum(1)).clamp(min=1).to(x)
+        return Reduction(*self._flow_inputs(code, context), residual.square().sum(1), n_dropped)
 
     def forward(self, x: Tensor, context: Tensor) -> Tensor:
         code_term, residual_term = self._log_densities(x, context)
@@ -117,11 +153,11 @@ class ReducedFlow(DensityNetwork):
     def roughness(self) -> Tensor | float:
         return self.flow.roughness()
 
-    def log_residual_tail(self, squared_residual: Tensor) -> Tensor:
+    def log_residual_tail(self, rows: Reduction) -> Tensor:
         """Return the log-probability of a larger squared residual, which has an F distribution."""
         variance, dof = self._student()
-        a, b = float(dof) / 2, self.n_dropped / 2
-        t = (1 / (1 + squared_residual / (variance * dof))).numpy()
+        a, b = float(dof) / 2, rows.n_dropped.numpy() / 2
+        t = (1 / (1 + rows.squared_residual / (variance * dof))).numpy()
         # The first term of the series is a lower bound, which takes over where the sum underflows.
         first_term = special.xlogy(a, t) + special.xlog1py(b, -t) - np.log(a) - special.betaln(a, b)
         return (
@@ -129,18 +165,17 @@ class ReducedFlow(DensityNetwork):
         )
 
     def _log_densities(self, x: Tensor, context: Tensor) -> tuple[Tensor, Tensor]:
-        code, squared_residual = self.split(x)
-        code_term = self.flow(code, context) - self.deviations.log().sum()
-        return code_term, self.log_residual_density(squared_residual)
+        rows = self.split(x, context)
+        code_term = self.flow(rows.code, rows.context) - self.deviations.log().sum()
+        return code_term, self.log_residual_density(rows)
 
-    def log_residual_density(self, squared_residual: Tensor) -> Tensor:
-        variance, dof = self._student()
-        m = self.n_dropped
+    def log_residual_density(self, rows: Reduction) -> Tensor:
+        (variance, dof), m = self._student(), rows.n_dropped
         return (
             torch.lgamma((dof + m) / 2)
             - torch.lgamma(dof / 2)
             - m / 2 * torch.log(math.pi * dof * variance * self.spread**2)
-            - (dof + m) / 2 * torch.log1p(squared_residual / (variance * dof))
+            - (dof + m) / 2 * torch.log1p(rows.squared_residual / (variance * dof))
         )
 
     def _student(self) -> tuple[Tensor, Tensor]:
@@ -149,3 +184,38 @@ class ReducedFlow(DensityNetwork):
 
     def _across(self, x: Tensor) -> Tensor:
         return x - x @ self.axes @ self.axes.T
+
+
+class MixedReducedFlow(ReducedFlow):
+    """The reduction of a table with labels or gaps. The context holds each cell's place.
+
+    The flow takes the state of each column that has several, and then the code. To it, a number
+    that is present is a label.
+    """
+
+    def __init__(
+        self, *, frequencies: Sequence[Floats], anchors: Sequence[Floats], **layout: Any
+    ) -> None:
+        self.numbers = [j for j, shares in enumerate(frequencies) if shares[CONTINUOUS] > 0]
+        self.mixed = [j for j, shares in enumerate(frequencies) if shares[GAP:].any()]
+        columns = [
+            (np.r_[0, frequencies[j][[GAP, CONTINUOUS]]], np.zeros(3))
+            if j in self.numbers
+            else (frequencies[j], anchors[j])
+            for j in self.mixed
+        ]
+        columns += [(np.array([1.0, 0.0]), np.zeros(2))] * layout["n_columns"]
+        frequencies, anchors = zip(*columns, strict=True)
+        super().__init__(**layout, frequencies=frequencies, anchors=anchors)
+
+    def _make_flow(self, n_columns: int, layout: dict[str, Any]) -> Flow:
+        return MixedFlow(n_columns=len(self.mixed) + n_columns, **layout)
+
+    def _numbers(self, x: Tensor, context: Tensor) -> tuple[Tensor, Tensor]:
+        return x[:, self.numbers], context[:, self.numbers].floor() != CONTINUOUS
+
+    def _flow_inputs(self, code: Tensor, context: Tensor) -> tuple[Tensor, Tensor]:
+        places = context[:, self.mixed].to(code)
+        places = places.masked_fill(places.floor() == CONTINUOUS, FIRST_ATOM)
+        x = torch.cat([torch.zeros_like(places), code], dim=1)
+        return x, torch.cat([places, torch.full_like(code, CONTINUOUS)], dim=1)

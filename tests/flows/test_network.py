@@ -1,11 +1,14 @@
 """What makes each flow a density, checked through the estimator and in the user's units."""
 
 import functools
+import pickle
 
 import numpy as np
 import pytest
 import torch
 from scipy import stats
+from sklearn.datasets import load_wine
+from sklearn.model_selection import KFold
 
 from sklearn_ml480 import FlowDensity
 from sklearn_ml480.flows._network import ARCHITECTURES
@@ -96,6 +99,31 @@ def test_far_outliers_get_low_scores_and_no_nan(flow):
     assert (model.score_samples(far) < model.score_samples(X).min()).all()
     assert np.isfinite(model.transform(far)).all()
     assert np.isfinite(model.inverse_transform([[40.0, -40.0], [-1e3, 1e3]])).all()
+
+
+def test_no_row_scores_far_below_the_normal_fit():
+    """With this seed, the layers send one new wine 27 deviations out, which costs 12 nats a row."""
+    X = load_wine().data
+    train, test = list(KFold(3, shuffle=True, random_state=1).split(X))[2]
+    model = FlowDensity("maf", random_state=7).fit(X[train])
+    normal = stats.multivariate_normal(X[train].mean(0), np.cov(X[train].T), allow_singular=True)
+    assert model.score(X[test]) > normal.logpdf(X[test]).mean() - 3
+
+
+def test_random_orders_differ_between_layers_and_are_saved():
+    X = np.random.default_rng(0).gamma(3, size=(200, 6)).cumsum(axis=1)
+    options = {"hidden_layer_sizes": (16,), "max_iter": 4, "early_stopping": False}
+    model = FlowDensity("maf", order="random", random_state=0, **options).fit(X)
+    model = pickle.loads(pickle.dumps(model))
+    assert len({tuple(layer.ranks.tolist()) for layer in model._fitted().flow.layers}) == 5
+    np.testing.assert_allclose(model.inverse_transform(model.transform(X)), X)
+    jacobian = (model.transform(X[0] + 1e-5 * np.eye(6)) - model.transform(X[:1])) / 1e-5
+    expected = stats.norm.logpdf(model.transform(X[:1])).sum() + np.log(np.linalg.det(jacobian))
+    assert model.score(X[:1]) == pytest.approx(expected, abs=1e-3)
+    with pytest.raises(ValueError, match="triangular"):
+        model.cdf(X)
+    with pytest.raises(ValueError, match=r"Column 0 has .* point masses"):
+        model.fit(X * (X > 2))
 
 
 @pytest.mark.gpu

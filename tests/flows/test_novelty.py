@@ -1,6 +1,7 @@
 """FlowNoveltyDetector's criteria, threshold and learnt reduction."""
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from hypothesis import given
@@ -100,9 +101,41 @@ def test_no_unit_favours_the_settings_that_find_point_masses():
     assert leads[0] == pytest.approx(leads[1], abs=0.05)
 
 
-def test_a_reduction_names_the_column_that_it_cannot_take():
-    with pytest.raises(ValueError, match="'shop' holds categories or NaN"):
-        detector(n_components=1).fit(orders(40))
+def sensors(n_rows, seed):
+    """Twelve readings of one load, which depends on the site. A tenth of them are missing."""
+    rng = np.random.default_rng(seed)
+    north = rng.random(n_rows) < 0.5
+    load = rng.normal(6 * north, 1)
+    readings = np.outer(load, np.linspace(-2, 2, 12)) + rng.normal(0, 0.1, (n_rows, 12))
+    X = pd.DataFrame(readings).add_prefix("sensor ").mask(rng.random((n_rows, 12)) < 0.1)
+    return X.assign(site=np.where(north, "north", "south"))
+
+
+@pytest.mark.parametrize("criterion", CRITERIA)
+def test_a_reduction_keeps_labels_and_looks_past_gaps(criterion):
+    fitted = detector(criterion, n_components=1, noise=0.05, max_iter=15, contamination=0.2).fit(
+        sensors(800, 0)
+    )
+    new = sensors(400, 1)
+    flagged, n_gaps = fitted.predict(new) == -1, new.isna().sum(axis=1)
+    assert flagged.mean() < 0.3
+    assert flagged[n_gaps == 1].mean() < 0.3
+    swapped = new.assign(site=new["site"].map({"north": "south", "south": "north"}))
+    off_the_line = new.assign(**{name: new[name] + 3 for name in new.columns[:4]})
+    for novel in (swapped, off_the_line):
+        scores = np.r_[fitted.score_samples(new), fitted.score_samples(novel)]
+        assert roc_auc_score(np.repeat([1, 0], 400), scores) > 0.8
+    assert (fitted.predict(new[:5].assign(site="east")) == -1).all()
+
+
+def test_a_reduction_beside_labels_is_a_density():
+    X = orders(400)[["shop", "basket"]].assign(tip=lambda X: X["basket"] + np.sin(np.arange(400)))
+    fitted = detector(n_components=1).fit(X)
+    axis = np.arange(-20, 30, 0.25)
+    grid = pd.MultiIndex.from_product([["web", "mall"], axis, axis], names=X.columns).to_frame()
+    rows = fitted._read_query(grid)
+    mass = np.exp(fitted._fitted().log_density(rows, rows[:, :0])).sum() * 0.25**2
+    assert mass == pytest.approx(1, abs=0.01)
 
 
 def test_the_default_finds_a_row_in_the_gap_between_clusters():
