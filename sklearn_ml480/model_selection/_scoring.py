@@ -49,6 +49,7 @@ def measure_of(fitted: Any, X: Any, rows: Any) -> str:
     if isinstance(last, Adapter):
         has_units = not (
             get_tags(last).target_tags.required
+            or is_classifier(last)  # a pipeline does not say that it needs a target
             or isinstance(last.estimator, LocallyLinearEmbedding)
         )
         is_changed = has_units and last.changes_ and last.likelihood_ is None

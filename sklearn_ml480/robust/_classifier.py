@@ -18,9 +18,11 @@ from .._base.estimator import atomic_fit, public
 from .._base.seeds import Seed, make_rng
 from .._base.sklearn_private import StrOptions
 from .._base.types import Array, Floats
+from .._data.encoding import NUMBER, Encoding, TableEncoder, learn_encoding
+from .._data.features import CATEGORICAL_FEATURES
 from .._data.labels import CLASS_WEIGHT, weighted_classes
 from .._data.splits import validation_split
-from .._data.weights import WeightedRows
+from .._data.weights import WeightedRows, check_weights
 from .._torch import (
     Recipe,
     check_device,
@@ -38,12 +40,13 @@ from .._torch.images import (
     perceptron_on_pixels,
 )
 from .._torch.limits import refuse_oversized_network
-from .._torch.models import ColumnAffine, differentiating, linear_layer
+from .._torch.models import ColumnAffine, ColumnEncoding, differentiating, linear_layer
 from .._torch.network import ConfigurableNetwork
 from .._torch.options import AUTO, COUNT, TRAINING_CONSTRAINTS, hidden_sizes, resolve
 from ._network import auto_channels, layer_shapes, make_network
-from ._threat import RADIUS, THREAT_CONSTRAINTS, ColumnLayout, check_threat
-from ._training import Trainer, TrainingData, input_moments, input_scale
+from ._samples import movable_columns
+from ._threat import RADIUS, THREAT_CONSTRAINTS, ColumnLayout, ThreatModel, check_threat
+from ._training import Trainer, TrainingData, encoded_moments, input_moments, input_scale
 from ._worst_case import METHODS
 
 # radius="auto", in standard deviations.
@@ -57,7 +60,7 @@ MAX_VALIDATION_ROWS = 2048
 
 
 @public
-class RobustClassifier(ClassifierMixin, ConfigurableNetwork):
+class RobustClassifier(ClassifierMixin, TableEncoder, ConfigurableNetwork):
     r"""A ReLU network, dense or convolutional, trained to keep its answer when a row is perturbed.
 
     With :math:`\ell` the cross-entropy and :math:`\varepsilon` the ``radius``, it solves
@@ -78,7 +81,8 @@ class RobustClassifier(ClassifierMixin, ConfigurableNetwork):
     ============= ==========================================================================
 
     The radius grows from zero early in the run. Inputs are standardised inside the model, so
-    ``radius`` and ``bounds`` are in the units of X.
+    ``radius`` and ``bounds`` are in the units of X. In a raw frame only the numbers move, and not
+    categories, booleans or dates.
 
     Parameters
     ----------
@@ -95,6 +99,8 @@ class RobustClassifier(ClassifierMixin, ConfigurableNetwork):
         Limits that hold X and that no move can cross: numbers, one per column, or None.
     frozen : array-like, default=None
         Columns that cannot move: positions, names or a mask.
+    categorical_features : array-like, "from_dtype" or None, default="from_dtype"
+        Columns that are categories, by name, position or mask. See :doc:`/guide/tables`.
     attack_steps : int, default=3
         The steps of the attack on each batch, under "adversarial".
     n_filters : array-like of int, default="auto"
@@ -119,9 +125,9 @@ class RobustClassifier(ClassifierMixin, ConfigurableNetwork):
     classes_ : ndarray of shape (n_classes,)
         The labels.
     radius_ : ndarray of shape (n_features,)
-        The radius that was trained for, which is 0 in a frozen column.
+        The radius that was trained for, which is 0 in a column that cannot move.
     image_shape_ : tuple of int
-        The shape of one image; (1, n_features) for a table.
+        The shape of one image; (1, n_encoded) for a table.
     channels_first_ : bool
         Where its channels are.
     loss_curve_ : list of float
@@ -169,6 +175,7 @@ class RobustClassifier(ClassifierMixin, ConfigurableNetwork):
         "attack_steps": [COUNT],
         "n_filters": [AUTO, "array-like"],
         "class_weight": CLASS_WEIGHT,
+        **CATEGORICAL_FEATURES,
         **THREAT_CONSTRAINTS,
         **IMAGE_CONSTRAINTS,
         **TRAINING_CONSTRAINTS,
@@ -183,6 +190,7 @@ class RobustClassifier(ClassifierMixin, ConfigurableNetwork):
         norm: float = np.inf,
         bounds: Any = None,
         frozen: Any = None,
+        categorical_features: Any = "from_dtype",
         attack_steps: int = 3,
         n_filters: Any = "auto",
         image_shape: Any = None,
@@ -211,6 +219,7 @@ class RobustClassifier(ClassifierMixin, ConfigurableNetwork):
         self.norm = norm
         self.bounds = bounds
         self.frozen = frozen
+        self.categorical_features = categorical_features
         self.attack_steps = attack_steps
         self.n_filters = n_filters
         self.image_shape = image_shape
@@ -235,9 +244,20 @@ class RobustClassifier(ClassifierMixin, ConfigurableNetwork):
 
     @atomic_fit
     def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
-        """Fit to rows or images. A weight counts as that many copies of its row."""
+        """Fit to a frame, rows or images. A weight counts as that many copies of its row."""
         device, rng = check_device(self.device), make_rng(self.random_state)
-        data, labels, layout = check_images(self, X, y, self.image_shape, self.channels_first)
+        is_table = self.image_shape is None and _is_table(X)
+        if is_table:
+            coded, labels = self._read_table(X, y, sample_weight=sample_weight, dtype="numeric")
+            weight = check_weights(sample_weight, coded)
+            self._encoding_ = learn_encoding(coded, self._features, weight)._asdict()
+            data = self._encode(coded)
+            layout = Layout((1, data.shape[1]), channels_first=True)
+        else:
+            if (listed := self._listed()) is not None and len(listed):
+                raise ValueError("categorical_features is for tables, and X is read as images.")
+            coded, labels, layout = check_images(self, X, y, self.image_shape, self.channels_first)
+            data = coded
         self.image_shape_, self.channels_first_ = layout
         self.classes_, codes, rows = weighted_classes(
             data, labels, sample_weight, self.class_weight
@@ -245,12 +265,13 @@ class RobustClassifier(ClassifierMixin, ConfigurableNetwork):
         is_image = self.image_shape is not None or layout.shape != (1, data.shape[1])
         self._choose_layers(layout, is_image)
 
-        moments = input_moments(data, rows, layout if self._channels else None)
+        if (encoding := self._raw_encoding) is None:
+            moments = input_moments(data, rows, layout if self._channels else None)
+        else:
+            moments = encoded_moments(data, rows, encoding)
         self._center, deviation, self._limits = moments
-        columns = ColumnLayout.of(X, layout.shape)
-        radius = resolve(self.radius, AUTO_RADIUS * deviation)
-        threat = check_threat(data, columns, radius, self.norm, self.bounds, self.frozen)
-        self.radius_, self._scale = threat.radius, input_scale(deviation, threat)
+        threat = self._learn_threat(X, coded, deviation)
+        self._scale = input_scale(deviation, threat)
 
         generator = make_generator(rng, device)
         worst_case = METHODS[self.method]
@@ -281,11 +302,31 @@ class RobustClassifier(ClassifierMixin, ConfigurableNetwork):
         self._weights = dump_weights(network)
         return self
 
+    @property
+    def _raw_encoding(self) -> Encoding | None:
+        """The encoding in front of the network, or None if that takes X's own columns."""
+        return None if self._is_plain else self._encoding
+
+    def _learn_threat(self, X: Any, coded: Array, deviation: Floats) -> ThreatModel:
+        """Set ``radius_`` for the user's columns, and return the threat to the network's inputs."""
+        columns, encoding = ColumnLayout.of(X, self.image_shape_), self._raw_encoding
+        if encoding is not None:
+            numbers = movable_columns(self, X, type(self).__name__)
+            columns = ColumnLayout((1, coded.shape[1]), columns.names, numbers)
+            deviation = self._sum_by_column(deviation * (encoding.kind == NUMBER))
+            deviation *= True if numbers is None else numbers
+        radius = resolve(self.radius, AUTO_RADIUS * deviation)
+        threat = check_threat(coded, columns, radius, self.norm, self.bounds, self.frozen)
+        self.radius_ = threat.radius
+        return threat if encoding is None else threat.on_encoding(encoding)
+
     def _choose_layers(self, layout: Layout, is_image: bool) -> None:
         channels = resolve(self.n_filters, auto_channels(layout) if is_image else [])
         if not all(isinstance(width, Integral) and int(width) > 0 for width in channels):
             raise ValueError(f"n_filters must be positive integers; got {self.n_filters!r}.")
         self._channels = [int(width) for width in channels]
+        if self._channels and not self._is_plain:
+            raise ValueError("Convolutions need numbers without gaps. Leave n_filters at 'auto'.")
         hidden = resolve(self.hidden_layer_sizes, [128] if self._channels else [128, 128])
         self._sizes = [*hidden_sizes(hidden), len(self.classes_)]
         shapes = layer_shapes(layout, self._channels)
@@ -298,7 +339,7 @@ class RobustClassifier(ClassifierMixin, ConfigurableNetwork):
         )
 
     def _module(self) -> nn.Sequential:
-        """Return a new float64 module from rows in the user's units to a logit per class."""
+        """Return a new float64 module from encoded rows to a logit per class."""
         layout = Layout(self.image_shape_, self.channels_first_)
         network = make_network(layout, self._channels, self._sizes, torch.Generator())
         ones = np.ones_like(self._scale)
@@ -310,7 +351,10 @@ class RobustClassifier(ClassifierMixin, ConfigurableNetwork):
 
     def _logits(self, X: Any) -> Floats:
         check_is_fitted(self)
-        rows = check_image_query(self, X, self.image_shape_)
+        if self._encoding is not None and (not self._is_plain or _is_table(X)):
+            rows = self._encode_query(X, dtype="numeric")
+        else:
+            rows = check_image_query(self, X, self.image_shape_)
         shapes = layer_shapes(Layout(self.image_shape_, self.channels_first_), self._channels)
         width = max(*map(math.prod, shapes), *self._sizes)
         return map_blocks(self._cached("module", self._module), rows, width=width)
@@ -334,11 +378,14 @@ class RobustClassifier(ClassifierMixin, ConfigurableNetwork):
         Returns
         -------
         torch.nn.Sequential
-            It takes flat rows in their own units. It gives probabilities, as one column for two
-            classes, and ``module[:-1]`` gives the logits.
+            It takes flat rows in their own units, with a category as its code, a time in seconds
+            and a gap as NaN. It gives probabilities, as one column for two classes, and
+            ``module[:-1]`` gives the logits.
         """
         check_is_fitted(self)
         module = self._module()
+        if (encoding := self._raw_encoding) is not None:
+            module.insert(0, ColumnEncoding(encoding, self.n_features_in_))
         if len(self.classes_) > 2:
             return module.append(nn.Softmax(dim=-1)).eval().requires_grad_()
         weight, bias = (np.diff(part.numpy(), axis=0) for part in module[-1].parameters())
@@ -351,4 +398,13 @@ class RobustClassifier(ClassifierMixin, ConfigurableNetwork):
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.three_d_array = True
+        if self.image_shape is not None:
+            tags.input_tags.allow_nan = tags.input_tags.string = tags.input_tags.categorical = False
         return tags
+
+
+def _is_table(X: Any) -> bool:
+    """Tell rows of cells from images, which may come in a list or a series."""
+    if isinstance(X, list | tuple):
+        return bool(X) and np.ndim(np.array(X[0], dtype=object)) == 1
+    return len(X.shape if hasattr(X, "shape") else np.asarray(X).shape) == 2

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.optimize import brentq
 from scipy.special import ndtr, ndtri
+from sklearn.utils import Tags
 
 from .._base.estimator import Estimator, atomic_fit, public
 from .._base.sklearn_private import Interval
@@ -63,7 +64,8 @@ class HuberMean(Estimator):
 
     so no row pulls harder than one k scales away. Among normal distributions with a share
     ``contamination`` of symmetric outliers, this k gives the least worst-case variance. As the
-    share goes to 0 the estimate becomes the mean, and as it goes to 1 the median.
+    share goes to 0 the estimate becomes the mean, and as it goes to 1 the median. Missing cells are
+    left out of their column.
 
     Parameters
     ----------
@@ -114,10 +116,9 @@ class HuberMean(Estimator):
     @atomic_fit
     def fit(self, X: Any, y: Any = None, sample_weight: ArrayLike | None = None) -> Self:
         """Estimate each column's location. A weight counts as that many copies of its row."""
-        data = check_fit_input(self, X)
+        data = check_fit_input(self, X, ensure_all_finite="allow-nan")
         weight = check_weights(sample_weight, data)
-        kept = np.flatnonzero(weight)
-        weight = weight[kept] / weight.max()
+        weight = weight / weight.max()
         self.threshold_ = minimax_threshold(self.contamination)
         scales: Any = [None] * data.shape[1]
         if self.scale is not None:
@@ -126,12 +127,21 @@ class HuberMean(Estimator):
                 raise ValueError(f"scale must be finite and positive; got {self.scale!r}.")
         self.location_, self.scale_ = np.empty(data.shape[1]), np.empty(data.shape[1])
         for j, scale in enumerate(scales):
-            x = data[kept, j].astype(np.float64)
-            self.location_[j], self.scale_[j] = huber_location(x, weight, self.threshold_, scale)
+            if not len(kept := np.flatnonzero((weight > 0) & ~np.isnan(data[:, j]))):
+                label = ColumnLayout.of(X, data.shape[1:]).label(j)
+                raise ValueError(f"Column {label!r} has no value to average. Drop it.")
+            x, k = data[kept, j].astype(np.float64), self.threshold_
+            self.location_[j], self.scale_[j] = huber_location(x, weight[kept], k, scale)
         return self
 
     def score(self, X: Any, y: Any = None, sample_weight: ArrayLike | None = None) -> float:
         """Return minus the mean absolute distance from ``location_``, so that higher is better."""
-        data = check_query(self, X)
-        distances = np.abs(data - self.location_).mean(axis=1)
-        return -float(np.average(distances, weights=check_weights(sample_weight, data)))
+        data = check_query(self, X, ensure_all_finite="allow-nan")
+        weight = check_weights(sample_weight, data)
+        distances = np.nansum(np.abs(data - self.location_), axis=1)
+        return -float(weight @ distances / (weight @ (~np.isnan(data)).sum(axis=1)))
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags

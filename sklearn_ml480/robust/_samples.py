@@ -39,7 +39,7 @@ class ClassifiedRows:
             array = check_array(cells, dtype=FLOATS, allow_nd=True, input_name="X")
         self.rows: Array = array.reshape(len(array), -1)
         names = list(self._frame.columns) if is_frame else None
-        self.columns = ColumnLayout(array.shape[1:], names, _movable(estimator, X, caller))
+        self.columns = ColumnLayout(array.shape[1:], names, movable_columns(estimator, X, caller))
         self._estimator = estimator
         # The model checks X too, on its own terms: the names and order of columns, for one.
         predicted = self.predict(self.rows)
@@ -86,7 +86,7 @@ class ClassifiedRows:
         return nw.from_numpy(rows, self.columns.names, backend=backend).to_native()
 
 
-def _movable(estimator: Any, X: Any, caller: str) -> Mask | None:
+def movable_columns(estimator: Any, X: Any, caller: str) -> Mask | None:
     """Return the columns of a raw table that hold numbers, which booleans are not."""
     if (numbers := number_columns(estimator)) is None:
         return None

@@ -9,6 +9,7 @@ import numpy as np
 from .._base.sklearn_private import Interval, Options
 from .._base.types import Array, Floats, Indices, Mask
 from .._data.columns import by_label, column_positions, labels_of
+from .._data.encoding import NUMBER, Encoding
 
 RADIUS = [Interval(Real, 0, None, closed="left"), "array-like"]
 THREAT_CONSTRAINTS: dict[str, list[Any]] = {
@@ -32,6 +33,13 @@ class ThreatModel(NamedTuple):
     norm: float
     low: Floats
     high: Floats
+
+    def on_encoding(self, encoding: Encoding) -> "ThreatModel":
+        """Return the same threat to the encoded columns, among which only numbers move."""
+        source, is_number = encoding.source, encoding.kind == NUMBER
+        low = np.where(is_number, self.low[source], -np.inf)
+        high = np.where(is_number, self.high[source], np.inf)
+        return ThreatModel(self.radius[source] * is_number, self.norm, low, high)
 
     def move_limits(self, X: Array) -> tuple[Floats, Floats]:
         """Return how far down and how far up each cell may go. A missing one stays put."""

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from .._base.types import Array, Floats, Indices
+from .._data.encoding import NUMBER, Encoding
 from .._data.weights import WeightedRows
 from .._torch import Batches, Outcome, Recipe, make_optimizer, to_tensor, train
 from .._torch.images import Layout, Moments, channel_moments
@@ -40,6 +41,15 @@ def input_moments(X: Array, rows: WeightedRows, layout: Layout | None) -> Moment
     n_pixels, place = X.shape[1] // n_channels, np.arange(X.shape[1])
     channel = place // n_pixels if layout.channels_first else place % n_channels
     return Moments(*(part[..., channel] for part in channel_moments(X, rows, layout)))
+
+
+def encoded_moments(X: Array, rows: WeightedRows, encoding: Encoding) -> Moments:
+    """Return ``input_moments``, but leave indicators unscaled: a rare label would dominate."""
+    mean, deviation, limits = input_moments(X, rows, None)
+    indicators = encoding.kind != NUMBER
+    deviation[indicators] = [np.ptp(X[rows.rows, j]) > 0 for j in np.flatnonzero(indicators)]
+    limits[:, indicators] = [[-np.inf], [np.inf]]
+    return Moments(mean, deviation, limits)
 
 
 def input_scale(deviation: Floats, threat: ThreatModel) -> Floats:

@@ -1,6 +1,7 @@
 """RobustClassifier."""
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from numpy.testing import assert_allclose
@@ -14,6 +15,7 @@ from sklearn_ml480.robust._layers import bounded_layers
 from sklearn_ml480.robust._network import make_network
 from sklearn_ml480.robust._regions import REGIONS
 from sklearn_ml480.robust._worst_case import METHODS
+from tests.test_frames import raw_frame
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
@@ -158,3 +160,25 @@ def test_on_a_gpu(fitted, method, norm):
         learning_rate_init="auto",
     )
     assert model.score(images, labels) > 0.6
+
+
+@pytest.mark.filterwarnings("ignore:RobustClassifier ignores")
+def test_only_the_numbers_of_a_raw_frame_have_a_radius():
+    frame, group = raw_frame()
+    is_number = frame.columns.isin(["amount", "score"])
+    assert_allclose(fit(frame, group, radius=0.5, max_iter=1).radius_, 0.5 * is_number)
+    automatic = fit(frame, group, max_iter=1, frozen=["score"], bounds=(-20, 20)).radius_
+    assert_allclose(automatic, 0.1 * frame["amount"].std(ddof=0) * (frame.columns == "amount"))
+    with pytest.raises(ValueError, match="'city', which cannot move"):
+        fit(frame, group, radius=dict.fromkeys(frame.columns, 1.0))
+    with pytest.raises(ValueError, match="moves only numbers"):
+        fit(frame[["city", "size"]], group)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_a_label_is_relied_on_where_the_numbers_can_be_turned_round(method):
+    label = np.where((y > 0) ^ (np.arange(300) % 20 == 0), "high", "low")
+    frame = pd.DataFrame(X[:, 1:]).add_prefix("x").assign(label=label)
+    frame.loc[::7, "x0"] = np.nan
+    model = fit(frame, method=method, radius=0.5)
+    assert robust_accuracy(model, frame, y, radius=0.5) > 0.85

@@ -48,3 +48,14 @@ def test_its_influence_is_bounded():
 
     influence = influence_function(location, x, [[-1e12], [10], [1e12]], step=1e-6)
     assert_allclose(influence, np.array([-1, 1, 1]) * model.threshold_ / inside, rtol=1e-4)
+
+
+def test_a_gap_is_left_out_of_its_column():
+    X = np.random.default_rng(0).standard_t(2, size=(50, 2))
+    gappy = np.where(np.arange(50)[:, None] < [0, 20], np.nan, X)
+    expected = [HuberMean().fit(column).location_[0] for column in (X[:, :1], X[20:, 1:])]
+    model = HuberMean().fit(gappy)
+    assert_allclose(model.location_, expected)
+    assert model.score(gappy) == pytest.approx(-np.nanmean(np.abs(gappy - expected)))
+    with pytest.raises(ValueError, match="Column 1 has no value"):
+        HuberMean().fit(gappy[:20])

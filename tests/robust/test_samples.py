@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from sklearn_ml480 import LinearClassifier, MLPClassifier
+from sklearn_ml480 import LinearClassifier, MLPClassifier, RobustClassifier
 from sklearn_ml480._torch.models import as_module
 from sklearn_ml480.robust import (
     certify,
@@ -29,6 +29,7 @@ NUMBERS = ["amount", "score"]
 MODELS = {
     "linear": LinearClassifier(),
     "network": MLPClassifier((16,), max_iter=40, random_state=0),
+    "robust": RobustClassifier((16,), max_iter=40, random_state=0),
 }
 
 
