@@ -1,5 +1,6 @@
 """The BayesClassifier estimator."""
 
+import copy
 from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any, Self
@@ -217,8 +218,12 @@ class BayesClassifier(ClassifierMixin, MetaEstimatorMixin, TableReader):
                 )
 
     def _fit_normals(self, X: Any, codes: Indices, weight: Floats) -> None:
+        blank = clone(self._density)
+        blank._validate_params()
+
         def fit(rows: Indices) -> GaussianDensity:
-            return fit_quietly(clone(self._density), _safe_indexing(X, rows), weight[rows])
+            own = X.take(rows, axis=0) if type(X) is np.ndarray else _safe_indexing(X, rows)
+            return fit_quietly(copy.copy(blank), own, weight[rows])
 
         self.estimators_ = self._for_each_class(fit, codes, weight)
         self._constant = regularise(self.estimators_, X, codes, weight)

@@ -4,7 +4,6 @@ from numbers import Integral, Real
 from typing import Any, Self
 
 import numpy as np
-from narwhals.dependencies import is_into_dataframe, is_pandas_dataframe
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, DensityMixin
 from sklearn.covariance import EmpiricalCovariance
@@ -16,12 +15,13 @@ from .._base.estimator import Estimator, atomic_fit, public
 from .._base.seeds import Seed, make_rng
 from .._base.sklearn_private import Interval, StrOptions
 from .._base.types import Array, Floats, Indices
-from .._data.columns import by_label, fitted_columns
+from .._data.columns import fitted_columns
 from .._data.lazy_results import keeps_lazy
 from .._data.partitions import check_table, weighted_total
 from .._data.statistics import equal_up_to_rounding
-from .._data.validation import check_array, check_query
+from .._data.validation import check_query
 from ._discriminant import pool_covariances
+from ._given import covariance_root, in_order
 from ._moments import MEMORY_LIMIT, Scatter, refuse_overflow
 from ._normal import (
     expected_rows,
@@ -211,16 +211,10 @@ class GaussianDensity(DensityMixin, Estimator):
 
     def _prior(self, name: str) -> Floats:
         """Return a prior's values in the order of the columns."""
-        given, columns = getattr(self, name), fitted_columns(self)
-        values = by_label(given, columns, name)
-        if is_pandas_dataframe(given):
-            values = by_label(values.T, columns, f"The index of {name}").T
-        elif is_into_dataframe(given) and columns:  # its rows follow its columns
-            values = values[[list(given.columns).index(column) for column in columns]]
-        return check_array(values, ensure_2d=False, dtype=np.float64, input_name=name)
+        return in_order(getattr(self, name), fitted_columns(self), name)
 
     def _check_prior(self, d: int) -> None:
-        params = self.get_params().items()
+        params = vars(self).items()
         given = [name for name, value in params if name.endswith("_prior") and value is not None]
         if given and self.method != "map":
             raise ValueError(f'{", ".join(given)} would be ignored. Set method="map".')
@@ -230,11 +224,7 @@ class GaussianDensity(DensityMixin, Estimator):
             if name in given and (found := self._prior(name).shape) != shape:
                 raise ValueError(f"{name} must have shape {shape}, not {found}.")
         if self.covariance_prior is not None:
-            matrix = self._prior("covariance_prior")
-            unit = np.sqrt(np.abs(matrix.diagonal())) + np.finfo(float).tiny ** 0.25
-            scaled = matrix / np.outer(unit, unit)
-            if not np.allclose(scaled, scaled.T) or np.linalg.eigvalsh(scaled)[0] <= 0:
-                raise ValueError("covariance_prior must be symmetric and positive definite.")
+            covariance_root(self._prior("covariance_prior"), "covariance_prior")
 
     def _store(self, covariance: Floats, variances: Floats) -> None:
         factored = factorise_covariance(covariance, variances)
@@ -247,7 +237,6 @@ class GaussianDensity(DensityMixin, Estimator):
 
 def fit_quietly(density: GaussianDensity, X: Any, sample_weight: Any = None) -> GaussianDensity:
     """Fit with no warning of a singular covariance, for a caller that will ``regularise``."""
-    density._validate_params()
     return density._update(X, sample_weight)
 
 

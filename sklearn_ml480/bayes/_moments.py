@@ -10,6 +10,7 @@ from scipy.linalg import qr
 from .._base.types import Array, Floats, Mask
 from .._data.partitions import Block, Partitions
 from .._data.statistics import equal_up_to_rounding
+from ._given import whiten
 
 # The most bytes in one matrix of side n_features.
 MEMORY_LIMIT = 2**29
@@ -119,6 +120,19 @@ class Scatter(Moments):
 
 class ScatterRoot(Moments):
     """The matrix is a triangular R with ``R' R`` the scatter, which keeps twice the digits."""
+
+    @classmethod
+    def of_correlated(cls, rows: Floats, noise_root: Floats) -> Self:
+        """Return the moments of generalised least squares, under a noise covariance ``C = L L'``.
+
+        The count is ``1' C^-1 1``, the mean ``1' C^-1 rows / count``, and the scatter ``D' C^-1 D``
+        for the deviations D from that mean.
+        """
+        white = whiten(noise_root, np.column_stack([np.ones(len(rows)), rows - rows[0]]))
+        ones, white = white[:, 0], white[:, 1:]
+        shift = ones @ white / (count := ones @ ones)
+        root = cls.extended(cls.empty(len(shift)), white - np.outer(ones, shift))
+        return cls(float(count), rows[0].copy(), shift, root)
 
     @staticmethod
     def empty(width: int) -> Floats:

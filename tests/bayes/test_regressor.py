@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy import stats
+from scipy.linalg import block_diag, null_space
 from sklearn.linear_model import BayesianRidge
 
 from sklearn_ml480 import BayesianLinearRegression
@@ -135,3 +136,75 @@ def test_dask_is_refused_beside_an_encoding():
     X, y = pd.DataFrame({"day": pd.date_range("2024", periods=9)}), np.arange(9.0) ** 2
     with pytest.raises(TypeError, match="plain numbers"):
         BayesianLinearRegression().fit(X, y).score(da.ones((9, 1)), y)
+
+
+def covariance(rng, size, form):
+    """Return a covariance as it is given, and as a matrix."""
+    root = rng.normal(size=(size, size + 3))
+    given = {"number": 0.7, "vector": rng.uniform(0.1, 3, size), "matrix": root @ root.T}[form]
+    return given, given if form == "matrix" else given * np.eye(size)
+
+
+@given(st.integers(0, 999), shapes, st.booleans(), st.sampled_from(["number", "vector", "matrix"]))
+def test_any_prior_and_noise_give_the_closed_form(seed, shape, intercept, form):
+    rng, (X, y), (n, d) = np.random.default_rng(seed), linear(*shape, seed), shape
+    m, mu = rng.normal(size=d), rng.normal(size=n)
+    (prior, S), (noise, C) = covariance(rng, d, form), covariance(rng, n, form)
+    model = BayesianLinearRegression(prior_mean=m, prior_covariance=prior, fit_intercept=intercept)
+    model.fit(X, y, noise_mean=mu, noise_covariance=noise)
+
+    design = np.c_[X, np.ones(n)][:, : d + intercept]
+    precision = np.pad(np.linalg.inv(S), (0, int(intercept)))
+    sigma = np.linalg.inv(precision + design.T @ np.linalg.solve(C, design))
+    weights = sigma @ (precision[:, :d] @ m + design.T @ np.linalg.solve(C, y - mu))
+    new = np.c_[linear(5, d, seed + 1)[0], np.ones(5)][:, : d + intercept]
+    mean, std = model.predict(new[:, :d], return_std=True)
+    assert_allclose(model.coef_, weights[:d], atol=1e-9)
+    assert_allclose(model.sigma_, sigma[:d, :d], atol=1e-9)
+    assert_allclose([mean, std**2], [new @ weights, np.diag(new @ sigma @ new.T)], atol=1e-9)
+
+    contrasts = null_space(np.ones((1, n))).T if intercept else np.eye(n)
+    marginal = stats.multivariate_normal(cov=contrasts @ (C + X @ S @ X.T) @ contrasts.T)
+    assert model.log_evidence_ == pytest.approx(marginal.logpdf(contrasts @ (y - mu - X @ m)))
+
+
+def test_batches_have_independent_noise():
+    rng, (X, y) = np.random.default_rng(0), linear(30, 3)
+    blocks = [covariance(rng, 15, "matrix")[0] for _ in range(2)]
+    whole = BayesianLinearRegression().fit(X, y, noise_covariance=block_diag(*blocks))
+    batched = BayesianLinearRegression().partial_fit(X[:15], y[:15], noise_covariance=blocks[0])
+    batched.partial_fit(X[15:], y[15:], noise_covariance=blocks[1])
+    assert_allclose(batched.predict(X, True), whole.predict(X, True))
+    assert batched.log_evidence_ == pytest.approx(whole.log_evidence_)
+    with pytest.raises(ValueError, match="every batch"):
+        batched.partial_fit(X, y)
+    assert whole.fit(X, y).alpha_ == BayesianLinearRegression().fit(X, y).alpha_
+
+
+def test_a_prior_is_matched_by_label():
+    X, y = linear(10, 3)
+    X, S = (
+        pd.DataFrame(X, columns=list("abc")),
+        covariance(np.random.default_rng(0), 3, "matrix")[0],
+    )
+    expected = BayesianLinearRegression(prior_mean=[1, 2, 3], prior_covariance=S).fit(X, y)
+    labelled = pd.DataFrame(S, X.columns, X.columns).iloc[::-1, [1, 0, 2]]
+    model = BayesianLinearRegression(prior_mean={"c": 3, "a": 1, "b": 2}, prior_covariance=labelled)
+    assert_allclose(model.fit(X, y).coef_, expected.coef_)
+
+
+@pytest.mark.parametrize(
+    ("parameters", "noise", "message"),
+    [
+        ({"prior_mean": [0, 1]}, {}, r"prior_mean .* shape \(3,\)"),
+        ({"prior_covariance": np.ones((3, 3))}, {}, "prior_covariance .* positive definite"),
+        ({"prior_covariance": np.tril(np.ones((3, 3)))}, {}, "symmetric"),
+        ({}, {"noise_covariance": np.eye(10, 12)}, r"noise_covariance .* \(10, 10\)"),
+        ({}, {"noise_covariance": 0}, "positive definite"),
+        ({}, {"noise_mean": np.nan}, "noise_mean contains NaN"),
+        ({}, {"noise_covariance": 1, "sample_weight": np.ones(10)}, "not both"),
+    ],
+)
+def test_a_bad_prior_or_noise_is_named(parameters, noise, message):
+    with pytest.raises(ValueError, match=message):
+        BayesianLinearRegression(**parameters).fit(*linear(10, 3), **noise)
