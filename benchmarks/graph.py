@@ -99,7 +99,9 @@ def graph_convolutions(settings: Settings) -> list[Row]:
     """The same protocol as for the default convolution on Cora and Citeseer. Seconds are CPU time
     on one thread.
     """
-    return [citation_row(settings, name) for name in ("spectral", "spatial", "recurrent")]
+    return [
+        citation_row(settings, name) for name in ("spectral", "eigenvector", "spatial", "recurrent")
+    ]
 
 
 def geometric_accuracy(data: dict[str, Any], epochs: int, *, is_sparse: bool) -> float:

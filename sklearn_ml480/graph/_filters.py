@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ._edges import Edges, ranges
 from ._sparse import SparseMatrix, TensorCache
-from ._spectrum import low_spectrum
+from ._spectrum import Spectrum, low_spectrum
 
 Layout = Mapping[str, Any]
 
@@ -37,6 +37,11 @@ class Filter(ABC):
     @abstractmethod
     def n_terms(layout: Layout) -> int:
         """Return the number of matrices."""
+
+    @staticmethod
+    def learn(graph: AttributedGraph, layout: Layout) -> dict[str, Any]:
+        """Return what the training graph adds to the layout."""
+        return {}
 
     @abstractmethod
     def __call__(self, terms: Tensor) -> Tensor:
@@ -90,7 +95,29 @@ class ChebyshevFilter(Filter):
         return first + self.shifted.times(b1) - b2
 
 
-class SpectralFilter(Filter):
+def _training_spectrum(graph: AttributedGraph, layout: Layout) -> Spectrum:
+    if "spectrum" not in graph.cache:
+        edges = graph.edges.among(np.arange(graph.n_training))
+        graph.cache["spectrum"] = low_spectrum(edges, layout["n_eigenvectors"])
+    return graph.cache["spectrum"]
+
+
+class FourierFilter(Filter):
+    """A filter that acts on the amplitudes of the Laplacian's lowest eigenvectors, U."""
+
+    def __init__(self, graph: AttributedGraph, layout: Layout) -> None:
+        edges, n_training = graph.edges, graph.n_training
+        basis, self.frequencies, self.cutoff = _training_spectrum(graph, layout)
+        # The graph Fourier transform, U', and below it its inverse, U.
+        self.analysis = SparseMatrix(basis.T.tocsr())
+        # A query's entries in the eigenvectors are the mean of its neighbours'.
+        means = edges.matrix(edges.weights / edges.degrees()[edges.receivers])
+        queries = means[n_training:, :n_training] @ basis
+        self.synthesis = SparseMatrix(sparse.vstack([basis, queries], format="csr"))
+        self.n_training = n_training
+
+
+class SpectralFilter(FourierFilter):
     """The identity, and ``U g(frequencies) U'`` for each hat function g of a linear spline.
 
     The spline falls to zero at the cut-off. So the filter depends on neither the signs of the
@@ -100,20 +127,9 @@ class SpectralFilter(Filter):
     N_KNOTS = 3
 
     def __init__(self, graph: AttributedGraph, layout: Layout) -> None:
-        edges, n_training = graph.edges, graph.n_training
-        if "spectrum" not in graph.cache:
-            training_edges = edges.among(np.arange(n_training))
-            graph.cache["spectrum"] = low_spectrum(training_edges, layout["n_eigenvectors"])
-        basis, frequencies, cutoff = graph.cache["spectrum"]
-        place = self.N_KNOTS * frequencies / cutoff
+        super().__init__(graph, layout)
+        place = self.N_KNOTS * self.frequencies / self.cutoff
         self.hats = TensorCache((1 - np.abs(place[:, None] - np.arange(self.N_KNOTS))).clip(min=0))
-        # The graph Fourier transform, U', and below it its inverse, U.
-        self.analysis = SparseMatrix(basis.T.tocsr())
-        # A query's entries in the eigenvectors are the mean of its neighbours'.
-        means = edges.matrix(edges.weights / edges.degrees()[edges.receivers])
-        queries = means[n_training:, :n_training] @ basis
-        self.synthesis = SparseMatrix(sparse.vstack([basis, queries], format="csr"))
-        self.n_training = n_training
 
     @staticmethod
     def n_terms(layout: Layout) -> int:
@@ -124,6 +140,43 @@ class SpectralFilter(Filter):
         amplitudes = self.analysis.times(terms[: self.n_training, 1:].flatten(1))
         filtered = (amplitudes.unflatten(1, (self.N_KNOTS, -1)) * hats[:, :, None]).sum(1)
         return terms[:, 0] / self.N_KNOTS + self.synthesis.times(filtered)
+
+
+class EigenvectorFilter(FourierFilter):
+    """The identity, and ``U diag(theta) U'`` with a free weight for each training frequency.
+
+    Eigenvectors of one eigenvalue share a weight, since their basis is arbitrary. On a changed
+    graph, theta is interpolated between the training frequencies, down to zero at the cut-off.
+    """
+
+    # Frequencies that are closer than this are one.
+    RESOLUTION = 1e-6
+
+    def __init__(self, graph: AttributedGraph, layout: Layout) -> None:
+        super().__init__(graph, layout)
+        knots, rows = layout["frequencies"], np.arange(len(self.frequencies))
+        left, fraction = np.divmod(np.interp(self.frequencies, knots, np.arange(len(knots))), 1)
+        cells = np.r_[rows, rows], np.r_[left, left + 1].astype(np.intp)
+        hats = sparse.csr_array((np.r_[1 - fraction, fraction], cells), (len(rows), len(knots) + 1))
+        self.interpolation = SparseMatrix(hats[:, : len(knots) - 1])
+
+    @staticmethod
+    def n_terms(layout: Layout) -> int:
+        return 2
+
+    @staticmethod
+    def learn(graph: AttributedGraph, layout: Layout) -> dict[str, Any]:
+        """Return the distinct frequencies, of which the last is the cut-off."""
+        _, frequencies, cutoff = _training_spectrum(graph, layout)
+        knots = np.sort(np.append(frequencies, cutoff))
+        return {"frequencies": knots[np.diff(knots, prepend=-1) > EigenvectorFilter.RESOLUTION]}
+
+    def __call__(self, terms: Tensor, theta: Tensor | None = None) -> Tensor:
+        amplitudes = self.analysis.times(terms[: self.n_training, 1])
+        if theta is None:
+            theta = terms.new_ones(self.interpolation.matrix.shape[1], 1)
+        amplitudes = amplitudes * self.interpolation.times(theta)
+        return terms[:, 0] / SpectralFilter.N_KNOTS + self.synthesis.times(amplitudes)
 
 
 class SpatialFilter(Filter):
@@ -169,6 +222,7 @@ FILTERS: dict[str, type[Filter]] = {
     "gcn": GCNFilter,
     "chebyshev": ChebyshevFilter,
     "spectral": SpectralFilter,
+    "eigenvector": EigenvectorFilter,
     "spatial": SpatialFilter,
     "recurrent": GatedFilter,
 }

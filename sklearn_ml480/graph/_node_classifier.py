@@ -24,6 +24,8 @@ from .._base.estimator import atomic_fit, public
 from .._base.seeds import Seed, make_rng
 from .._base.sklearn_private import Interval, StrOptions
 from .._base.types import Array, Floats, Indices
+from .._data.encoding import TableEncoder
+from .._data.features import CATEGORICAL_FEATURES
 from .._data.labels import label_column
 from .._data.validation import refuse_lazy
 from .._data.weights import canonical_rows, check_weights
@@ -40,7 +42,7 @@ BYTES_PER_CELL = 20
 
 
 @public
-class GraphNodeClassifier(GraphNetworkClassifier):
+class GraphNodeClassifier(TableEncoder, GraphNetworkClassifier):
     r"""A graph neural network that classifies the nodes of one graph.
 
     Each layer mixes the states :math:`H` of neighbouring nodes through matrices :math:`S_k`, which
@@ -64,7 +66,8 @@ class GraphNodeClassifier(GraphNetworkClassifier):
       rows, so its prediction does not depend on the other rows asked about.
 
     A graph is read as undirected and simple: self-loops are dropped, and a pair that is joined
-    several times counts once, with its largest weight. Features are scaled inside.
+    several times counts once, with its largest weight. Features are scaled inside, and a frame of
+    them may hold text, dates and gaps.
 
     Parameters
     ----------
@@ -79,21 +82,25 @@ class GraphNodeClassifier(GraphNetworkClassifier):
     node_id : str, int or None, default=None
         The name or position of the column of X that holds the ids, or "index" for a pandas
         index. The other columns are then the features.
+    categorical_features : array-like, "from_dtype" or None, default="from_dtype"
+        The categories among the columns of X or ``node_features``. See :doc:`/guide/tables`.
     edge_weight : str or None, default="weight"
         The attribute that holds the edges' weights, which for a matrix are its entries. Only
         their ratios matter. ``None`` weighs all edges alike.
     edge_features : str, list of str or None, default=None
         Attributes of the edges that hold numbers or vectors. Only "recurrent" reads them.
-    convolution : {"gcn", "chebyshev", "spectral", "spatial", "recurrent"}, default="gcn"
-        The matrices: the normalised adjacency with self-loops; Chebyshev polynomials of the
-        Laplacian; smooth filters on its lowest eigenvectors; one for each place in an ordered
-        window of neighbours; or a contraction that is run to its fixed point.
+    convolution : str, default="gcn"
+        The matrices. "gcn" is the normalised adjacency with self-loops, and "chebyshev" the
+        Chebyshev polynomials of the Laplacian. "spectral" has smooth filters on its lowest
+        eigenvectors, and "eigenvector" a free weight for each of those. "spatial" has a matrix for
+        each place in an ordered window of neighbours. "recurrent" runs a contraction to its fixed
+        point.
     hidden_layer_sizes : array-like of int, default=(64,)
         The width of each hidden layer. One more convolution gives the classes' scores.
     degree : int, default=2
         The degree of "chebyshev", which is how many hops each layer sees.
     n_eigenvectors : int, default=64
-        The most eigenvectors that "spectral" keeps for each connected component.
+        The most eigenvectors that the two spectral filters keep for each connected component.
     n_neighbors : int, default=5
         The neighbours in the window of "spatial" and, with no graph, those joined to a row.
     metric : {"euclidean", "manhattan", "cosine"}, default="euclidean"
@@ -164,6 +171,7 @@ class GraphNodeClassifier(GraphNetworkClassifier):
 
     _parameter_constraints = {
         **GraphNetworkClassifier._parameter_constraints,
+        **CATEGORICAL_FEATURES,
         "graph": [None, Iterable, "array-like"],
         "node_features": [None, str, dict, "array-like", "sparse matrix"],
         "node_id": [None, str, Interval(Integral, None, None, closed="neither")],
@@ -185,6 +193,7 @@ class GraphNodeClassifier(GraphNetworkClassifier):
         *,
         node_features: Any = None,
         node_id: str | int | None = None,
+        categorical_features: Any = "from_dtype",
         edge_weight: str | None = "weight",
         edge_features: str | Sequence[str] | None = None,
         convolution: str = "gcn",
@@ -218,6 +227,7 @@ class GraphNodeClassifier(GraphNetworkClassifier):
         self.graph = graph
         self.node_features = node_features
         self.node_id = node_id
+        self.categorical_features = categorical_features
         self.edge_weight = edge_weight
         self.edge_features = edge_features
         self.convolution = convolution
@@ -313,7 +323,7 @@ class GraphNodeClassifier(GraphNetworkClassifier):
             "unlabeled": self.unlabeled,
         }
         kind = PLACEMENTS[self._reading["placement"]]
-        parts = kind.read(self, X, self.node_id, reset=True)
+        parts = kind.read(self, X, self.node_id, sample_weight, reset=True)
         y = label_column(y, warn=True)
         check_consistent_length(*parts, y)
         weight = check_weights(sample_weight, y)
@@ -324,6 +334,10 @@ class GraphNodeClassifier(GraphNetworkClassifier):
         if "nodes" in self._graph_state:
             self.nodes_ = self._graph_state["nodes"]
         return nodes[known], labels, weight[present][known]
+
+    @property
+    def _lists_categories(self) -> bool:
+        return (listed := self._listed()) is not None and len(listed) > 0
 
     def _labelled(self, y: Any) -> tuple[Indices, Array]:
         """Return the rows that have a label, and their labels."""
@@ -351,6 +365,7 @@ class GraphNodeClassifier(GraphNetworkClassifier):
             "n_neighbors": int(self.n_neighbors),
             "n_edge_features": graph.edges.features.shape[1],
         }
+        layout |= FILTERS[self.convolution].learn(graph, layout)
         n_cells = sum((n_nodes + n_in) * n_out for n_in, n_out in pairwise(sizes))
         refuse_oversized(
             f"Layers of sizes {sizes} on {n_nodes:,} nodes",
@@ -384,7 +399,9 @@ class GraphNodeClassifier(GraphNetworkClassifier):
         check_is_fitted(self)
         refuse_lazy(self, X)
         placement = self._placement()
-        return placement.place(*placement.read(self, X, self._reading["node_id"], reset=False))
+        return placement.place(
+            *placement.read(self, X, self._reading["node_id"], None, reset=False)
+        )
 
     def _make_module(self, generator: torch.Generator) -> NodeNetwork:
         return NodeNetwork(self._layout, generator)

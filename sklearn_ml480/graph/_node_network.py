@@ -11,7 +11,7 @@ from scipy import sparse
 from torch import Tensor, nn
 
 from .._torch import Dense, Dropout
-from ._filters import FILTERS, AttributedGraph, Filter, GatedFilter, Layout
+from ._filters import FILTERS, AttributedGraph, EigenvectorFilter, Filter, GatedFilter, Layout
 from ._sparse import SparseMatrix, TensorCache
 
 # A recurrent layer shrinks the distance between any two states by this factor or more.
@@ -37,6 +37,17 @@ class Convolution(nn.Module):
 
     def forward(self, times: LeftMultiply, graph_filter: Filter) -> Tensor:
         return graph_filter(times(self.weight).unflatten(1, (self.n_terms, -1))) + self.bias
+
+
+class EigenvectorConvolution(Convolution):
+    """``H V + U diag(theta) U' H W + b``, which starts with every frequency passed."""
+
+    def __init__(self, n_in: int, n_out: int, n_weights: int, generator: torch.Generator) -> None:
+        super().__init__(n_in, n_out, 2, generator)
+        self.theta = nn.Parameter(self.bias.new_ones(n_weights, 1))
+
+    def forward(self, times: LeftMultiply, graph_filter: Any) -> Tensor:
+        return graph_filter(times(self.weight).unflatten(1, (2, -1)), self.theta) + self.bias
 
 
 class GatedConvolution(Convolution):
@@ -169,6 +180,9 @@ class NodeNetwork(nn.Module):
         inner, last, extra = Convolution, Convolution, kind.n_terms(layout)
         if kind is GatedFilter:
             inner, last, extra = FixedPointLayer, GatedConvolution, layout["n_edge_features"]
+        elif kind is EigenvectorFilter:
+            inner = last = EigenvectorConvolution
+            extra = len(layout["frequencies"]) - 1
         self.layers = nn.ModuleList(inner(a, b, extra, generator) for a, b in pairwise(sizes[:-1]))
         self.layers.append(last(sizes[-2], sizes[-1], extra, generator))
 

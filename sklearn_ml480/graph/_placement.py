@@ -13,9 +13,13 @@ import narwhals as nw
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
+from sklearn.utils import _safe_indexing
 
 from .._base.types import Array, Floats, Indices
-from .._data.validation import check_array, check_fit_input, validate_data
+from .._data.coder import TableCoder, blank_columns, is_raw
+from .._data.encoding import learn_encoding
+from .._data.features import warn_of_identifiers
+from .._data.validation import check_array, validate_data
 from .._data.weights import distinct_rows
 from .._kernels.search import Index, build_index
 from ._edges import Edges, typical_weight, undirected
@@ -47,8 +51,8 @@ class Placement(ABC):
 
     @staticmethod
     @abstractmethod
-    def read(estimator: Any, X: Any, node_id: Any, *, reset: bool) -> IdsAndFeatures:
-        """Return the checked rows."""
+    def read(estimator: Any, X: Any, node_id: Any, weight: Any, reset: bool) -> IdsAndFeatures:
+        """Return the checked rows, encoded. With ``reset``, learn the encoding."""
 
     @staticmethod
     @abstractmethod
@@ -70,9 +74,19 @@ class Placement(ABC):
         )
 
 
-def _scaled(features: Any) -> State:
-    """Return a fitted scaling and the scaled features, as plain arrays if they are sparse."""
-    scaling = fit_scaling(features)
+def _encoded(estimator: Any, X: Any, weight: Any, reset: bool) -> Any:
+    options = {"accept_sparse": "csr" if sparse.issparse(X) else False}
+    if reset:
+        return estimator._encode_table(X, sample_weight=weight, **options)
+    return estimator._encode_query(X, **options)
+
+
+def _scaled(features: Any, is_plain: bool) -> State:
+    """Return a fitted scaling and the scaled features, as plain arrays if they are sparse.
+
+    The indicators of a raw table stay dense, or they would be regularised as words are.
+    """
+    scaling = fit_scaling(features, may_be_sparse=is_plain)
     X = scale(features, scaling)
     if sparse.issparse(X):
         X = X.data, X.indices, X.indptr, tuple(map(int, X.shape))
@@ -93,13 +107,13 @@ class NearestRows(Placement):
     """There is no graph. Every row receives messages from its nearest training rows."""
 
     @staticmethod
-    def read(estimator: Any, X: Any, node_id: Any, *, reset: bool) -> IdsAndFeatures:
-        return None, check_fit_input(estimator, X, accept_sparse="csr", reset=reset)
+    def read(estimator: Any, X: Any, node_id: Any, weight: Any, reset: bool) -> IdsAndFeatures:
+        return None, _encoded(estimator, X, weight, reset)
 
     @staticmethod
     def learn(estimator: Any, ids: Any, features: Any) -> tuple[State, Indices]:
         distinct, nodes = distinct_rows(features)
-        state, n_nodes = _scaled(features[distinct]), len(distinct)
+        state, n_nodes = _scaled(features[distinct], estimator._is_plain), len(distinct)
         k = min(int(estimator.n_neighbors), n_nodes - 1)
         scaled = _unpacked(state["features"])
         distances, found = build_index(scaled, estimator.metric).query(scaled, k + 1)
@@ -135,7 +149,7 @@ class NodeIds(Placement):
     """X holds ids alone, and the features of every node come with the graph."""
 
     @staticmethod
-    def read(estimator: Any, X: Any, node_id: Any, *, reset: bool) -> IdsAndFeatures:
+    def read(estimator: Any, X: Any, node_id: Any, weight: Any, reset: bool) -> IdsAndFeatures:
         if isinstance(X, str) or not np.iterable(X):
             raise TypeError(f"X must be a sequence of node ids, not one {type(X).__name__}.")
         if isinstance(X, set | frozenset):
@@ -153,7 +167,7 @@ class NodeIds(Placement):
     @staticmethod
     def learn(estimator: Any, ids: Any, features: Any) -> tuple[State, Indices]:
         raw = read_graph(estimator.graph)
-        holders, table = _node_table(estimator.node_features, raw)
+        holders, table, is_plain = _node_table(estimator, raw)
         nodes, rows = sorted_distinct(holders), _numbered(holders)
         if len(nodes) < len(holders):
             raise ValueError("The index of node_features repeats a node id.")
@@ -164,25 +178,38 @@ class NodeIds(Placement):
             table = sparse.eye_array(len(nodes), format="csr")
         else:
             table = table[_look_up(rows, nodes)]
-        state = _scaled(table) | {"edges": edges._asdict(), "nodes": _object_array(nodes)}
+        state = _scaled(table, is_plain) | {"edges": edges._asdict(), "nodes": _object_array(nodes)}
         return state, _look_up(numbers, ids)
 
     def place(self, ids: Any, features: Any) -> tuple[AttributedGraph, Indices]:
         return self.training_graph(), _look_up(self.numbers, ids)
 
 
-def _node_table(given: Any, raw: RawGraph) -> tuple[Sequence[Hashable], Any]:
-    """Return the nodes that have features, and a row for each."""
-    if given is None:
-        return raw.nodes, None
-    if isinstance(given, str) or (isinstance(given, list | tuple) and _are_names(given)):
-        return raw.nodes, read_numbers(raw.node_values, given, len(raw.nodes), "nodes")
+def _node_table(estimator: Any, raw: RawGraph) -> tuple[Sequence[Hashable], Any, bool]:
+    """Return the nodes that have features, a row for each, and whether those needed no encoding."""
+    given = estimator.node_features
+    is_named = isinstance(given, str) or (isinstance(given, list | tuple) and _are_names(given))
+    if given is None or is_named:
+        if estimator._lists_categories:
+            raise ValueError("categorical_features needs a table of features, as node_features.")
+        table = read_numbers(raw.node_values, given, len(raw.nodes), "nodes") if is_named else None
+        return raw.nodes, table, True
     holders = None
     if isinstance(given, Mapping):
         holders, given = list(given), [np.ravel(values) for values in given.values()]
     elif (frame := as_frame(given)) is not None and nw.maybe_get_index(frame) is not None:
         holders = given.index.tolist()
-    table = check_array(given, accept_sparse="csr", input_name="node_features")
+    if is_plain := not (is_raw(given) or estimator._lists_categories):
+        table = check_array(given, accept_sparse="csr", input_name="node_features")
+    else:
+        coder = TableCoder(estimator.categorical_features, estimator._max_levels)
+        try:
+            table = coder.fit_transform(given)
+        except ValueError as error:
+            error.add_note("Here, X is node_features.")
+            raise
+        warn_of_identifiers(estimator, coder._features or [])
+        table = learn_encoding(table, coder._features, np.ones(len(table))).apply(table)
     if holders is None and not all(isinstance(node, Real) for node in raw.nodes):
         raise ValueError(
             "Row i of a matrix of node_features belongs to node i, but the graph's ids are not "
@@ -194,7 +221,7 @@ def _node_table(given: Any, raw: RawGraph) -> tuple[Sequence[Hashable], Any]:
             f"The adjacency matrix has {len(raw.nodes)} rows, and node_features has "
             f"{table.shape[0]}. Each needs one per node, in the same order."
         )
-    return range(table.shape[0]) if holders is None else holders, table
+    return range(table.shape[0]) if holders is None else holders, table, is_plain
 
 
 def _are_names(values: Sequence[Any]) -> bool:
@@ -205,14 +232,22 @@ class NodeIdsWithFeatures(Placement):
     """X holds ids and features. The graph is cut down to the nodes whose rows have been seen."""
 
     @staticmethod
-    def read(estimator: Any, X: Any, node_id: Any, *, reset: bool) -> IdsAndFeatures:
+    def read(estimator: Any, X: Any, node_id: Any, weight: Any, reset: bool) -> IdsAndFeatures:
         if isinstance(X, list | tuple):
             X = np.array(X, object)
         validate_data(estimator, X, reset=reset, skip_check_array=True)
-        ids, features = _split_off_ids(X, node_id)
-        if not features.shape[1]:
+        ids, at = _find_ids(X, node_id)
+        if not len(others := np.delete(np.arange(X.shape[1]), at)):
             raise ValueError("X has no feature beside its ids. For ids alone, use node_id=None.")
-        return _checked_ids(ids), check_array(features, accept_sparse="csr", input_name="X")
+        ids = _checked_ids(ids)
+        features = _safe_indexing(X.tocsr() if sparse.issparse(X) else X, others, axis=1)
+        if not reset:
+            encodes = estimator._encoding is not None
+        else:
+            encodes = estimator._lists_categories or is_raw(features)
+        if encodes:  # the reader ignores an empty column
+            return ids, _encoded(estimator, blank_columns(X, at), weight, reset)
+        return ids, check_array(features, accept_sparse="csr", input_name="X")
 
     @staticmethod
     def learn(estimator: Any, ids: Any, features: Any) -> tuple[State, Indices]:
@@ -222,7 +257,7 @@ class NodeIdsWithFeatures(Placement):
         known, rows, places = _distinct_nodes(_look_up(numbers, ids), features)
         edges = _given_edges(estimator, raw, numbers)
         state = {"edges": edges._asdict(), "nodes": _object_array(nodes), "known": known}
-        return state | _scaled(features[rows]), places
+        return state | _scaled(features[rows], estimator._is_plain), places
 
     def training_graph(self) -> AttributedGraph:
         known = self.state["known"]
@@ -239,13 +274,14 @@ class NodeIdsWithFeatures(Placement):
         return graph, np.searchsorted(nodes, asked)[places]
 
 
-def _split_off_ids(X: Any, node_id: Any) -> IdsAndFeatures:
+def _find_ids(X: Any, node_id: Any) -> tuple[Array, list[int]]:
+    """Return the ids, and their column unless they are the index."""
     frame = as_frame(X)
     if frame is not None and isinstance(node_id, str):
         if node_id in frame.columns:
-            return frame.get_column(node_id).to_numpy(), frame.drop(node_id).to_native()
+            return frame.get_column(node_id).to_numpy(), [frame.columns.index(node_id)]
         if node_id == "index" and nw.maybe_get_index(frame) is not None:
-            return X.index.to_numpy(), X
+            return X.index.to_numpy(), []
     if isinstance(node_id, str):
         raise ValueError(
             f"node_id={node_id!r}, but X, a {type(X).__name__}, has no such column or index. In a "
@@ -253,14 +289,10 @@ def _split_off_ids(X: Any, node_id: Any) -> IdsAndFeatures:
         )
     if len(X.shape) != 2 or not -X.shape[1] <= node_id < X.shape[1]:
         raise ValueError(f"node_id={node_id} is not a column of X, whose shape is {X.shape}.")
+    at = [int(node_id) % X.shape[1]]
     if frame is not None:
-        name = frame.columns[node_id]
-        return frame.get_column(name).to_numpy(), frame.drop([name]).to_native()
-    others = np.delete(np.arange(X.shape[1]), node_id)
-    if sparse.issparse(X):
-        X = X.tocsr()
-        return X[:, [node_id]].toarray().ravel(), X[:, others]
-    return X[:, node_id], X[:, others].astype(np.float64)
+        return frame.get_column(frame.columns[node_id]).to_numpy(), at
+    return X.tocsr()[:, at].toarray().ravel() if sparse.issparse(X) else X[:, node_id], at
 
 
 def _distinct_nodes(nodes: Indices, features: Any) -> tuple[Indices, Indices, Indices]:

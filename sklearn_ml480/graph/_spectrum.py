@@ -87,7 +87,7 @@ def _check_size(sizes: Any, n_eigenvectors: int) -> None:
     way_out = "convolution='chebyshev' is a spectral filter that needs no eigenvectors."
     if sizes.max() > MAX_COMPONENT_NODES:
         raise ValueError(
-            f"convolution='spectral' takes connected components of up to {MAX_COMPONENT_NODES:,} "
+            f"A filter on eigenvectors takes connected components of up to {MAX_COMPONENT_NODES:,} "
             f"nodes, and the largest here has {sizes.max():,}. {way_out}"
         )
     n_bytes = BYTES_PER_ENTRY * float(sizes @ np.minimum(sizes, n_eigenvectors))

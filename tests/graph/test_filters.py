@@ -29,7 +29,8 @@ def make_filter(name, A, n_edge_features=0):
     ends = np.argwhere(A)
     features = np.repeat(A[A != 0][:, None] - 1, n_edge_features, axis=1)
     edges = undirected(len(A), ends, A[A != 0], features)
-    return FILTERS[name](AttributedGraph(None, edges, len(A), {}), LAYOUT)
+    graph = AttributedGraph(None, edges, len(A), {})
+    return FILTERS[name](graph, LAYOUT | FILTERS[name].learn(graph, LAYOUT))
 
 
 def matrices(name, A):
@@ -94,6 +95,18 @@ def test_renumbering_the_nodes_only_renumbers_the_result(name, seed):
     A, order = random_adjacency(seed, weighted=False), np.random.default_rng(seed).permutation(12)
     moved = matrices(name, A[order][:, order])
     np.testing.assert_allclose(moved, matrices(name, A)[:, order][:, :, order], atol=1e-9)
+
+
+@pytest.mark.parametrize("graph", [nx.path_graph(12), nx.cycle_graph(12), nx.cycle_graph(4)])
+def test_each_frequency_has_a_weight_of_its_own(graph):
+    A = nx.to_numpy_array(graph)
+    frequencies, U = np.linalg.eigh(np.eye(len(A)) - normalised(A + np.eye(len(A))))
+    kept = frequencies < np.append(frequencies, [2, 2])[5] - 1e-9
+    distinct, which = np.unique(frequencies[kept].round(9), return_inverse=True)
+    theta = np.random.default_rng(0).normal(size=len(distinct))
+    terms = torch.tensor(np.stack([np.zeros_like(A), np.eye(len(A))], axis=1))
+    result = make_filter("eigenvector", A)(terms, torch.tensor(theta[:, None]))
+    np.testing.assert_allclose(result, U[:, kept] * theta[which] @ U[:, kept].T, atol=1e-9)
 
 
 def test_sparse_product_has_the_right_gradients():

@@ -21,7 +21,7 @@ from sklearn_ml480 import GraphNodeClassifier
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
-CONVOLUTIONS = ["gcn", "chebyshev", "spectral", "spatial", "recurrent"]
+CONVOLUTIONS = ["gcn", "chebyshev", "spectral", "eigenvector", "spatial", "recurrent"]
 N = 90
 IDS, Y = np.arange(N), np.arange(N) // 30
 GRAPH = nx.Graph(nx.planted_partition_graph(3, 30, 0.25, 0.01, seed=0).edges)
@@ -219,6 +219,25 @@ def test_nothing_is_dense_in_nodes_squared_or_in_nodes_by_columns():
         quick(ring, convolution="spectral").fit([0, 500], [0, 1])
 
 
+@pytest.mark.parametrize("route", ["node_features", "index", "column", "polars"])
+def test_the_features_may_be_a_raw_frame(route):
+    frame = pd.DataFrame(
+        {
+            "topic": np.array(["art", "law", "war"])[IDS % 3],
+            "added": pd.Timestamp("2024-01-01") + pd.to_timedelta(IDS % 7, "D"),
+            "length": np.where(IDS % 5, X[:, 0], np.nan),
+        }
+    )
+    options = {"convolution": "chebyshev", "max_iter": 40}
+    if route == "node_features":
+        model, rows = quick(GRAPH, node_features=frame, **options), IDS
+    else:
+        model = quick(GRAPH, node_id="index" if route == "index" else "id", **options)
+        rows = frame if route == "index" else frame.assign(id=IDS)
+        rows = pl.from_pandas(rows) if route == "polars" else rows
+    assert model.fit(rows[:75], IDS[:75] % 3).score(rows[75:], IDS[75:] % 3) > 0.9
+
+
 def test_the_recurrent_layer_reads_edge_features():
     rng = np.random.default_rng(0)
     features = np.eye(3)[Y] + 0.6 * rng.normal(size=(N, 3))
@@ -291,7 +310,7 @@ def test_fitted_state_is_plain_and_outlives_the_parameters(setup):
         ({"edge_weight": "cost"}, [0, 1], "lack the attribute 'cost'"),
         ({"node_features": "x"}, [0, 1], "lack the attribute 'x'"),
         ({"node_features": X[:80]}, [0, 1], "10 unknown node id.*node_features"),
-        ({"node_features": X * np.nan}, [0, 1], "NaN"),
+        ({"node_features": X * np.nan}, [0, 1], "(?s)is empty.*node_features"),
         ({"node_features": X, "graph": NAMED}, NAMES[:2], "not numbers"),
         ({"node_features": X, "node_id": 0}, X[:2], "not from both"),
         ({"node_id": "index"}, X[:2], "no such column or index"),

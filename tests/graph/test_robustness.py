@@ -20,7 +20,9 @@ GRAPH = nx.relabel_nodes(nx.planted_partition_graph(2, 40, 0.1, 0.005, seed=0), 
 FRAME = pd.DataFrame(np.eye(2)[Y] + np.random.default_rng(0).normal(0, 0.7, (80, 2)), index=IDS)
 
 
-@pytest.mark.parametrize("convolution", ["gcn", "chebyshev", "spectral", "spatial", "recurrent"])
+@pytest.mark.parametrize(
+    "convolution", ["gcn", "chebyshev", "spectral", "eigenvector", "spatial", "recurrent"]
+)
 def test_an_adversary_does_more_harm_than_chance(convolution):
     model = GraphNodeClassifier(
         GRAPH, node_features=FRAME, convolution=convolution, hidden_layer_sizes=8, random_state=0
