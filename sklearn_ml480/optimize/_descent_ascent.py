@@ -49,6 +49,7 @@ class _Player:
         "gradient_x": [callable],
         "gradient_y": [callable],
         "update": [StrOptions({"simultaneous", "alternating"})],
+        "inner_steps": [COUNT],
         "step": [StrOptions(set(SCHEDULES))],
         "step_size": [POSITIVE, "array-like"],
         "projection_x": [callable, None],
@@ -67,6 +68,7 @@ def descent_ascent(
     y0: ArrayLike,
     *,
     update: str = "simultaneous",
+    inner_steps: int = 1,
     step: str = "diminishing",
     step_size: float | tuple[float, float] = 0.1,
     projection_x: Function | None = None,
@@ -95,6 +97,9 @@ def descent_ascent(
         The start.
     update : {"simultaneous", "alternating"}, default="simultaneous"
         With "alternating", y answers the x that has just moved.
+    inner_steps : int, default=1
+        The steps that y takes for each one of x, against the same x. With many, x follows the
+        gradient of ``max_y f(x, y)``.
     step : {"diminishing", "summable", "constant"}, default="diminishing"
         The schedule, as in :func:`minimize`.
     step_size : float or pair of floats, default=0.1
@@ -105,7 +110,7 @@ def descent_ascent(
         Report and test the mean of the iterates, weighted by step length. Turn it off for a
         strongly convex-concave game, where the iterates themselves converge much sooner.
     max_iter : int, default=10000
-        The most steps.
+        The most steps of x.
     tol : float, default=None
         Stop when no entry of either projected gradient exceeds this. None is 1e-3, or a hundredth
         of the largest entry at the start if that is less.
@@ -145,7 +150,9 @@ def descent_ascent(
         eta = SCHEDULES[step](t)
         new_x = minimiser.moved(x, x, y, eta * size_x)
         seen_x = new_x if update == "alternating" else x
-        x, y = new_x, maximiser.moved(y, seen_x, y, eta * size_y)
+        for _ in range(inner_steps):
+            y = maximiser.moved(y, seen_x, y, eta * size_y)
+        x = new_x
         if not np.abs(x).max() + np.abs(y).max() < MAX_ENTRY:
             message = DIVERGED
             break

@@ -45,3 +45,19 @@ def test_two_step_sizes_stabilise_a_game_that_is_concave_in_both():
     assert play((0.02, 0.2)).success
     with pytest.raises(ValueError, match="one or two"):
         play((1, 2, 3))
+
+
+@pytest.mark.parametrize("update", ["simultaneous", "alternating"])
+def test_inner_steps_follow_the_closed_form(update):
+    """For ``x y - y^2 / 2``, k steps leave y a share ``(1 - eta)^k`` of its distance from x."""
+    options = {"update": update, "step": "constant", "average": False, "max_iter": 1}
+    result = descent_ascent(lambda x, y: y, lambda x, y: x - y, 1.0, 3.0, inner_steps=5, **options)
+    seen = 0.7 if update == "alternating" else 1.0
+    assert_allclose([result.x, result.y], [0.7, seen + 0.9**5 * (3 - seen)])
+
+
+def test_inner_steps_solve_a_game_that_is_concave_for_both():
+    game = (lambda x, y: 2 * y - 1.5 * x, lambda x, y: 2 * x - y, 1.0, 0.0)
+    options = {"step": "constant", "average": False, "max_iter": 500}
+    assert not descent_ascent(*game, **options).success
+    assert descent_ascent(*game, inner_steps=10, **options).success
