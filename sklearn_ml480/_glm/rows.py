@@ -6,7 +6,7 @@ digits where a mean is huge, so such a column has an ``origin`` subtracted from 
 """
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from scipy import sparse
@@ -63,7 +63,9 @@ class DenseRows:
         return (slice(start, start + size) for start in range(0, n_rows, size))
 
     def take(self, rows: RowIndex) -> Any:
-        block = self.X[rows]
+        # ``take`` is quicker than indexing, but would first copy an X that is not contiguous.
+        is_quick = not isinstance(rows, slice) and self.X.flags.c_contiguous
+        block = self.X.take(cast(Indices, rows), axis=0) if is_quick else self.X[rows]
         return block.astype(np.float64, copy=False) if self.origin is None else block - self.origin
 
     def take_dense(self, rows: RowIndex, columns: Indices) -> Floats:

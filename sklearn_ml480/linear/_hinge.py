@@ -11,6 +11,7 @@ from .._glm.newton import DAMPING
 from .._glm.rows import RowIndex, SparseRows
 from .._kernels.jit import REASSOCIATE, kernel
 from ..optimize import dual_ascent
+from ._rounded_hinge import RoundedHinge
 from ._solver import Solver
 
 # Sparse rows wider than this are tried in the dual first, for this many rounds of this many
@@ -18,8 +19,12 @@ from ._solver import Solver
 MAX_PRIMAL_WIDTH, DUAL_ROUNDS, SWEEPS_PER_ROUND = 512, 100, 8
 # In the primal, the rounded corner of the hinge gets this much sharper in each round.
 GROWTH = 2.5
+# An exact line search copes with a sharper corner.
+EXACT_SEARCH_GROWTH = 4.0
 # A far row's corner is this much less sharp, or it would be lost in rounding.
 FAR_ROW_STEP = 1e-4
+# Up to this size, the general solver would spend most of its time in Python.
+MAX_COPIED_WIDTH, MAX_COPIED_CELLS = 128, 2**20
 
 
 def fit_hinge(solver: Solver, sign: Any) -> OptimizeResult:
@@ -49,6 +54,18 @@ def _augmented_hinge(sign: Floats, previous: Floats, sharpnesses: Floats) -> Los
     return loss
 
 
+def _signed_columns(solver: Solver, sign: Any) -> Floats | None:
+    """Return ``(y Z)'`` if the problem is a plain one, and small enough to copy."""
+    design = solver.design
+    is_plain = solver.l2 and not solver.l1 and solver.direction == "newton" and not design.leverage
+    is_small = design.width <= MAX_COPIED_WIDTH and design.n_rows * design.width <= MAX_COPIED_CELLS
+    if not (is_plain and is_small):
+        return None
+    columns = design.block(slice(None), np.arange(design.width))
+    columns *= sign
+    return columns
+
+
 def _in_the_primal(solver: Solver, sign: Any) -> OptimizeResult:
     """The loss is a price on violating ``y f(x) >= 1``. Each round solves a rounded problem."""
     design = solver.design
@@ -56,24 +73,33 @@ def _in_the_primal(solver: Solver, sign: Any) -> OptimizeResult:
     relative_step = (
         1.0 if design.row_scale is None else np.where(design.row_scale < 1, FAR_ROW_STEP, 1)
     )
-    last_run = OptimizeResult()
+    last_run, signed = OptimizeResult(), _signed_columns(solver, sign)
+    l2 = solver.penalties()[1]
+
+    def gaps(theta: Floats) -> Floats:
+        return 1 - (sign * design.scores(theta)[0] if signed is None else theta[0] @ signed)
 
     def argmin(theta: Floats, multipliers: Floats, eta: Floats) -> Floats:
         nonlocal last_run
-        loss = _augmented_hinge(sign, multipliers / price, eta / price)
-        last_run = solver.run(loss, theta, DAMPING, tol=solver.tol / 1000)
+        previous, sharpness, tol = multipliers / price, eta / price, solver.tol / 1000
+        if signed is None:
+            loss = _augmented_hinge(sign, previous, sharpness)
+            last_run = solver.run(loss, theta, DAMPING, tol=tol)
+        else:
+            rounded = RoundedHinge(signed, design.share, previous, float(sharpness.max()), l2)
+            last_run = rounded.minimise(theta, solver, tol)
         last_run.success |= abs(last_run.fun) < 1e-18  # separated, with no penalty left to lower
         return last_run.x
 
     result = dual_ascent(
         solver.penalty,
         solver.zeros(),
-        constraints=lambda theta: 1 - sign * design.scores(theta)[0],
+        constraints=gaps,
         argmin=argmin,
         price=price,
         augmented=True,
         step_size=price * relative_step,
-        growth=GROWTH,
+        growth=GROWTH if signed is None else EXACT_SEARCH_GROWTH,
         max_iter=solver.max_iter,
         tol=solver.tol,
         callback=lambda *_: not last_run.success,

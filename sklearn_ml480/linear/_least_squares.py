@@ -4,6 +4,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg.lapack import dposv
 from scipy.optimize import OptimizeResult
 
 from .._base.types import Floats
@@ -14,6 +15,8 @@ from ._solver import Solver
 
 # Up to this width, least squares reads the rows once, into their Gram matrix.
 MAX_GRAM_WIDTH = 1024
+# If no pivot of its Cholesky factor is smaller, one solve is accurate and needs no refinement.
+MIN_PIVOT = 1e-4
 
 
 def centre_target(design: StandardisedDesign, y: Floats) -> tuple[Floats, float, float]:
@@ -76,12 +79,18 @@ def _solve_normal_equations(
     solver: Solver, gram: Floats, y: Floats, spread: float
 ) -> OptimizeResult:
     moment = solver.design.sums((y * solver.design.share)[None])[0]
+    l1, scale = solver.penalties()[0], np.abs(moment).max()
+    upper, theta, failed = dposv(gram, moment)
+    is_well_posed = not failed and upper.diagonal().min() ** 2 > MIN_PIVOT * gram.diagonal().max()
+    if is_well_posed and not solver.l1:
+        solver.on_step()
+        return OptimizeResult(x=theta, nit=1, success=True)
     return newton(
         _NormalEquations(gram, moment, offset=spread**2),
         np.zeros_like(moment),
-        l1=solver.penalties()[0],
+        l1=l1,
         max_iter=solver.max_iter,
-        tol=1e-15 * np.abs(moment).max(),
+        tol=(1e-12 if is_well_posed else 1e-15) * scale,
         ftol=solver.tol,
         gtol=gradient_tolerance(solver.tol) * spread,
         on_step=solver.on_step,

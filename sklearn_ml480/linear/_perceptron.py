@@ -1,12 +1,14 @@
 """The averaged perceptron."""
 
+from typing import Any
+
 import numpy as np
 
 from .._base.affine import one_per_class
 from .._base.types import Floats, Indices
 from .._glm.design import StandardisedDesign
 from .._glm.leverage import MILD_INFLATION, find_leverage
-from .._glm.losses import Derivatives, class_signs, n_scores_for, of_margin
+from .._glm.losses import class_signs, n_scores_for
 from .._glm.rows import RowIndex
 from ..optimize import minimize
 from ._solver import Solver
@@ -15,12 +17,6 @@ from ._solver import Solver
 BATCHES_PER_EPOCH = 8
 # Learning stops once this many epochs have removed under this share of the mistakes.
 PATIENCE, MIN_IMPROVEMENT = 3, 0.01
-
-
-def perceptron_loss(z: Floats) -> Derivatives:
-    """``max(0, -z)``. A gradient step on it is Rosenblatt's rule: add ``y x`` for each mistake."""
-    no_curvature = z[:0]
-    return np.maximum(-z, 0), -(z <= 0).astype(np.float64), no_curvature
 
 
 def fit_perceptron(solver: Solver, codes: Indices, n_classes: int) -> Floats:
@@ -49,12 +45,13 @@ def fit_perceptron(solver: Solver, codes: Indices, n_classes: int) -> Floats:
 def averaged_perceptron(solver: Solver, codes: Indices, n_classes: int) -> Floats:
     """Take unit steps on batches of standardised rows, and average the iterates.
 
-    Zero minimises the loss, so the answer is the epoch whose average makes the fewest mistakes.
+    A gradient step on ``max(0, -y f(x))`` is Rosenblatt's rule: add ``y x`` for each mistake. Zero
+    minimises that loss, so the answer is the epoch whose average makes the fewest mistakes.
     """
     design, share = solver.design, solver.design.share
     design.rescale(design.variance)
     signs = class_signs(codes, n_scores_for(n_classes))
-    loss, batches = of_margin(perceptron_loss, signs), solver.batches()
+    batches, signs = solver.batches(), signs.astype(np.float64)
     is_penalised = np.append(design.scale > 0, False)
     l1 = np.tile(solver.l1 * is_penalised, (len(signs), 1))
     decay = is_penalised * solver.l2 / (1 + solver.l2)  # past 1, a step would flip the weights
@@ -67,18 +64,30 @@ def averaged_perceptron(solver: Solver, codes: Indices, n_classes: int) -> Float
         nonlocal best
         mean_loss = error_rate = 0.0
 
-        def score_gradient(scores: Floats, rows: RowIndex) -> Floats:
+        def weighted_mistakes(scores: Floats, rows: RowIndex) -> Floats:
             nonlocal mean_loss, error_rate
-            value, gradient, _ = loss(scores, rows)
-            mean_loss += value.sum(axis=0) @ share[rows]
-            error_rate += np.abs(gradient).sum(axis=0) @ share[rows]
-            return gradient * share[rows]
+            scores *= signs[:, rows]
+            mistakes = (scores <= 0) * share[rows]
+            mean_loss -= np.vdot(mistakes, scores)
+            error_rate += mistakes.sum()
+            mistakes *= signs[:, rows]
+            return mistakes
 
-        gradient = design.forward_backward(theta, score_gradient)
+        update = design.forward_backward(theta, weighted_mistakes)
         if error_rate < min(error_rates, default=np.inf) - 1e-12:
             best = theta
         error_rates.append(error_rate)
-        return mean_loss, gradient + decay * theta
+        return mean_loss, decay * theta - update
+
+    def batch_gradient(theta: Floats, terms: Indices) -> Floats:
+        def weighted_mistakes(scores: Floats, rows: Any) -> Floats:
+            y = signs.take(rows, axis=1)
+            y *= y * scores <= 0
+            y *= batches.weight[terms]
+            return y
+
+        update = design.forward_backward(theta, weighted_mistakes, batches.rows[terms])
+        return decay * theta - update / len(terms)
 
     def has_settled(theta: Floats) -> bool:
         solver.on_step()
@@ -92,7 +101,7 @@ def averaged_perceptron(solver: Solver, codes: Indices, n_classes: int) -> Float
         direction="stochastic",
         step="constant",
         l1=l1,
-        batch_gradient=lambda theta, terms: batches.gradient(loss, theta, terms) + decay * theta,
+        batch_gradient=batch_gradient,
         n_terms=batches.n_rows,
         batch_size=-(-batches.n_rows // BATCHES_PER_EPOCH),
         average=True,

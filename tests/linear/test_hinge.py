@@ -64,3 +64,20 @@ def test_the_dual_sweep_is_its_plain_version():
         w += change * x
         bias += change * 0.5
     assert_allclose(np.r_[fast_a, fast_w, fast_bias], np.r_[a, w, bias], atol=1e-12)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_the_tuned_rounds_reach_the_optimum_of_the_plain_ones(seed, monkeypatch):
+    rng = np.random.default_rng(seed)
+    n, d = [(200, 6), (20, 40)][seed % 2]
+    X, weight = rng.normal(size=(n, d)) * 10 ** rng.uniform(-2, 2, d), rng.integers(4, size=n)
+    sign = np.sign(X[:, 0] / X[:, 0].std() + rng.normal(0, 0.5, n))
+    model = LinearClassifier("hinge", C=10.0 ** (seed - 3), fit_intercept=seed % 3 > 0)
+
+    def objective():
+        scores = model.fit(X, sign, weight).decision_function(X)
+        return model.C * weight @ (1 - sign * scores).clip(0) + (model.coef_**2).sum() / 2
+
+    tuned = objective()
+    monkeypatch.setattr("sklearn_ml480.linear._hinge.MAX_COPIED_CELLS", 0)
+    assert tuned == pytest.approx(objective(), rel=3e-6)
