@@ -40,8 +40,7 @@ def is_coarse(X: Any, rows: Indices, *, by_columns: bool = True) -> bool:
     if len(rows) < 2:
         return True
     at = np.linspace(1, len(rows) - 1, min(len(rows) - 1, PROBED_ROWS)).round().astype(np.intp)
-    which = distinct_rows(X[rows[np.append(at - 1, at)]])[1].reshape(2, -1)
-    if np.mean(which[0] == which[1]) >= COARSE_SHARE:
+    if _are_equal(X, rows[at - 1], rows[at]).mean() >= COARSE_SHARE:
         return True
     if not by_columns:
         return False
@@ -51,6 +50,14 @@ def is_coarse(X: Any, rows: Indices, *, by_columns: bool = True) -> bool:
         if expected_equals < COARSE_SHARE:
             return False
     return True
+
+
+def _are_equal(X: Any, first: Indices, second: Indices) -> Mask:
+    """Say which pairs of rows are equal. NaN equals NaN."""
+    if sparse.issparse(X):
+        return np.equal(*distinct_rows(X[np.append(first, second)])[1].reshape(2, -1))
+    a, b = X[first], X[second]
+    return ((a == b) | ((a != a) & (b != b))).all(axis=1)
 
 
 def _varying_columns(X: Any) -> Iterator[Array]:

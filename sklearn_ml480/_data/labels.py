@@ -47,6 +47,12 @@ def encode_labels(y: ArrayLike) -> tuple[Array, Indices]:
             is_present = np.bincount(offsets) > 0
             classes = (np.flatnonzero(is_present) + low).astype(y.dtype)
             return classes, (np.cumsum(is_present) - 1)[offsets]
+    if isinstance(y, np.ndarray) and y.dtype == object and y.ndim == 1 and len(y):
+        labels = y.tolist()
+        if set(map(type, labels)) == {str}:  # hashing them is many times quicker than sorting
+            classes = np.array(sorted(set(labels)), dtype=object)
+            check_classes(codes := _look_up(y, classes))
+            return classes, codes
     check_classes(y)
     classes, codes = np.unique(y, return_inverse=True)
     return classes, codes

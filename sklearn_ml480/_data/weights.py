@@ -73,6 +73,7 @@ def _sort_into_groups(X: Any, y: Array | None, order: Indices) -> tuple[Indices,
         within = np.argsort(values)
         group = np.cumsum(starts_group[tied])
         if group[-1] > 1:
+            group = group.astype(np.min_scalar_type(group[-1]))  # 16 bits get a radix sort
             within = within[np.argsort(group[within], kind="stable")]
         order[tied] = order[tied[within]]
         starts_group[tied[1:]] |= _differs_from_previous(values[within])

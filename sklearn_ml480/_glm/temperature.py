@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+
 from .._base.types import Floats, Indices
 from .._kernels.jit import kernel
 
@@ -30,10 +32,12 @@ def fit_temperature(
     if scale < 1e-9:
         return start, math.log(logits.shape[1])
     logits /= scale
+    odds = np.empty_like(logits)
     low, high = INVERSE_TEMPERATURE_RANGE
     inverse = min(max(scale / start, low), high)
     for _ in range(MAX_NEWTON_STEPS):
-        loss, gradient, hessian = _log_loss(logits, labels, share, smoothing, inverse)
+        np.exp(np.multiply(logits, inverse, out=odds), out=odds)  # NumPy's is vectorised
+        loss, gradient, hessian = _log_loss(logits, odds, labels, share, smoothing, inverse)
         low, high = (low, inverse) if gradient > 0 else (inverse, high)
         step = -gradient / max(hessian, 1e-300)
         if min(abs(step), high - low) < tol * inverse:
@@ -44,12 +48,12 @@ def fit_temperature(
 
 @kernel()
 def _log_loss(
-    logits: Floats, labels: Indices, share: Floats, smoothing: float, inverse: float
+    logits: Floats, odds: Floats, labels: Indices, share: Floats, smoothing: float, inverse: float
 ) -> tuple[float, float, float]:
     """Return the log loss of softmax(inverse * logits), and two derivatives in ``inverse``.
 
-    The first is the mean logit under the softmax less that under the smoothed labels. The second
-    is the logit's variance under the softmax.
+    ``odds`` is exp(inverse * logits). The first derivative is the mean logit under the softmax less
+    that under the smoothed labels. The second is the logit's variance under the softmax.
     """
     loss = gradient = hessian = 0.0
     n_classes = logits.shape[1]
@@ -57,10 +61,9 @@ def _log_loss(
         total = first_moment = second_moment = logit_sum = 0.0
         for k in range(n_classes):
             logit = logits[i, k]
-            odds = math.exp(inverse * logit)
-            total += odds
-            first_moment += odds * logit
-            second_moment += odds * logit * logit
+            total += odds[i, k]
+            first_moment += odds[i, k] * logit
+            second_moment += odds[i, k] * logit * logit
             logit_sum += logit
         target = (1 - smoothing) * logits[i, labels[i]] + smoothing * logit_sum / n_classes
         mean = first_moment / total
