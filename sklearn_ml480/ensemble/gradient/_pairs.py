@@ -8,6 +8,7 @@ from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
+from numba import uintp
 from numpy.typing import ArrayLike
 from sklearn.utils import assert_all_finite, check_consistent_length
 
@@ -16,6 +17,9 @@ from ..._data.labels import has_missing_labels, label_column
 from ..._data.weights import check_weights
 from ..._kernels.jit import kernel
 from ._losses import Loss
+
+# Within this range, exp(F) and exp(-F) are far from overflow, and one exponential a row will do.
+MAX_SCORE_RANGE = 200.0
 
 
 def in_stated_order(y: Any) -> Any:
@@ -79,7 +83,15 @@ class PairwiseExponential(Loss):
     def _weight_by_role(self, scores: Floats) -> Floats:
         """Return the weight of the pairs in which each row should rank higher, and lower."""
         sides = np.empty((2, len(scores)))
-        _pair_weights(self._order, self._keys, self._ordered_share, scores, sides)
+        rows, least, most = (
+            (self._order, self._keys, self._ordered_share),
+            scores.min(),
+            scores.max(),
+        )
+        if most - least < MAX_SCORE_RANGE:
+            _pair_products(*rows, np.exp(scores - (least + most) / 2), sides)
+        else:
+            _pair_weights(*rows, scores, sides)
         return sides
 
     def best_constant(self) -> Floats:
@@ -120,6 +132,26 @@ def _pair_weights(
             if score > running_max:
                 running, running_max = running * math.exp(running_max - score), score
             running += share[at] * math.exp(score - running_max)
+
+
+@kernel()
+def _pair_products(
+    order: Indices, keys: Indices, share: Floats, growth: Floats, sides: Floats
+) -> None:
+    """Do as ``_pair_weights`` does, given exp(F) up to a factor."""
+    for side in range(2):
+        query = level = -1
+        passed = running = 0.0
+        for step in range(len(order)):
+            at = uintp(len(order) - 1 - step if side else step)
+            row = uintp(order[at])
+            if keys[at, 0] != query:
+                query, level, running = keys[at, 0], -1, 0.0
+            if keys[at, 1] != level:
+                level, passed = keys[at, 1], running
+            up, down = share[at] * growth[row], share[at] / growth[row]
+            sides[side, row] = passed * (up if side else down)
+            running += down if side else up
 
 
 def ranking_score(

@@ -14,6 +14,7 @@ from sklearn.model_selection import GroupKFold, cross_val_score
 from sklearn.tree import DecisionTreeRegressor
 
 from sklearn_ml480 import RankBoost
+from sklearn_ml480.ensemble.gradient._pairs import PairwiseExponential
 
 
 def queries(seed, n_levels, n_queries):
@@ -120,3 +121,12 @@ def test_long_nullable_query_numbers_stay_apart():
 def test_rows_without_a_pair_cannot_be_scored():
     with pytest.raises(ValueError, match="no ranking to score"):
         RankBoost(n_estimators=1).fit([[0], [1]], [0, 1]).score([[0], [1]], [1, 1])
+
+
+@pytest.mark.parametrize("spread", [1, 1000])
+def test_scores_may_differ_by_any_amount_between_queries(spread):
+    X, y, weight, qid, pairs = queries(0, 4, 3)
+    loss, scores = PairwiseExponential(np.column_stack([qid, y]), weight), X[:, 0].astype(float)
+    weights = pairs * np.exp(scores - scores[:, None])
+    assert loss.evaluate((scores + spread * qid)[None]) == pytest.approx(weights.sum())
+    assert_allclose(loss.negative_gradient[0], weights.sum(axis=1) - weights.sum(axis=0))
