@@ -53,6 +53,8 @@ def _regressor_booster(state: State) -> None:
     if "init_score_" in state:
         members = [member for each_round in members for member in each_round]
         state.setdefault("_fitted_loss", None)
+        settings = {name: state[name] for name in ("learning_rate", "max_depth")}
+        state["_settings"] = [settings | {"n_estimators": len(state["train_score_"])}]
     state.update(nodes_=None, roots_=None, _clones=members)
     if not isinstance(members[0], dict):
         names = ["feature", "left", "threshold", "categories", "value", "gain", "n_rows"]
@@ -70,6 +72,12 @@ def _adaboost(state: State) -> None:
         state["estimators_"] = [stump | {"categories": 0} for stump in state["estimators_"]]
     if "_response" in state:
         state["_positive"] = None  # every member was fitted to 0 and 1
+        state["_hypotheses"] = state.pop("estimators_")
+
+
+def _bagger(state: State) -> None:
+    if "estimators_" in state:
+        state["_draws"], state["_is_soft"] = [], True
 
 
 def _lle(state: State) -> None:
@@ -294,6 +302,7 @@ FROM_FORMAT_2: dict[str, Callable[[State], None]] = {
     "GMMEM": _no_column_is_a_category,
     "GMMImputer": _no_cell_is_wild,
     "AdaBoostHedge": _adaboost,
+    "Bagger": _bagger,
     **dict.fromkeys(["KNN", "KNNRegressor"], _neighbors),
     "RegressorBooster": _regressor_booster,
     "LLE": _lle,

@@ -19,7 +19,7 @@ from .._data.frames import holds_only_numbers
 from .._data.validation import FLOATS, check_array, refuse_lazy
 from .._kernels.stumps import MAX_SET_LEVELS
 from .._kernels.threads import N_JOBS_CONSTRAINT
-from ._members import check_member_input, check_targets
+from ._members import MemberSequence, check_member_input, check_targets
 from ._sample import WeightedSample
 from ._target_statistics import (
     Statistic,
@@ -45,7 +45,7 @@ STOPPING_CONSTRAINTS: dict[str, list[Any]] = {
 }
 
 
-class Booster(TableReader):
+class Booster(MemberSequence, TableReader):
     """Reads a table for the built-in stumps and trees, or hands it to the user's ``estimator``."""
 
     _parameter_constraints: dict[str, list[Any]] = {
@@ -126,6 +126,11 @@ class Booster(TableReader):
         """Return the shares of the user's columns, each with its statistics' gains added."""
         columns = [*range(self.n_features_in_), *(s["column"] for s in self.target_statistics_)]
         return np.bincount(columns, gains) / (gains.sum() or 1.0)
+
+    def _shares_of_gain(self, features: Array, gains: Floats) -> Floats:
+        """Return each of the user's columns' share of the gains of some splits."""
+        n_columns = self.n_features_in_ + len(self.target_statistics_)
+        return self._by_column(np.bincount(features, gains, n_columns))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

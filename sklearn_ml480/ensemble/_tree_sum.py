@@ -20,6 +20,7 @@ from .adaboost._classifier import AdaBoostHedge
 from .adaboost._learners import clones_of, weighted_stumps
 from .adaboost._regressor import AdaBoostRegressor
 from .bagging._base import Bagger
+from .bagging._member_trees import plain_tree
 from .bagging._trees import FLOAT32_MAX
 from .gradient._regressors import LOG_LINK
 
@@ -107,13 +108,15 @@ def _join(trees: Iterable[Tree], constant: Floats, divisor: float = 1.0) -> Tree
 
 
 def _adaboost(model: Any) -> TreeSum:
+    if model.n_classes_ == 1:
+        raise NotTrees("it saw only one class, and has no trees")
     zeros = np.zeros(1 if model.n_classes_ == 2 else model.n_classes_)
     if model._response is None:
-        stumps = weighted_stumps(model.estimators_, model.estimator_weights_)
+        stumps = weighted_stumps(model._hypotheses, model.estimator_weights_)
         return _boosted(model, *_stumps_as_trees(stumps), zeros)
 
     def trees() -> Iterator[Tree]:
-        for hypothesis, alpha in zip(model.estimators_, model.estimator_weights_, strict=True):
+        for hypothesis, alpha in zip(model._hypotheses, model.estimator_weights_, strict=True):
             for k, member in enumerate(clones_of(hypothesis)):
                 nodes, values = _member(member)
                 h = values[:, -1]
@@ -135,6 +138,8 @@ def _stumps_as_trees(stumps: Stumps) -> tuple[Array, Floats, Indices]:
 
 
 def _regressor_booster(model: Any) -> TreeSum:
+    if getattr(model, "_init", None) is not None:
+        raise NotTrees("its scores start from those of an init estimator")
     is_median = isinstance(model, AdaBoostRegressor)
     constant = np.zeros(len(model.estimator_weights_)) if is_median else model.init_score_
     trees, clones = model._sum
@@ -179,11 +184,13 @@ def _bag(model: Any) -> TreeSum:
 
     def trees() -> Iterator[Tree]:
         for member, columns in zip(model.estimators_, model._columns, strict=True):
-            nodes, values = _member(member)
+            nodes, values = _member(plain_tree(member))
             if columns is not None:
                 nodes["column"] = columns[nodes["column"]]
             if hasattr(model, "classes_"):
                 shares, values = values, np.zeros((len(values), len(model.classes_)))
+                if not model._is_soft:
+                    shares = shares.argmax(axis=1, keepdims=True) == np.arange(shares.shape[1])
                 seen = member.classes_
                 values[:, seen if model._own_trees else label_codes(seen, model.classes_)] = shares
             if not categories:

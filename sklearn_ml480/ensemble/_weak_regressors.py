@@ -10,6 +10,7 @@ from numbers import Integral, Real
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
+from numba import uintp
 from sklearn.base import is_classifier
 from sklearn.utils import _safe_indexing
 from sklearn.utils.validation import check_is_fitted, has_fit_parameter
@@ -29,6 +30,7 @@ from .._kernels.stumps import (
     bin_columns,
     make_monotonic,
 )
+from ._boosted_members import BoostedTree, ScaledRegressor, snapshot
 from ._boosting import Booster
 from ._members import finite, identifier_columns
 from ._sample import WeightedSample
@@ -66,7 +68,18 @@ class Direction(NamedTuple):
 
     def sums(self, amount: Floats) -> Any:
         """Return each group's inner product with ``amount``."""
-        return np.bincount(self.group, self.times(amount), self.n_groups)
+        return _sum_by_group(self.group, self.times(amount), self.n_groups)
+
+
+@kernel()
+def _sum_by_group(group: Array, amount: Floats, n_groups: int) -> Floats:
+    """Return ``np.bincount(group, amount)``, from four sums that need not wait for each other."""
+    parts, sums = np.zeros((n_groups, 4)), np.zeros(n_groups)
+    for i in range(len(group)):
+        parts[uintp(group[i]), uintp(i & 3)] += amount[i]
+    for k in range(n_groups):
+        sums[k] = parts[k, 0] + parts[k, 1] + parts[k, 2] + parts[k, 3]
+    return sums
 
 
 @kernel()
@@ -113,6 +126,10 @@ class TreeSettings(NamedTuple):
     max_features: float = 1.0  # a share of the columns
     l2_regularization: float = 0.0
     max_thresholds: int | None = None
+    min_samples_split: float = 2
+    min_weight_fraction_leaf: float = 0.0
+    min_impurity_decrease: float = 0.0
+    ccp_alpha: float = 0.0
     unordered: Sequence[int] = ()  # the columns that are split into sets
     monotonic_cst: Array | None = None  # for each column of the user's
 
@@ -136,6 +153,10 @@ class TreeRegressor:
             float(settings.l2_regularization / sample.weight.sum()),  # the weights sum to one
             max(1, int(settings.max_features * n_columns + 1e-9)),
             int(settings.max_thresholds or 0),
+            float(settings.min_samples_split),
+            float(settings.min_weight_fraction_leaf),
+            float(settings.min_impurity_decrease),
+            float(settings.ccp_alpha),
         )
         self._l2 = settings.l2_regularization
         is_unordered = np.isin(np.arange(n_columns), settings.unordered)
@@ -172,8 +193,14 @@ class TreeRegressor:
         return fit._replace(steps=fit.steps + centre)
 
     def member(self, fit: WeakFit, factor: float) -> Any:
-        fit.model["value"] = np.where(fit.model["left"], 0.0, factor * fit.steps)
+        _set_leaves(fit.model, fit.steps, factor)
         return fit.model
+
+
+@kernel()
+def _set_leaves(nodes: Array, steps: Floats, factor: float) -> None:
+    for at in range(len(nodes)):
+        nodes[at].value = 0.0 if nodes[at].left else factor * steps[at]
 
 
 class ClonedRegressor:
@@ -289,6 +316,7 @@ class RegressorBooster(Booster):
         self.nodes_, self.roots_ = (trees.nodes.copy(), trees.roots) if trees else (None, None)
         self._clones = list(clones)
         self._cache.pop("sum", None)
+        self._cache.pop("estimators", None)
 
     @property
     def _sum(self) -> MemberSum:
@@ -302,6 +330,15 @@ class RegressorBooster(Booster):
         trees, clones = self._sum
         return [trees.nodes[a:b] for a, b in pairwise(trees.roots)] if trees else list(clones)
 
+    def _as_regressors(
+        self, members: list[Any], rate: float, settings: dict[str, Any]
+    ) -> list[Any]:
+        """Return members that can predict, given the learning rate that their values include."""
+        if self.nodes_ is None:
+            return [ScaledRegressor(member, rate) for member in members]
+        reader = snapshot(self)
+        return [BoostedTree(nodes, reader, rate, settings) for nodes in members]
+
     def _check_query(self, X: Any) -> Any:
         check_is_fitted(self)
         return self._read_rows(X, for_trees=self.nodes_ is not None)
@@ -311,7 +348,6 @@ class RegressorBooster(Booster):
         trees, clones = self._sum
         if trees:
             gains = trees.nodes["gain"] * weights.repeat(np.diff(trees.roots))
-            n_columns = self.n_features_in_ + len(self.target_statistics_)
-            return self._by_column(np.bincount(trees.nodes["feature"], gains, n_columns))
+            return self._shares_of_gain(trees.nodes["feature"], gains)
         each = [abs(clone["step"]) * clone["estimator"].feature_importances_ for clone in clones]
         return self._by_column(weights @ np.array(each))

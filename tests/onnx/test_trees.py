@@ -6,7 +6,7 @@ from sklearn.base import is_classifier
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 import sklearn_ml480 as ml
-from sklearn_ml480.ensemble import tree_sum
+from sklearn_ml480.ensemble import NotTrees, tree_sum
 from tests.onnx.runtime import assert_same_answers, fitted, queries, table
 
 FEW = {"n_estimators": 7, "random_state": 0}
@@ -29,7 +29,10 @@ MODELS = [
     ml.RandomForestClassifier(min_samples_leaf=5, **FEW),
     ml.RandomForestRegressor(**FEW),
     ml.BaggingClassifier(TREE, max_features=2, **FEW),
+    ml.BaggingClassifier(TREE, voting="hard", **FEW),
+    ml.RandomForestClassifier(max_depth=2, voting="hard", **FEW),
     ml.BaggingRegressor(max_features=3, **FEW),
+    ml.GradBoostRegressor(init="zero", ccp_alpha=0.01, **FEW),
 ]
 
 
@@ -71,3 +74,8 @@ def test_trees_that_are_one_leaf():
     X, signal = table()
     assert_same_answers(ml.GradBoostRegressor(**FEW).fit(X, 0 * signal + 3), X)
     assert_same_answers(ml.RandomForestClassifier(**FEW).fit(X, ["only"] * len(X)), X)
+
+
+def test_a_booster_with_an_initial_estimator_is_no_sum_of_trees():
+    with pytest.raises(NotTrees, match="init estimator"):
+        tree_sum(ml.GradBoostRegressor(init=REGRESSION_TREE, **FEW).fit(np.eye(9), np.arange(9)))

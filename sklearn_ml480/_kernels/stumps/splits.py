@@ -37,6 +37,11 @@ class Limits(NamedTuple):
     l2: float
     n_features: int  # the columns drawn for each node
     n_cuts: int  # the cuts drawn for each column, or 0 for all
+    min_split_copies: float = 2.0
+    # These three are per unit of the root's weight.
+    min_weight: float = 0.0  # of a leaf
+    min_gain: float = 0.0
+    leaf_price: float = 0.0  # in cost-complexity pruning
 
 
 # The state of a node while its tree grows.
@@ -87,6 +92,7 @@ def best_split(
     layout: Layout,
     limits: Limits,
     l2: float,
+    min_weight: float,
     variance: float,
     random: Array,
     slots: Array,
@@ -135,6 +141,8 @@ def best_split(
                 charge = variance * chance_gain(n_slots, at + 1) if is_set else 0.0
                 if score - charge > to_beat and min(c, copies - c) >= limits.min_copies:
                     if direction * (g_right / h_right - g / h_left) < 0:
+                        continue
+                    if min_weight and min(h, weight - h) < min_weight:
                         continue
                     to_beat, best_at, best_side = score * (1 + TIE) - charge, at, missing_right
                     bud.gain = score - unsplit

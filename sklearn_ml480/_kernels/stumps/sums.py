@@ -23,7 +23,7 @@ class RowStatistics(NamedTuple):
     """A vector of ``n_channels`` numbers for each row, stored without its zeros.
 
     Row i holds ``prefix[i]`` in its first channels, plus ``value[i]`` in ``channel[i]``.
-    ``prefix`` may have no columns.
+    ``prefix`` has no columns, or from two to half of ``n_channels``.
     """
 
     prefix: Floats
@@ -100,18 +100,24 @@ def add_tile_prefixes(
     scale: Floats,
     sums: Floats,
 ) -> None:
-    """Add each row's prefix channels to its bin in the first ``n_columns`` of the tiles."""
-    amount = np.empty(prefix.shape[1])
+    """Add each row's prefix channels to its bin in the first ``n_columns`` of the tiles.
+
+    They are added four at a time, padded with zeros, so a slot must have room for the padding.
+    """
+    amount = np.zeros((prefix.shape[1] + 3) // 4 * 4)
     for t in range(len(tiles)):
-        width = min(TILE, n_columns - t * TILE)
+        codes, s, width = tiles[t].reshape(-1), first_slot[t], n_columns - t * TILE
+        starts = (s[0], s[1], s[2], s[3], s[4], s[5], s[6], s[7])
         for r in range(len(rows)):
             i = uintp(rows[r])
-            for k in range(len(amount)):
+            for k in range(prefix.shape[1]):
                 amount[k] = prefix[i, k] * scale[k]
-            for j in range(width):
-                slot = first_slot[t, j] + tiles[t, i, j]
-                for k in range(len(amount)):
-                    sums[slot, k] += amount[k]
+            for block in range(len(amount) // 4):
+                k = 4 * block
+                four = amount[k], amount[k + 1], amount[k + 2], amount[k + 3]
+                for j in range(TILE):
+                    if j < width:
+                        add_four(sums, (starts[j] + codes[i * uintp(TILE) + uintp(j)], k), four)
 
 
 @kernel()

@@ -106,22 +106,42 @@ class TreeGrower:
         Rows of no weight are out of the bag: they get a leaf, and have no say in the tree.
         """
         work, cells, limits = self._work, self._columns.cells, self._limits
-        work.random[0] = seed
-        _plant(work, weight, weighted_target, self._copies)
-        is_resumed = False
-        while (node := _grow(work, cells, self._layout, limits, self._most_rows, is_resumed)) >= 0:
+        work.random[0], leaf = seed, np.empty(len(weight), dtype=np.uint32)
+        table = work, cells, self._layout, self._columns.features, limits, self._most_rows
+        rows, is_resumed = (weight, weighted_target, self._copies, leaf), False
+        while (node := _grow(*table, *rows, is_resumed)) >= 0:
             n_tiles, is_resumed = len(cells.tiles), True
             chunk = -(-n_tiles // effective_threads(self._n_jobs))  # tiles share no sums
             run_chunks(self._tile_adder(node), n_tiles, chunk, self._n_jobs)
-        leaf = np.empty(len(weight), dtype=np.uint32)
-        n_nodes = _value_leaves(work, self._columns.features, limits.l2, leaf)
-        return work.nodes[:n_nodes].copy(), leaf
+        nodes = work.nodes[:-node].copy()
+        if limits.leaf_price:
+            nodes, position = prune(nodes, limits.leaf_price * weight.sum())
+            leaf = position[leaf]
+            h, g = (np.bincount(leaf, x, len(nodes)) for x in (weight, weighted_target))
+            nodes["value"] = g / np.where(h > 0, h + limits.l2, np.inf)
+        return nodes, leaf
 
     def _tile_adder(self, node: int) -> Callable[[int, int], None]:
         work, cells, bud = self._work, self._columns.cells, self._work.buds[node]
         rows, sums = work.order[slice(*bud["bounds"][:2])], work.tables[bud["table"]]
         n_columns = len(self._columns.features)
         return lambda a, b: add_tile_rows(cells, a, b, n_columns, rows, work.statistics, sums)
+
+
+def prune(nodes: Array, price: float) -> tuple[Array, Array]:
+    """Return the subtree of most gain less ``price`` for each leaf, and where each node went."""
+    left, worth, home = nodes["left"], np.zeros(len(nodes)), np.arange(len(nodes))
+    for at in np.flatnonzero(left)[::-1]:
+        worth[at] = max(nodes["gain"][at] - price + worth[left[at]] + worth[left[at] + 1], 0)
+    for at in np.flatnonzero(left):
+        if home[at] != at or not worth[at]:
+            home[left[at] : left[at] + 2] = home[at]
+    is_kept = home == np.arange(len(nodes))
+    position, pruned = np.cumsum(is_kept, dtype=np.uint32) - np.uint32(1), nodes[is_kept]
+    pruned["left"] = position[pruned["left"]]
+    for field in ("feature", "left", "threshold", "categories", "gain", "missing_right"):
+        pruned[field][worth[is_kept] == 0] = 0
+    return pruned, position[home]
 
 
 @kernel()
@@ -163,12 +183,30 @@ def _plant(work: Workspace, weight: Floats, weighted_target: Floats, copies: Flo
 
 @kernel()
 def _grow(
-    work: Workspace, cells: Cells, layout: Layout, limits: Limits, most_rows: int, is_resumed: bool
+    work: Workspace,
+    cells: Cells,
+    layout: Layout,
+    features: Indices,
+    limits: Limits,
+    most_rows: int,
+    weight: Floats,
+    weighted_target: Floats,
+    copies: Floats,
+    leaf: Array,
+    is_resumed: bool,
 ) -> int:
-    """Grow the tree and return -1, or return a node of over ``most_rows`` for the caller to sum."""
+    """Grow the tree, write each row's ``leaf``, and return minus the number of nodes.
+
+    Or return a node of over ``most_rows``, for the caller to sum before it resumes. A whole tree
+    is one call, since passing these arguments takes as long as a stump on a thousand rows.
+    """
+    if not is_resumed:
+        _plant(work, weight, weighted_target, copies)
     buds, tables, progress = work.buds, work.tables, work.progress[0]
     # Less weight than this on a side may be only the rounding error of a subtraction.
-    l2 = limits.l2 + 1e-14 * buds[0].sums[WEIGHT] + 1e-300
+    total = buds[0].sums[WEIGHT]
+    l2 = limits.l2 + 1e-14 * total + 1e-300
+    min_split = max(2 * limits.min_copies, limits.min_split_copies)
     while True:
         small = progress.small
         sums, bounds = tables[buds[small].table], buds[small].bounds
@@ -194,13 +232,14 @@ def _grow(
                 continue
             bud = buds[node]
             bud.column = -1
-            if bud.sums[ROWS] > 1 and bud.sums[COPIES] >= 2 * limits.min_copies:
+            if bud.sums[ROWS] > 1 and bud.sums[COPIES] >= min_split:
                 best_split(
                     tables[bud.table],
                     bud,
                     layout,
                     limits,
                     l2,
+                    limits.min_weight * total * (1 - TIE),
                     progress.variance,
                     work.random,
                     work.slots,
@@ -208,7 +247,8 @@ def _grow(
                 )
             # At the root, a split that gains nothing may still open the way to one that does.
             least = TIE * bud.sums[TARGET] ** 2 / (bud.sums[WEIGHT] + l2)
-            if bud.column >= 0 and (bud.gain > least or node == 0 < limits.max_depth - 1):
+            is_enough = bud.column >= 0 and max(bud.gain, 0.0) >= limits.min_gain * total
+            if is_enough and (bud.gain > least or node == 0 < limits.max_depth - 1):
                 work.open[progress.n_open] = node
                 progress.n_open += 1
             else:
@@ -219,7 +259,7 @@ def _grow(
             continue
         while True:
             if not progress.n_open:
-                return -1
+                return -_value_leaves(work, features, limits.l2, leaf)
             progress.n_open -= 1
             last = chosen = progress.n_open
             for k in range(last if limits.max_leaves else 0):
@@ -229,7 +269,7 @@ def _grow(
             _split(work, cells, layout, parent, left)
             progress.n_nodes += 2
             if progress.n_nodes == 2 * limits.max_leaves - 1:
-                return -1
+                return -_value_leaves(work, features, limits.l2, leaf)
             if buds[left].depth < limits.max_depth:
                 break
             work.free[progress.n_free] = buds[parent].table

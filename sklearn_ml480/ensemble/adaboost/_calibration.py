@@ -8,12 +8,12 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn.utils import _safe_indexing
 
 from ..._base.affine import one_per_class
 from ..._base.types import Floats, Indices
 from ..._glm.temperature import fit_temperature
 from .._boosting import n_outputs
+from .._members import take
 from .._sample import WeightedSample, hold_out, thin
 from ._algorithm import Round
 
@@ -83,7 +83,7 @@ class HeldOutLogLoss:
     """The loss that early stopping watches, with the temperature refitted after each round."""
 
     def __init__(self, held: WeightedSample, X: Any, add_votes: AddVotes) -> None:
-        self._X, self._targets = _safe_indexing(X, held.rows), _pooled_targets([held])
+        self._X, self._targets = take(X, held.rows), _pooled_targets([held])
         self._scores = np.zeros((len(held.rows), n_outputs(held.n_classes)))
         self._add_votes = add_votes
         self.temperatures: list[float] = []
@@ -99,7 +99,7 @@ class HeldOutLogLoss:
 def _scaled_scores(fold: Fold, stages: list[int], X: Any, add_votes: AddVotes) -> Iterator[Floats]:
     """Yield the held-out scores after each stage, divided by their model's scale."""
     rounds, held = fold
-    X = _safe_indexing(X, held.rows)
+    X = take(X, held.rows)
     scores = np.zeros((len(held.rows), n_outputs(held.n_classes)))
     scale, done = _score_scale(rounds), 0
     for stage in stages:

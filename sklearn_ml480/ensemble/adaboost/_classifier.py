@@ -19,8 +19,10 @@ from ..._base.errors import refuse_oversized, warn
 from ..._base.estimator import atomic_fit, public
 from ..._base.seeds import Seed, draw_seed, make_rng
 from ..._base.sklearn_private import Interval, StrOptions
-from ..._base.types import Floats
-from ..._data.labels import CLASS_WEIGHT
+from ..._base.types import Array, Floats
+from ..._data.labels import CLASS_WEIGHT, encode_labels
+from ..._data.weights import check_weights
+from .._boosted_members import OneVsRest, Stump, snapshot
 from .._boosting import (
     MAX_BYTES,
     STOPPING_CONSTRAINTS,
@@ -33,7 +35,14 @@ from .._boosting import (
 from .._sample import WeightedSample, classification_sample, validation_split
 from ._algorithm import RULES, Round, WeakLearner, adaboost, error_bounds
 from ._calibration import IDEAL_TEMPERATURE, HeldOutLogLoss, calibration_folds, fit_temperatures
-from ._learners import EstimatorLearner, StumpLearner, VoteReader, clones_of, weighted_stumps
+from ._learners import (
+    EstimatorLearner,
+    StumpLearner,
+    VoteReader,
+    clones_of,
+    unit_votes,
+    weighted_stumps,
+)
 
 
 @public
@@ -112,13 +121,15 @@ class AdaBoostHedge(ScoreClassifier, Booster):
     estimator_ : estimator or None
         An unfitted copy of ``estimator``.
     estimators_ : list
-        One hypothesis for each round kept. A stump is a dict: rows go right where column
-        ``"feature"`` exceeds ``"threshold"``, has a code whose bit is set in ``"categories"``, or
-        is NaN and ``"missing_right"`` holds;
+        A classifier for each round kept, which takes the same X as the model. A stump is also a
+        dict: rows go right where column ``"feature"`` exceeds ``"threshold"``, has a code whose bit
+        is set in ``"categories"``, or is NaN and ``"missing_right"`` holds;
         ``"votes"`` lists the left and the right votes, and ``"gain"`` is what the split saved.
         With an ``estimator`` it is a fitted clone, or beyond two classes a list with one a class.
     estimator_weights_ : ndarray of shape (n_rounds,)
-        What each round's votes are multiplied by: ``learning_rate * log(1 / beta)`` if discrete.
+        Each round's say, by which its votes are multiplied: ``learning_rate * log(1 / beta)`` if
+        discrete. A confidence-rated stump's votes are stored with a mean size of 1/2 under ``p``,
+        as discrete ones have, so that its weight is on the same scale.
     estimator_errors_ : ndarray of shape (n_rounds,)
         Each round's ``e``. A confidence-rated stump counts as the sign of its vote.
     training_error_bound_ : float
@@ -184,6 +195,7 @@ class AdaBoostHedge(ScoreClassifier, Booster):
     # With an estimator, the fields of its VoteReader. Both are None for stumps.
     _response: str | None
     _positive: Any
+    _hypotheses: list[Any]
 
     def __init__(
         self,
@@ -237,6 +249,11 @@ class AdaBoostHedge(ScoreClassifier, Booster):
             The fitted model.
         """
         X, y = self._read_fit(X, y, sample_weight)
+        self.estimator_ = None if self.estimator is None else clone(self.estimator)
+        self._response = self._positive = None
+        labels = y[check_weights(sample_weight, y) > 0]
+        if labels[-1] == labels[0] and (labels == labels[0]).all():
+            return self._fit_one_class(labels)
         self.classes_, sample = classification_sample(X, y, sample_weight, self.class_weight)
         self.n_classes_ = len(self.classes_)
         refuse_oversized(
@@ -247,8 +264,6 @@ class AdaBoostHedge(ScoreClassifier, Booster):
             "Fit on fewer rows or merge rare classes. If y is a quantity, use a regressor.",
         )
         X, y, sample = self._add_statistics(X, y, sample)
-        self.estimator_ = None if self.estimator is None else clone(self.estimator)
-        self._response = self._positive = None
         if self.estimator is not None:
             reader = VoteReader.of(self.estimator, self.classes_, RULES[self.algorithm])
             self._response, self._positive = reader
@@ -257,6 +272,14 @@ class AdaBoostHedge(ScoreClassifier, Booster):
         if not self.calibrate:
             self.temperatures_ = np.full(len(rounds), IDEAL_TEMPERATURE)
         self._store(rounds)
+        return self
+
+    def _fit_one_class(self, labels: Array) -> Self:
+        """Store a model of no rounds, which is certain of the only class."""
+        self.classes_, self.n_classes_, self.target_statistics_ = encode_labels(labels)[0], 1, []
+        self._hypotheses, self.n_iter_, self.validation_scores_ = [], 0, None
+        self.estimator_weights_ = self.estimator_errors_ = self.training_error_bounds_ = np.empty(0)
+        self.temperatures_, self.training_error_bound_ = np.empty(0), 0.0
         return self
 
     def _boost(
@@ -276,6 +299,12 @@ class AdaBoostHedge(ScoreClassifier, Booster):
     ) -> list[Round]:
         rounds = list(self._boost(X, sample, rng))
         self.n_iter_, self.validation_scores_ = len(rounds), None
+        is_stuck = len(rounds) == 1 < self.n_estimators and abs(rounds[0].error - 0.5) < 1e-9
+        if self.estimator is not None and is_stuck:
+            raise ValueError(
+                f"{self.estimator!r} is no better than chance in the first round, so there is "
+                "nothing to boost. Use a stronger estimator, or other columns."
+            )
         if self.calibrate:
             refit = partial(self._boost, X, rng=rng, label="AdaBoostHedge, calibrating")
             folds = list(calibration_folds(sample, rounds, self.estimator is None, refit))
@@ -295,12 +324,13 @@ class AdaBoostHedge(ScoreClassifier, Booster):
         return rounds
 
     def _store(self, rounds: list[Round]) -> None:
-        self.estimators_ = [r.model for r in rounds]
-        self.estimator_weights_ = np.array([r.alpha for r in rounds])
+        is_rated = self.estimator is None and self.algorithm == "real"
+        models, weights = zip(*(unit_votes(r) if is_rated else r[:2] for r in rounds), strict=True)
+        self._hypotheses, self.estimator_weights_ = list(models), np.array(weights)
         self.estimator_errors_ = np.array([r.error for r in rounds])
         log_normalisers = np.array([r.log_normaliser for r in rounds])
         log_factors = RULES[self.algorithm].log_bound_factors(
-            log_normalisers, self.estimator_errors_, self.estimator_weights_
+            log_normalisers, self.estimator_errors_, np.array([r.alpha for r in rounds])
         )
         self.training_error_bounds_ = error_bounds(log_factors, self.n_classes_)
         self.training_error_bound_ = float(self.training_error_bounds_[-1])
@@ -310,6 +340,26 @@ class AdaBoostHedge(ScoreClassifier, Booster):
                 "is higher than before the first round. Use a learning rate below 2.",
                 ConvergenceWarning,
             )
+
+    @property
+    def estimators_(self) -> list[Any]:
+        """A classifier for each round."""
+        check_is_fitted(self)
+        rounds = self._hypotheses, self.estimator_weights_
+        return self._cached("estimators", lambda: list(map(self._as_classifier, *rounds)))
+
+    def _as_classifier(self, hypothesis: Any, weight: float) -> Any:
+        if self.estimator_ is not None and self.n_classes_ == 2:
+            return hypothesis
+        # Its scores are its bare votes. At their full weight, they would be half the log-odds.
+        temperature = IDEAL_TEMPERATURE * self.learning_rate / max(abs(weight), 1e-100)
+        alone = snapshot(
+            self,
+            _hypotheses=[hypothesis],
+            estimator_weights_=np.ones(1),
+            temperatures_=np.array([temperature]),
+        )
+        return (Stump if self.estimator_ is None else OneVsRest)(hypothesis, alone)
 
     def _add_votes(
         self, scores: Floats, X: Any, models: Sequence[Any], alphas: Sequence[float]
@@ -330,12 +380,17 @@ class AdaBoostHedge(ScoreClassifier, Booster):
 
     def _scores(self, X: Any) -> Floats:
         X, scores = self._check_query(X)
-        self._add_votes(scores, X, self.estimators_, self.estimator_weights_.tolist())
+        if self._hypotheses:
+            self._add_votes(scores, X, self._hypotheses, self.estimator_weights_.tolist())
         return scores
+
+    def _logits(self, X: Any) -> Floats:
+        scores = self._scores(X)
+        return scores if self.n_classes_ == 1 else one_per_class(scores) / self.temperatures_[-1]
 
     def _staged_scores(self, X: Any) -> Iterator[Floats]:
         X, scores = self._check_query(X)
-        for model, alpha in zip(self.estimators_, self.estimator_weights_, strict=True):
+        for model, alpha in zip(self._hypotheses, self.estimator_weights_, strict=True):
             self._add_votes(scores, X, [model], [alpha])
             yield scores.copy()
 
@@ -352,7 +407,7 @@ class AdaBoostHedge(ScoreClassifier, Booster):
         probabilities : ndarray of shape (n_samples, n_classes)
             In the order of ``classes_``.
         """
-        return softmax(one_per_class(self._scores(X)) / self.temperatures_[-1], axis=1)
+        return softmax(self._logits(X), axis=1)
 
     def predict_log_proba(self, X: Any) -> Floats:
         """Return the logarithm of ``predict_proba``, which stays finite.
@@ -367,7 +422,7 @@ class AdaBoostHedge(ScoreClassifier, Booster):
         log_probabilities : ndarray of shape (n_samples, n_classes)
             In the order of ``classes_``.
         """
-        return log_softmax(one_per_class(self._scores(X)) / self.temperatures_[-1], axis=1)
+        return log_softmax(self._logits(X), axis=1)
 
     def staged_predict_proba(self, X: Any) -> Iterator[Floats]:
         """Yield ``predict_proba`` after each round, at that round's temperature.
@@ -412,7 +467,7 @@ class AdaBoostHedge(ScoreClassifier, Booster):
         """Each column's share of the model. All are zero if no split helped."""
         check_is_fitted(self)
         importances = np.zeros(self.n_features_in_ + len(self.target_statistics_))
-        for hypothesis, weight in zip(self.estimators_, self.estimator_weights_, strict=True):
+        for hypothesis, weight in zip(self._hypotheses, self.estimator_weights_, strict=True):
             if self.estimator_ is None:
                 importances[hypothesis["feature"]] += hypothesis["gain"]
             else:

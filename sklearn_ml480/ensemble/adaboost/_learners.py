@@ -20,7 +20,7 @@ from .._boosting import MAX_BYTES, n_outputs
 from .._label_parameters import against_the_rest
 from .._members import identifier_columns
 from .._sample import WeightedSample
-from ._algorithm import Hypothesis, Rule, initial_shares, min_error
+from ._algorithm import Hypothesis, Round, Rule, initial_shares, min_error
 
 # A weight that reached zero could never grow again. Raising one keeps the error bound true.
 MIN_WEIGHT = 1e-150
@@ -130,6 +130,13 @@ def _scale_rows(
             for k in range(n_labels):
                 other_labels[i, k] = max(other_labels[i, k] * factors[row_side, k], MIN_WEIGHT)
             other_labels[i, channel[i] - n_labels] = 0.0  # its own label is not another
+
+
+def unit_votes(played: Round) -> tuple[dict[str, Any], float]:
+    """Return a round's stump with votes of mean size 1/2, and the weight that restores them."""
+    weight = 2 * played.mean_vote
+    votes = np.multiply(played.model["votes"], played.alpha / weight if weight else 0.0)
+    return played.model | {"votes": votes.tolist()}, weight
 
 
 def weighted_stumps(stumps: Sequence[dict[str, Any]], alphas: Sequence[float]) -> Stumps:

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from scipy.special import softmax
 from sklearn import ensemble
 from sklearn.base import RegressorMixin, clone
+from sklearn.metrics import r2_score
 from sklearn.tree import DecisionTreeRegressor
 from sklearn.utils import _safe_indexing
 from sklearn.utils.validation import check_is_fitted
@@ -101,9 +102,12 @@ class AdaBoostRegressor(RegressorMixin, RegressorBooster):
 
     Attributes
     ----------
+    estimator_ : regressor
+        An unfitted copy of ``estimator``, or the ``DecisionTreeRegressor`` that the built-in trees
+        stand in for.
     estimators_ : list
-        A member for each round kept: a tree, as a record array of nodes, or a dict that holds a
-        fitted ``"estimator"``.
+        A regressor for each round kept, which takes the same X as the model. A tree is indexed as
+        its nodes, and any other member as a dict that holds the fitted ``"estimator"``.
     nodes_ : structured ndarray or None
         The nodes of all the built-in trees, end to end. The guide gives their fields.
     roots_ : ndarray of shape (n_trees + 1,) or None
@@ -199,13 +203,16 @@ class AdaBoostRegressor(RegressorMixin, RegressorBooster):
         rounds = limit_rounds(rounds, self.n_estimators, type(self).__name__, self.verbose)
         members, weights, errors = zip(*rounds, strict=True)
         self._store(list(members))
+        self.estimator_ = self._baseline().estimator
         self.estimator_weights_, self.estimator_errors_ = np.array(weights), np.array(errors)
         return self
 
     @property
     def estimators_(self) -> list[Any]:
-        """A member for each round."""
-        return self._members()
+        """A regressor for each round."""
+        check_is_fitted(self)
+        settings = {"max_depth": self.max_depth}
+        return self._cached("estimators", lambda: self._as_regressors(self._members(), 1, settings))
 
     def _each_prediction(self, X: Any) -> Floats:
         predictions = np.zeros((X.shape[0], len(self.estimator_weights_)))
@@ -252,6 +259,28 @@ class AdaBoostRegressor(RegressorMixin, RegressorBooster):
         predictions = self._each_prediction(self._check_query(X))
         for stop in range(1, len(self.estimator_weights_) + 1):
             yield weighted_quantile(predictions[:, :stop], self.estimator_weights_[:stop], 0.5)
+
+    def staged_score(
+        self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None
+    ) -> Iterator[float]:
+        """Yield R squared after each round.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix, dataframe} of shape (n_samples, n_features)
+            The rows.
+        y : array-like of shape (n_samples,)
+            Their true targets.
+        sample_weight : array-like of shape (n_samples,), default=None
+            How many times each row counts.
+
+        Yields
+        ------
+        score : float
+            The score so far.
+        """
+        for predicted in self.staged_predict(X):
+            yield r2_score(y, predicted, sample_weight=sample_weight)
 
     @property
     def feature_importances_(self) -> Floats:

@@ -10,14 +10,15 @@ from sklearn.base import MetaEstimatorMixin
 from sklearn.frozen import FrozenEstimator
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from sklearn.utils import Tags, get_tags
+from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from ..._base.estimator import public
 from ..._base.seeds import Seed
 from ..._base.sklearn_private import HasMethods, Interval, RealNotInt
-from ..._base.types import Array
+from ..._base.types import Array, Mask
 from ..._data.features import inherit_input_tags
-from .._members import check_member
+from .._members import check_member, informative_cells, take
 from ._base import Bagger
 from ._sampling import resolve_count
 from ._targets import BaggedClassifier, BaggedRegressor
@@ -68,10 +69,22 @@ class _EstimatorBagger(MetaEstimatorMixin, Bagger):
         check_member(self.estimator, get_tags(self).estimator_type)
         return self.estimator
 
-    def _draw_columns(self, rng: np.random.Generator) -> Array | None:
+    @property
+    def _draws_columns(self) -> bool:
         n_columns = resolve_count(self.max_features, self.n_features_in_)
-        if n_columns == self.n_features_in_ and not self.bootstrap_features:
+        return n_columns < self.n_features_in_ or self.bootstrap_features
+
+    def _informative_cells(self, table: Any, identifiers: list[Any]) -> Mask | None:
+        if not self._draws_columns:
             return None
+        if self._own_trees:
+            return None if self._is_used.all() else np.broadcast_to(self._is_used, table.shape)
+        return informative_cells(table, identifiers)
+
+    def _draw_columns(self, rng: np.random.Generator) -> Array | None:
+        if not self._draws_columns:
+            return None
+        n_columns = resolve_count(self.max_features, self.n_features_in_)
         return np.sort(rng.choice(self.n_features_in_, n_columns, replace=self.bootstrap_features))
 
 
@@ -105,9 +118,14 @@ class BaggingClassifier(_EstimatorBagger, BaggedClassifier):
         Whether columns are drawn with replacement.
     flip_probability : float in [0, 0.5), default=0.0
         The chance that a member sees a label replaced by another class, picked evenly.
+    voting : {"soft", "hard"}, default="soft"
+        "soft" averages the members' probabilities. "hard" is the majority vote: each member gives
+        1 to the class that it predicts, and a tie goes to the first in ``classes_``.
     oob_score : bool or callable, default=False
         Score each row by the members that did not draw it: by accuracy, or by a function
         ``metric(y_true, y_pred)``, which also gets ``sample_weight`` if ``fit`` did.
+    warm_start : bool, default=False
+        Have ``fit`` keep the members, and add more until there are ``n_estimators``.
     categorical_features : array-like, "from_dtype" or None, default="from_dtype"
         Columns that are categories, by name, position or mask. See :doc:`/guide/tables`.
     n_jobs : int, default=None
@@ -119,6 +137,10 @@ class BaggingClassifier(_EstimatorBagger, BaggedClassifier):
 
     Attributes
     ----------
+    estimator_ : estimator
+        The unfitted model of which the members are copies.
+    estimators_samples_ : list of ndarray
+        The rows that each member drew, with repeats.
     estimators_ : list of classifiers
         The members. The default trees predict positions in ``classes_``.
     estimators_features_ : list of ndarray
@@ -132,8 +154,8 @@ class BaggingClassifier(_EstimatorBagger, BaggedClassifier):
     oob_score_ : float
         With ``oob_score``, their score.
     feature_offsets_, feature_scales_ : ndarray of shape (n_features,)
-        The default trees read ``(X - feature_offsets_) * feature_scales_``. These are 0 and 1
-        except where a column would lose digits in float32. Labels are read as ranks.
+        The default trees' thresholds are on ``(X - feature_offsets_) * feature_scales_``. These are
+        0 and 1 except where a column would lose digits in float32. Labels are read as ranks.
     n_outputs_ : int
         The number of columns of y.
     n_features_in_ : int
@@ -174,7 +196,9 @@ class BaggingClassifier(_EstimatorBagger, BaggedClassifier):
         bootstrap: bool = True,
         bootstrap_features: bool = False,
         flip_probability: float = 0.0,
+        voting: str = "soft",
         oob_score: bool | Callable[..., float] = False,
+        warm_start: bool = False,
         categorical_features: Any = "from_dtype",
         n_jobs: int | None = None,
         verbose: bool = False,
@@ -187,11 +211,44 @@ class BaggingClassifier(_EstimatorBagger, BaggedClassifier):
         self.bootstrap = bootstrap
         self.bootstrap_features = bootstrap_features
         self.flip_probability = flip_probability
+        self.voting = voting
         self.oob_score = oob_score
+        self.warm_start = warm_start
         self.categorical_features = categorical_features
         self.n_jobs = n_jobs
         self.verbose = verbose
         self.random_state = random_state
+
+    @available_if(lambda self: hasattr(self.estimator, "decision_function"))
+    def decision_function(self, X: Any, **params: Any) -> Array:
+        """Return the mean of the members' ``decision_function``.
+
+        A member whose bag lacked a class has no score for it, and is left out.
+
+        Parameters
+        ----------
+        X : frame, array-like or sparse matrix of shape (n_samples, n_features)
+            The queries.
+        **params : dict
+            For the members.
+
+        Returns
+        -------
+        scores : ndarray of shape (n_samples,) or (n_samples, n_classes)
+            As the members give them.
+        """
+        check_is_fitted(self)
+        X = self._check_input(X, reset=False)
+        params = self._route(params, "decision_function", "decision_function")
+        members = zip(self.estimators_, self._columns, strict=True)
+        complete = [(m, c) for m, c in members if len(m.classes_) == self.n_classes_ > 1]
+        if not complete:
+            raise ValueError(
+                "No member saw every class, so none has a score for each. Use predict_proba, or "
+                "raise max_samples."
+            )
+        total = sum(m.decision_function(take(X, None, c), **params) for m, c in complete)
+        return np.divide(total, len(complete))
 
     def _baseline(self) -> ensemble.BaggingClassifier:
         return ensemble.BaggingClassifier(
@@ -233,6 +290,8 @@ class BaggingRegressor(_EstimatorBagger, BaggedRegressor):
     oob_score : bool or callable, default=False
         Score each row by the members that did not draw it: by R squared, or by a function
         ``metric(y_true, y_pred)``, which also gets ``sample_weight`` if ``fit`` did.
+    warm_start : bool, default=False
+        Have ``fit`` keep the members, and add more until there are ``n_estimators``.
     categorical_features : array-like, "from_dtype" or None, default="from_dtype"
         Columns that are categories, by name, position or mask. See :doc:`/guide/tables`.
     n_jobs : int, default=None
@@ -244,6 +303,10 @@ class BaggingRegressor(_EstimatorBagger, BaggedRegressor):
 
     Attributes
     ----------
+    estimator_ : estimator
+        The unfitted model of which the members are copies.
+    estimators_samples_ : list of ndarray
+        The rows that each member drew, with repeats.
     estimators_ : list of regressors
         The members.
     estimators_features_ : list of ndarray
@@ -253,8 +316,8 @@ class BaggingRegressor(_EstimatorBagger, BaggedRegressor):
     oob_score_ : float
         With ``oob_score``, their score.
     feature_offsets_, feature_scales_ : ndarray of shape (n_features,)
-        The default trees read ``(X - feature_offsets_) * feature_scales_``. These are 0 and 1
-        except where a column would lose digits in float32. Labels are read as ranks.
+        The default trees' thresholds are on ``(X - feature_offsets_) * feature_scales_``. These are
+        0 and 1 except where a column would lose digits in float32. Labels are read as ranks.
     n_outputs_ : int
         The number of columns of y.
     n_features_in_ : int
@@ -295,6 +358,7 @@ class BaggingRegressor(_EstimatorBagger, BaggedRegressor):
         bootstrap_features: bool = False,
         target_noise: float = 0.0,
         oob_score: bool | Callable[..., float] = False,
+        warm_start: bool = False,
         categorical_features: Any = "from_dtype",
         n_jobs: int | None = None,
         verbose: bool = False,
@@ -308,6 +372,7 @@ class BaggingRegressor(_EstimatorBagger, BaggedRegressor):
         self.bootstrap_features = bootstrap_features
         self.target_noise = target_noise
         self.oob_score = oob_score
+        self.warm_start = warm_start
         self.categorical_features = categorical_features
         self.n_jobs = n_jobs
         self.verbose = verbose

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy import sparse
 from sklearn import ensemble
 from sklearn.base import MultiOutputMixin
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
@@ -19,6 +20,7 @@ from ..._base.sklearn_private import StrOptions
 from ..._base.types import Array
 from ..._data.columns import by_label, fitted_columns
 from ._base import Bagger
+from ._member_trees import plain_tree
 from ._sampling import weigh_classes
 from ._targets import BaggedClassifier, BaggedRegressor
 
@@ -65,6 +67,26 @@ class _Forest(MultiOutputMixin, Bagger):
             [tree.tree_.apply(self._ranked(tree, X)) for tree in self.estimators_]
         )
 
+    def decision_path(self, X: Any) -> tuple[Any, Array]:
+        """Return the nodes through which each row passes.
+
+        Parameters
+        ----------
+        X : frame, array-like or sparse matrix of shape (n_samples, n_features)
+            The queries.
+
+        Returns
+        -------
+        indicator : sparse matrix of shape (n_samples, n_nodes)
+            1 for each node on a row's paths, with the trees side by side.
+        n_nodes_ptr : ndarray of shape (n_estimators + 1,)
+            Where each tree's columns start.
+        """
+        check_is_fitted(self)
+        X = self._member_input(self._check_input(X, reset=False))
+        paths = [plain_tree(t).decision_path(self._ranked(t, X), False) for t in self.estimators_]
+        return sparse.hstack(paths, format="csr"), np.cumsum([0, *(p.shape[1] for p in paths)])
+
     @property
     def feature_importances_(self) -> Array:
         """Each column's mean share of the fall in impurity."""
@@ -77,6 +99,8 @@ class _Forest(MultiOutputMixin, Bagger):
         params["monotonic_cst"] = by_label(
             self.monotonic_cst, fitted_columns(self), "monotonic_cst"
         )
+        if params["criterion"] == "friedman_mse":  # it chooses the same splits
+            params["criterion"] = "squared_error"
         signs = np.ravel(params["monotonic_cst"])
         if self._categories and len(signs) == self.n_features_in_:
             for j in self._categories.columns:
@@ -137,9 +161,14 @@ class RandomForestClassifier(_Forest, BaggedClassifier):
         Whether rows are drawn with replacement.
     flip_probability : float in [0, 0.5), default=0.0
         The chance that a member sees a label replaced by another class, picked evenly.
+    voting : {"soft", "hard"}, default="soft"
+        "soft" averages the members' probabilities. "hard" is the majority vote: each member gives
+        1 to the class that it predicts, and a tie goes to the first in ``classes_``.
     oob_score : bool or callable, default=False
         Score each row by the members that did not draw it: by accuracy, or by a function
         ``metric(y_true, y_pred)``, which also gets ``sample_weight`` if ``fit`` did.
+    warm_start : bool, default=False
+        Have ``fit`` keep the members, and add more until there are ``n_estimators``.
     categorical_features : array-like, "from_dtype" or None, default="from_dtype"
         Columns that are categories, by name, position or mask. See :doc:`/guide/tables`.
     n_jobs : int, default=None
@@ -151,8 +180,12 @@ class RandomForestClassifier(_Forest, BaggedClassifier):
 
     Attributes
     ----------
+    estimator_ : estimator
+        The unfitted model of which the members are copies.
+    estimators_samples_ : list of ndarray
+        The rows that each member drew, with repeats.
     estimators_ : list of DecisionTreeClassifier
-        The trees. They predict positions in ``classes_``.
+        The trees. They take the same X as the forest, and predict positions in ``classes_``.
     feature_importances_ : ndarray of shape (n_features,)
         Each column's mean share of the fall in impurity.
     classes_ : ndarray of shape (n_classes,), or a list of them
@@ -164,7 +197,7 @@ class RandomForestClassifier(_Forest, BaggedClassifier):
     oob_score_ : float
         With ``oob_score``, their score.
     feature_offsets_, feature_scales_ : ndarray of shape (n_features,)
-        The trees read ``(X - feature_offsets_) * feature_scales_``. These are 0 and 1
+        The trees' thresholds are on ``(X - feature_offsets_) * feature_scales_``. These are 0 and 1
         except where a column would lose digits in float32. Labels are read as ranks.
     n_outputs_ : int
         The number of columns of y.
@@ -217,7 +250,9 @@ class RandomForestClassifier(_Forest, BaggedClassifier):
         max_samples: float | None = None,
         bootstrap: bool = True,
         flip_probability: float = 0.0,
+        voting: str = "soft",
         oob_score: bool | Callable[..., float] = False,
+        warm_start: bool = False,
         categorical_features: Any = "from_dtype",
         n_jobs: int | None = None,
         verbose: bool = False,
@@ -238,7 +273,9 @@ class RandomForestClassifier(_Forest, BaggedClassifier):
         self.max_samples = max_samples
         self.bootstrap = bootstrap
         self.flip_probability = flip_probability
+        self.voting = voting
         self.oob_score = oob_score
+        self.warm_start = warm_start
         self.categorical_features = categorical_features
         self.n_jobs = n_jobs
         self.verbose = verbose
@@ -282,7 +319,7 @@ class RandomForestRegressor(_Forest, BaggedRegressor):
     n_estimators : int, default=100
         The number of trees.
     criterion : {"squared_error", "absolute_error", "poisson"}, default="squared_error"
-        The impurity that a split lowers.
+        The impurity that a split lowers. "friedman_mse" is another name for "squared_error".
     max_depth : int, default=None
         The most splits between the root and a leaf.
     min_samples_split : int or float, default=2
@@ -311,6 +348,8 @@ class RandomForestRegressor(_Forest, BaggedRegressor):
     oob_score : bool or callable, default=False
         Score each row by the members that did not draw it: by R squared, or by a function
         ``metric(y_true, y_pred)``, which also gets ``sample_weight`` if ``fit`` did.
+    warm_start : bool, default=False
+        Have ``fit`` keep the members, and add more until there are ``n_estimators``.
     categorical_features : array-like, "from_dtype" or None, default="from_dtype"
         Columns that are categories, by name, position or mask. See :doc:`/guide/tables`.
     n_jobs : int, default=None
@@ -322,8 +361,12 @@ class RandomForestRegressor(_Forest, BaggedRegressor):
 
     Attributes
     ----------
+    estimator_ : estimator
+        The unfitted model of which the members are copies.
+    estimators_samples_ : list of ndarray
+        The rows that each member drew, with repeats.
     estimators_ : list of DecisionTreeRegressor
-        The trees.
+        The trees. They take the same X as the forest.
     feature_importances_ : ndarray of shape (n_features,)
         Each column's mean share of the fall in impurity.
     oob_prediction_ : ndarray of shape (n_samples,) or (n_samples, n_outputs)
@@ -331,7 +374,7 @@ class RandomForestRegressor(_Forest, BaggedRegressor):
     oob_score_ : float
         With ``oob_score``, their score.
     feature_offsets_, feature_scales_ : ndarray of shape (n_features,)
-        The trees read ``(X - feature_offsets_) * feature_scales_``. These are 0 and 1
+        The trees' thresholds are on ``(X - feature_offsets_) * feature_scales_``. These are 0 and 1
         except where a column would lose digits in float32. Labels are read as ranks.
     n_outputs_ : int
         The number of columns of y.
@@ -363,6 +406,7 @@ class RandomForestRegressor(_Forest, BaggedRegressor):
     _parameter_constraints = {
         **BaggedRegressor._parameter_constraints,
         **_tree_constraints(_tree),
+        "criterion": [*_tree_constraints(_tree)["criterion"], StrOptions({"friedman_mse"})],
     }
 
     def __init__(
@@ -383,6 +427,7 @@ class RandomForestRegressor(_Forest, BaggedRegressor):
         bootstrap: bool = True,
         target_noise: float = 0.0,
         oob_score: bool | Callable[..., float] = False,
+        warm_start: bool = False,
         categorical_features: Any = "from_dtype",
         n_jobs: int | None = None,
         verbose: bool = False,
@@ -403,6 +448,7 @@ class RandomForestRegressor(_Forest, BaggedRegressor):
         self.bootstrap = bootstrap
         self.target_noise = target_noise
         self.oob_score = oob_score
+        self.warm_start = warm_start
         self.categorical_features = categorical_features
         self.n_jobs = n_jobs
         self.verbose = verbose

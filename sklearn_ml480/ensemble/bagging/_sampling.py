@@ -1,5 +1,6 @@
 """Which rows each member of a bag learns from, and how their outputs are randomised."""
 
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +15,10 @@ from ..._data.labels import class_factors
 MAX_COPY_BYTES = 4 * 2**30
 # Heavy rows are split into folds, and each fold is left out of some extra bags.
 N_HEAVY_FOLDS, BAGS_PER_FOLD = 3, 4
+# The purposes of a member's random streams.
+COUNTS, ORDER, OUT_OF_BAG = range(3)
+
+State = dict[str, Any]  # of a bit generator
 
 
 class SamplingPool(NamedTuple):
@@ -97,13 +102,72 @@ def repeat_entries(counts: Array, rng: np.random.Generator) -> Array:
     return np.repeat(np.arange(len(counts)), whole.astype(np.intp))
 
 
-def shuffled(pool: SamplingPool, entries: Array, rng: np.random.Generator) -> Array:
-    """Return entries in random order, with the copies of a row side by side.
+def shuffled_bag(group: Array, counts: Array, weighted: bool, rng: np.random.Generator) -> Array:
+    """Return the entries that a member is shown: once each if ``weighted``, or else repeated.
 
-    A member that cuts its rows into folds must find them neither sorted nor in two folds at once.
+    They are in random order, with the copies of a row side by side. A member that cuts its rows
+    into folds must find them neither sorted nor in two folds at once.
     """
-    groups, which = np.unique(pool.group[entries], return_inverse=True)
+    entries = np.flatnonzero(counts) if weighted else repeat_entries(counts, rng)
+    groups, which = np.unique(group[entries], return_inverse=True)
     return entries[np.argsort(rng.permutation(len(groups))[which], kind="stable")]
+
+
+def stream(state: State, purpose: int) -> np.random.Generator:
+    """Return one of the independent generators that follow from a member's random state."""
+    bits = np.random.PCG64(0)
+    bits.state = state  # type: ignore[assignment]
+    return np.random.Generator(bits.jumped(purpose) if purpose else bits)
+
+
+class Draws(NamedTuple):
+    """What a fit keeps to draw its members' bags again, which is far smaller than the bags.
+
+    An array whose values are all equal is kept as one of them.
+    """
+
+    group_of_row: Array  # -1 for a row of no weight
+    copies: Array  # each group's number of entries
+    weight: Array  # for each entry
+    n_draws: int
+    replace: bool
+    weighted: bool  # whether the members take their counts as weights
+    states: list[State]  # each member's generator, before it drew its rows
+
+    @classmethod
+    def of(cls, pool: SamplingPool, weight: Array, *fields: Any) -> "Draws":
+        group_of_row = np.where(pool.share_of_row > 0, pool.group_of_row, -1).astype(np.int32)
+        copies, weight = (
+            a if np.ptp(a) else a[:1].copy() for a in (np.bincount(pool.group), weight)
+        )
+        return cls(group_of_row, copies, weight, *fields)
+
+    @property
+    def group(self) -> Array:
+        """The group of each entry."""
+        return np.arange(self.group_of_row.max() + 1).repeat(self.copies)
+
+    def counts(self) -> Iterator[Array]:
+        """Yield how often each member drew each entry."""
+        draw = bootstrap if self.replace else subsample
+        weight = np.resize(self.weight, len(self.group))
+        return (draw(weight, self.n_draws, stream(state, COUNTS)) for state in self.states)
+
+    def samples(self) -> Iterator[Array]:
+        """Yield the rows of X that each member drew. A group's draws are shared among its rows."""
+        group, rows = self.group, np.argsort(self.group_of_row, kind="stable").astype(np.int32)
+        sizes = np.bincount(self.group_of_row + 1)
+        starts, sizes = sizes.cumsum(), sizes[1:]
+        for counts, state in zip(self.counts(), self.states, strict=True):
+            n_bytes, rng = 4 * counts.sum() * len(self.states), stream(state, ORDER)
+            refuse_oversized("estimators_samples_", n_bytes, MAX_COPY_BYTES, "Lower max_samples.")
+            entries = shuffled_bag(group, counts, self.weighted, rng)
+            if self.weighted:
+                entries = entries.repeat(np.maximum(counts[entries].round(), 1).astype(np.intp))
+            drawn = group[entries]
+            # A group's draws are side by side, so consecutive numbers deal them out evenly.
+            turn = rng.integers(sizes[drawn]) if self.replace else np.arange(len(drawn))
+            yield rows[starts[drawn] + turn % sizes[drawn]]
 
 
 def out_of_bag_rows(pool: SamplingPool, counts: Array, rng: np.random.Generator) -> Array:

@@ -8,73 +8,88 @@ from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.metrics import r2_score
 from sklearn.utils import column_or_1d
 
-from ..._base.sklearn_private import Interval
+from ..._base.sklearn_private import Interval, StrOptions
 from ..._base.types import Array
-from ..._data.labels import encode_labels
+from ..._data.labels import encode_labels, label_codes
 from ..._data.statistics import column_moments
 from ..._data.validation import check_array
 from .._members import class_votes, finite
 from ._base import Bagger
 from ._sampling import flip_labels
-from ._trees import tree_class_votes
+from ._trees import tree_class_votes, vote_for_majority
+
+
+def _keep_outputs(bag: Any, n_outputs: int) -> None:
+    if bag.estimators_ and n_outputs != bag.n_outputs_:
+        raise ValueError(f"warm_start needs y of {bag.n_outputs_} columns, not {n_outputs}.")
+    bag.n_outputs_ = n_outputs
 
 
 class BaggedClassifier(ClassifierMixin, Bagger):
-    """Averages probabilities, and randomises by flipping labels."""
+    """Averages probabilities or counts votes, and randomises by flipping labels."""
 
     _parameter_constraints = {
         **Bagger._parameter_constraints,
         "flip_probability": [Interval(Real, 0, 0.5, closed="left")],
+        "voting": [StrOptions({"soft", "hard"})],
     }
 
     flip_probability: float
+    voting: str
+    _is_soft: bool
 
-    def predict_proba(self, X: Any) -> Any:
-        """Return the mean of the members' probabilities.
+    def predict_proba(self, X: Any, **params: Any) -> Any:
+        """Return the mean of the members' probabilities, or each class's share of their votes.
 
         Parameters
         ----------
         X : frame, array-like or sparse matrix of shape (n_samples, n_features)
             The queries.
+        **params : dict
+            For the members, if they are copies of your own ``estimator``.
 
         Returns
         -------
         proba : ndarray of shape (n_samples, n_classes), or a list of them
             In the order of ``classes_``, for each output if there are several.
         """
-        return self._unwrap(self._by_output(self._average(X)))
+        return self._unwrap(self._by_output(self._average(X, "predict_proba", params)))
 
-    def predict_log_proba(self, X: Any) -> Any:
+    def predict_log_proba(self, X: Any, **params: Any) -> Any:
         """Return the logarithm of :meth:`predict_proba`.
 
         Parameters
         ----------
         X : frame, array-like or sparse matrix of shape (n_samples, n_features)
             The queries.
+        **params : dict
+            For the members, if they are copies of your own ``estimator``.
 
         Returns
         -------
         log_proba : ndarray of shape (n_samples, n_classes), or a list of them
             Minus infinity for a class with no vote.
         """
-        means = self._average(X)
+        means = self._average(X, "predict_log_proba", params)
         with np.errstate(divide="ignore"):
             return self._unwrap(self._by_output(np.log(means)))
 
-    def predict(self, X: Any) -> Array:
+    def predict(self, X: Any, **params: Any) -> Array:
         """Return the most probable class.
 
         Parameters
         ----------
         X : frame, array-like or sparse matrix of shape (n_samples, n_features)
             The queries.
+        **params : dict
+            For the members, if they are copies of your own ``estimator``.
 
         Returns
         -------
         y : ndarray of shape (n_samples,) or (n_samples, n_outputs)
             The labels.
         """
-        return self._decide(self._average(X))
+        return self._decide(self._average(X, "predict", params))
 
     def _unwrap(self, outputs: list[Any]) -> Any:
         return outputs if self.n_outputs_ > 1 else outputs[0]
@@ -90,10 +105,16 @@ class BaggedClassifier(ClassifierMixin, Bagger):
 
     def _encode_targets(self, y: Array, weight: Array) -> Array:
         columns = y.T if y.ndim == 2 and y.shape[1] > 1 else [column_or_1d(y, warn=True)]
-        self.n_outputs_, kept = len(columns), weight > 0
+        _keep_outputs(self, len(columns))
+        if self.estimators_ and self._is_soft != (self.voting == "soft"):
+            raise ValueError("warm_start cannot change the kind of voting.")
+        self._is_soft, kept = self.voting == "soft", weight > 0
         codes, classes = np.zeros((len(y), len(columns)), np.intp), []
         for i, column in enumerate(columns):
             found, codes[kept, i] = encode_labels(column[kept])
+            if self.estimators_:  # a warm start's rows may lack a class, but cannot add one
+                codes[kept, i] = label_codes(found, self._classes()[i])[codes[kept, i]]
+                found = self._classes()[i]
             classes.append(found)
         self.classes_ = self._unwrap(classes)
         self.n_classes_ = self._unwrap(self._sizes())
@@ -116,10 +137,21 @@ class BaggedClassifier(ClassifierMixin, Bagger):
     def _vote_width(self) -> int:
         return sum(self._sizes())
 
-    def _votes(self, member: Any, X: Any) -> Array:
+    def _votes(self, member: Any, X: Any, /, **params: Any) -> Array:
         if self._own_trees:
             return tree_class_votes(member, X, self._sizes())
-        return class_votes(member, X, self.classes_)
+        return class_votes(member, X, self.classes_, self._is_soft, **params)
+
+    @property
+    def _vote_method(self) -> str:
+        is_soft = self._is_soft and hasattr(getattr(self, "estimator", None), "predict_proba")
+        return "predict_proba" if is_soft else "predict"
+
+    def _fit_tree(self, *args: Any) -> Any:
+        tree = super()._fit_tree(*args)
+        if not self._is_soft:
+            vote_for_majority(tree)
+        return tree
 
     def _decide(self, means: Array) -> Array:
         return self._decode_targets(
@@ -144,24 +176,26 @@ class BaggedRegressor(RegressorMixin, Bagger):
 
     target_noise: float
 
-    def predict(self, X: Any) -> Array:
+    def predict(self, X: Any, **params: Any) -> Array:
         """Return the mean of the members' predictions.
 
         Parameters
         ----------
         X : frame, array-like or sparse matrix of shape (n_samples, n_features)
             The queries.
+        **params : dict
+            For the members, if they are copies of your own ``estimator``.
 
         Returns
         -------
         y : ndarray of shape (n_samples,) or (n_samples, n_outputs)
             The predictions.
         """
-        return self._decide(self._average(X))
+        return self._decide(self._average(X, "predict", params))
 
     def _encode_targets(self, y: Array, weight: Array) -> Array:
         targets = check_array(y.reshape(len(y), -1), dtype=np.float64, input_name="y")
-        self.n_outputs_ = targets.shape[1]
+        _keep_outputs(self, targets.shape[1])
         return targets
 
     def _decode_targets(self, targets: Array) -> Array:
@@ -182,8 +216,11 @@ class BaggedRegressor(RegressorMixin, Bagger):
     def _vote_width(self) -> int:
         return self.n_outputs_
 
-    def _votes(self, member: Any, X: Any) -> Array:
-        votes = member.tree_.predict(X) if self._own_trees else finite(member.predict(X), member)
+    def _votes(self, member: Any, X: Any, /, **params: Any) -> Array:
+        if self._own_trees:
+            votes = member.tree_.predict(X)
+        else:
+            votes = finite(member.predict(X, **params), member)
         return np.reshape(votes, (X.shape[0], self.n_outputs_))
 
     def _decide(self, means: Array) -> Array:

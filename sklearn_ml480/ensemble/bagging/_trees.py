@@ -132,6 +132,12 @@ def grow(
     return tree
 
 
+def vote_for_majority(tree: Any) -> None:
+    """Have each leaf of a classification tree give all its probability to its likeliest class."""
+    shares, is_leaf = tree.tree_.value, tree.tree_.children_left < 0
+    shares[is_leaf] = shares[is_leaf].argmax(axis=2, keepdims=True) == np.arange(shares.shape[2])
+
+
 def tree_class_votes(tree: Any, X: Any, n_classes: list[int]) -> Array:
     """Return a tree's probabilities, with the classes of all outputs side by side."""
     shares = tree.tree_.predict(X).reshape(X.shape[0], len(n_classes), -1)

@@ -19,6 +19,8 @@ class Round(NamedTuple):
     members: list[Any]  # one for each output
     loss: float  # on the training rows, after the round
     shrinkage: float  # the share of the fitted step that was taken
+    # The loss of the rows outside the round's bag, and how far the round lowered it.
+    out_of_bag: tuple[float, float] = (0.0, 0.0)
 
 
 def members_of(rounds: list[Round]) -> list[Any]:

@@ -5,16 +5,19 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.special import logit
+from sklearn.dummy import DummyClassifier
 from sklearn.ensemble import GradientBoostingClassifier
+from sklearn.utils.validation import check_is_fitted
 
 from ..._base.estimator import atomic_fit, public
 from ..._base.seeds import Seed
-from ..._base.sklearn_private import StrOptions
+from ..._base.sklearn_private import HasMethods, StrOptions
 from ..._base.types import Floats, Indices
 from ..._data.labels import CLASS_WEIGHT, class_factors, weighted_label_codes
 from .._boosting import ScoreClassifier, n_outputs
 from .._sample import WeightedSample, classification_sample
-from ._base import Data, GradientBooster
+from ._base import Data, Monitor, PointwiseBooster
 from ._losses import (
     Exponential,
     LogLoss,
@@ -27,13 +30,15 @@ from ._losses import (
 from ._settings import OPTION_CONSTRAINTS, STOPPING_OPTIONS
 
 LOSSES: dict[str, type[LogLoss]] = {"log_loss": LogLoss, "exponential": Exponential}
+# Keeps the scores finite where an initial estimator is certain.
+MIN_PROBABILITY = float(np.finfo(np.float32).eps)
 
 
-class GradientBoostedClassifier(ScoreClassifier, GradientBooster):
+class GradientBoostedClassifier(ScoreClassifier, PointwiseBooster):
     """The loss says what probabilities the scores stand for."""
 
     _parameter_constraints: dict[str, list[Any]] = {
-        **GradientBooster._parameter_constraints,
+        **PointwiseBooster._parameter_constraints,
         **STOPPING_OPTIONS,
     }
 
@@ -46,6 +51,7 @@ class GradientBoostedClassifier(ScoreClassifier, GradientBooster):
         X: Any,
         y: ArrayLike,
         sample_weight: ArrayLike | None = None,
+        monitor: Monitor | None = None,
         *,
         X_val: Any = None,
         y_val: ArrayLike | None = None,
@@ -61,6 +67,10 @@ class GradientBoostedClassifier(ScoreClassifier, GradientBooster):
             Their labels.
         sample_weight : array-like of shape (n_samples,), default=None
             How much each row counts.
+        monitor : callable, default=None
+            Is called after each round as ``monitor(i, self, data)``, and ends the fit by returning
+            true. ``self`` is the model so far. ``data`` is a dict of the distinct training rows'
+            ``"X"``, ``"y"``, ``"sample_weight"`` and ``"raw_predictions"``.
         X_val : {array-like, sparse matrix, dataframe} of shape (n_val, n_features), default=None
             Rows for early stopping to watch, in place of a share of X.
         y_val : array-like of shape (n_val,), default=None
@@ -73,19 +83,40 @@ class GradientBoostedClassifier(ScoreClassifier, GradientBooster):
         self : object
             The fitted model.
         """
+        given = X, sample_weight
         X, y = self._read_fit(X, y, sample_weight, reset=not self._is_warm)
         classes, sample = classification_sample(X, y, sample_weight, self.class_weight)
         if self._is_warm and not np.array_equal(classes, self.classes_):
             raise ValueError(f"warm_start needs the classes {self.classes_}, and y has {classes}.")
         self._keep_loss(self.loss)
         self.classes_, self.n_classes_ = classes, len(classes)
-        self._boost(Data(X, y, sample), X_val, y_val, sample_weight_val)
+        self._fit(given, Data(X, y, sample), monitor, (X_val, y_val, sample_weight_val))
         return self
 
     def _validation_targets(self, y: Any, weight: Floats) -> tuple[Any, Indices, Floats]:
         labels = weighted_label_codes(y, weight, self.classes_)
         totals = np.bincount(labels, weight, self.n_classes_)
         return y, labels, weight * class_factors(self.class_weight, self.classes_, totals)[labels]
+
+    def _scores_of(self, model: Any, X: Any) -> Floats:
+        if callable(self._fitted_loss):
+            raise ValueError("init cannot be an estimator beside your own loss, which has no link.")
+        p = np.clip(model.predict_proba(X), MIN_PROBABILITY, 1 - MIN_PROBABILITY, dtype=np.float64)
+        if p.shape[1] != self.n_classes_:
+            raise ValueError(f"init knows {p.shape[1]} classes, and y has {self.n_classes_}.")
+        if self._fitted_loss == "log_loss" and self.n_classes_ > 2:
+            return np.log(p) - np.log(p).mean(axis=1, keepdims=True)
+        log_odds = logit(p[:, -n_outputs(self.n_classes_) :])
+        return log_odds if self._fitted_loss == "log_loss" else log_odds / 2
+
+    @property
+    def init_(self) -> Any:
+        """The model that the scores start from."""
+        check_is_fitted(self)
+        if self._init is not None:
+            return self._init
+        prior = np.exp(log_probabilities(self.init_score_[None], self._fitted_loss)[0])
+        return DummyClassifier().fit(np.zeros((len(prior), 1)), self.classes_, prior)
 
     def predict_proba(self, X: Any) -> Floats:
         """Return the probabilities under which the scores minimise the expected loss.
@@ -174,7 +205,8 @@ class LogitBoost(GradientBoostedClassifier):
         Stop after this many rounds in which the held-out loss has not fallen by ``tol``. ``None``
         is 10, or 80 if the number of rounds is "auto".
     tol : float, default=1e-4
-        The fall that counts as progress, as a share of the held-out loss's fall so far.
+        The fall that counts as progress, as a share of the held-out loss, or of its fall so far if
+        that is less.
     categorical_features : array-like or "from_dtype", default="from_dtype"
         The columns that are categories, by name, position or mask. See :doc:`/guide/tables`.
     n_jobs : int, default=None
@@ -192,9 +224,9 @@ class LogitBoost(GradientBoostedClassifier):
         Their number.
     init_score_ : ndarray of shape (n_outputs,)
         The constant that the scores start from.
-    estimators_ : list of lists
-        For each round kept, a member for each score: a tree, as a record array of nodes, or a dict
-        of a fitted ``"estimator"`` and the ``"step"`` that multiplies it.
+    estimators_ : ndarray of shape (n_rounds, n_outputs)
+        For each round kept, a regressor for each score, which takes the same X as the model and
+        predicts its step before the learning rate. The guide says what else it holds.
     nodes_ : structured ndarray or None
         The nodes of all the built-in trees, end to end. The guide gives their fields.
     roots_ : ndarray of shape (n_trees + 1,) or None
@@ -306,7 +338,7 @@ class GradBoostClassifier(GradientBoostedClassifier):
         The number of rounds. "auto" chooses it by cross-validation. Beside a number or an
         ``estimator``, every other "auto" is scikit-learn's default, given below in brackets.
     learning_rate : float or "auto", default="auto"
-        The share of each step that is taken, in (0, 1]. "auto" is from 0.02 to 0.1 [0.1].
+        The share of each step that is taken. "auto" is from 0.02 to 0.1 [0.1].
     max_depth : int, None or "auto", default="auto"
         The depth of the trees: 1 for stumps, or ``None`` for no limit. "auto" is ``None`` [3].
     max_leaf_nodes : int, None or "auto", default="auto"
@@ -324,6 +356,17 @@ class GradBoostClassifier(GradientBoostedClassifier):
         The share of the rows that is drawn for each round. "auto" is 0.75 [1].
     l2_regularization : float or "auto", default="auto"
         Added to each leaf's sum of second derivatives, which shrinks its value. "auto" is 3 [0].
+    min_samples_split : int or float, default=2
+        The fewest rows in a node that is split, or their share.
+    min_weight_fraction_leaf : float, default=0.0
+        The least share of a tree's weight in a leaf.
+    min_impurity_decrease : float, default=0.0
+        The least fall in a tree's mean squared error that earns a split.
+    ccp_alpha : float, default=0.0
+        The price of a leaf in cost-complexity pruning, in the same unit.
+    init : estimator or "zero", default=None
+        What the scores start from: an estimator, which is fitted first and gets X as it is, or
+        zero. ``None`` is the constant of least loss.
     monotonic_cst : array-like of shape (n_features,) or dict, default=None
         1 or -1 for each column in which the score must rise or fall, and 0 for the others.
     class_weight : dict or "balanced", default=None
@@ -337,7 +380,8 @@ class GradBoostClassifier(GradientBoostedClassifier):
         Stop after this many rounds in which the held-out loss has not fallen by ``tol``. ``None``
         is 10, or 80 if the number of rounds is "auto".
     tol : float, default=1e-4
-        The fall that counts as progress, as a share of the held-out loss's fall so far.
+        The fall that counts as progress, as a share of the held-out loss, or of its fall so far if
+        that is less.
     warm_start : bool, default=False
         Have ``fit`` keep the fitted rounds, and add more until there are ``n_estimators``.
     categorical_features : array-like or "from_dtype", default="from_dtype"
@@ -358,9 +402,9 @@ class GradBoostClassifier(GradientBoostedClassifier):
         Their number.
     init_score_ : ndarray of shape (n_outputs,)
         The constant that the scores start from.
-    estimators_ : list of lists
-        For each round kept, a member for each score: a tree, as a record array of nodes, or a dict
-        of a fitted ``"estimator"`` and the ``"step"`` that multiplies it.
+    estimators_ : ndarray of shape (n_rounds, n_outputs)
+        For each round kept, a regressor for each score, which takes the same X as the model and
+        predicts its step before the learning rate. The guide says what else it holds.
     nodes_ : structured ndarray or None
         The nodes of all the built-in trees, end to end. The guide gives their fields.
     roots_ : ndarray of shape (n_trees + 1,) or None
@@ -371,6 +415,15 @@ class GradBoostClassifier(GradientBoostedClassifier):
         The number of rounds, their rate and the limits of the trees, with no "auto" left.
     train_score_ : ndarray of shape (n_rounds,)
         The deviance of the training rows after each round, as scikit-learn scales it.
+    oob_scores_, oob_improvement_ : ndarray of shape (n_rounds,)
+        If you give a ``subsample`` under 1: the deviance of the rows that each round left out, or
+        NaN if it left none, and how far that round lowered it.
+    oob_score_ : float
+        The last of ``oob_scores_``.
+    init_ : estimator
+        The fitted ``init``, or a dummy estimator that predicts the first constant.
+    max_features_ : int
+        The number of columns that is drawn for each split.
     validation_scores_ : ndarray of shape (n_iter,) or None
         Minus the held-out loss after each round, with early stopping.
     n_iter_ : int
@@ -413,6 +466,7 @@ class GradBoostClassifier(GradientBoostedClassifier):
     _parameter_constraints: dict[str, list[Any]] = {
         **GradientBoostedClassifier._parameter_constraints,
         **OPTION_CONSTRAINTS,
+        "init": [StrOptions({"zero"}), HasMethods(["fit", "predict_proba"]), None],
         "class_weight": CLASS_WEIGHT,
         "loss": [StrOptions(set(LOSSES)), callable],
     }
@@ -431,6 +485,11 @@ class GradBoostClassifier(GradientBoostedClassifier):
         max_thresholds: int | str | None = "auto",
         subsample: float | str = "auto",
         l2_regularization: float | str = "auto",
+        min_samples_split: float = 2,
+        min_weight_fraction_leaf: float = 0.0,
+        min_impurity_decrease: float = 0.0,
+        ccp_alpha: float = 0.0,
+        init: Any = None,
         monotonic_cst: Any = None,
         class_weight: dict[Any, float] | str | None = None,
         early_stopping: bool | str = "auto",
@@ -454,6 +513,11 @@ class GradBoostClassifier(GradientBoostedClassifier):
         self.max_thresholds = max_thresholds
         self.subsample = subsample
         self.l2_regularization = l2_regularization
+        self.min_samples_split = min_samples_split
+        self.min_weight_fraction_leaf = min_weight_fraction_leaf
+        self.min_impurity_decrease = min_impurity_decrease
+        self.ccp_alpha = ccp_alpha
+        self.init = init
         self.monotonic_cst = monotonic_cst
         self.class_weight = class_weight
         self.early_stopping = early_stopping

@@ -57,9 +57,9 @@ class RankBoost(GradientBooster):
     ----------
     init_score_ : ndarray of shape (n_outputs,)
         The constant that the scores start from.
-    estimators_ : list of lists
-        For each round kept, a member for each score: a tree, as a record array of nodes, or a dict
-        of a fitted ``"estimator"`` and the ``"step"`` that multiplies it.
+    estimators_ : ndarray of shape (n_rounds, n_outputs)
+        For each round kept, a regressor for each score, which takes the same X as the model and
+        predicts its step before the learning rate. The guide says what else it holds.
     nodes_ : structured ndarray or None
         The nodes of all the built-in trees, end to end. The guide gives their fields.
     roots_ : ndarray of shape (n_trees + 1,) or None
@@ -153,7 +153,7 @@ class RankBoost(GradientBooster):
         """
         X, y = self._read_fit(X, in_stated_order(y), sample_weight)
         keys = ranking_keys(y, qid)
-        self._boost(Data(X, keys, regression_sample(X, keys, sample_weight)))
+        self._boost(self._prepare(Data(X, keys, regression_sample(X, keys, sample_weight))))
         return self
 
     def _make_loss(self, sample: WeightedSample, y: Any) -> Loss:

@@ -7,17 +7,20 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import RegressorMixin
+from sklearn.dummy import DummyRegressor
 from sklearn.ensemble import GradientBoostingRegressor, HistGradientBoostingRegressor
+from sklearn.utils.validation import check_is_fitted
 
 from ..._base.estimator import atomic_fit, public
-from ..._base.seeds import Seed
-from ..._base.sklearn_private import Interval, StrOptions
+from ..._base.seeds import Seed, make_rng
+from ..._base.sklearn_private import HasMethods, Interval, StrOptions
 from ..._base.types import Floats, Indices
+from ..._data.near_copies import near_copies_among
 from ..._data.statistics import weighted_quantile
-from .._boosting import real_targets
+from .._boosting import limit_rounds, real_targets
 from .._sample import WeightedSample, regression_sample
 from ._algorithm import members_of
-from ._base import Data, GradientBooster, HeldOut
+from ._base import Data, HeldOut, Monitor, PointwiseBooster
 from ._losses import (
     AbsoluteError,
     Gamma,
@@ -29,7 +32,7 @@ from ._losses import (
     SquaredError,
     UserLoss,
 )
-from ._settings import OPTION_CONSTRAINTS, STOPPING_OPTIONS
+from ._settings import OPTION_CONSTRAINTS, STOPPING_OPTIONS, Schedule
 
 # Each takes y, the rows' shares and alpha.
 LOSSES: dict[str, Callable[[Floats, Floats, float], Loss]] = {
@@ -43,13 +46,13 @@ LOSSES: dict[str, Callable[[Floats, Floats, float], Loss]] = {
 LOG_LINK = ("poisson", "gamma")
 
 
-class GradientBoostedRegressor(RegressorMixin, GradientBooster):
+class GradientBoostedRegressor(RegressorMixin, PointwiseBooster):
     """One score, which is the prediction or its logarithm."""
 
     loss: str | LossFunction = "squared_error"
 
     _parameter_constraints: dict[str, list[Any]] = {
-        **GradientBooster._parameter_constraints,
+        **PointwiseBooster._parameter_constraints,
         **STOPPING_OPTIONS,
     }
 
@@ -59,6 +62,7 @@ class GradientBoostedRegressor(RegressorMixin, GradientBooster):
         X: Any,
         y: ArrayLike,
         sample_weight: ArrayLike | None = None,
+        monitor: Monitor | None = None,
         *,
         X_val: Any = None,
         y_val: ArrayLike | None = None,
@@ -74,6 +78,10 @@ class GradientBoostedRegressor(RegressorMixin, GradientBooster):
             Their targets.
         sample_weight : array-like of shape (n_samples,), default=None
             How much each row counts.
+        monitor : callable, default=None
+            Is called after each round as ``monitor(i, self, data)``, and ends the fit by returning
+            true. ``self`` is the model so far. ``data`` is a dict of the distinct training rows'
+            ``"X"``, ``"y"``, ``"sample_weight"`` and ``"raw_predictions"``.
         X_val : {array-like, sparse matrix, dataframe} of shape (n_val, n_features), default=None
             Rows for early stopping to watch, in place of a share of X.
         y_val : array-like of shape (n_val,), default=None
@@ -86,16 +94,34 @@ class GradientBoostedRegressor(RegressorMixin, GradientBooster):
         self : object
             The fitted model.
         """
+        given = X, sample_weight
         X, y = self._read_fit(X, y, sample_weight, reset=not self._is_warm)
         y = real_targets(y)
         # A user's function is not kept a second time: predict returns its scores as they are.
         self._keep_loss(self.loss if isinstance(self.loss, str) else None)
         data = Data(X, y, regression_sample(X, y, sample_weight))
-        self._boost(data, X_val, y_val, sample_weight_val)
+        self._fit(given, data, monitor, (X_val, y_val, sample_weight_val))
         return self
 
     def _validation_targets(self, y: Any, weight: Floats) -> tuple[Any, Indices, Floats]:
         return real_targets(y), np.zeros(len(y), dtype=np.intp), weight
+
+    def _scores_of(self, model: Any, X: Any) -> Floats:
+        predicted = np.asarray(model.predict(X), dtype=np.float64).reshape(-1, 1)
+        if self._fitted_loss not in LOG_LINK:
+            return predicted
+        if predicted.min() <= 0:
+            raise ValueError(f"With loss={self._fitted_loss!r}, init must predict values above 0.")
+        return np.log(predicted)
+
+    @property
+    def init_(self) -> Any:
+        """The model that the scores start from."""
+        check_is_fitted(self)
+        if self._init is not None:
+            return self._init
+        constant = self._predictions(self.init_score_[None])
+        return DummyRegressor().fit([[0]], constant)
 
     def _predictions(self, scores: Floats) -> Floats:
         return np.exp(scores[:, 0]) if self._fitted_loss in LOG_LINK else scores[:, 0]
@@ -164,7 +190,8 @@ class L2Boost(GradientBoostedRegressor):
         Stop after this many rounds in which the held-out loss has not fallen by ``tol``. ``None``
         is 10, or 80 if the number of rounds is "auto".
     tol : float, default=1e-4
-        The fall that counts as progress, as a share of the held-out loss's fall so far.
+        The fall that counts as progress, as a share of the held-out loss, or of its fall so far if
+        that is less.
     categorical_features : array-like or "from_dtype", default="from_dtype"
         The columns that are categories, by name, position or mask. See :doc:`/guide/tables`.
     n_jobs : int, default=None
@@ -178,9 +205,9 @@ class L2Boost(GradientBoostedRegressor):
     ----------
     init_score_ : ndarray of shape (n_outputs,)
         The constant that the scores start from.
-    estimators_ : list of lists
-        For each round kept, a member for each score: a tree, as a record array of nodes, or a dict
-        of a fitted ``"estimator"`` and the ``"step"`` that multiplies it.
+    estimators_ : ndarray of shape (n_rounds, n_outputs)
+        For each round kept, a regressor for each score, which takes the same X as the model and
+        predicts its step before the learning rate. The guide says what else it holds.
     nodes_ : structured ndarray or None
         The nodes of all the built-in trees, end to end. The guide gives their fields.
     roots_ : ndarray of shape (n_trees + 1,) or None
@@ -293,7 +320,7 @@ class GradBoostRegressor(GradientBoostedRegressor):
         The number of rounds. "auto" chooses it by cross-validation. Beside a number or an
         ``estimator``, every other "auto" is scikit-learn's default, given below in brackets.
     learning_rate : float or "auto", default="auto"
-        The share of each step that is taken, in (0, 1]. "auto" is from 0.02 to 0.1 [0.1].
+        The share of each step that is taken. "auto" is from 0.02 to 0.1 [0.1].
     max_depth : int, None or "auto", default="auto"
         The depth of the trees: 1 for stumps, or ``None`` for no limit. "auto" is ``None`` [3].
     max_leaf_nodes : int, None or "auto", default="auto"
@@ -311,11 +338,22 @@ class GradBoostRegressor(GradientBoostedRegressor):
         The share of the rows that is drawn for each round. "auto" is 0.75 [1].
     l2_regularization : float or "auto", default="auto"
         Added to each leaf's sum of second derivatives, which shrinks its value. "auto" is 3 [0].
+    min_samples_split : int or float, default=2
+        The fewest rows in a node that is split, or their share.
+    min_weight_fraction_leaf : float, default=0.0
+        The least share of a tree's weight in a leaf.
+    min_impurity_decrease : float, default=0.0
+        The least fall in a tree's mean squared error that earns a split.
+    ccp_alpha : float, default=0.0
+        The price of a leaf in cost-complexity pruning, in the same unit.
+    init : estimator or "zero", default=None
+        What the scores start from: an estimator, which is fitted first and gets X as it is, or
+        zero. ``None`` is the constant of least loss.
     monotonic_cst : array-like of shape (n_features,) or dict, default=None
         1 or -1 for each column in which the score must rise or fall, and 0 for the others.
     alpha : float, default=0.9
         The quantile that "quantile" predicts, or the share of rows on which "huber" is squared.
-        With ``n_estimators="auto"``, a quantile is shifted to cover this share of held-out rows.
+        A quantile is shifted to cover this share of held-out rows.
     early_stopping : bool or "auto", default="auto"
         Stop when the loss of held-out rows no longer falls, and keep the best round. "auto" does
         so if ``n_iter_no_change`` or ``X_val`` is given.
@@ -325,7 +363,8 @@ class GradBoostRegressor(GradientBoostedRegressor):
         Stop after this many rounds in which the held-out loss has not fallen by ``tol``. ``None``
         is 10, or 80 if the number of rounds is "auto".
     tol : float, default=1e-4
-        The fall that counts as progress, as a share of the held-out loss's fall so far.
+        The fall that counts as progress, as a share of the held-out loss, or of its fall so far if
+        that is less.
     warm_start : bool, default=False
         Have ``fit`` keep the fitted rounds, and add more until there are ``n_estimators``.
     categorical_features : array-like or "from_dtype", default="from_dtype"
@@ -342,9 +381,9 @@ class GradBoostRegressor(GradientBoostedRegressor):
     ----------
     init_score_ : ndarray of shape (n_outputs,)
         The constant that the scores start from.
-    estimators_ : list of lists
-        For each round kept, a member for each score: a tree, as a record array of nodes, or a dict
-        of a fitted ``"estimator"`` and the ``"step"`` that multiplies it.
+    estimators_ : ndarray of shape (n_rounds, n_outputs)
+        For each round kept, a regressor for each score, which takes the same X as the model and
+        predicts its step before the learning rate. The guide says what else it holds.
     nodes_ : structured ndarray or None
         The nodes of all the built-in trees, end to end. The guide gives their fields.
     roots_ : ndarray of shape (n_trees + 1,) or None
@@ -355,6 +394,15 @@ class GradBoostRegressor(GradientBoostedRegressor):
         The number of rounds, their rate and the limits of the trees, with no "auto" left.
     train_score_ : ndarray of shape (n_rounds,)
         The deviance of the training rows after each round, as scikit-learn scales it.
+    oob_scores_, oob_improvement_ : ndarray of shape (n_rounds,)
+        If you give a ``subsample`` under 1: the deviance of the rows that each round left out, or
+        NaN if it left none, and how far that round lowered it.
+    oob_score_ : float
+        The last of ``oob_scores_``.
+    init_ : estimator
+        The fitted ``init``, or a dummy estimator that predicts the first constant.
+    max_features_ : int
+        The number of columns that is drawn for each split.
     validation_scores_ : ndarray of shape (n_iter,) or None
         Minus the held-out loss after each round, with early stopping.
     n_iter_ : int
@@ -386,14 +434,16 @@ class GradBoostRegressor(GradientBoostedRegressor):
     >>> from sklearn.datasets import load_diabetes
     >>> from sklearn_ml480 import GradBoostRegressor
     >>> X, y = load_diabetes(return_X_y=True)
-    >>> upper = GradBoostRegressor(loss="quantile", alpha=0.9, n_estimators=100).fit(X, y)
-    >>> round(float((y <= upper.predict(X)).mean()), 1)
+    >>> upper = GradBoostRegressor(loss="quantile", alpha=0.9, n_estimators=100)
+    >>> covered = y[1::2] <= upper.fit(X[::2], y[::2]).predict(X[1::2])
+    >>> round(float(covered.mean()), 1)
     0.9
     """
 
     _parameter_constraints: dict[str, list[Any]] = {
         **GradientBoostedRegressor._parameter_constraints,
         **OPTION_CONSTRAINTS,
+        "init": [StrOptions({"zero"}), HasMethods(["fit", "predict"]), None],
         "loss": [StrOptions(set(LOSSES)), callable],
         "alpha": [Interval(Real, 0, 1, closed="neither")],
     }
@@ -412,6 +462,11 @@ class GradBoostRegressor(GradientBoostedRegressor):
         max_thresholds: int | str | None = "auto",
         subsample: float | str = "auto",
         l2_regularization: float | str = "auto",
+        min_samples_split: float = 2,
+        min_weight_fraction_leaf: float = 0.0,
+        min_impurity_decrease: float = 0.0,
+        ccp_alpha: float = 0.0,
+        init: Any = None,
         monotonic_cst: Any = None,
         alpha: float = 0.9,
         early_stopping: bool | str = "auto",
@@ -435,6 +490,11 @@ class GradBoostRegressor(GradientBoostedRegressor):
         self.max_thresholds = max_thresholds
         self.subsample = subsample
         self.l2_regularization = l2_regularization
+        self.min_samples_split = min_samples_split
+        self.min_weight_fraction_leaf = min_weight_fraction_leaf
+        self.min_impurity_decrease = min_impurity_decrease
+        self.ccp_alpha = ccp_alpha
+        self.init = init
         self.monotonic_cst = monotonic_cst
         self.alpha = alpha
         self.early_stopping = early_stopping
@@ -467,19 +527,35 @@ class GradBoostRegressor(GradientBoostedRegressor):
             return UserLoss(y[sample.rows], sample.share, 1, self.loss)
         return LOSSES[self.loss](y[sample.rows], sample.share, float(self.alpha))
 
-    def _calibrate(self, models: list[HeldOut]) -> None:
+    def _calibrate(self, data: Data, models: list[HeldOut]) -> None:
         """Shift a quantile so that it covers ``alpha`` of the held-out rows.
 
         Boosting pulls it towards the median, as it follows the training rows beyond it.
         """
-        if self.loss != "quantile":
+        if self.loss != "quantile" or self.alpha == 0.5:
+            return
+        if not (models := models or self._cross_fit(data)):
             return
         residuals = [
-            held.y[held.sample.rows] - self._scores_at(held, constant, members_of(rounds))[0]
-            for held, constant, rounds in models
+            held.y[held.sample.rows] - self._scores_at(held, constant, members)[0]
+            for held, constant, members in models
         ]
         weight = np.concatenate([model.data.sample.weight for model in models])
-        self.init_score_ += weighted_quantile(np.concatenate(residuals), weight, self.alpha)
+        shift = weighted_quantile(np.concatenate(residuals), weight, self.alpha)
+        self.init_score_ = self.init_score_ + shift
+
+    def _cross_fit(self, data: Data) -> list[HeldOut]:
+        """Return models like the fitted one, each fitted without a fold. Few rows give none."""
+        if data.sample.copies.sum() < Schedule.MIN_ROWS:
+            return []
+        seed, rate, models = self._random["split"], self.params_["learning_rate"], []
+        groups, rng = near_copies_among(data.X, data.sample.rows), make_rng(seed)
+        for train, held in Schedule(data.sample, 1).folds(seed, groups):
+            constant, rounds = self._fit_fold(data._replace(sample=train), rate, rng)
+            label = "Calibrating the quantile"
+            kept = list(limit_rounds(rounds, self.n_estimators_, label, self.verbose))
+            models.append(HeldOut(data._replace(sample=held), constant, members_of(kept)))
+        return models
 
     def _baseline(self) -> GradientBoostingRegressor | HistGradientBoostingRegressor:
         if self.loss in LOG_LINK:

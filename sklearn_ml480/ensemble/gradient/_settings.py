@@ -24,7 +24,7 @@ STOPPING_OPTIONS: dict[str, list[Any]] = STOPPING_CONSTRAINTS | {
 }
 OPTION_CONSTRAINTS: dict[str, list[Any]] = {
     "n_estimators": [COUNT, AUTO],
-    "learning_rate": [SHARE, AUTO],
+    "learning_rate": [Interval(Real, 0, 1e6, closed="right"), AUTO],
     "max_depth": [COUNT, None, AUTO],
     "max_leaf_nodes": [Interval(Integral, 2, None, closed="left"), None, AUTO],
     "min_samples_leaf": [COUNT, Interval(RealNotInt, 0, 1, closed="neither"), AUTO],
@@ -37,6 +37,13 @@ OPTION_CONSTRAINTS: dict[str, list[Any]] = {
     "max_thresholds": [COUNT, None, AUTO],
     "subsample": [SHARE, AUTO],
     "l2_regularization": [Interval(Real, 0, None, closed="left"), AUTO],
+    "min_samples_split": [
+        Interval(Integral, 2, None, closed="left"),
+        Interval(RealNotInt, 0, 1, closed="right"),
+    ],
+    "min_weight_fraction_leaf": [Interval(Real, 0, 0.5, closed="both")],
+    "min_impurity_decrease": [Interval(Real, 0, None, closed="left")],
+    "ccp_alpha": [Interval(Real, 0, None, closed="left")],
     "monotonic_cst": ["array-like", dict, None],
     "warm_start": ["boolean"],
 }
@@ -51,6 +58,15 @@ CLASSIC: dict[str, Any] = {
     "max_thresholds": None,
     "subsample": 1.0,
     "l2_regularization": 0.0,
+}
+# The limits of the trees that have no "auto", at the values that restrain nothing.
+UNLIMITED: dict[str, Any] = {
+    "min_samples_split": 2,
+    "min_weight_fraction_leaf": 0.0,
+    "min_impurity_decrease": 0.0,
+    "ccp_alpha": 0.0,
+    "max_features": None,
+    "monotonic_cst": None,
 }
 # The trees are large enough for a clean table. Random thresholds and rows make each one differ, so
 # that their sum is smooth, and the number of rounds can then do the rest of the regularising.
@@ -98,9 +114,10 @@ class Schedule:
         # Few rows are soon fitted, and each class has its own tree in every round.
         self.most_rounds = int(np.clip(min(2 * sample.copies.sum(), 4500 / n_outputs), 100, 1500))
 
-    def _folds(
+    def folds(
         self, seed: int, groups: Indices | None
     ) -> Iterator[tuple[WeightedSample, WeightedSample]]:
+        """Yield the rows to fit and those to hold out, for each trial."""
         period, n_held = max(self.N_FOLDS, len(self._sample.rows) / self.MOST_HELD), 0.0
         for fold in range(self.N_FOLDS):
             train, held = hold_out(self._sample, period, fold, seed, groups)
@@ -122,7 +139,7 @@ class Schedule:
         parts the near-copies in ``groups``, or memorising rows would pass for learning.
         """
         trial_rate = max(rate or 0.0, self.TRIAL_RATE)
-        trials = [trial(train, held, trial_rate) for train, held in self._folds(seed, groups)]
+        trials = [trial(train, held, trial_rate) for train, held in self.folds(seed, groups)]
         totals = (sum(each) for _, *each in zip(count(), *trials, strict=False))
         losses = limit_rounds(totals, self.most_rounds, "Choosing the number of rounds", verbose)
         first = next(losses)

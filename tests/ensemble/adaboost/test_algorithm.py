@@ -110,11 +110,13 @@ def test_confidence_rated_votes_are_smoothed_log_odds(n_classes):
     model = AdaBoostHedge(n_estimators=150, calibrate=False).fit(X, y)
     target, p = first_weights(y, n_classes)
     smoothing, product = 8 / p.size, np.sqrt(n_classes - 1)
-    for stump, bound in zip(model.estimators_, model.training_error_bounds_, strict=True):
+    rounds = model.estimators_, model.estimator_weights_, model.training_error_bounds_
+    for stump, weight, bound in zip(*rounds, strict=True):
         side = sides(stump, X)
         in_favour, against = (np.eye(2)[side].T @ (p * part) for part in (target, 1 - target))
         votes = np.log((in_favour + smoothing) / (against + smoothing)) / 2
-        assert_allclose(stump["votes"], votes, atol=1e-9)
+        assert_allclose(weight * np.array(stump["votes"]), votes, atol=1e-9)
+        assert weight == pytest.approx(2 * np.sum(p * np.abs(votes[side])))
         p = p * np.exp(-(2 * target - 1) * votes[side])
         product *= p.sum()
         p /= p.sum()

@@ -318,7 +318,6 @@ def test_importances_find_the_columns_that_matter():
 @pytest.mark.parametrize(
     ("options", "y", "message"),
     [
-        ({}, [1, 1, 1, 1], "at least two classes"),
         ({}, [0.5, 1.5, 2.5, 3.1], "continuous"),
         ({"class_weight": {0: 0}}, [0, 0, 1, 1], "at least two classes"),
         ({"class_weight": {0: -1}}, [0, 0, 1, 1], "not negative"),
@@ -347,3 +346,14 @@ def test_heavy_rows_do_not_calibrate_on_themselves():
     X, noise = rng.normal(size=(300, 4)), rng.integers(2, size=300)
     model = AdaBoostHedge(n_estimators=200).fit(X, noise, rng.uniform(20, 30, 300))
     assert np.abs(model.predict_proba(rng.normal(size=(300, 4))) - 0.5).mean() < 0.1
+
+
+def test_one_class_is_predicted_with_certainty():
+    model = AdaBoostHedge().fit(np.eye(3), ["a", "a", "b"], [1, 2, 0])
+    assert model.predict(np.eye(3)).tolist() == ["a"] * 3
+    assert model.predict_proba(np.eye(3)).tolist() == [[1]] * 3
+
+
+def test_an_estimator_that_learns_nothing_is_refused():
+    with pytest.raises(ValueError, match="no better than chance"):
+        AdaBoostHedge(DecisionTreeClassifier()).fit(np.ones((4, 1)), [0, 1, 0, 1])

@@ -6,11 +6,11 @@ import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
-from sklearn import ensemble
+from sklearn import config_context, ensemble
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, clone
 from sklearn.compose import make_column_transformer
 from sklearn.datasets import load_digits, load_iris, make_friedman1
-from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.linear_model import LogisticRegression, Ridge, RidgeClassifier
 from sklearn.metrics import mean_absolute_error
 from sklearn.model_selection import GridSearchCV
 from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
@@ -333,3 +333,97 @@ def test_values_that_trees_cannot_hold_are_refused():
 def test_more_draws_than_can_be_counted_are_refused():
     with pytest.raises(ValueError, match="max_samples"):
         BaggingRegressor(max_samples=1e30).fit(np.eye(4), np.arange(4))
+
+
+@pytest.mark.parametrize("bootstrap", [True, False])
+@pytest.mark.parametrize("weight", [None, np.arange(40) % 3])
+def test_the_samples_are_the_rows_that_each_member_saw(bootstrap, weight):
+    X = numbered(40) % 33
+    model = BaggingRegressor(NumberRecorder(), 3, bootstrap=bootstrap, warm_start=True)
+    model.fit(X, np.zeros(40), weight).set_params(n_estimators=5).fit(X, np.zeros(40), weight)
+    for member, rows in zip(model, model.estimators_samples_, strict=True):
+        assert_array_equal(X[rows, 0], member.rows_)
+        assert weight is None or weight[rows].all()
+        assert bootstrap or weight is not None or sorted(rows) == list(range(40))
+
+
+def test_the_samples_give_the_out_of_bag_predictions():
+    X, y = make_friedman1(60, 5, random_state=0)
+    forest = RandomForestRegressor(30, oob_score=True, random_state=0).fit(X, y)
+    is_out = [~np.isin(np.arange(60), rows) for rows in forest.estimators_samples_]
+    each = [tree.predict(X) for tree in forest]
+    assert_allclose(np.average(each, axis=0, weights=is_out), forest.oob_prediction_)
+
+
+@pytest.mark.parametrize("kind", [RandomForestClassifier, BaggingClassifier])
+def test_a_warm_start_gives_the_model_and_the_score_of_one_fit(kind):
+    X, y = load_iris(return_X_y=True)
+    whole = kind(n_estimators=25, oob_score=True, random_state=0).fit(X, y)
+    warm = kind(n_estimators=4, warm_start=True, random_state=0).fit(X, y)
+    first = warm[0]
+    warm.set_params(n_estimators=25, oob_score=True).fit(X, y)
+    assert warm[0] is first
+    assert_array_equal(warm.predict_proba(X), whole.predict_proba(X))
+    assert_array_equal(warm.oob_decision_function_, whole.oob_decision_function_)
+
+
+def test_a_warm_start_takes_other_rows_but_no_other_problem():
+    X, y = load_iris(return_X_y=True)
+    forest = RandomForestClassifier(3, warm_start=True, random_state=0).fit(X, y + 5)
+    forest.set_params(n_estimators=4).fit(X[50:], y[50:] + 5)
+    assert_array_equal(forest.classes_, [5, 6, 7])
+    assert forest.score(X, y + 5) > 0.95
+    forest.set_params(n_estimators=5)
+    with pytest.raises(ValueError, match="label 0"):
+        forest.fit(X, y)
+    with pytest.raises(ValueError, match="y of 1 columns"):
+        forest.fit(X, np.column_stack([y, y]) + 5)
+    with pytest.raises(ValueError, match="rows that the earlier members drew from"):
+        forest.set_params(oob_score=True).fit(X, y + 5)
+    assert len(forest) == len(forest.estimators_samples_) == 4
+
+
+@pytest.mark.parametrize("member", [None, LogisticRegression()], ids=str)
+def test_the_majority_vote_counts_the_members_predictions(member):
+    X, y = load_iris(return_X_y=True)
+    X = X - X.mean(axis=0)
+    soft = BaggingClassifier(member, 7, max_samples=20, random_state=0)
+    if member is None:
+        soft = RandomForestClassifier(7, max_depth=1, random_state=0)
+    hard = clone(soft).set_params(voting="hard").fit(X, y)
+    shares = np.mean([np.eye(3)[each.predict(X)] for each in soft.fit(X, y)], axis=0)
+    assert_allclose(hard.predict_proba(X), shares)
+    assert_array_equal(hard.predict(X), shares.argmax(axis=1))
+    assert not np.allclose(soft.predict_proba(X), shares)
+
+
+def test_the_decision_function_is_the_mean_of_the_members_that_saw_every_class():
+    X, y = load_iris(return_X_y=True)
+    bag = BaggingClassifier(RidgeClassifier(), 9, max_samples=5, max_features=3, random_state=0)
+    members = zip(bag.fit(X, y), bag.estimators_features_, strict=True)
+    scores = [m.decision_function(X[:, c]) for m, c in members if len(m.classes_) == 3]
+    assert 0 < len(scores) < 9
+    assert_allclose(bag.decision_function(X), np.mean(scores, axis=0))
+    with pytest.raises(ValueError, match="No member saw every class"):
+        bag.set_params(max_samples=2).fit(X, y).decision_function(X)
+
+
+class Tagged(NumberRecorder):
+    def fit(self, X, y, tags=None):
+        self.tags_ = tags
+        return super().fit(X, y)
+
+    def predict(self, X, level=0):
+        return np.full(len(X), level)
+
+
+def test_further_arguments_reach_the_members_with_their_rows():
+    X, y, tags = numbered(30), np.zeros(30), -np.arange(30)
+    bag = BaggingRegressor(Tagged(), 2).fit(X, y, tags=tags)
+    assert_array_equal(bag[1].tags_, -bag[1].rows_)
+    assert_array_equal(bag.predict(X, level=3), 3)
+    with config_context(enable_metadata_routing=True):
+        bag = BaggingRegressor(Tagged().set_fit_request(tags="marks"), 2).fit(X, y, marks=tags)
+    assert_array_equal(bag[0].tags_, -bag[0].rows_)
+    with pytest.raises(TypeError, match="unexpected"):
+        RandomForestRegressor(1).fit(X, y, tags=tags)

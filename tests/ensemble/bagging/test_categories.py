@@ -79,3 +79,14 @@ def test_a_users_member_decides_what_the_bag_takes():
     assert not get_tags(BaggingRegressor(Ridge())).input_tags.string
     with pytest.raises(ValueError, match="categorical_features would be ignored"):
         BaggingRegressor(Ridge(), categorical_features=[0]).fit([[0], [1]], [0, 1])
+
+
+@pytest.mark.filterwarnings("ignore:.*identifier")
+@pytest.mark.parametrize("member", [None, LinearRegressor()], ids=repr)
+def test_no_member_draws_only_identifiers_and_empty_columns(member):
+    X, y = shop_frame()
+    X = with_identifier(X).assign(empty=np.nan)
+    bag = BaggingRegressor(member, 12, max_features=1, random_state=0).fit(X, y)
+    assert set(X.columns[np.concatenate(bag.estimators_features_)]) <= set(shop_frame()[0])
+    numbers = np.column_stack([np.full(len(y), np.nan), y])
+    assert all(bag.fit(numbers, y).estimators_features_)

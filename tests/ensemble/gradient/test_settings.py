@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn import ensemble
 from sklearn.base import clone, is_classifier
 from sklearn.datasets import make_friedman1
 from sklearn.ensemble import (
@@ -13,12 +14,14 @@ from sklearn.ensemble import (
     HistGradientBoostingClassifier,
     HistGradientBoostingRegressor,
 )
-from sklearn.linear_model import Ridge
+from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge
 from sklearn.metrics import log_loss, mean_gamma_deviance, mean_poisson_deviance
+from sklearn.pipeline import make_pipeline
 from sklearn.utils.class_weight import compute_sample_weight
 
 from sklearn_ml480 import GradBoostClassifier, GradBoostRegressor
 from tests.ensemble.gradient.test_algorithm import squared, table
+from tests.tables import shop_frame
 
 X, y = table()
 
@@ -216,3 +219,69 @@ def test_near_copies_of_the_rows_do_not_pass_for_new_rows():
         for data in [(X[:300], y[:300]), (visits, y[:300].repeat(6))]
     )
     assert repeated < 1.1 * once
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"min_samples_split": 50},
+        {"min_samples_split": 0.4},
+        {"min_weight_fraction_leaf": 0.13},
+        {"min_impurity_decrease": 0.01},
+        {"ccp_alpha": 0.01},
+        {"learning_rate": 1.3},
+        {"init": "zero"},
+        {"init": "linear"},
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("kind", ["Classifier", "Regressor"])
+def test_an_option_gives_scikit_learns_model(options, kind):
+    X, y = make_friedman1(150, 5, noise=1, random_state=0)
+    y = (y - y.mean()) / y.std()
+    y, method = (y, "predict") if kind == "Regressor" else (y > 0, "decision_function")
+    if options.get("init") == "linear":
+        options = {"init": LinearRegression() if kind == "Regressor" else LogisticRegression()}
+    ours = GradBoostRegressor if kind == "Regressor" else GradBoostClassifier
+    found, expected = (
+        getattr(model(n_estimators=3, max_depth=2, **options).fit(X, y), method)(X)
+        for model in (ours, getattr(ensemble, f"GradientBoosting{kind}"))
+    )
+    assert_allclose(found, expected, atol=1e-5)  # scikit-learn fits init in float32
+
+
+def test_an_initial_estimator_stays_with_its_rows():
+    X, y = shop_frame(900, 70)
+    init = make_pipeline(GradBoostRegressor(n_estimators=30))
+    model = GradBoostRegressor(n_estimators=3, learning_rate=1e-9, init=init)
+    model.fit(X[:600], y[:600], X_val=X[600:], y_val=y[600:])
+    errors = (model.init_.predict(X) - y) ** 2
+    assert model.train_score_[0] == pytest.approx(errors[:600].mean())
+    assert -2 * model.validation_scores_[0] == pytest.approx(errors[600:].mean())
+
+
+def test_out_of_bag_rows_show_when_boosting_fits_noise():
+    X, y = make_friedman1(300, noise=3, random_state=0)
+    model = GradBoostRegressor(n_estimators=60, learning_rate=0.3, subsample=0.5, random_state=0)
+    assert (model.fit(X, y).oob_improvement_[:3] > 0).all()
+    assert model.oob_improvement_[30:].sum() < 0
+    assert model.oob_scores_[:20].mean() == pytest.approx(model.train_score_[:20].mean(), rel=0.2)
+
+
+def test_a_monitor_sees_the_model_so_far_and_can_stop_it():
+    def monitor(i, model, data):
+        assert model.n_estimators_ == i + 1
+        assert_allclose(model.predict(data["X"]), data["raw_predictions"][:, 0])
+        return i == 2
+
+    assert GradBoostRegressor(n_estimators=9).fit(X, y, monitor=monitor).n_estimators_ == 3
+
+
+def test_a_given_number_of_rounds_covers_its_share_of_new_rows_also_from_a_warm_start():
+    X, y = make_friedman1(5000, noise=1, random_state=0)
+    model = GradBoostRegressor(loss="quantile", n_estimators=60, learning_rate=0.3, warm_start=True)
+    predicted = clone(model).fit(X[:400], y[:400]).predict(X[400:])
+    assert np.mean(y[400:] <= predicted) == pytest.approx(0.9, abs=0.04)
+    for n_rounds in (2, 60):
+        model.set_params(n_estimators=n_rounds).fit(X[:400], y[:400])
+    assert np.mean(y[400:] <= model.predict(X[400:])) == pytest.approx(0.9, abs=0.04)
