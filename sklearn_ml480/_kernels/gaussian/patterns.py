@@ -3,7 +3,7 @@
 With precision P, and a row's columns split into observed o and missing m, the missing cells have
 covariance C = inv(P_mm) and mean ``mean_m - C P_mo (x_o - mean_o)``. The density of the observed
 cells is that of the row completed by this mean, times ``sqrt(det(2 pi C))``. So only an m x m
-matrix is inverted, and only when the pattern differs from the previous row's.
+matrix is factorised, and only when the pattern differs from the previous row's.
 
 Each kernel call serves the components from ``first`` on, as many as there are lanes.
 """
@@ -17,11 +17,19 @@ from numpy.typing import NDArray
 
 from ..._base.types import Array, Floats
 from ..jit import kernel
-from ..simd.lanes import WIDTH, aligned, load, log, padded, positive_lanes, splat, store
+from ..simd.lanes import WIDTH, aligned, fill_nan, load, log, padded, positive_lanes, splat, store
 from .tiles import Moments, from_lower_triangles
 
 LOG_2_PI = math.log(2 * math.pi)
+# Completed rows are handled this many at a time, so that a matrix is read once for all of them.
+BLOCK = 4
+# The slots of ``work`` after those rows.
+TEMPORARY, PER_ROW = BLOCK, BLOCK + 1
+# The slots of ``square``: P_mm = L D L', as L with 1 / D on its diagonal, and C.
+LDL, COVARIANCE = 0, 1
 Columns = NDArray[np.uintp]
+# Passing their arrays to a call would cost as much as a narrow row's arithmetic.
+inlined_kernel = kernel(_nrt=False, forceinline=True)
 
 
 class PatternKernels:
@@ -59,7 +67,9 @@ class PatternKernels:
     def _groups(self, tiles: Floats) -> Iterator[tuple[int, tuple[Any, ...]]]:
         """Yield each group of ``WIDTH`` components with the arguments that every kernel takes."""
         d = self.d
-        scratch = np.zeros(d, np.uintp), aligned(d, d, WIDTH), aligned(3, d, WIDTH)
+        work = aligned(PER_ROW + BLOCK, d, WIDTH)
+        work[:] = 0
+        scratch = np.zeros(d, np.uintp), aligned(2, d, d, WIDTH), work
         for group in range(len(self.means)):
             yield group, (tiles, group * WIDTH, self.means[group], self.precisions[group], *scratch)
 
@@ -76,7 +86,7 @@ def _from_lanes(lanes: Floats, k: int) -> Floats:
     return np.moveaxis(lanes, -1, 1).reshape(-1, *lanes.shape[1:-1])[:k].copy()
 
 
-@kernel()
+@inlined_kernel
 def _complete(
     tiles: Floats,
     row: int,
@@ -84,95 +94,118 @@ def _complete(
     precision: Floats,
     missing: Columns,
     m: int,
-    covariance: Floats,
+    square: Floats,
     work: Floats,
+    slot: int,
 ) -> Any:
-    """Leave the completed row, less the means, in ``work[0]``; return its count of missing cells.
+    """Leave the completed row, less the means, in ``work[slot]``.
 
-    ``missing[:m]``, ``covariance`` (C) and ``work[2, 0]`` (log det 2 pi C) describe the previous
-    row on entry and this one on return.
+    ``missing[:m]`` and ``square[LDL]`` describe the previous row on entry and this one on return.
+    Return the new m, and whether the pattern has changed.
     """
     d = len(means)
     t, lane = np.uintp(row // WIDTH), np.uintp(row % WIDTH)
     previous, m, same = m, 0, True
-    for i in range(d):
-        value = tiles[t, i, lane]
-        if value == value:
-            store(work, (0, i), value - load(means, (i,)))
-        else:
-            store(work, (0, i), 0.0)
-            same &= missing[m] == np.uintp(i)
-            missing[m] = i
-            m += 1
-    if m != previous or not same:
-        for a in range(m):
-            for b in range(m):
-                store(covariance, (a, b), load(precision, (missing[a], missing[b])))
-        log_det = splat(m * LOG_2_PI)
-        for p in range(m):  # Gauss-Jordan inversion in place
-            pivot = load(covariance, (p, p))
-            log_det -= log(pivot)
-            inverse = 1.0 / pivot
-            store(covariance, (p, p), 1.0)
-            for b in range(m):
-                store(covariance, (p, b), load(covariance, (p, b)) * inverse)
-            for a in range(m):
-                if a != p:
-                    ratio = load(covariance, (a, p))
-                    store(covariance, (a, p), 0.0)
-                    for b in range(m):
-                        rest = load(covariance, (a, b)) - ratio * load(covariance, (p, b))
-                        store(covariance, (a, b), rest)
-        store(work, (2, 0), log_det)
-    for a in range(m):
-        gradient = splat(0.0)
+    for i in range(d):  # without branches, since gaps are unpredictable
+        cell = tiles[t, i, lane]
+        store(work, (slot, i), fill_nan(cell - load(means, (i,)), 0.0))
+        is_gap, known = cell != cell, missing[np.uintp(m)]
+        same &= (known == np.uintp(i)) | (not is_gap)
+        missing[np.uintp(m)] = np.uintp(i) if is_gap else known
+        m += is_gap
+    changed = m != previous or not same
+    if changed:
+        for p in range(m):
+            for a in range(p, m):
+                rest = load(precision, (missing[a], missing[p]))
+                for b in range(p):  # above the diagonal is (L D)'
+                    rest -= load(square, (LDL, a, b)) * load(square, (LDL, b, p))
+                if a == p:
+                    store(square, (LDL, p, p), 1.0 / rest)
+                else:
+                    store(square, (LDL, p, a), rest)
+                    store(square, (LDL, a, p), rest * load(square, (LDL, p, p)))
+    for a in range(0, m, 2):
+        one, other = missing[a], missing[min(a + 1, m - 1)]
+        g0 = g1 = splat(0.0)
         for i in range(d):
-            gradient += load(precision, (missing[a], i)) * load(work, (0, i))
-        store(work, (1, a), gradient)
-    for a in range(m):
-        shift = splat(0.0)
-        for b in range(m):
-            shift -= load(covariance, (a, b)) * load(work, (1, b))
-        store(work, (0, missing[a]), shift)
-    return m
+            x = load(work, (slot, i))
+            g0, g1 = g0 + load(precision, (one, i)) * x, g1 + load(precision, (other, i)) * x
+        store(work, (TEMPORARY, min(a + 1, m - 1)), g1)
+        store(work, (TEMPORARY, a), g0)
+    for a in range(m):  # solve P_mm shift = -gradient, forwards and then backwards
+        value = load(work, (TEMPORARY, a))
+        for b in range(a):
+            value -= load(square, (LDL, a, b)) * load(work, (TEMPORARY, b))
+        store(work, (TEMPORARY, a), value)
+    for a in range(m - 1, -1, -1):
+        shift = 0.0 - load(work, (TEMPORARY, a)) * load(square, (LDL, a, a))
+        for b in range(m - 1, a, -1):
+            shift -= load(square, (LDL, b, a)) * load(work, (slot, missing[b]))
+        store(work, (slot, missing[a]), shift)
+    return m, changed
 
 
-@kernel()
+@inlined_kernel
+def _invert(square: Floats, m: int) -> None:
+    """Write C from the factors of its inverse, by L' C = inv(D) inv(L), from the last row up."""
+    for a in range(m - 1, -1, -1):
+        for b in range(m - 1, a - 1, -1):
+            value = load(square, (LDL, a, a)) if a == b else splat(0.0)
+            for p in range(m - 1, a, -1):
+                value -= load(square, (LDL, p, a)) * load(square, (COVARIANCE, b, p))
+            store(square, (COVARIANCE, a, b), value)
+            store(square, (COVARIANCE, b, a), value)
+
+
+@kernel(_nrt=False)
 def _log_joint(
     tiles: Floats,
     first: int,
     means: Floats,
     precision: Floats,
     missing: Columns,
-    covariance: Floats,
+    square: Floats,
     work: Floats,
     factor: Floats,
     constants: Floats,
     joint: Floats,
 ) -> None:
     """Write the log joint density of each row's observed cells. ``factor`` is U transposed."""
-    m = np.intp(-1)
-    for row in range(len(tiles) * WIDTH):
-        m = _complete(tiles, row, means, precision, missing, m, covariance, work)
-        distance = splat(0.0)
+    m, log_det = np.intp(-1), splat(0.0)  # of 2 pi C
+    for start in range(0, len(tiles) * WIDTH, BLOCK):
+        for b in range(BLOCK):
+            m, changed = _complete(tiles, start + b, means, precision, missing, m, square, work, b)
+            if changed:
+                log_det = splat(m * LOG_2_PI)
+                for a in range(m):
+                    log_det += log(load(square, (LDL, a, a)))
+            store(work, (PER_ROW + b, 0), log_det)
         for j in range(len(means)):
-            z = splat(0.0)
+            z0 = z1 = z2 = z3 = splat(0.0)
             for i in range(j + 1):
-                z += load(work, (0, i)) * load(factor, (j, i))
-            distance += z * z
-        store(work, (1, 0), load(constants, (0,)) + 0.5 * (load(work, (2, 0)) - distance))
+                u = load(factor, (j, i))
+                z0, z1 = z0 + u * load(work, (0, i)), z1 + u * load(work, (1, i))
+                z2, z3 = z2 + u * load(work, (2, i)), z3 + u * load(work, (3, i))
+            store(work, (PER_ROW, 0), load(work, (PER_ROW, 0)) - z0 * z0)
+            store(work, (PER_ROW + 1, 0), load(work, (PER_ROW + 1, 0)) - z1 * z1)
+            store(work, (PER_ROW + 2, 0), load(work, (PER_ROW + 2, 0)) - z2 * z2)
+            store(work, (PER_ROW + 3, 0), load(work, (PER_ROW + 3, 0)) - z3 * z3)
+        t, lane = np.uintp(start // WIDTH), start % WIDTH
         for c in range(min(WIDTH, joint.shape[1] - first)):
-            joint[row // WIDTH, first + c, row % WIDTH] = work[1, 0, c]
+            for b in range(BLOCK):
+                value = constants[c] + 0.5 * work[PER_ROW + b, 0, c]
+                joint[t, np.uintp(first + c), np.uintp(lane + b)] = value
 
 
-@kernel()
+@kernel(_nrt=False)
 def _moments(
     tiles: Floats,
     first: int,
     means: Floats,
     precision: Floats,
     missing: Columns,
-    covariance: Floats,
+    square: Floats,
     work: Floats,
     resp: Floats,
     offsets: Floats,
@@ -180,36 +213,54 @@ def _moments(
     second: Floats,
 ) -> None:
     """Add the expected moments about ``means - offsets``, to the lower triangle of ``second``."""
-    m = np.intp(-1)
+    m, n_waiting = np.intp(-1), np.intp(0)
     for row in range(len(tiles) * WIDTH):
-        store(work, (1, 0), 0.0)
+        store(work, (PER_ROW + n_waiting, 0), 0.0)
+        t, lane = np.uintp(row // WIDTH), np.uintp(row % WIDTH)
         for c in range(min(WIDTH, resp.shape[1] - first)):
-            work[1, 0, c] = resp[row // WIDTH, first + c, row % WIDTH]
-        r = load(work, (1, 0))
+            work[np.uintp(PER_ROW + n_waiting), 0, c] = resp[t, np.uintp(first + c), lane]
+        r = load(work, (PER_ROW + n_waiting, 0))
         if not positive_lanes(r):
             continue
-        m = _complete(tiles, row, means, precision, missing, m, covariance, work)
+        m, changed = _complete(tiles, row, means, precision, missing, m, square, work, n_waiting)
+        if changed:
+            _invert(square, m)
         for i in range(len(means)):
-            x = load(work, (0, i)) + load(offsets, (i,))
-            store(work, (0, i), x)
-            x *= r
-            store(linear, (i,), load(linear, (i,)) + x)
-            for j in range(i + 1):
-                store(second, (i, j), load(second, (i, j)) + x * load(work, (0, j)))
+            store(work, (n_waiting, i), load(work, (n_waiting, i)) + load(offsets, (i,)))
         for a in range(m):
             for b in range(a + 1):
                 cell = (missing[a], missing[b])
-                store(second, cell, load(second, cell) + r * load(covariance, (a, b)))
+                store(second, cell, load(second, cell) + r * load(square, (COVARIANCE, a, b)))
+        n_waiting = (n_waiting + 1) % BLOCK
+        if not n_waiting:
+            _add_products(work, linear, second)
+    for b in range(n_waiting, BLOCK):
+        store(work, (PER_ROW + b, 0), 0.0)
+    _add_products(work, linear, second)
 
 
-@kernel()
+@inlined_kernel
+def _add_products(work: Floats, linear: Floats, second: Floats) -> None:
+    """Add the moments of a block of completed rows, with their weights in ``work[PER_ROW:]``."""
+    for i in range(len(linear)):
+        x0 = load(work, (0, i)) * load(work, (PER_ROW, 0))
+        x1 = load(work, (1, i)) * load(work, (PER_ROW + 1, 0))
+        x2 = load(work, (2, i)) * load(work, (PER_ROW + 2, 0))
+        x3 = load(work, (3, i)) * load(work, (PER_ROW + 3, 0))
+        store(linear, (i,), load(linear, (i,)) + x0 + x1 + x2 + x3)
+        for j in range(i + 1):
+            total = load(second, (i, j)) + x0 * load(work, (0, j)) + x1 * load(work, (1, j))
+            store(second, (i, j), total + x2 * load(work, (2, j)) + x3 * load(work, (3, j)))
+
+
+@kernel(_nrt=False)
 def _expected_cells(
     tiles: Floats,
     first: int,
     means: Floats,
     precision: Floats,
     missing: Columns,
-    covariance: Floats,
+    square: Floats,
     work: Floats,
     resp: Floats,
     out: Floats,
@@ -217,7 +268,7 @@ def _expected_cells(
     """Add each missing cell's conditional means, weighted by responsibility, to ``out``."""
     m = np.intp(-1)
     for row in range(len(out)):
-        m = _complete(tiles, row, means, precision, missing, m, covariance, work)
+        m, _ = _complete(tiles, row, means, precision, missing, m, square, work, np.intp(0))
         for a in range(m):
             i = missing[a]
             for c in range(min(WIDTH, resp.shape[1] - first)):

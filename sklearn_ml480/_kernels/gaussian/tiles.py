@@ -34,6 +34,8 @@ GROUP = GROUP_ROWS // WIDTH
 PANEL = 4
 # Up to this many columns, visiting every row costs less than picking out a component's own.
 NARROW = 6
+# Beyond that, picking out a row costs as much as about this many of its d^2 products.
+PICKING_COST = 180
 
 # For each component: the sums of r, of r (x - centre), and of r (x - centre)(x - centre)'.
 Moments = tuple[Floats, Floats, Floats]
@@ -102,28 +104,47 @@ def column_summary(tiles: Floats, weight: Floats, out: Floats) -> None:
 
 
 def to_panels(factors: Floats) -> Floats:
-    """Return (k, d, d) factors as (k, n_panels, d, PANEL), the layout of ``full_log_joint``."""
+    """Return (k, d, d) factors as (k, n_panels, d, PANEL), the layout of ``full_log_joint``.
+
+    The first panel has the columns that are left over, which may be none.
+    """
     k, d, _ = factors.shape
-    wide = np.zeros((k, d, padded(d, PANEL)))
-    wide[:, :, :d] = factors
+    spare, wide = d % PANEL, np.zeros((k, d, PANEL * (d // PANEL + 1)))
+    wide[:, :, :spare], wide[:, :, PANEL:] = factors[:, :, :spare], factors[:, :, spare:]
     return wide.reshape(k, d, -1, PANEL).transpose(0, 2, 1, 3).copy()
 
 
-@kernel()
+@kernel(_nrt=False)
 def full_log_joint(
     tiles: Floats, means: Floats, panels: Floats, constants: Floats, centred: Floats, joint: Floats
 ) -> None:
-    """Write ``constant - |(x - mean) U|^2 / 2``, where ``panels[c, p]`` is 4 columns of U."""
+    """Write ``constant - |(x - mean) U|^2 / 2``, for the upper-triangular U in ``panels``."""
     n_tiles, d, _ = tiles.shape
+    spare = d % PANEL
     for start in range(0, n_tiles, GROUP):
         for c in range(len(means)):
             for t in range(start, min(start + GROUP, n_tiles)):
-                for i in range(d):
-                    store(centred, (i,), load(tiles, (t, i)) - means[c, i])
                 distance = splat(0.0)
-                for p in range(panels.shape[1]):
-                    z0 = z1 = z2 = z3 = splat(0.0)
-                    for i in range(min(PANEL * (p + 1), d)):  # U is upper triangular
+                for j in range(spare):
+                    store(centred, (j,), load(tiles, (t, j)) - means[c, j])
+                    z = splat(0.0)
+                    for i in range(j + 1):
+                        z += load(centred, (i,)) * panels[c, 0, i, j]
+                    distance += z * z
+                for p in range(1, panels.shape[1]):
+                    j = spare + PANEL * (p - 1)
+                    mean, u = means[c, j:], panels[c, p, j:]
+                    x0, x1 = load(tiles, (t, j)) - mean[0], load(tiles, (t, j + 1)) - mean[1]
+                    x2, x3 = load(tiles, (t, j + 2)) - mean[2], load(tiles, (t, j + 3)) - mean[3]
+                    store(centred, (j,), x0)
+                    store(centred, (j + 1,), x1)
+                    store(centred, (j + 2,), x2)
+                    store(centred, (j + 3,), x3)
+                    z0 = x0 * u[0, 0]  # the block on the diagonal, and then the rows above it
+                    z1 = x0 * u[0, 1] + x1 * u[1, 1]
+                    z2 = x0 * u[0, 2] + x1 * u[1, 2] + x2 * u[2, 2]
+                    z3 = x0 * u[0, 3] + x1 * u[1, 3] + x2 * u[2, 3] + x3 * u[3, 3]
+                    for i in range(j):
                         x = load(centred, (i,))
                         z0 += x * panels[c, p, i, 0]
                         z1 += x * panels[c, p, i, 1]
@@ -212,10 +233,11 @@ def diagonal_moments(
 def full_moments(tiles: Floats, resp: Floats, centres: Floats) -> Moments:
     """Return the moments of complete rows about the centres, with whole second moments."""
     k, d = centres.shape
-    if d <= NARROW:
-        count, first, lower = np.zeros(k), np.zeros((k, d)), np.zeros((k, d, d))
-        _narrow_moments(tiles, resp, centres, count, first, lower)
-        return count, first, from_lower_triangles(lower, d)
+    if d <= NARROW or d * d < _density(resp) * (PICKING_COST + d * d):
+        even = padded(d, 2)
+        count, first, lower = np.zeros(k), np.zeros((k, even)), np.zeros((k, even, even))
+        _dense_moments(tiles, resp, centres, aligned(even + 2, GROUP, WIDTH), count, first, lower)
+        return count, first[:, :d].copy(), from_lower_triangles(lower, d)
     width = padded(d)
     wide_centres = np.zeros((k, width))
     wide_centres[:, :d] = centres
@@ -223,39 +245,75 @@ def full_moments(tiles: Floats, resp: Floats, centres: Floats) -> Moments:
     scratch = aligned(2, GROUP_ROWS, width + 8 * (width >= 32))
     scratch[0, :, d:] = 0
     count, first, lower = np.zeros(k), np.zeros((k, width)), np.zeros((k, width, width))
-    _wide_moments(tiles, resp, wide_centres, scratch, np.empty(GROUP_ROWS), count, first, lower)
+    _sparse_moments(tiles, resp, wide_centres, scratch, np.empty(GROUP_ROWS), count, first, lower)
     return count, first[:, :d].copy(), from_lower_triangles(lower, d)
 
 
+def _density(resp: Floats) -> float:
+    """Estimate the share of the responsibilities that are not zero."""
+    sample = resp[::GROUP]
+    return np.count_nonzero(sample > 0) / max(sample.size, 1)
+
+
 @kernel()
-def _narrow_moments(
-    tiles: Floats, resp: Floats, centres: Floats, count: Floats, first: Floats, second: Floats
+def _dense_moments(
+    tiles: Floats,
+    resp: Floats,
+    centres: Floats,
+    scratch: Floats,
+    count: Floats,
+    first: Floats,
+    second: Floats,
 ) -> None:
-    """Add moments about the centres, visiting every row: the faster way for few columns."""
+    """Add moments about the centres, visiting every row, in blocks of two columns by two.
+
+    ``scratch`` holds a group's centred columns, and then the present two times r.
+    """
     n_tiles, d, _ = tiles.shape
+    weighted = len(scratch) - 2
     for start in range(0, n_tiles, GROUP):
-        stop = min(start + GROUP, n_tiles)
+        n = min(GROUP, n_tiles - start)
         for c in range(len(centres)):
             mass = splat(0.0)
-            for t in range(start, stop):
-                mass += load(resp, (t, c))
+            for t in range(n):
+                mass += load(resp, (start + t, c))
             if not positive_lanes(mass):
                 continue
             count[c] += lane_sum(mass)
-            for i in range(d):
-                for j in range(i + 1):
-                    linear = product = splat(0.0)
-                    for t in range(start, stop):
-                        x = load(resp, (t, c)) * (load(tiles, (t, i)) - centres[c, i])
-                        linear += x
-                        product += x * (load(tiles, (t, j)) - centres[c, j])
-                    second[c, i, j] += lane_sum(product)
-                    if j == i:
-                        first[c, i] += lane_sum(linear)
+            for i in range(0, d, 2):
+                after = min(i + 1, d - 1)  # an odd last column is taken twice
+                x_centre, y_centre = centres[c, i], centres[c, after]
+                x_sum = y_sum = xx = xy = yy = splat(0.0)
+                for t in range(n):
+                    r = load(resp, (start + t, c))
+                    x = load(tiles, (start + t, i)) - x_centre
+                    y = load(tiles, (start + t, after)) - y_centre
+                    rx, ry = r * x, r * y
+                    store(scratch, (i, t), x)
+                    store(scratch, (i + 1, t), y)
+                    store(scratch, (weighted, t), rx)
+                    store(scratch, (weighted + 1, t), ry)
+                    x_sum, y_sum = x_sum + rx, y_sum + ry
+                    xx, xy, yy = xx + rx * x, xy + ry * x, yy + ry * y
+                first[c, i] += lane_sum(x_sum)
+                first[c, i + 1] += lane_sum(y_sum)
+                second[c, i, i] += lane_sum(xx)
+                second[c, i + 1, i] += lane_sum(xy)
+                second[c, i + 1, i + 1] += lane_sum(yy)
+                for j in range(0, i, 2):
+                    s0 = s1 = s2 = s3 = splat(0.0)
+                    for t in range(n):
+                        rx, ry = load(scratch, (weighted, t)), load(scratch, (weighted + 1, t))
+                        x, y = load(scratch, (j, t)), load(scratch, (j + 1, t))
+                        s0, s1, s2, s3 = s0 + rx * x, s1 + rx * y, s2 + ry * x, s3 + ry * y
+                    second[c, i, j] += lane_sum(s0)
+                    second[c, i, j + 1] += lane_sum(s1)
+                    second[c, i + 1, j] += lane_sum(s2)
+                    second[c, i + 1, j + 1] += lane_sum(s3)
 
 
 @kernel()
-def _wide_moments(
+def _sparse_moments(
     tiles: Floats,
     resp: Floats,
     centres: Floats,
