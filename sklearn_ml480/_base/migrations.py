@@ -3,6 +3,7 @@
 import inspect
 import io
 import itertools
+import zlib
 from collections.abc import Callable
 from typing import Any
 
@@ -42,6 +43,17 @@ def _booster(state: State) -> None:
 def _no_column_is_a_category(state: State) -> None:
     if "means_" in state:
         state["category_probabilities_"] = [None] * state["n_features_in_"]
+
+
+def _gaussian_mixture(state: State) -> None:
+    """Record the matrices' checksums, by which a later assignment is noticed."""
+    _no_column_is_a_category(state)
+    if "means_" in state:
+        state["_checksums"] = {
+            name: zlib.crc32(np.asarray(state[name], "<f8").tobytes())
+            for name in ("covariances_", "precisions_cholesky_", "precisions_")
+            if name in state
+        }
 
 
 def _regressor_booster(state: State) -> None:
@@ -299,7 +311,8 @@ def _influence(state: State) -> None:
 
 # By class name: a function that changes a format 2 state, fitted or not, into a format 3 one.
 FROM_FORMAT_2: dict[str, Callable[[State], None]] = {
-    "GMMEM": _no_column_is_a_category,
+    "GMMEM": _gaussian_mixture,
+    "StudentMixture": _no_column_is_a_category,
     "GMMImputer": _no_cell_is_wild,
     "AdaBoostHedge": _adaboost,
     "Bagger": _bagger,

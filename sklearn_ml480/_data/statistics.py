@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .._base.blocks import row_blocks
-from .._base.types import Array, Floats, Indices
+from .._base.types import Array, Floats, Indices, Mask
 
 # A sum of a few hundred terms is off by about this many units in the last place.
 ROUNDING_ULPS = 16
@@ -31,9 +31,19 @@ def equal_up_to_rounding(a: ArrayLike, b: ArrayLike, dtype: Any = np.float64) ->
 def distinct_values(column: Array) -> Floats:
     """Return a column's sorted values, without NaN or any that repeats one up to rounding."""
     values = np.unique(column[column == column]).astype(np.float64)
-    is_new = np.ones(len(values), bool)
-    is_new[1:] = ~equal_up_to_rounding(values[:-1], values[1:], column.dtype)
-    return values[is_new]
+    return values[_is_new(values, column.dtype)]
+
+
+def distinct_values_by_column(X: Floats) -> list[Floats]:
+    """Return each column's ``distinct_values``, with one sort for all."""
+    ordered = np.sort(X.T, axis=1)
+    return [column[new] for column, new in zip(ordered, _is_new(ordered, X.dtype), strict=True)]
+
+
+def _is_new(ordered: Floats, dtype: Any) -> Mask:
+    is_new = ordered == ordered
+    is_new[..., 1:] &= ~equal_up_to_rounding(ordered[..., :-1], ordered[..., 1:], dtype)
+    return is_new
 
 
 def densest_stretch(values: Floats, n_gaps: int) -> tuple[float, float]:
@@ -127,15 +137,12 @@ def local_scales(levels: list[Floats], deviations: Floats) -> tuple[Floats, Floa
     """
     scales, gaps = deviations.copy(), np.zeros(len(levels))
     for j, values in enumerate(levels):
-        # A finer scale than this would make squares overflow.
-        values = values[
-            np.append(True, values[1:] - values[:-1] > 1e-50 * deviations[j])[: len(values)]
-        ]
         if len(values) > 1:
             # A stretch is 2% of the values, at least 8 of them, and at most a quarter.
             window = max(1, min(len(values) // 4, max(8, len(values) // 50)))
             densest = densest_stretch(values, window)[1] * len(values) / window
-            gaps[j] = densest_stretch(values, 1)[1]
+            # A finer gap than this would make squares overflow.
+            gaps[j] = max(densest_stretch(values, 1)[1], 1e-50 * deviations[j])
             scales[j] = max(min(scales[j], densest), gaps[j])
     varying = scales > 0
     scales[~varying] = np.median(scales[varying]) if varying.any() else 1.0

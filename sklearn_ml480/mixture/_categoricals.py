@@ -29,20 +29,20 @@ PRIOR_ROWS_PER_LABEL = 0.5
 
 @dataclass
 class MixedComponents:
-    """Weighted components, each a Gaussian times a categorical distribution for each column."""
+    """Weighted components, each a density over the numbers times one for each category."""
 
-    gaussians: Gaussians
+    numeric: Any  # Gaussians, or t components
     probabilities: Floats  # (k, n_labels)
     bounds: Indices  # column j has the labels from bounds[j] up to bounds[j + 1]
 
     def __post_init__(self) -> None:
-        self.weights, self.means = self.gaussians.weights, self.gaussians.means
-        self.log_peaks = self.gaussians.log_peaks
+        self.weights, self.means = self.numeric.weights, self.numeric.means
+        self.log_peaks, self.gaussians = self.numeric.log_peaks, self.numeric.gaussians
 
     @property
     def min_chunk_rows(self) -> int:
         """The chunk size at which the E-step costs more than adding up its statistics."""
-        return max(self.gaussians.min_chunk_rows, self.probabilities.shape[1])
+        return max(self.numeric.min_chunk_rows, self.probabilities.shape[1])
 
     @property
     def by_column(self) -> list[Floats]:
@@ -53,13 +53,16 @@ class MixedComponents:
     def _log_probabilities(self) -> Floats:
         return np.log(np.maximum(self.probabilities.T, 1e-300), order="C")
 
-    def with_gaussians(self, gaussians: Gaussians) -> Self:
-        """Return the same categorical distributions beside other weights and Gaussians."""
-        return replace(self, gaussians=gaussians)
+    def with_numeric(self, numeric: Any) -> Self:
+        """Return the same categorical distributions beside other weights and densities."""
+        return replace(self, numeric=numeric)
 
     def log_joint(self, chunk: Chunk) -> Floats:
         """Return log(weight x probability of the observed cells), as (n_tiles, k, WIDTH)."""
-        joint = self.gaussians.log_joint(chunk)
+        return self.add_labels(self.numeric.log_joint(chunk), chunk)
+
+    def add_labels(self, joint: Floats, chunk: Chunk) -> Floats:
+        """Add the labels' log-probabilities to the numbers' log joint densities, in place."""
         n_tiles, k, width = joint.shape
         of_labels = chunk.indicators @ self._log_probabilities
         joint += of_labels.reshape(n_tiles, width, k).transpose(0, 2, 1)
@@ -97,14 +100,13 @@ def normalised(counts: Floats, bounds: Indices) -> Floats:
     return counts / totals.repeat(np.diff(bounds), axis=-1)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class MixedEM(EM):
-    """EM for mixed components. The statistics' ``extra`` holds the counts of the labels."""
+    """EM for mixed components."""
 
     bounds: Indices
     prior: Floats  # (n_labels,) pseudo-counts, in rows
     n_rows: float  # that a unit of weight stands for
-    pooled_rows: float = 0.0  # the strength of a prior that covariances equal the pooled one
 
     @classmethod
     def beside(cls, em: EM, rows: WeightedRows, bounds: Indices, n_rows: float) -> Self:
@@ -112,39 +114,28 @@ class MixedEM(EM):
         counts, sizes = n_rows * (rows.share @ rows.indicators[rows.index]), np.diff(bounds)
         shares = normalised(np.where(counts > 0, counts, 0.5), bounds)  # a batch may lack a label
         prior = PRIOR_ROWS_PER_LABEL * sizes.repeat(sizes) * shares
-        return cls(em.kind, em.floor, em.tol, em.max_iter, bounds, prior, n_rows)
+        return cls(**vars(em), bounds=bounds, prior=prior, n_rows=n_rows)
 
     def e_step(
         self, mixture: MixedComponents, centres: Floats, chunk: Chunk
     ) -> SufficientStatistics:
         resp, _, log_likelihood = responsibilities(mixture.log_joint(chunk), chunk)
-        moments = mixture.gaussians.moments(chunk, resp, centres)
-        return SufficientStatistics(centres, *moments, log_likelihood, label_counts(chunk, resp))
+        count, first, second = mixture.numeric.moments(chunk, resp, centres)
+        labels = label_counts(chunk, resp)
+        return SufficientStatistics(centres, count, first, second, log_likelihood, labels)
 
-    def constrain(
-        self, weights: Floats, means: Floats, covariances: Floats, may_restart: bool = False
-    ) -> tuple[Gaussians, int]:
-        if self.pooled_rows:
-            shrinkage = self.pooled_rows / (weights * self.n_rows + self.pooled_rows)
-            pooled = np.tensordot(weights, covariances, axes=1)
-            covariances = covariances + np.einsum("k,k...->k...", shrinkage, pooled - covariances)
-        return super().constrain(weights, means, covariances, may_restart)
-
-    def components(self, gaussians: Gaussians, statistics: SufficientStatistics) -> MixedComponents:
-        probabilities = normalised(statistics.extra + self.prior / self.n_rows, self.bounds)
-        return MixedComponents(gaussians, probabilities, self.bounds)
+    def components(self, numeric: Any, statistics: SufficientStatistics) -> MixedComponents:
+        probabilities = normalised(statistics.labels + self.prior / self.n_rows, self.bounds)
+        return MixedComponents(numeric, probabilities, self.bounds)
 
     def statistics_of(self, mixture: Any, count: Floats) -> SufficientStatistics:
         prior = self.prior / self.n_rows
         strength = PRIOR_ROWS_PER_LABEL * np.diff(self.bounds).repeat(np.diff(self.bounds))
         counts = mixture.probabilities * (count[:, None] + strength / self.n_rows) - prior
-        return replace(super().statistics_of(mixture.gaussians, count), extra=counts.clip(min=0))
+        return replace(super().statistics_of(mixture.gaussians, count), labels=counts.clip(min=0))
 
     def on_sample(self, n_rows: int) -> Self:
         return replace(self, n_rows=min(self.n_rows, n_rows))
-
-    def gaussians(self, mixture: MixedComponents) -> Gaussians:
-        return mixture.gaussians
 
     def bic_penalty(self, mixture: MixedComponents, rows: AnyRows) -> float:
         """Charge a column for differing between components no more than that gains.
@@ -152,7 +143,7 @@ class MixedEM(EM):
         Sharing one distribution among the components would lose at most that gain. Otherwise a
         column of thousands of labels would forbid a second component, however clear the clusters.
         """
-        n, counts = rows.total_weight, self.expect(mixture, rows, mixture.means).extra
+        n, counts = rows.total_weight, self.expect(mixture, rows, mixture.means).labels
         totals = counts.sum(axis=0)
         gains = xlogy(counts, mixture.probabilities).sum(axis=0)
         gains -= xlogy(totals, normalised(totals + 1e-300, self.bounds))

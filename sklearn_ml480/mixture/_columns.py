@@ -6,14 +6,18 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
+from sklearn import config_context, get_config
 
 from .._base.types import Array, Floats, Indices, Mask
 from .._data.cells import read_quantity
 from .._data.decoding import TableWriter
 from .._data.frames import Column
+from .._data.partitions import check_table, refuse_lazy_alone
 from .._data.schema import Feature, learn_feature
+from .._data.validation import is_lazy
+from .._data.weights import canonical_rows, check_weights
 from ._covariance import COVARIANCE_TYPES, CovarianceType
-from ._rows import WeightedRows, count_rows
+from ._rows import AnyRows, DaskRows, WeightedRows, count_rows
 
 
 @dataclass(frozen=True)
@@ -80,6 +84,7 @@ class ColumnRoles:
 class MixedTableReader(TableWriter):
     """Reads a table for a mixture of Gaussians and categorical distributions."""
 
+    n_jobs: int | None
     _max_levels = 2**24  # a label costs one number in each component, so none is pooled
 
     @property
@@ -92,6 +97,41 @@ class MixedTableReader(TableWriter):
     def _is_plain(self) -> bool:
         """Whether ``fit`` saw only numbers, so that rows are given back as arrays."""
         return all(feature.kind in ("number", "empty") for feature in self._features or [])
+
+    def _read_table(self, X: Any, y: Any = "no_validation", **options: Any) -> Any:
+        if not get_config()["array_api_dispatch"]:
+            return super()._read_table(X, y, **options)
+        with config_context(array_api_dispatch=False):  # the kernels read NumPy arrays
+            return super()._read_table(X, y, **options)
+
+    def _read_rows(
+        self, X: Any, sample_weight: Any, reset: bool = True, streaming: bool = False
+    ) -> tuple[AnyRows, float]:
+        """Return the training rows, lazy or in memory, and how many rows they count as."""
+        if is_lazy(X):
+            self._refuse_lazy_categories(X, not reset)
+            table: Any = check_table(
+                self, X, None, sample_weight, reset=reset, ensure_all_finite="allow-nan"
+            )
+            rows = DaskRows(table, self.n_jobs)
+            return rows, max(len(rows), rows.total_weight)
+        refuse_lazy_alone(sample_weight)
+        coded = self._read_table(X, sample_weight=sample_weight, reset=reset, streaming=streaming)
+        weight = None if sample_weight is None else check_weights(sample_weight, coded)
+        return self._distinct_rows(coded, weight)
+
+    def _distinct_rows(self, coded: Array, weight: Floats | None) -> tuple[WeightedRows, float]:
+        distinct = canonical_rows(coded, weight=weight)  # copies are merged into weights
+        return self._roles.rows(coded, self.n_jobs, *distinct), count_rows(coded, weight)
+
+    def _refuse_lazy_categories(self, X: Any, resume: bool) -> None:
+        names = [name for name, dtype in getattr(X, "dtypes", {}).items() if dtype == "category"]
+        listed = self._listed()
+        if names or (listed is not None and len(listed)) or (resume and self._features):
+            raise TypeError(
+                f"{type(self).__name__} takes a Dask table only as plain numbers, and the columns "
+                f"{names or self.categorical_features} are not. Drop them, or call .compute()."
+            )
 
     def _needs_layout(self, X: Any) -> bool:
         return not self._is_plain

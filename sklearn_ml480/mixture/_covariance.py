@@ -22,6 +22,8 @@ class Floor(NamedTuple):
     min_variances: Floats  # (d,)
     restarts: bool  # whether a component that shrinks to the floor is restarted
     automatic: bool = False  # whether reg_covar="auto" chose it, so that a fit may refine it
+    shared: tuple[int, ...] = ()  # columns in which the components may not differ
+    pooling: float = 0.0  # the weight of a prior that each covariance equals the pooled one
 
 
 class CovarianceType(ABC):

@@ -23,6 +23,7 @@ import numpy as np
 from .._base.types import Floats, Indices, Mask
 from .._kernels.gaussian.covariances import largest_shift, variances_of
 from .._kernels.gaussian.tiles import normalise
+from .._kernels.simd.lanes import aligned
 from ._covariance import CovarianceType, Floor
 from ._gaussians import Gaussians
 from ._rows import AnyRows, Chunk, WeightedRows
@@ -62,6 +63,7 @@ class SufficientStatistics:
     first: Floats  # (k, d): r (x - centre)
     second: Floats  # (k, d, d): r (x - centre)(x - centre)', or its diagonal (k, d)
     log_likelihood: float = 0.0
+    labels: Any = 0.0  # (k, n_labels): r z, for indicators z of any categorical columns
     extra: Any = 0.0  # any further sums that a variant of the mixture needs
 
     @classmethod
@@ -80,6 +82,7 @@ class SufficientStatistics:
             self.first + other.first,
             self.second + other.second,
             self.log_likelihood + other.log_likelihood,
+            self.labels + other.labels,
             self.extra + other.extra,
         )
 
@@ -90,6 +93,7 @@ class SufficientStatistics:
             self.first * factor,
             self.second * factor,
             self.log_likelihood * factor,
+            self.labels * factor,
             self.extra * factor,
         )
 
@@ -141,6 +145,19 @@ def likeliest_components(mixture: Mixture, rows: WeightedRows) -> Indices:
         len(mixture.means),
         out=np.empty(len(rows), dtype=np.intp),
     )
+
+
+def mean_log_likelihood(mixture: Mixture, rows: AnyRows, columns: Mask | None = None) -> float:
+    """Return the log-likelihood per unit of weight, or that of some numeric columns alone."""
+
+    def work(chunk: Chunk) -> float:
+        if columns is not None:
+            tiles = aligned(*chunk.tiles.shape)
+            tiles[:] = np.where(columns[:, None], chunk.tiles, np.nan)
+            chunk = chunk._replace(tiles=tiles, incomplete=True)
+        return responsibilities(mixture.log_joint(chunk), chunk)[2]
+
+    return rows.reduce(work, len(mixture.weights))
 
 
 def check_log_likelihood(log_likelihood: float) -> None:
@@ -227,9 +244,9 @@ class EM:
         gaussians, n_restarted = self.constrain(*gaussian_m_step(statistics), may_restart)
         return self.components(gaussians, statistics), n_restarted
 
-    def components(self, gaussians: Gaussians, statistics: SufficientStatistics) -> Any:
-        """Return the Gaussians with whatever else the statistics estimate."""
-        return gaussians
+    def components(self, numeric: Any, statistics: SufficientStatistics) -> Any:
+        """Return the components over the numbers, with whatever else the statistics estimate."""
+        return numeric
 
     def constrain(
         self, weights: Floats, means: Floats, covariances: Floats, may_restart: bool = False
@@ -239,6 +256,10 @@ class EM:
         Return the mixture and the number of restarts. An empty component is always restarted,
         and one that has shrunk to a point only if ``may_restart``.
         """
+        if self.floor.pooling:
+            shrinkage = self.floor.pooling / (weights + self.floor.pooling)
+            pooled = np.tensordot(weights, covariances, axes=1)
+            covariances = covariances + np.einsum("k,k...->k...", shrinkage, pooled - covariances)
         collapsed = weights < EMPTY
         if self.floor.restarts and may_restart:
             points = (variances_of(covariances) <= self.floor.min_variances).all(axis=1)
@@ -247,6 +268,8 @@ class EM:
         n_collapsed = np.count_nonzero(collapsed)
         if n_collapsed:
             _restart(collapsed, weights, means, covariances, self.floor.min_variances)
+        if self.floor.shared:
+            _share(list(self.floor.shared), weights, means, covariances)
         covariances, factors = self.kind.estimate(weights, covariances, self.floor)
         return self.kind.family(weights, means, covariances, factors), int(n_collapsed)
 
@@ -254,10 +277,6 @@ class EM:
         """Return the statistics from which the M-step would give these means and covariances."""
         added = self.floor.added * self.kind.identity(mixture.means.shape[1])
         return SufficientStatistics.from_moments(count, mixture.means, mixture.covariances - added)
-
-    def gaussians(self, mixture: Any) -> Gaussians:
-        """Return Gaussians with the components' centres and shapes."""
-        return mixture
 
     def on_sample(self, n_rows: int) -> Self:
         """Return the EM for a sample of this many rows, on which any prior counts for more."""
@@ -274,6 +293,18 @@ class EM:
     def has_few_rows(self, weights: Floats, total_weight: float) -> Mask:
         """Return which components have under twice the rows that a covariance needs."""
         return weights * total_weight < 2 * self.kind.rows_needed(len(self.floor.min_variances))
+
+
+def _share(columns: list[int], weights: Floats, means: Floats, covariances: Floats) -> None:
+    """Give each of the columns one independent distribution in all the components, in place."""
+    mean = weights @ means[:, columns]
+    variance = weights @ (variances_of(covariances)[:, columns] + (means[:, columns] - mean) ** 2)
+    means[:, columns] = mean
+    if covariances.ndim == 3:
+        covariances[:, columns] = covariances[:, :, columns] = 0
+        covariances[:, columns, columns] = variance
+    else:
+        covariances[:, columns] = variance
 
 
 def _restart(

@@ -1,9 +1,11 @@
 """What the estimators share: a fitted mixture's queries and draws, and the reports of a fit."""
 
 import math
+import sys
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from itertools import compress
 from numbers import Integral
 from typing import Any
 
@@ -15,20 +17,22 @@ from sklearn.utils import check_scalar
 from sklearn.utils.validation import check_is_fitted
 
 from .._base.errors import warn
-from .._base.estimator import Estimator
 from .._base.progress import progress_bar
 from .._base.seeds import Seed, make_rng
 from .._base.types import Floats, Indices
 from .._data.lazy_results import keeps_lazy
 from .._data.partitions import weighted_total
-from .._data.validation import check_query
 from .._kernels.threads import single_threaded_blas
+from ._categoricals import MixedComponents
+from ._columns import MixedTableReader
 from ._covariance import COVARIANCE_TYPES, CovarianceType, check_size
-from ._em import UNDERFLOW, likeliest_components, posterior, responsibilities
+from ._em import UNDERFLOW, Run, likeliest_components, posterior, responsibilities
 from ._rows import Chunk, WeightedRows
 
 
-class FittedMixture(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMixin, Estimator):
+class FittedMixture(
+    ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMixin, MixedTableReader
+):
     """Queries and draws, from the attributes that a subclass's ``fit`` sets."""
 
     n_jobs: int | None
@@ -36,6 +40,7 @@ class FittedMixture(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMi
     n_features_in_: int
     weights_: Floats
     means_: Floats
+    covariance_type: str
     _covariance_type: str
 
     @keeps_lazy
@@ -185,7 +190,7 @@ class FittedMixture(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMi
         y : ndarray of shape (n_samples,)
             The component that each came from.
         """
-        check_is_fitted(self)
+        self._check_fitted()
         check_scalar(n_samples, "n_samples", Integral, min_val=1)
         mixture, rng = self._mixture(), make_rng(random_state)
         weights = mixture.weights / mixture.weights.sum()
@@ -193,33 +198,109 @@ class FittedMixture(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMi
         return self._draw(mixture, components, rng), components
 
     def _draw(self, mixture: Any, components: Indices, rng: np.random.Generator) -> Any:
-        return mixture.means[components] + mixture.noise(components, rng)
+        coded = self._roles.widen(
+            mixture.means[components] + mixture.numeric.noise(components, rng)
+        )
+        if isinstance(mixture, MixedComponents):
+            coded[:, self._roles.is_categorical] = mixture.draw_codes(components, rng)
+        return self._write_table(coded, rng)
+
+    @property
+    def categories_(self) -> list[Any]:
+        """Each categorical column's labels, and None for any other column."""
+        self._check_fitted()
+        return [
+            np.array(feature.levels, dtype=object) if feature.n_levels else None
+            for feature in self._features or []
+        ] or [None] * self.n_features_in_
 
     @property
     def _kind(self) -> CovarianceType:
-        return COVARIANCE_TYPES[self._covariance_type]
+        return self._roles.kind(self._covariance_type)
+
+    def _n_parameters(self) -> int:
+        roles, k = self._roles, self.n_components_
+        of_labels = k * np.sum(np.diff(roles.bounds) - 1)
+        return int(self._kind.n_parameters(k, roles.is_numeric.sum()) + of_labels)
 
     @property
     def _n_features_out(self) -> int:
         return self.n_components_
 
-    def _n_parameters(self) -> int:
-        return self._kind.n_parameters(*self.means_.shape)
+    def _store_run(self, run: Run) -> None:
+        """Set the attributes that do not depend on the kind of components."""
+        self._covariance_type, roles = self.covariance_type, self._roles
+        self.n_components_ = len(run.mixture.weights)
+        self.weights_ = run.mixture.weights
+        self.means_ = roles.widen(run.mixture.means)
+        by_column = iter(run.mixture.by_column if roles.has_labels else [])
+        self.category_probabilities_: list[Any] = [
+            next(by_column).copy() if n_labels else None for n_labels in roles.n_levels
+        ]
+        self.converged_ = run.converged
+        self.n_iter_ = len(run.log_likelihoods)
+        self.lower_bounds_ = run.log_likelihoods
+        self.lower_bound_ = run.log_likelihoods[-1] if run.log_likelihoods else -math.inf
+
+    def _published(self, matrices: Floats) -> Floats:
+        """Return the components' matrices in the form that users see, over all the columns."""
+        kind = COVARIANCE_TYPES[self._covariance_type]
+        if not matrices.size:
+            return np.full(kind.shape(*self.means_.shape), np.nan)
+        return self._roles.widen(kind.compact(matrices), kind.n_column_axes)
+
+    def _matrices(self, name: str) -> Floats:
+        """Undo ``_published`` for an attribute."""
+        kind, k = COVARIANCE_TYPES[self._covariance_type], self.n_components_
+        if not (d := int(self._roles.is_numeric.sum())):
+            return np.empty((k, 0))
+        compact = self._array(name, kind.shape(k, self.n_features_in_), kind.n_column_axes)
+        return kind.expand(compact, k, d)
+
+    def _weights_and_means(self) -> tuple[Floats, Floats]:
+        weights = self._array("weights_", (self.n_components_,))
+        if weights.min() < 0 or not weights.any():
+            raise ValueError(f"weights_ must be non-negative and not all zero, got {weights}.")
+        return weights, self._array("means_", (self.n_components_, self.n_features_in_), 1)
+
+    def _array(self, name: str, shape: tuple[int, ...], n_column_axes: int = 0) -> Floats:
+        """Copy an attribute's numeric columns. Users assign to them, and kernels check nothing."""
+        array = np.array(getattr(self, name), dtype=np.float64, order="C")
+        if array.shape != shape:
+            raise ValueError(
+                f"The parameters must keep the shapes that fit gives them: {name} has "
+                f"{array.shape}, not {shape}."
+            )
+        if not np.isfinite(array := self._roles.narrow(array, n_column_axes)).all():
+            raise ValueError(f"{name} must be finite.")
+        return array
 
     @abstractmethod
-    def _mixture(self) -> Any: ...
+    def _numeric_components(self) -> Any: ...
 
-    def _arrays(self, **shapes: tuple[int, ...]) -> list[Floats]:
-        """Return copies of fitted arrays. Users do assign to them, and kernels check no bounds."""
-        arrays = [np.array(getattr(self, name), dtype=np.float64) for name in shapes]
-        if [array.shape for array in arrays] != list(shapes.values()):
-            raise ValueError(f"{', '.join(shapes)} must keep the shapes that fit gave them.")
-        return arrays
+    def _mixture(self) -> Any:
+        """Return the components that the attributes describe now."""
+        self._adopt_assigned()
+        numeric, roles = self._numeric_components(), self._roles
+        if not roles.has_labels:
+            return numeric
+        probabilities = list(compress(self.category_probabilities_, roles.is_categorical))
+        return MixedComponents(numeric, np.hstack(probabilities), roles.bounds)
+
+    def _adopt_assigned(self) -> None:
+        """Complete a model whose parameters were assigned, if the subclass allows that."""
+
+    def _check_fitted(self) -> None:
+        self._adopt_assigned()
+        check_is_fitted(self, "n_components_")
+
+    def _read_query(self, X: Any, **options: Any) -> Any:
+        self._check_fitted()
+        return self._read_table(X, reset=False, **options)
 
     def _query(self, X: ArrayLike) -> tuple[Any, WeightedRows]:
-        takes_nan = self.__sklearn_tags__().input_tags.allow_nan
-        checked = check_query(self, X, ensure_all_finite="allow-nan" if takes_nan else True)
-        rows = WeightedRows(checked, np.arange(len(checked)), None, self.n_jobs)
+        coded = self._read_query(X)
+        rows = self._roles.rows(coded, self.n_jobs)
         check_size(self._kind, self.n_components_, rows.n_columns, rows.incomplete)
         return self._mixture(), rows
 
@@ -228,13 +309,21 @@ class FittedMixture(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMi
 
 
 @contextmanager
-def fit_progress(label: str, verbose: bool | int) -> Iterator[Callable[[float], None]]:
-    """Hold BLAS at one thread, and yield a function that shows each iteration's progress."""
+def fit_progress(
+    label: str, verbose: bool | int, interval: int = 0
+) -> Iterator[Callable[[float], None]]:
+    """Hold BLAS at one thread, and yield a function that shows each iteration's progress.
+
+    Above the bar, it writes a line after every ``interval`` iterations.
+    """
     bar = progress_bar(label=label, verbose=verbose)
 
     def report(log_likelihood: float) -> None:
-        bar.set_postfix_str(f"log-likelihood {log_likelihood:.4f}", refresh=False)
-        bar.update()
+        if verbose:
+            bar.set_postfix_str(text := f"log-likelihood {log_likelihood:.4f}", refresh=False)
+            bar.update()
+            if interval and not bar.n % interval:
+                bar.write(f"Iteration {bar.n}: {text}", file=sys.stderr)
 
     with bar, single_threaded_blas():
         yield report

@@ -2,15 +2,15 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from typing import TypeVar
+from typing import Self, TypeVar
 
 import numpy as np
 
-from ._em import EM, Mixture, Run
+from ._em import EM, Mixture, Run, mean_log_likelihood
 from ._floor import (
-    floor_for_dominant_values,
     on_grid,
     restore_floor,
+    sharing,
     snap_to_grid_values,
     without_grid_floor,
 )
@@ -33,7 +33,8 @@ class Fitter:
 
     def fit(self, k: int) -> Run:
         """Return the best fit with k components."""
-        return self._avoid_dominant_values(self.best_run(k))
+        free, shared = self.best_run(k), self._with_unrelated_shared() if k > 1 else None
+        return self._shared_if_better(shared.best_run(k), free) if shared else free
 
     def best_run(self, k: int) -> Run:
         """Return the best of ``n_init`` runs with k components."""
@@ -62,18 +63,37 @@ class Fitter:
         run = em.run(self.start(k), profile.rows, report=self.report)
         return snap_to_grid_values(em, run, profile)
 
-    def _avoid_dominant_values(self, run: Run) -> Run:
-        """Return the run, or a better one whose floor keeps it off a value that most rows share.
+    def _with_unrelated_shared(self) -> Self | None:
+        """Return a fitter whose components cannot differ in the unrelated columns, if any.
 
-        However well it starts, EM can drift from the clusters on to such a value.
+        Fitting a mostly-zero amount's own shape gains more than most clusters do. However well it
+        starts, EM drifts from the clusters on to the zeros, or on to the tail.
         """
-        em, profile, k = self.em, self.profile, len(run.mixture.weights)
-        if not (em.floor.automatic and em.max_iter and k > 1 and profile.point_masses.dominant):
-            return run
-        floor = floor_for_dominant_values(em.floor, profile)
-        retry = replace(self, em=replace(em, floor=floor)).best_run(k)._replace(floor=floor)
-        gain = (self._selection_score(retry) - self._selection_score(run)) * profile.n_distinct
-        return retry if gain > MIN_GAIN else run
+        em, profile = self.em, self.profile
+        if not (em.floor.automatic and em.max_iter and em.kind.is_anisotropic):
+            return None
+        columns = profile.point_masses.unrelated
+        return replace(self, em=sharing(em, columns, profile)) if columns else None
+
+    def _shared_if_better(self, shared: Run, free: Run) -> Run:
+        """Compare two runs by the likelihood of the other columns, given the unrelated ones.
+
+        A column's own shape then counts for nothing, and any relation to the rest counts in full.
+        """
+        rows, found = self.profile.rows, self.profile.point_masses
+        given = np.isin(np.arange(rows.n_columns), found.unrelated)
+        others = replace(found, spikes=[spike for spike in found.spikes if not given[spike.column]])
+
+        def score(run: Run) -> float:
+            run = run._replace(log_likelihoods=[mean_log_likelihood(run.mixture, rows)])
+            joint = selection_score(self.em, run, rows, rows.total_weight, others)
+            return joint - mean_log_likelihood(run.mixture.numeric, rows, given)
+
+        # Components that are fitted to noise gain a little on each column.
+        noise_gain = MIN_GAIN * rows.n_columns * (len(free.mixture.weights) - 1)
+        if (score(shared) - score(free)) * self.profile.n_distinct > noise_gain:
+            return shared._replace(floor=sharing(self.em, found.unrelated, self.profile).floor)
+        return free
 
     def _selection_score(self, run: Run) -> float:
         rows = self.profile.rows
@@ -81,15 +101,18 @@ class Fitter:
 
 
 def first_minimum(
-    candidates: Iterable[T], cost: Callable[[T], float], patience: int
+    candidates: Iterable[T], cost: Callable[[T], float], patience: int, min_gain: float = 0.0
 ) -> tuple[T, list[float]]:
-    """Take candidates until ``patience`` in a row bring no gain. Return the best, and all costs."""
+    """Take candidates until ``patience`` in a row bring no gain. Return the best, and all costs.
+
+    A gain counts if it exceeds ``min_gain``, as a share of a positive cost.
+    """
     costs: list[float] = []
-    for candidate in candidates:
+    at_best = 0
+    for i, candidate in enumerate(candidates):
         costs.append(cost(candidate))
-        since_best = len(costs) - 1 - costs.index(min(costs))
-        if not since_best:
-            best = candidate
-        if since_best == patience:
+        if not i or costs[i] < costs[at_best] * (1 - min_gain):
+            best, at_best = candidate, i
+        if i - at_best == patience:
             break
     return best, costs

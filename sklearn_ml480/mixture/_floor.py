@@ -117,12 +117,13 @@ def _floor_for_collinearity(
     return current / np.maximum(MARGIN * d * added, 1)
 
 
-def floor_for_dominant_values(floor: Floor, profile: DataProfile) -> Floor:
-    """Return a floor that stops components shrinking on to a value that most rows share."""
-    min_variances = floor.min_variances.copy()
-    for spike in profile.point_masses.dominant:
-        min_variances[spike.column] = max(min_variances[spike.column], spike.deviation**2)
-    return floor._replace(min_variances=min_variances)
+def sharing(em: EM, columns: tuple[int, ...], profile: DataProfile) -> EM:
+    """Return EM under which all components have one distribution in each of these columns."""
+    min_variances = em.floor.min_variances.copy()
+    for spike in profile.point_masses.spikes:
+        if spike.column in columns:  # or t components would shrink on to it together
+            min_variances[spike.column] = max(min_variances[spike.column], spike.deviation**2)
+    return replace(em, floor=em.floor._replace(min_variances=min_variances, shared=columns))
 
 
 def snap_to_grid_values(em: EM, run: Run, profile: DataProfile) -> Run:

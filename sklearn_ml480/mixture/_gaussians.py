@@ -48,13 +48,18 @@ class Gaussians(ABC):
         return 4 * self.covariances[0].size // max(self.means.shape[1], 1)
 
     @property
-    def gaussians(self) -> "Gaussians":
+    def numeric(self) -> "Gaussians":
         """The components over the numeric columns, which here are all the columns."""
         return self
 
-    def with_gaussians(self, gaussians: "Gaussians") -> "Gaussians":
+    @property
+    def gaussians(self) -> "Gaussians":
+        """Gaussians with the components' centres and shapes."""
+        return self
+
+    def with_numeric(self, numeric: Any) -> Any:
         """Return the mixture with other weights and components over the numeric columns."""
-        return gaussians
+        return numeric
 
     def noise(self, components: Indices, rng: np.random.Generator) -> Floats:
         """Return a draw from each of the listed components, less its mean."""

@@ -7,13 +7,13 @@ the likelihood on which starts, repeated runs and numbers of components are comp
 
 import functools
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import xlogy
+from scipy.special import chdtrc, ndtr, xlogy
 
-from .._base.types import Floats, Indices, Mask
+from .._base.types import Array, Floats, Indices, Mask
 from .._kernels.gaussian.covariances import variances_of
 from .._kernels.simd.lanes import WIDTH, aligned
 from ._em import Mixture, responsibilities
@@ -79,22 +79,15 @@ class PointMasses:
     categorical_columns: list[int]
     categoricals: list[CategoricalVariable]  # without those that another determines
     spikes: list[Spike]
+    # Columns of a spike and one hump, such as a mostly-zero amount, that correlate with no other.
+    unrelated: tuple[int, ...] = ()
 
     def __bool__(self) -> bool:
         return bool(self.categoricals or self.spikes)
 
-    @property
-    def dominant(self) -> list[Spike]:
-        """The values that most rows share, and that say nothing about any other column."""
-        return [spike for spike in self.spikes if spike.share > 0.5 and not spike.correlated]
-
-    def corrected_log_likelihood(
-        self, mixture: Mixture, gaussians: Gaussians, rows: AnyRows
-    ) -> float:
-        """Return the mixture's log-likelihood, without what it gains from the point masses.
-
-        ``gaussians`` have the centres and shapes of the mixture's components.
-        """
+    def corrected_log_likelihood(self, mixture: Any, rows: AnyRows) -> float:
+        """Return the mixture's log-likelihood, without what it gains from the point masses."""
+        gaussians = mixture.gaussians
         k = len(mixture.weights)
         marginal = self._marginal(gaussians) if self.categoricals else None
         sums = rows.reduce(functools.partial(self._chunk_sums, mixture, marginal), k, COUNTING_ROWS)
@@ -177,9 +170,13 @@ def find_point_masses(
         categories = np.where(np.eye(len(columns) + 1, len(columns)), high, low)
         categoricals.append(CategoricalVariable(np.array(columns), categories))
     columns = [j for variable in categoricals for j in variable.columns]
-    return PointMasses(
-        columns, _without_repeats(X, categoricals), _mark_correlated(X, share, spikes)
-    )
+    spikes, unrelated = _test_correlations(X, share, spikes)
+    unrelated = [
+        j for j in unrelated if _has_one_hump(X[:, j], [s for s in spikes if s.column == j])
+    ]
+    if not has_labels and len(unrelated) == np.count_nonzero(deviations):
+        unrelated = []
+    return PointMasses(columns, _without_repeats(X, categoricals), spikes, tuple(unrelated))
 
 
 def _are_categories(values: Floats, mass: Floats) -> bool:
@@ -191,8 +188,26 @@ def _are_categories(values: Floats, mass: Floats) -> bool:
     # A value with no neighbour, such as the code 99, is no cluster. A skipped cell is an empty bar.
     kept = np.append(adjacent, False) | np.append(False, adjacent)
     bars = np.insert(mass[kept], 1 + np.flatnonzero(np.diff(values[kept]) >= 1.5 * gaps.min()), 0)
-    peaks = np.minimum(np.maximum.accumulate(bars), np.maximum.accumulate(bars[::-1])[::-1])
+    peaks = _peaks_around(bars)
     return not np.any((2 * bars < peaks) & (peaks > MIN_PEAK))
+
+
+def _has_one_hump(column: Floats, spikes: list[Spike]) -> bool:
+    """Return whether the cells off the spikes have no valley that is deeper than chance."""
+    kept = [np.abs(column - spike.value) >= spike.tolerance for spike in spikes]
+    cells = column[np.all(kept, axis=0)]
+    low, high = np.quantile(cells, [MIN_PEAK, 1 - MIN_PEAK])
+    cells = cells[(low <= cells) & (cells <= high)] - low
+    # On a grid, each bar spans at least two values.
+    n_bars = np.clip(len(np.unique(cells)) // 2, 1, MAX_UNIMODAL_CATEGORIES)
+    bars = np.histogram(cells, n_bars)[0]
+    peaks = _peaks_around(bars)
+    return not np.any((2 * bars < peaks) & (peaks - bars > SIGNIFICANT * np.sqrt(peaks + bars)))
+
+
+def _peaks_around(bars: Array) -> Array:
+    """Return, for each bar of a histogram, the lower of the highest bars on its two sides."""
+    return np.minimum(np.maximum.accumulate(bars), np.maximum.accumulate(bars[::-1])[::-1])
 
 
 def _find_spikes(column: int, values: Floats, mass: Floats, deviation: float) -> list[Spike]:
@@ -209,10 +224,15 @@ def _find_spikes(column: int, values: Floats, mass: Floats, deviation: float) ->
     ]
 
 
-def _mark_correlated(X: Floats, share: Floats, spikes: list[Spike]) -> list[Spike]:
-    """Mark the spikes that correlate with another column, or with a spike in another column."""
+def _test_correlations(
+    X: Floats, share: Floats, spikes: list[Spike]
+) -> tuple[list[Spike], list[int]]:
+    """Mark the spikes that correlate with another column, or with a spike in another column.
+
+    Also return the columns of which neither the spikes nor the values do.
+    """
     if not spikes:
-        return spikes
+        return spikes, []
     own = [spike.column for spike in spikes]
     columns = np.append(own, np.arange(X.shape[1]))
     scores = np.hstack([*(spike.indicators(X) for spike in spikes), X - np.fmin.reduce(X)])
@@ -221,13 +241,29 @@ def _mark_correlated(X: Floats, share: Floats, spikes: list[Spike]) -> list[Spik
     scores -= share @ scores / np.where(observed.any(axis=0), share @ observed, 1)
     scores *= observed * np.sqrt(share)[:, None]
     sizes = np.linalg.norm(scores, axis=0)
-    threshold = SIGNIFICANT / np.sqrt(len(X)) * np.outer(sizes[: len(own)], sizes)
-    correlated = (np.abs(scores[:, : len(own)].T @ scores) > threshold) & np.not_equal.outer(
-        own, columns
-    )
-    return [
-        spike._replace(correlated=row.any()) for spike, row in zip(spikes, correlated, strict=True)
-    ]
+    tested = np.flatnonzero(np.isin(columns, own))  # the spikes, and then their columns
+    threshold = SIGNIFICANT / np.sqrt(len(X)) * np.outer(sizes[tested], sizes)
+    pairs = np.abs(scores[:, tested].T @ scores) > threshold
+    correlated = (pairs & np.not_equal.outer(columns[tested], columns)).any(axis=1)
+    marked = [spike._replace(correlated=correlated[i]) for i, spike in enumerate(spikes)]
+    candidates = np.setdiff1d(own, columns[tested[correlated]]).tolist()
+    return marked, _unpredictable(scores, columns, candidates) if candidates else []
+
+
+def _unpredictable(scores: Floats, columns: Indices, candidates: list[int]) -> list[int]:
+    """Return the candidates that the other columns do not predict even together.
+
+    Several weak correlations add up. Under independence, n R^2 of a regression is chi-squared.
+    """
+    unit = scores / np.maximum(np.linalg.norm(scores, axis=0), 1e-300)
+    correlations = unit.T @ unit + 1e-8 * np.eye(len(columns))
+
+    def is_chance(own: Mask) -> bool:
+        cross = correlations[~own][:, own]
+        explained = np.sum(cross * np.linalg.solve(correlations[~own][:, ~own], cross), axis=0)
+        return not chdtrc(len(cross), len(scores) * explained.max()) < 2 * ndtr(-SIGNIFICANT)
+
+    return [j for j in candidates if is_chance(columns == j)]
 
 
 def _without_repeats(X: Floats, variables: list[CategoricalVariable]) -> list[CategoricalVariable]:

@@ -10,7 +10,12 @@ import numpy as np
 
 from .._base.types import Floats
 from .._data.partitions import Block
-from .._data.statistics import ColumnSummary, distinct_values, local_scales, merge_summaries
+from .._data.statistics import (
+    ColumnSummary,
+    distinct_values_by_column,
+    local_scales,
+    merge_summaries,
+)
 from .._data.weights import canonical_rows
 from .._kernels.gaussian.tiles import column_summary, diagonal_log_joint
 from .._kernels.simd.lanes import WIDTH, aligned
@@ -34,7 +39,7 @@ class DataProfile:
         self._samples: dict[int, WeightedRows] = {}
         sample = self.sample(SAMPLE_ROWS)
         X = sample.X[sample.index].astype(np.float64, copy=False)
-        self.levels = [distinct_values(column) for column in X.T]
+        self.levels = distinct_values_by_column(X)
         self.n_levels = np.array(list(map(len, self.levels)))
         n_observed = np.sum(~np.isnan(X), axis=0)
         self.has_ties = self.n_levels < n_observed

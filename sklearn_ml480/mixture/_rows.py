@@ -9,8 +9,7 @@ import numpy as np
 
 from .._base.blocks import row_blocks
 from .._base.types import Array, Floats, Indices
-from .._data.partitions import Block, Partitions, add_up, check_table
-from .._data.weights import canonical_rows
+from .._data.partitions import Block, Partitions, add_up
 from .._kernels.gaussian.tiles import GROUP_ROWS, tile_values, to_tiles
 from .._kernels.simd.lanes import padded
 from .._kernels.threads import map_chunks
@@ -21,6 +20,8 @@ T = TypeVar("T")
 CHUNK_CELLS = 2**18
 # A table this small is cached as tiles; a larger one is read from X on each pass.
 CACHED_CELLS = 2**20
+# So are training rows this narrow, which take a third of a pass to read and little room to keep.
+CACHED_COLUMNS = 4
 
 
 class Chunk(NamedTuple):
@@ -46,7 +47,7 @@ def one_hot(labels: Indices, k: int, chunk: Chunk) -> Floats:
 
 
 class WeightedRows:
-    """The rows ``X[index]``: complete ones first, then the others by their missing cells.
+    """The rows ``X[index]``: complete ones first, then the others by their gaps' number and places.
 
     Weights are held as shares that sum to one, so their size cannot overflow a sum. Rows that
     are only queried have none, and each counts as one. For a part of a larger table, shares are
@@ -76,6 +77,9 @@ class WeightedRows:
         self._parts = [(0, n_complete, False), (n_complete, len(index), True)]
         self._cached: dict[tuple[int, int], Chunk] = {}
         self._cached_size = 0
+        self._keeps_tiles = len(index) * self.n_columns <= CACHED_CELLS or (
+            weight is not None and self.n_columns <= CACHED_COLUMNS
+        )
 
     def __len__(self) -> int:
         return len(self.index)
@@ -128,7 +132,7 @@ class WeightedRows:
         if (indicators := self.indicators_of(index)) is not None:
             indicators.resize(weight.size, indicators.shape[1])
         chunk = Chunk(index, to_tiles(self.X, index), weight, incomplete, indicators)
-        if len(self) * self.n_columns <= CACHED_CELLS:
+        if self._keeps_tiles:
             self._cached[start, stop] = chunk
         return chunk
 
@@ -164,19 +168,6 @@ class DaskRows:
 AnyRows = WeightedRows | DaskRows
 
 
-def read_rows(estimator: Any, X: Any, sample_weight: Any, **options: Any) -> tuple[AnyRows, float]:
-    """Return checked training rows, lazy or in memory, and how many rows they count as."""
-    table = check_table(estimator, X, None, sample_weight, **options)
-    if isinstance(table, Partitions):
-        rows = DaskRows(table, estimator.n_jobs)
-        return rows, max(len(rows), rows.total_weight)
-    weight = None if sample_weight is None else table.weight
-    X = table.X
-    del table  # frees its default weights, a column of ones
-    distinct, totals = canonical_rows(X, weight=weight)  # copies are merged into weights
-    return WeightedRows(X, distinct, totals, estimator.n_jobs), count_rows(X, weight)
-
-
 def count_rows(X: Any, weight: Floats | None) -> float:
     """Return the number of rows that have weight, or their total weight if that is more."""
     return len(X) if weight is None else max(int((weight > 0).sum()), float(weight.sum()))
@@ -205,5 +196,8 @@ def _group_by_pattern(X: Array, index: Indices) -> tuple[Indices | slice, int]:
     if not np.isnan(X.min(initial=0)):
         return slice(None), len(index)
     blocks = row_blocks(len(index), X.shape[1])
-    patterns = np.concatenate([np.packbits(np.isnan(X[index[rows]]), axis=1) for rows in blocks])
-    return np.lexsort(patterns.T), int((~patterns.any(axis=1)).sum())
+    gaps = (np.isnan(X[index[rows]]) for rows in blocks)
+    parts = [(np.packbits(part, axis=1), part.sum(axis=1)) for part in gaps]
+    patterns, n_gaps = map(np.concatenate, zip(*parts, strict=True))
+    # Among rows with equally many gaps, the kernels' branches are predictable.
+    return np.lexsort([*patterns.T, n_gaps]), int((n_gaps == 0).sum())

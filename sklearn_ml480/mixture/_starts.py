@@ -12,7 +12,7 @@ from .._kernels.gaussian.covariances import precision_factor
 from .._kernels.gaussian.kmeans import TiledKMeans
 from ._categoricals import Components, label_counts
 from ._covariance import COVARIANCE_TYPES
-from ._em import EM, Run, SufficientStatistics, gaussian_m_step, responsibilities
+from ._em import EM, Run, SufficientStatistics, gaussian_m_step, mean_log_likelihood
 from ._point_masses import PointMasses
 from ._profile import SAMPLE_ROWS, DataProfile
 from ._rows import AnyRows, Chunk, WeightedRows, one_hot
@@ -42,6 +42,7 @@ class StartSample(NamedTuple):
     """Rows from which a start is made."""
 
     centred: Floats  # the numeric columns and then some indicators, less their means
+    points: Floats  # what k-means sees of them: zeros in any columns that components share
     weight: Floats
     profile: DataProfile
     indicators: Any  # of all the labels, or None
@@ -56,13 +57,14 @@ class Partition(NamedTuple):
     indicators: Any = None
 
 
-def _start_sample(rows: WeightedRows, profile: DataProfile) -> StartSample:
+def _start_sample(rows: WeightedRows, profile: DataProfile, shared: tuple[int, ...]) -> StartSample:
     centred, indicators = rows.X[rows.index] - profile.means, rows.indicators_of(rows.index)
     if indicators is not None:
         shares = rows.share @ indicators
         common = np.argsort(-shares.round(12), kind="stable")[:MAX_INDICATORS]
         centred = np.hstack([centred, indicators[:, common].toarray() - shares[common]])
-    return StartSample(centred, rows.share, profile, indicators)
+    points = centred * ~np.isin(np.arange(centred.shape[1]), shared) if shared else centred
+    return StartSample(centred, points, rows.share, profile, indicators)
 
 
 def _partition(sample: StartSample, labels: Indices, centres: Floats) -> Partition:
@@ -75,23 +77,23 @@ def _partition(sample: StartSample, labels: Indices, centres: Floats) -> Partiti
 
 
 def _kmeans(sample: StartSample, k: int, rng: np.random.Generator) -> Iterator[Partition]:
-    clustering = TiledKMeans(sample.centred, sample.weight).cluster(k, rng)
+    clustering = TiledKMeans(sample.points, sample.weight).cluster(k, rng)
     yield _partition(sample, clustering.labels, clustering.centres)
 
 
 def _nearest(sample: StartSample, centres: Floats) -> Partition:
-    labels = TiledKMeans(sample.centred, sample.weight).nearest(centres)
+    labels = TiledKMeans(sample.points, sample.weight).nearest(centres)
     return _partition(sample, labels, centres)
 
 
 def _seeds_only(sample: StartSample, k: int, rng: np.random.Generator) -> Iterator[Partition]:
-    yield _nearest(sample, TiledKMeans(sample.centred, sample.weight).seeds(k, rng))
+    yield _nearest(sample, TiledKMeans(sample.points, sample.weight).seeds(k, rng))
 
 
 def _random_rows(sample: StartSample, k: int, rng: np.random.Generator) -> Iterator[Partition]:
     m = len(sample.weight)
     picked = rng.choice(m, size=k, replace=m < k, p=sample.weight)
-    yield _nearest(sample, np.nan_to_num(sample.centred[picked]))
+    yield _nearest(sample, np.nan_to_num(sample.points[picked]))
 
 
 def _random_labels(sample: StartSample, k: int, rng: np.random.Generator) -> Iterator[Partition]:
@@ -109,7 +111,7 @@ def _kmeans_in_several_metrics(
     yield from _kmeans(sample, k, rng)
     point_masses, d = sample.profile.point_masses, len(sample.profile.units)
     units = np.append(sample.profile.units, np.ones(sample.centred.shape[1] - d))
-    standard = sample.centred / units
+    standard = sample.points / units
 
     def standardised_kmeans() -> Partition:
         clustering = TiledKMeans(standard, sample.weight).cluster(k, rng)
@@ -128,8 +130,7 @@ def _kmeans_in_several_metrics(
         labels = TiledKMeans(points, sample.weight[complete]).cluster(k, rng).labels
         indicators = None if sample.indicators is None else sample.indicators[complete]
         yield Partition(sample.centred[complete, :d], sample.weight[complete], labels, indicators)
-    discrete = point_masses.categorical_columns + [spike.column for spike in point_masses.dominant]
-    discrete += range(d, len(units))
+    discrete = [*point_masses.categorical_columns, *range(d, len(units))]
     if 0 < len(discrete) < len(units):
         standard[:, discrete] = 0
         yield standardised_kmeans()
@@ -187,7 +188,7 @@ def find_start(
         # Covariances of so small a sample would be singular. The first pass finds correlations.
         start = find_start(replace(em, kind=diagonal), profile, k, method, means, rng)
         covariances = em.kind.family.from_variances(start.gaussians.covariances)
-        return start.with_gaussians(em.kind.build(start.weights, start.means, covariances))
+        return start.with_numeric(em.kind.build(start.weights, start.means, covariances))
 
     if k == 1:
         method = "random"  # the cheapest way to the only partition
@@ -195,7 +196,8 @@ def find_start(
         em.kind.is_anisotropic or rows.indicators is not None or profile.point_masses.categoricals
     ):
         method = "kmeans"
-    sample, em = _start_sample(rows, profile), em.on_sample(len(rows)) if is_subsample else em
+    sample = _start_sample(rows, profile, em.floor.shared)
+    em = em.on_sample(len(rows)) if is_subsample else em
     if means is None:
         # Where the sample is a small part of the rows, more trials cost little beside the fit.
         # Labels bring more local maxima.
@@ -208,17 +210,21 @@ def find_start(
     starts = (fit_partition(em, p, k, profile.means, rows.n_jobs) for p in distinct.values())
     if len(distinct) == 1 or not em.max_iter:
         return next(starts)
-    return _best_after_trial(em, starts, rows, profile)
+    start, run = _best_after_trial(em, starts, rows, profile)
+    # Whoever asks for fewer iterations than a trial has wants to see just those.
+    return run.mixture if em.max_iter >= TRIAL_ITERATIONS else start
 
 
 def _best_after_trial(
     em: EM, starts: Iterable[Components], rows: WeightedRows, profile: DataProfile
-) -> Components:
-    """Run a few EM iterations on the sample from each start, and return the best result."""
-    trial = replace(em, max_iter=min(TRIAL_ITERATIONS, em.max_iter))
+) -> tuple[Components, Run]:
+    """Run a few EM iterations on the sample from each start. Return the best, and its run."""
+    trial = replace(em, max_iter=TRIAL_ITERATIONS)
     point_masses = profile.point_masses
     if rows.indicators is not None:
-        return best_of(em, [trial.run(start, rows) for start in starts], rows, profile).mixture
+        pairs = [(start, trial.run(start, rows)) for start in starts]
+        winner = best_of(em, [run for _, run in pairs], rows, profile)
+        return next(pair for pair in pairs if pair[1] is winner)
     # Splitting on a category scores the same as splitting on noise, except that noise gains a
     # little on each other column. So a run of lower likelihood must win by more than that.
     n_continuous = rows.n_columns - len(point_masses.categorical_columns)
@@ -233,7 +239,7 @@ def _best_after_trial(
         score = selection_score(em, run, rows, profile.rows.total_weight, point_masses)
         is_less_likely = run.log_likelihoods[-1] < best_likelihood
         if score > needed + is_less_likely * noise_gain / len(rows):
-            best, best_likelihood = run.mixture, run.log_likelihoods[-1]
+            best, best_likelihood = (start, run), run.log_likelihoods[-1]
             needed = score + MIN_GAIN / len(rows)
     return best
 
@@ -250,12 +256,8 @@ def best_of(em: EM, runs: Iterable[Run], rows: AnyRows, profile: DataProfile) ->
         return selection_score(em, run, rows, profile.rows.total_weight, profile.point_masses)
 
     def score_of_numbers(run: Run) -> float:
-        gaussians = run.mixture.gaussians
-        log_likelihood = rows.reduce(
-            lambda chunk: responsibilities(gaussians.log_joint(chunk), chunk)[2],
-            len(gaussians.weights),
-        )
-        return score(Run(gaussians, [log_likelihood], False, 0))
+        numeric = run.mixture.numeric
+        return score(Run(numeric, [mean_log_likelihood(numeric, rows)], False, 0))
 
     if rows.indicators is None or not rows.n_columns:
         return max(runs, key=score)
@@ -278,7 +280,7 @@ def selection_score(
         return -np.inf
     mixture, log_likelihood = run.mixture, run.log_likelihoods[-1]
     if point_masses:
-        log_likelihood = point_masses.corrected_log_likelihood(mixture, em.gaussians(mixture), rows)
+        log_likelihood = point_masses.corrected_log_likelihood(mixture, rows)
     weights, peaks = mixture.weights, mixture.log_peaks
     trusted = ~em.has_few_rows(weights, total_weight) | (weights == weights.max())
     return log_likelihood - float(np.maximum(peaks - peaks[trusted].max(), 0) @ weights)
@@ -303,7 +305,7 @@ def fit_partition(em: EM, partition: Partition, k: int, origin: Floats, n_jobs: 
     def statistics(chunk: Chunk) -> SufficientStatistics:
         resp = one_hot(labels[chunk.rows], k, chunk)
         counts = 0.0 if indicators is None else label_counts(chunk, resp)
-        return SufficientStatistics(centres, *neutral.moments(chunk, resp, centres), extra=counts)
+        return SufficientStatistics(centres, *neutral.moments(chunk, resp, centres), labels=counts)
 
     rows = WeightedRows(X, np.arange(len(X)), weight, n_jobs, indicators=indicators)
     total = rows.reduce(statistics, k, neutral.min_chunk_rows)

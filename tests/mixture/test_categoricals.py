@@ -180,7 +180,7 @@ def test_what_takes_only_numbers_names_the_column():
     with pytest.raises(TypeError, match="'size'"):
         GMMEM().fit(dd.from_pandas(X[["a", "size"]], 2))
     with pytest.raises(ValueError, match="'city'"):
-        StudentMixture().fit(X)
+        StudentMixture().fit(dd.from_pandas(X[["a", "city"]], 2))
 
 
 def test_a_model_of_a_frame_scores_a_dask_table_but_does_not_fill_it():

@@ -138,3 +138,45 @@ def test_a_wide_indicator_beside_pure_noise_is_the_cluster():
         X = np.column_stack([10 * labels, rng.normal(size=(400, 5))])
         found.append(adjusted_rand_score(labels, GMMEM(2, random_state=0).fit_predict(X)))
     assert np.mean(found) > 0.55
+
+
+def beside_an_amount(zeros, k=2, n=800):
+    rng = np.random.default_rng(0)
+    X, labels = clusters(rng, n, k, gap=5)
+    return np.column_stack([X, rng.lognormal(4, 1, n) * (rng.random(n) > zeros)]), labels
+
+
+@each_mixture
+@pytest.mark.parametrize("kind", ["full", "tied", "diag"])
+@pytest.mark.parametrize(("zeros", "k"), [(0.3, 2), (0.7, 2), (0.7, 3), (0.9, 2)])
+def test_neither_the_zeros_nor_the_tail_of_an_unrelated_amount_is_a_cluster(
+    estimator, kind, zeros, k
+):
+    X, labels = beside_an_amount(zeros, k)
+    model = estimator(k, covariance_type=kind, random_state=0).fit(X)
+    assert adjusted_rand_score(labels, model.predict(X)) > 0.9
+
+
+def test_an_unrelated_amount_keeps_its_moments_through_a_search_and_later_fits():
+    X, labels = beside_an_amount(0.7)
+    model = GMMEM("auto", warm_start=True, random_state=0)
+    for step in [model.fit, model.fit, *[model.partial_fit] * 20]:
+        step(X)
+        assert_allclose(model.means_[:, 2], [X[:, 2].mean()] * 2)
+        assert_allclose(model.covariances_[:, 2], [[0, 0, X[:, 2].var()]] * 2)
+    assert adjusted_rand_score(labels, model.predict(X)) > 0.9
+
+
+def test_an_amount_that_marks_the_middle_cluster_is_not_shared():
+    rng = np.random.default_rng(0)
+    X, labels = clusters(rng, 900, k=3, gap=4)
+    X = np.column_stack([X, (labels == 1) * rng.normal(100, 10, 900)])
+    assert adjusted_rand_score(labels, GMMEM(3, random_state=0).fit_predict(X)) > 0.98
+
+
+@pytest.mark.parametrize("k", [3, "auto"])
+def test_clusters_within_an_amount_are_kept(k):
+    rng = np.random.default_rng(0)
+    labels = rng.integers(3, size=900)
+    X = np.column_stack([(labels > 0) * rng.normal(30 * labels), rng.gamma(9, size=900)])
+    assert adjusted_rand_score(labels, GMMEM(k, random_state=0).fit_predict(X)) > 0.8

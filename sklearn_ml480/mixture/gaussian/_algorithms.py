@@ -1,8 +1,6 @@
-"""What GMMEM adds to plain EM: given starts, a search by BIC, stepwise EM and imputation."""
+"""What GMMEM adds to plain EM: stepwise EM, imputation and conditioning."""
 
 from collections import deque
-from collections.abc import Callable
-from dataclasses import dataclass
 from itertools import compress
 
 import numpy as np
@@ -11,53 +9,7 @@ from ..._base.types import Array, Floats
 from .._categoricals import Components, MixedComponents
 from .._columns import ColumnRoles
 from .._em import EM, Run, posterior
-from .._fitting import Fitter, T, first_minimum
 from .._rows import AnyRows, Chunk
-from .._starts import find_start
-from ._arguments import UserStart
-
-# BIC is not monotone on either side of its minimum, so the search looks this many counts ahead.
-PATIENCE = 4
-
-
-@dataclass(frozen=True)
-class GaussianFitter(Fitter):
-    """Starts from whatever the user has fixed, and can search for the number of components."""
-
-    given: UserStart
-
-    def start(self, k: int) -> Components:
-        weights, means, covariances = self.given
-        is_whole = weights is not None and means is not None and covariances is not None
-        if is_whole and self.profile.rows.indicators is None:
-            return self.em.kind.build(*self.given)  # type: ignore[arg-type]
-        found = find_start(self.em, self.profile, k, self.method, means, self.rng)
-        weights = found.weights if weights is None else weights
-        means = found.means if means is None else means
-        covariances = found.gaussians.covariances if covariances is None else covariances
-        return found.with_gaussians(self.em.kind.build(weights, means, covariances))
-
-    def search(self, max_components: int) -> tuple[Run, list[float]]:
-        """Return the run whose component count has the lowest BIC, and each count's BIC."""
-        best, criteria = lowest_bic(self.best_run, self.bic, max_components)
-        # A spare component makes up for a poor start, so the count below gets a second try.
-        while (k := len(best.mixture.weights) - 1) > 1:
-            run = self.best_run(k)
-            criteria[k - 1] = min(criteria[k - 1], self.bic(run))
-            if criteria[k - 1] >= criteria[k]:
-                break
-            best = run
-        return self._avoid_dominant_values(best), criteria
-
-
-def lowest_bic(
-    fit: Callable[[int], T], bic: Callable[[T], float], max_components: int
-) -> tuple[T, list[float]]:
-    """Fit 1, 2, ... components until ``PATIENCE`` counts in a row bring no lower criterion.
-
-    Return the best fit, and the criterion of each count tried.
-    """
-    return first_minimum(map(fit, range(1, max_components + 1)), bic, PATIENCE)
 
 
 def stepwise_em(em: EM, mixture: Components, batch: AnyRows, step_size: float) -> Run:

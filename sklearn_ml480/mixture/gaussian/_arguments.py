@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from narwhals.dependencies import is_pandas_dataframe
 from numpy.typing import ArrayLike
+from sklearn import config_context
 
 from ..._base.types import Floats
 from ..._data.columns import by_label, column_positions
@@ -88,7 +89,8 @@ def _check_shape(
     if np.shape(values) != shape:
         raise ValueError(f"{name} must have shape {shape}, got {np.shape(values)}.")
     options = {"ensure_2d": False, "allow_nd": True, "copy": True, "order": "C"}
-    return check_array(used(values), dtype=np.float64, input_name=name, **options)
+    with config_context(array_api_dispatch=False):
+        return check_array(used(values), dtype=np.float64, input_name=name, **options)
 
 
 def known_row(

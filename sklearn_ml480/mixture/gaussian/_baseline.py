@@ -14,7 +14,7 @@ from sklearn.mixture import GaussianMixture
 
 from ..._base.seeds import Seed
 from ..._base.types import Floats, Indices
-from ._algorithms import lowest_bic
+from ._selection import lowest_bic
 
 
 class GaussianMixtureBaseline(

@@ -126,7 +126,8 @@ class MixtureDisplay:
         check_is_fitted(estimator)
         if max_display < 1:
             raise ValueError(f"max_display must be at least 1, got {max_display}.")
-        names, weights = estimator._column_names(), estimator.weights_
+        estimator._check_fitted()
+        names, weights = estimator._column_names(), np.asarray(estimator.weights_)
         titles = [name if isinstance(name, str) else f"x{name}" for name in names]
         traits = [_traits(estimator, j, title) for j, title in enumerate(titles)]
 

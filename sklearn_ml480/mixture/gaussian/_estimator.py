@@ -1,8 +1,7 @@
 """The Gaussian mixture estimator."""
 
 import math
-from collections.abc import Callable
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from itertools import compress
 from numbers import Integral, Real
 from typing import Any, Self
@@ -10,36 +9,33 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import clone
-from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils.validation import check_is_fitted
 
-from ..._base.errors import warn
 from ..._base.estimator import atomic_fit, public
 from ..._base.seeds import Seed, make_rng
 from ..._base.sklearn_private import Interval, StrOptions
-from ..._base.types import Array, Floats, Indices
+from ..._base.types import Array, Indices
 from ..._data.columns import fitted_columns
 from ..._data.features import CATEGORICAL_FEATURES
 from ..._data.lazy_results import keeps_lazy
-from ..._data.partitions import refuse_lazy_alone
-from ..._data.validation import is_lazy, refuse_lazy
-from ..._data.weights import canonical_rows, check_weights
+from ..._data.validation import refuse_lazy
 from ..._kernels.threads import N_JOBS_CONSTRAINT, single_threaded_blas
-from .._categoricals import Components, MixedComponents, MixedEM
-from .._columns import MixedTableReader
-from .._covariance import COVARIANCE_TYPES, CovarianceType, check_size
+from .._categoricals import MixedEM
+from .._covariance import COVARIANCE_TYPES, check_size
 from .._em import EM, Run
 from .._fitted import FittedMixture, fit_progress, warn_unless_converged
 from .._floor import automatic_floor, make_floor, refine_floor
-from .._profile import DataProfile, profile_of
-from .._rows import AnyRows, WeightedRows, check_row_count, count_rows, read_rows
+from .._gaussians import Gaussians
+from .._profile import profile_of
+from .._rows import AnyRows, WeightedRows, check_row_count
 from .._starts import STARTS
-from ._algorithms import GaussianFitter, complete, conditional_mixture, stepwise_em
+from ._algorithms import complete, conditional_mixture, stepwise_em
 from ._arguments import UserStart, check_start, known_row, start_by_label
+from ._assigned import MATRICES, assigned_shape, checksums, gaussians_from
+from ._selection import GaussianFitter, check_search, most_components
 
 
 @public
-class GMMEM(MixedTableReader, FittedMixture):
+class GMMEM(FittedMixture):
     r"""Gaussian mixture fitted by expectation-maximisation, on tables with categories and gaps.
 
     Each iteration computes the responsibilities, and from them the next parameters:
@@ -63,6 +59,9 @@ class GMMEM(MixedTableReader, FittedMixture):
     X may be a numeric Dask array or frame, which is read partition by partition. Methods that
     answer row by row are then lazy too.
 
+    Every method follows ``weights_``, ``means_`` and whichever of the covariances, precisions or
+    their factors was assigned or edited. Assigning them to a new model makes it usable.
+
     Parameters
     ----------
     n_components : int or "auto", default=1
@@ -77,7 +76,7 @@ class GMMEM(MixedTableReader, FittedMixture):
         scale and the step of its grid, and leaves it untouched otherwise. A number is added to
         each variance, as in ``GaussianMixture``.
     max_iter : int, default=100
-        The most iterations over all rows, for each start.
+        The most iterations over all rows, after each start has been chosen.
     n_init : int, default=1
         The number of starts. The likeliest result is kept.
     init_params : {"auto", "kmeans", "k-means++", "random", "random_from_data"}, default="auto"
@@ -111,6 +110,8 @@ class GMMEM(MixedTableReader, FittedMixture):
         The number of threads; ``None`` follows OpenMP's setting. Results do not depend on it.
     verbose : bool or int, default=False
         Whether to show a progress bar.
+    verbose_interval : int, default=10
+        With ``verbose``, a line with the log-likelihood is written after this many iterations.
 
     Attributes
     ----------
@@ -183,7 +184,8 @@ class GMMEM(MixedTableReader, FittedMixture):
     """
 
     device = "cpu"  # for saved models that have no such parameter
-    _pooled_rows = 0.0  # see MixedEM; only the imputer's mixture has this prior
+    _shared: tuple[int, ...] = ()  # the numeric columns in which the components do not differ
+    _pooled_rows = 0.0  # ``Floor.pooling`` in rows; only the imputer's mixture has this prior
 
     _parameter_constraints = {
         "n_components": [Interval(Integral, 1, None, closed="left"), StrOptions({"auto"})],
@@ -204,6 +206,7 @@ class GMMEM(MixedTableReader, FittedMixture):
         "device": [str],
         "n_jobs": N_JOBS_CONSTRAINT,
         "verbose": ["verbose"],
+        "verbose_interval": [Interval(Integral, 1, None, closed="left")],
     }
 
     def __init__(
@@ -227,6 +230,7 @@ class GMMEM(MixedTableReader, FittedMixture):
         device: str = "cpu",
         n_jobs: int | None = None,
         verbose: bool | int = False,
+        verbose_interval: int = 10,
     ) -> None:
         self.n_components = n_components
         self.covariance_type = covariance_type
@@ -246,6 +250,7 @@ class GMMEM(MixedTableReader, FittedMixture):
         self.device = device
         self.n_jobs = n_jobs
         self.verbose = verbose
+        self.verbose_interval = verbose_interval
 
     @atomic_fit
     def fit(self, X: ArrayLike, y: None = None, sample_weight: ArrayLike | None = None) -> Self:
@@ -290,8 +295,9 @@ class GMMEM(MixedTableReader, FittedMixture):
         self : GMMEM
             The updated mixture.
         """
-        if not hasattr(self, "means_"):
-            self._fit(*self._training_rows(X, sample_weight, False, streaming=True), resume=False)
+        if not hasattr(self, "n_samples_seen_"):
+            resume = hasattr(self, "means_")  # from assigned parameters
+            self._fit(*self._training_rows(X, sample_weight, resume, streaming=not resume), resume)
             return self
         rows, n_samples = self._training_rows(X, sample_weight, resume=True)
         self.n_samples_seen_ += rows.total_weight
@@ -337,7 +343,7 @@ class GMMEM(MixedTableReader, FittedMixture):
         conditional : GMMEM
             A fitted mixture over the other columns, in their original order.
         """
-        check_is_fitted(self)
+        self._check_fitted()
         labels = fitted_columns(self)
         row = known_row(columns, values, self.n_features_in_, labels, self._features)
         free = np.isnan(row)
@@ -352,9 +358,10 @@ class GMMEM(MixedTableReader, FittedMixture):
             precisions_init=None,
         )
         model._keep_columns(self, free)
-        model._store(Run(mixture, [], self.converged_, 0))
-        model.covariance_floor_ = self.covariance_floor_[free]
-        model.n_samples_seen_ = self.n_samples_seen_
+        model._store(Run(mixture, [], getattr(self, "converged_", False), 0))
+        if hasattr(self, "n_samples_seen_"):
+            model.covariance_floor_ = self.covariance_floor_[free]
+            model.n_samples_seen_ = self.n_samples_seen_
         if hasattr(self, "feature_names_in_"):
             model.feature_names_in_ = self.feature_names_in_[free]
         elif labels is not None:
@@ -385,60 +392,25 @@ class GMMEM(MixedTableReader, FittedMixture):
     def _impute(self, X: ArrayLike) -> Any:
         return self._fill_table(X, self._complete(self._read_query(X), self.n_jobs))
 
-    @property
-    def categories_(self) -> list[Any]:
-        """Each categorical column's labels, and None for any other column."""
-        check_is_fitted(self)
-        return [
-            np.array(feature.levels, dtype=object) if feature.n_levels else None
-            for feature in self._features or []
-        ] or [None] * self.n_features_in_
+    def _numeric_components(self) -> Gaussians:
+        weights, means = self._weights_and_means()
+        matrices = {name: self._matrices(name) for name in MATRICES if name in vars(self)}
+        now, stored = checksums(vars(self)), vars(self).get("_checksums", {})
+        assigned = [name for name in matrices if now[name] != stored.get(name)]
+        return gaussians_from(self._kind, weights, means, matrices, assigned)
 
-    @property
-    def _kind(self) -> CovarianceType:
-        return self._roles.kind(self._covariance_type)
-
-    def _n_parameters(self) -> int:
-        roles, k = self._roles, self.n_components_
-        of_labels = k * np.sum(np.diff(roles.bounds) - 1)
-        return int(self._kind.n_parameters(k, roles.is_numeric.sum()) + of_labels)
-
-    def _mixture(self) -> Components:
-        roles, k, width = self._roles, self.n_components_, self.n_features_in_
-        shape = COVARIANCE_TYPES[self._covariance_type].shape(k, width)
-        weights, means, *matrices = self._arrays(
-            weights_=(k,), means_=(k, width), covariances_=shape, precisions_cholesky_=shape
-        )
-        kind, means = self._kind, roles.narrow(means)
-        matrices = [
-            kind.expand(roles.narrow(array, kind.n_column_axes), *means.shape)
-            if means.size
-            else means
-            for array in matrices
-        ]
-        gaussians = kind.family(weights, means, *matrices)
-        if not roles.has_labels:
-            return gaussians
-        probabilities = list(compress(self.category_probabilities_, roles.is_categorical))
-        return MixedComponents(gaussians, np.hstack(probabilities), roles.bounds)
-
-    def _query(self, X: ArrayLike) -> tuple[Any, WeightedRows]:
-        coded = self._read_query(X)
-        rows = self._roles.rows(coded, self.n_jobs)
-        check_size(self._kind, self.n_components_, rows.n_columns, rows.incomplete)
-        return self._mixture(), rows
+    def _adopt_assigned(self) -> None:
+        """Complete a model that was never fitted, but has had its parameters assigned."""
+        if "_checksums" in vars(self) or "means_" not in vars(self):
+            return
+        self.n_components_, self.n_features_in_ = assigned_shape(vars(self))
+        self._covariance_type, self._cache = self.covariance_type, {}
 
     def _complete(self, coded: Array, n_jobs: int | None) -> Array:
         roles = self._roles
         has_gaps = bool(np.isnan(roles.narrow(coded).min(initial=0)))
         check_size(self._kind, self.n_components_, int(roles.is_numeric.sum()), has_gaps)
         return complete(self._mixture(), roles, coded, n_jobs)
-
-    def _draw(self, mixture: Any, components: Indices, rng: np.random.Generator) -> Any:
-        coded = self._roles.widen(super()._draw(mixture.gaussians, components, rng))
-        if isinstance(mixture, MixedComponents):
-            coded[:, self._roles.is_categorical] = mixture.draw_codes(components, rng)
-        return self._write_table(coded, rng)
 
     def _keep_columns(self, source: "GMMEM", kept: Any) -> None:
         """Read and write tables as another model does, with only some of its columns."""
@@ -460,10 +432,13 @@ class GMMEM(MixedTableReader, FittedMixture):
     def _em(self, rows: AnyRows, n_samples: float) -> EM:
         roles = self._roles
         floor = make_floor(self.reg_covar, roles.narrow(self.covariance_floor_))
+        floor = floor._replace(
+            shared=tuple(self._shared) if floor.automatic else (),
+            pooling=self._pooled_rows / n_samples,
+        )
         em = EM(roles.kind(self.covariance_type), floor, self.tol, self.max_iter)
         if isinstance(rows, WeightedRows) and rows.indicators is not None:
-            mixed = MixedEM.beside(em, rows, roles.bounds, n_samples)
-            return replace(mixed, pooled_rows=self._pooled_rows)
+            return MixedEM.beside(em, rows, roles.bounds, n_samples)
         if self.device == "cpu":
             return em
         from ._device import on_device  # imports torch
@@ -473,61 +448,46 @@ class GMMEM(MixedTableReader, FittedMixture):
     def _training_rows(
         self, X: Any, sample_weight: ArrayLike | None, resume: bool, streaming: bool = False
     ) -> tuple[AnyRows, float]:
-        """Return the distinct rows, and how many rows they count as."""
-        if resume and (
-            self.covariance_type != self._covariance_type
-            or self.n_components not in ("auto", self.n_components_)
-        ):
-            raise ValueError(
-                "n_components and covariance_type cannot change while a fit is continued. "
-                "Call fit with warm_start=False."
-            )
+        if resume:
+            self._adopt_assigned()
+            has_count = self.n_components in ("auto", self.n_components_)
+            if self.covariance_type != self._covariance_type or not has_count:
+                raise ValueError(
+                    "n_components and covariance_type cannot change while a fit is continued. "
+                    "Call fit with warm_start=False."
+                )
         if self.device != "cpu":
             refuse_lazy(f"GMMEM with device={self.device!r}", X)
-        if is_lazy(X):
-            self._refuse_lazy_categories(X, resume)
-            rows, n_samples = read_rows(
-                self, X, sample_weight, reset=not resume, ensure_all_finite="allow-nan"
-            )
-        else:
-            refuse_lazy_alone(sample_weight)
-            options = {"sample_weight": sample_weight, "reset": not resume, "streaming": streaming}
-            coded = self._read_table(X, **options)
-            weight = None if sample_weight is None else check_weights(sample_weight, coded)
-            rows, n_samples = self._distinct_rows(coded, weight)
+        rows, n_samples = self._read_rows(X, sample_weight, not resume, streaming)
         if resume:
             check_size(self._kind, self.n_components_, rows.n_columns, rows.incomplete)
         return rows, n_samples
 
-    def _distinct_rows(self, coded: Array, weight: Floats | None) -> tuple[WeightedRows, float]:
-        distinct = canonical_rows(coded, weight=weight)  # copies are merged into weights
-        return self._roles.rows(coded, self.n_jobs, *distinct), count_rows(coded, weight)
-
-    def _refuse_lazy_categories(self, X: Any, resume: bool) -> None:
-        names = [name for name, dtype in getattr(X, "dtypes", {}).items() if dtype == "category"]
-        listed = self._listed()
-        if names or (listed is not None and len(listed)) or (resume and self._features):
-            raise TypeError(
-                f"GMMEM takes a Dask table only as plain numbers, and the columns "
-                f"{names or self.categorical_features} are not. Drop them, or call .compute()."
-            )
-
     def _fit(self, rows: AnyRows, n_samples: float, resume: bool) -> None:
         """Measure the columns, set the covariance floor from them, and run EM above it."""
         given = UserStart() if resume else self._check_arguments(rows, n_samples)
-        with fit_progress(type(self).__name__, self.verbose) as report:
-            profile = profile_of(rows)
-            self.covariance_floor_ = self._roles.widen(
-                automatic_floor(profile.scales, profile.steps)
-            )
+        with fit_progress(type(self).__name__, self.verbose, self.verbose_interval) as report:
+            profile, roles = profile_of(rows), self._roles
+            self.covariance_floor_ = roles.widen(automatic_floor(profile.scales, profile.steps))
+            kept = self._shared if resume else ()
+            self._shared = tuple(j for j in kept if j in profile.point_masses.unrelated)
             em = self._em(rows, n_samples)
             if resume:
-                run = em.run(self._mixture(), rows, self.lower_bound_, report)
+                run = em.run(
+                    self._mixture(), rows, getattr(self, "lower_bound_", -math.inf), report
+                )
             else:
-                run = self._fit_afresh(em, profile, given, report)
+                rng = make_rng(self.random_state)
+                fitter = GaussianFitter(
+                    em, profile, self.init_params, self.n_init, rng, report, given
+                )
+                run, criteria = fitter.choose(self.n_components, self.max_components)
+                if criteria:
+                    self.bic_path_ = np.array(criteria)
             em, run = refine_floor(em, run, profile)
             if em.floor.automatic:
-                self.covariance_floor_ = self._roles.widen(em.floor.min_variances)
+                self.covariance_floor_ = roles.widen(em.floor.min_variances)
+            self._shared = em.floor.shared
             self._store(run)
         self.n_samples_seen_ = rows.total_weight
 
@@ -537,77 +497,19 @@ class GMMEM(MixedTableReader, FittedMixture):
         kind, d = COVARIANCE_TYPES[self.covariance_type], self.n_features_in_
         given = self.weights_init, self.means_init, self.precisions_init
         if isinstance(self.n_components, str):
-            if any(part is not None for part in given) or not self.max_iter:
-                raise ValueError(
-                    'n_components="auto" cannot be used with weights_init, means_init, '
-                    "precisions_init or max_iter=0."
-                )
-            if rows.total_weight < min(2, len(rows)):
-                raise ValueError(
-                    f"sample_weight sums to {rows.total_weight:g}, but BIC reads weights as "
-                    'counts of rows. Scale them to sum to the row count for n_components="auto".'
-                )
-            check_size(kind, self._most_components(rows, len(rows)), d, rows.incomplete)
+            check_search(rows, any(part is not None for part in given) or not self.max_iter)
+            check_size(kind, most_components(kind, rows, self.max_components), d, rows.incomplete)
             return UserStart()
         check_row_count(self.n_components, n_samples)
         check_size(kind, self.n_components, d, rows.incomplete)
         given = start_by_label(*given, kind, fitted_columns(self))
         return check_start(*given, kind, self.n_components, self._roles)
 
-    def _fit_afresh(
-        self, em: EM, profile: DataProfile, given: UserStart, report: Callable[[float], object]
-    ) -> Run:
-        """Return the best run from new starts, for the given count or the one that BIC picks."""
-        n_init = self.n_init if given.means is None else 1  # given means leave nothing to chance
-        rng = make_rng(self.random_state)
-        fitter = GaussianFitter(em, profile, self.init_params, n_init, rng, report, given)
-        if not isinstance(self.n_components, str):
-            if profile.n_distinct < self.n_components:
-                warn(
-                    f"X has only {profile.n_distinct} distinct rows, so some components coincide.",
-                    ConvergenceWarning,
-                )
-            return fitter.fit(self.n_components)
-        most = self._most_components(profile.rows, profile.n_distinct)
-        run, criteria = fitter.search(most)
-        self.bic_path_ = np.array(criteria)
-        if len(run.mixture.weights) == most < profile.n_distinct:
-            warn(
-                f"BIC was lowest at max_components={most}. Raise it."
-                if most == self.max_components
-                else f"X has too few rows to try more than {most} components of this "
-                "covariance_type. Use a simpler one, or fewer columns.",
-                ConvergenceWarning,
-            )
-        return run
-
-    def _most_components(self, rows: AnyRows, n_distinct: int) -> int:
-        """Return the largest count to try. Singular covariances would make BIC meaningless."""
-        needed = COVARIANCE_TYPES[self.covariance_type].rows_needed(rows.n_columns)
-        return max(1, min(self.max_components, n_distinct, int(rows.total_weight / needed)))
-
     def _store(self, run: Run) -> None:
-        self._covariance_type = self.covariance_type
-        roles, mixture = self._roles, run.mixture.gaussians
-        kind = COVARIANCE_TYPES[self.covariance_type]
-
-        def published(matrices: Floats) -> Floats:
-            if not matrices.size:
-                return np.full(kind.shape(*self.means_.shape), np.nan)
-            return roles.widen(kind.compact(matrices), kind.n_column_axes)
-
-        self.n_components_ = len(mixture.weights)
-        self.weights_ = mixture.weights
-        self.means_ = roles.widen(mixture.means)
-        self.covariances_ = published(mixture.covariances)
-        self.precisions_cholesky_ = published(mixture.factors)
-        self.precisions_ = published(mixture.precisions(mixture.factors))
-        by_column = iter(run.mixture.by_column if roles.has_labels else [])
-        self.category_probabilities_: list[Any] = [
-            next(by_column).copy() if n_labels else None for n_labels in roles.n_levels
-        ]
-        self.converged_ = run.converged
-        self.n_iter_ = len(run.log_likelihoods)
-        self.lower_bounds_ = run.log_likelihoods
-        self.lower_bound_ = run.log_likelihoods[-1] if run.log_likelihoods else -math.inf
+        self._store_run(run)
+        mixture = run.mixture.gaussians
+        self.covariances_ = self._published(mixture.covariances)
+        self.precisions_cholesky_ = self._published(mixture.factors)
+        self.precisions_ = self._published(mixture.precisions(mixture.factors))
+        self._checksums = checksums(vars(self))
         self.n_restarts_ = run.n_restarts

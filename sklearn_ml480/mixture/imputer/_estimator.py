@@ -51,7 +51,7 @@ class GMMImputer(OneToOneFeatureMixin, TransformerMixin, MixedTableReader):
     Parameters
     ----------
     n_components : int or "auto", default="auto"
-        The number of components. "auto" tries 1, 2, 4, ... and keeps the count that best restores
+        The number of components. "auto" tries 1, 4, 16, ... and keeps the one that best restores
         hidden cells of held-out rows. One component is linear regression on the other columns.
     covariance_type : {"full", "tied", "diag", "spherical"}, default="full"
         As in :class:`GMMEM`.
@@ -320,7 +320,7 @@ class GMMImputer(OneToOneFeatureMixin, TransformerMixin, MixedTableReader):
         model._cache, model.n_features_in_ = {}, self.n_features_in_
         if self._features is not None:
             model._schema_ = [asdict(_as_coded(feature)) for feature in self._features]
-        # Labels call for many components, and a small one would extrapolate from a few outliers.
+        # Without this prior, a small component would extrapolate from a few outliers.
         model._pooled_rows = model._roles.kind(self.covariance_type).rows_needed(rows.n_columns)
         if not (tune_count or tune_reg_covar) or len(rows) < max(MIN_SEARCH_ROWS, 2 * k):
             return model

@@ -23,6 +23,8 @@ DEFAULT_REG_COVAR, LARGER, SMALLER = 1e-2, [0.03, 0.1, 0.3], [1e-3, 1e-4, 1e-6]
 SEARCH_ROWS, MIN_SEARCH_ROWS = 16_384, 20
 # Imputations settle long before the likelihood does.
 TRIAL_ITERATIONS = 10
+# The search goes on only while a step takes this share off the squared error.
+MIN_GAIN = 0.005
 
 
 def search(
@@ -64,18 +66,19 @@ def search(
     counts: Iterable[int | str] = [model.n_components]
     if max_components is not None:
         counts = _counts(model._roles.kind(model.covariance_type), max_components, *rows.X.shape)
-    default = best = first_minimum(map(with_count, counts), error, patience=2)[0]
+    default = best = first_minimum(map(with_count, counts), error, patience=1, min_gain=MIN_GAIN)[0]
     for values in (LARGER, SMALLER):
         if tune_reg_covar and rows.n_columns and best is default:
             trials = accumulate(values, with_reg_covar, initial=default)
-            best = first_minimum(trials, error, patience=1)[0]
+            best = first_minimum(trials, error, patience=1, min_gain=MIN_GAIN)[0]
     return _to_continue(best).set_params(max_iter=model.max_iter)
 
 
 def _counts(kind: CovarianceType, max_components: int, n: int, d: int) -> list[int]:
-    """Return the powers of two that leave each component twice the rows that it needs."""
+    """Return the powers of four up to the most that have twice the rows they need, and that too."""
     most = min(max_components, n // (2 * kind.rows_needed(d)), most_components(kind, d))
-    return [2**power for power in range(int(max(most, 1)).bit_length())]
+    top = int(max(most, 1)).bit_length() - 1
+    return [2**power for power in [*range(0, top, 2), top]]
 
 
 def with_sparse_columns_refitted(model: GMMEM, rows: WeightedRows) -> GMMEM:

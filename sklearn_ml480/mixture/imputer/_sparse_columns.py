@@ -68,4 +68,4 @@ def _with_regression(em: EM, mixture: Components, source: Gaussians, column: int
     cross[:, column] = np.sum(slopes * cross, axis=1) + 1 / precision[:, column]
     covariances[:, column] = covariances[:, :, column] = cross
     matrices = FullGaussians.raise_to_floor(covariances, em.floor.min_variances)
-    return mixture.with_gaussians(FullGaussians(mixture.weights, means, *matrices))
+    return mixture.with_numeric(FullGaussians(mixture.weights, means, *matrices))

@@ -2,10 +2,11 @@
 
 With squared Mahalanobis distance D_ik and degrees of freedom v_k, the E-step adds
 u_ik = (v_k + d) / (v_k + D_ik) to the responsibilities r_ik. The M-step is then the Gaussian one
-with r u in place of r.
+with r u in place of r. For a row with gaps, d and D are those of its observed cells.
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy.special import betaln, digamma, gammaln
@@ -13,6 +14,7 @@ from scipy.special import betaln, digamma, gammaln
 from ..._base.types import Floats, Indices
 from ..._kernels.jit import kernel
 from ..._kernels.simd.lanes import aligned, lane_sum, load, log, splat, store
+from .._categoricals import Components, MixedComponents, MixedEM, label_counts
 from .._covariance import COVARIANCE_TYPES
 from .._em import EM, SufficientStatistics, gaussian_m_step, responsibilities
 from .._gaussians import Gaussians
@@ -50,15 +52,22 @@ def _scale_responsibilities(resp: Floats, scaling: Floats, sums: Floats) -> None
 
 
 class StudentComponents:
-    """Weighted t components. ``shapes`` holds their centres and scale matrices."""
+    """Weighted t components. ``gaussians`` holds their centres and scale matrices."""
 
     def __init__(self, weights: Floats, shapes: Gaussians, dof: Floats) -> None:
-        self.weights, self.shapes, self.dof = weights, shapes, dof
+        self.weights, self.gaussians, self.dof = weights, shapes, dof
         self.means, self.min_chunk_rows = shapes.means, shapes.min_chunk_rows
-        half = self.means.shape[1] / 2
-        # A ratio of gamma functions, in the form that stays accurate for large arguments.
-        log_ratio = gammaln(half) - betaln(dof / 2, half)
-        self.log_peaks = shapes.log_peaks + log_ratio - half * np.log(dof / 2)
+        # The t's normalising constant over the Gaussian's, for each number of observed columns.
+        # The ratio of gamma functions has the form that stays accurate for large arguments.
+        half, v = np.arange(1, self.means.shape[1] + 1) / 2, dof[:, None]
+        log_ratios = gammaln(half) - betaln(v / 2, half) - half * np.log(v / 2)
+        self._log_ratios = np.column_stack([np.zeros(len(dof)), log_ratios])
+        self.log_peaks = shapes.log_peaks + self._log_ratios[:, -1]
+
+    @property
+    def numeric(self) -> "StudentComponents":
+        """The components over the numeric columns, which here are all the columns."""
+        return self
 
     def log_joint(self, chunk: Chunk) -> Floats:
         """Return log(weight x density), as (n_tiles, k, WIDTH)."""
@@ -66,18 +75,37 @@ class StudentComponents:
 
     def log_joint_and_scaling(self, chunk: Chunk) -> tuple[Floats, Floats]:
         """Return the same, and the factor by which each row is expected to scale a precision."""
-        joint = self.shapes.log_joint(chunk)
+        joint = self.gaussians.log_joint(chunk)
         scaling, d = aligned(*joint.shape), float(self.means.shape[1])
-        peaks = self.shapes.log_weights + self.shapes.log_peaks
         with np.errstate(divide="ignore"):
-            constants = np.log(self.weights) + self.log_peaks
-        _student_log_joint(joint, peaks, self.dof, d, constants, scaling)
+            log_weights = np.log(self.weights)
+        if not chunk.incomplete:
+            peaks = self.gaussians.log_weights + self.gaussians.log_peaks
+            _student_log_joint(joint, peaks, self.dof, d, log_weights + self.log_peaks, scaling)
+            return joint, scaling
+        centred, at_centre = self.at_centre(chunk)
+        peaks, v, n = centred.log_joint(at_centre), self.dof[:, None], _n_observed(chunk)
+        base = 1 + 2 * (peaks - joint) / v  # 1 + D / v
+        log_ratios = self._log_ratios[np.arange(len(v))[:, None], n]
+        joint[:] = peaks + log_weights[:, None] - centred.log_weights[:, None] + log_ratios
+        joint -= (v + n) / 2 * np.log(base)
+        scaling[:] = (1 + n / v) / base
         return joint, scaling
+
+    def at_centre(self, chunk: Chunk) -> tuple[Gaussians, Chunk]:
+        """Return the shapes moved to zero, and rows of zeros with the chunk's gaps.
+
+        Their densities and moments are the parts that depend only on which cells are missing.
+        """
+        shapes, tiles = self.gaussians, aligned(*chunk.tiles.shape)
+        np.multiply(chunk.tiles, 0, out=tiles)
+        moved = type(shapes)(shapes.weights, 0 * shapes.means, shapes.covariances, shapes.factors)
+        return moved, chunk._replace(tiles=tiles)
 
     def noise(self, components: Indices, rng: np.random.Generator) -> Floats:
         """Return a draw from each of the listed components, less its centre."""
         half = self.dof[components, None] / 2
-        return self.shapes.noise(components, rng) / np.sqrt(rng.gamma(half, 1 / half))
+        return self.gaussians.noise(components, rng) / np.sqrt(rng.gamma(half, 1 / half))
 
 
 @dataclass(frozen=True)
@@ -90,41 +118,74 @@ class StudentEM(EM):
 
     dof: float | None  # None if it is learnt
 
-    def e_step(
-        self, mixture: StudentComponents, centres: Floats, chunk: Chunk
-    ) -> SufficientStatistics:
-        joint, scaling = mixture.log_joint_and_scaling(chunk)
+    def e_step(self, mixture: Any, centres: Floats, chunk: Chunk) -> SufficientStatistics:
+        students, has_labels = mixture.numeric, isinstance(mixture, MixedComponents)
+        joint, scaling = students.log_joint_and_scaling(chunk)
+        joint = mixture.add_labels(joint, chunk) if has_labels else joint
         resp, _, log_likelihood = responsibilities(joint, chunk)
+        labels = label_counts(chunk, resp) if has_labels else 0.0
+        for_second, for_spread = _gap_terms(students, chunk, resp, scaling)
         sums = np.empty((2, len(centres)))
         _scale_responsibilities(resp, scaling, sums)  # resp is now r u
-        moments = mixture.shapes.moments(chunk, resp, centres)
-        return SufficientStatistics(centres, *moments, log_likelihood, sums)
+        sums[1] += for_spread
+        count, first, second = students.gaussians.moments(chunk, resp, centres)
+        second += for_second
+        return SufficientStatistics(centres, count, first, second, log_likelihood, labels, sums)
 
     def m_step(
         self,
-        mixture: StudentComponents,
+        mixture: Any,
         rows: AnyRows,
         statistics: SufficientStatistics,
         may_restart: bool,
-    ) -> tuple[StudentComponents, int]:
+    ) -> tuple[Any, int]:
         sum_ru, (sum_r, spread) = statistics.count, statistics.extra
+        dof = mixture.numeric.dof
         shares, means, scales = gaussian_m_step(statistics)
         if self.kind is COVARIANCE_TYPES["tied"]:
             # A shared matrix has one divisor, which weights components by degrees of freedom.
-            scales *= sum_ru.sum() / sum_r.sum() * (mixture.dof @ sum_r) / (mixture.dof @ sum_ru)
+            scales *= sum_ru.sum() / sum_r.sum() * (dof @ sum_r) / (dof @ sum_ru)
         shapes, n_restarted = self.constrain(shares, means, scales, may_restart)
         if n_restarted:
-            return self.from_gaussians(shapes), n_restarted
-        dof = mixture.dof if self.dof else _solve_dof(spread / sum_r, rows.n_columns)
-        return StudentComponents(sum_r / sum_r.sum(), shapes, dof), 0
+            return self.components(self.from_gaussians(shapes), statistics), n_restarted
+        if rows.n_columns and not self.dof:
+            dof = _solve_dof(spread / sum_r, rows.n_columns)
+        return self.components(StudentComponents(sum_r / sum_r.sum(), shapes, dof), statistics), 0
 
-    def gaussians(self, mixture: StudentComponents) -> Gaussians:
-        return mixture.shapes
-
-    def from_gaussians(self, shapes: Gaussians) -> StudentComponents:
+    def from_gaussians(self, start: Components) -> Any:
         """Return a start with the Gaussians' weights, centres and scales."""
-        dof = np.full(len(shapes.weights), float(self.dof or INITIAL_DOF))
-        return StudentComponents(shapes.weights, shapes, dof)
+        dof = np.full(len(start.weights), float(self.dof or INITIAL_DOF))
+        return start.with_numeric(StudentComponents(start.weights, start.gaussians, dof))
+
+
+@dataclass(frozen=True)
+class MixedStudentEM(StudentEM, MixedEM):
+    """EM for t components beside categorical columns."""
+
+
+def _n_observed(chunk: Chunk) -> Indices:
+    return np.sum(~np.isnan(chunk.tiles), axis=1, keepdims=True)
+
+
+def _gap_terms(
+    students: StudentComponents, chunk: Chunk, resp: Floats, scaling: Floats
+) -> tuple[Any, Any]:
+    """Return what gaps add to the second moments, and to the equation for the degrees of freedom.
+
+    Given u, missing cells have covariance C / u, so C counts with weight r, and not with r u.
+    """
+    if not chunk.incomplete:
+        return 0.0, 0.0
+    (centred, zeros), scaled = students.at_centre(chunk), aligned(*resp.shape)
+    np.multiply(resp, scaling, out=scaled)
+    by_r, by_ru = (centred.moments(zeros, r, centred.means)[2] for r in (resp, scaled))
+    f = _digamma_less_log((students.dof[:, None] + np.arange(chunk.tiles.shape[1] + 1)) / 2)
+    shortfall = (f[:, -1:] - f)[np.arange(len(f))[:, None], _n_observed(chunk)]
+    return by_r - by_ru, np.sum(resp * shortfall, axis=(0, 2))
+
+
+def _digamma_less_log(x: Floats) -> Floats:
+    return digamma(x) - np.log(x)
 
 
 def _solve_dof(spread: Floats, d: int) -> Floats:

@@ -9,13 +9,16 @@ from numpy.typing import ArrayLike
 from ..._base.estimator import atomic_fit, public
 from ..._base.seeds import Seed, make_rng
 from ..._base.sklearn_private import Interval, StrOptions
+from ..._data.features import CATEGORICAL_FEATURES
+from .._categoricals import MixedEM
 from .._covariance import COVARIANCE_TYPES, check_size
+from .._em import EM
 from .._fitted import FittedMixture, fit_progress, warn_unless_converged
 from .._floor import automatic_floor, make_floor, refine_floor
 from .._profile import profile_of
-from .._rows import check_row_count, read_rows
+from .._rows import WeightedRows, check_row_count
 from ..gaussian._estimator import GMMEM
-from ._em import StudentComponents, StudentEM
+from ._em import MixedStudentEM, StudentComponents, StudentEM
 from ._start import StudentFitter, split_inliers
 
 _SHARED = ["covariance_type", "tol", "reg_covar", "n_init", "random_state", "n_jobs", "verbose"]
@@ -36,8 +39,8 @@ class StudentMixture(FittedMixture):
     and likewise for :math:`\Sigma_k`, which is ``scales_``. Here :math:`w` is ``sample_weight``,
     and :math:`\nu_k` is ``degrees_of_freedom_``, learnt from how much :math:`u_{ik}` varies.
 
-    X may be a Dask array or frame, which is read partition by partition. Methods that answer row
-    by row are then lazy too.
+    Categories and missing cells are modelled as in :class:`GMMEM`. X may be a numeric Dask array
+    or frame, which is read partition by partition. Methods that answer row by row are then lazy.
 
     Parameters
     ----------
@@ -56,6 +59,9 @@ class StudentMixture(FittedMixture):
         The most iterations over all rows, for each start.
     n_init : int, default=1
         The number of starts. The likeliest result is kept.
+    categorical_features : "from_dtype", array-like or None, default="from_dtype"
+        The columns that are categories, by name, position or mask. By default, text and
+        categorical dtypes and, beside those, columns of two values. See :doc:`/guide/tables`.
     random_state : int, RandomState instance or None, default=None
         Seeds the starts.
     n_jobs : int, default=None
@@ -70,12 +76,18 @@ class StudentMixture(FittedMixture):
     weights_ : ndarray of shape (n_components,)
         The components' probabilities.
     means_ : ndarray of shape (n_components, n_features)
-        The components' centres.
+        The components' centres. This and ``scales_`` are NaN in categories and ignored columns.
     scales_ : ndarray
         The scale matrices, in the shape of ``GMMEM.covariances_``. With v > 2 degrees of freedom,
         a component's covariance is v / (v - 2) times its scale matrix.
     degrees_of_freedom_ : ndarray of shape (n_components,)
         Low values mean heavy tails.
+    categories_ : list of length n_features
+        An array of each categorical column's labels, and None for any other column.
+    category_probabilities_ : list of length n_features
+        For each categorical column, an array of shape (n_components, n_labels), and else None.
+    is_categorical_ : ndarray of shape (n_features,) or None
+        Which columns are categories, or None if none is.
     converged_ : bool
         Whether the fit met ``tol``.
     n_iter_ : int
@@ -91,7 +103,7 @@ class StudentMixture(FittedMixture):
 
     See Also
     --------
-    GMMEM : Gaussian components, for data that may have missing values.
+    GMMEM : Gaussian components, which can also impute and condition.
 
     References
     ----------
@@ -113,6 +125,7 @@ class StudentMixture(FittedMixture):
         "n_components": [Interval(Integral, 1, None, closed="left")],
         "degrees_of_freedom": [Interval(Real, 0.1, 1e6, closed="both"), StrOptions({"auto"})],
         "max_iter": [Interval(Integral, 1, None, closed="left")],
+        **CATEGORICAL_FEATURES,
         **{name: GMMEM._parameter_constraints[name] for name in _SHARED},
     }
 
@@ -126,6 +139,7 @@ class StudentMixture(FittedMixture):
         reg_covar: float | str = "auto",
         max_iter: int = 100,
         n_init: int = 1,
+        categorical_features: ArrayLike | str | None = "from_dtype",
         random_state: Seed = None,
         n_jobs: int | None = None,
         verbose: bool | int = False,
@@ -137,6 +151,7 @@ class StudentMixture(FittedMixture):
         self.reg_covar = reg_covar
         self.max_iter = max_iter
         self.n_init = n_init
+        self.categorical_features = categorical_features
         self.random_state = random_state
         self.n_jobs = n_jobs
         self.verbose = verbose
@@ -148,7 +163,7 @@ class StudentMixture(FittedMixture):
         Parameters
         ----------
         X : array-like of shape (n_samples, n_features)
-            The rows.
+            The rows, as an array or a raw frame. Any cell may be missing.
         y : None
             Ignored.
         sample_weight : array-like of shape (n_samples,), default=None
@@ -159,10 +174,10 @@ class StudentMixture(FittedMixture):
         self : StudentMixture
             The fitted mixture.
         """
-        rows, n_samples = read_rows(self, X, sample_weight)
-        kind, k = COVARIANCE_TYPES[self.covariance_type], self.n_components
+        rows, n_samples = self._read_rows(X, sample_weight)
+        roles, k = self._roles, self.n_components
         check_row_count(k, n_samples)
-        check_size(kind, k, rows.n_columns, incomplete=False)
+        check_size(COVARIANCE_TYPES[self.covariance_type], k, self.n_features_in_, rows.incomplete)
         dof = None if isinstance(self.degrees_of_freedom, str) else self.degrees_of_freedom
         with fit_progress(type(self).__name__, self.verbose) as report:
             profile, rng = profile_of(rows), make_rng(self.random_state)
@@ -170,19 +185,18 @@ class StudentMixture(FittedMixture):
             # Outliers that are gross enough would lift the floor above the clusters.
             scales = np.minimum(profile.scales, inliers.scales)
             floor = make_floor(self.reg_covar, automatic_floor(scales, profile.steps))
-            em = StudentEM(kind, floor, self.tol, self.max_iter, dof)
-            fitter = StudentFitter(em, profile, "auto", self.n_init, rng, report, inliers, isolated)
+            gaussian = EM(roles.kind(self.covariance_type), floor, self.tol, self.max_iter)
+            em = StudentEM(**vars(gaussian), dof=dof)
+            if isinstance(rows, WeightedRows) and roles.has_labels:
+                gaussian = MixedEM.beside(gaussian, rows, roles.bounds, n_samples)
+                em = MixedStudentEM(**vars(gaussian), dof=dof)
+            fitter = StudentFitter(
+                em, profile, "auto", self.n_init, rng, report, gaussian, inliers, isolated
+            )
             _, run = refine_floor(em, fitter.fit(k), profile)
-        self._covariance_type, self._learnt_freedom = self.covariance_type, dof is None
-        self.n_components_ = k
-        self.weights_ = run.mixture.weights
-        self.means_ = run.mixture.means
-        self.scales_ = kind.compact(run.mixture.shapes.covariances)
-        self.degrees_of_freedom_ = run.mixture.dof
-        self.converged_ = run.converged
-        self.n_iter_ = len(run.log_likelihoods)
-        self.lower_bounds_ = run.log_likelihoods
-        self.lower_bound_ = run.log_likelihoods[-1]
+        self._store_run(run)
+        self.scales_ = self._published(run.mixture.gaussians.covariances)
+        self.degrees_of_freedom_, self._learnt_freedom = run.mixture.numeric.dof, dof is None
         warn_unless_converged(self.converged_, self.max_iter)
         return self
 
@@ -193,11 +207,7 @@ class StudentMixture(FittedMixture):
     def _n_parameters(self) -> int:
         return super()._n_parameters() + self._learnt_freedom * self.n_components_
 
-    def _mixture(self) -> StudentComponents:
-        kind, k, d = self._kind, self.n_components_, self.n_features_in_
-        weights, means, scales, dof = self._arrays(
-            weights_=(k,), means_=(k, d), scales_=kind.shape(k, d), degrees_of_freedom_=(k,)
-        )
-        return StudentComponents(
-            weights, kind.build(np.ones(k), means, kind.expand(scales, k, d)), dof
-        )
+    def _numeric_components(self) -> StudentComponents:
+        weights, means = self._weights_and_means()
+        shapes = self._kind.build(np.ones(len(weights)), means, self._matrices("scales_"))
+        return StudentComponents(weights, shapes, self._array("degrees_of_freedom_", weights.shape))

@@ -64,7 +64,7 @@ def test_one_poor_start_does_not_raise_the_count(monkeypatch):
 
     tried = []
     monkeypatch.setattr(
-        "sklearn_ml480.mixture.gaussian._algorithms.find_start", find_start_badly_once
+        "sklearn_ml480.mixture.gaussian._selection.find_start", find_start_badly_once
     )
     model = GMMEM("auto", covariance_type="tied", random_state=0).fit(blobs(600, 3)[0])
     assert model.n_components_ == 3 == model.bic_path_.argmin() + 1

@@ -12,6 +12,7 @@ from sklearn.metrics import adjusted_rand_score
 
 from sklearn_ml480 import GMMEM, StudentMixture
 from tests.mixture.covariances import as_matrices, each_type
+from tests.mixture.tables import customers
 
 
 def two_students(n=600, d=2):
@@ -42,9 +43,14 @@ def test_one_component_is_the_maximum_likelihood_estimate():
     assert_allclose(found, stats.t.fit(x, 3, loc=5, scale=2), rtol=1e-3)
 
 
+def with_gaps(X, share=0.2):
+    return np.where(np.random.default_rng(1).random(X.shape) < share, np.nan, X)
+
+
 @each_type
-def test_the_likelihood_rises_to_a_maximum_in_every_parameter(kind):
-    X = two_students()
+@pytest.mark.parametrize("missing", [0, 0.3])
+def test_the_likelihood_rises_to_a_maximum_in_every_parameter(kind, missing):
+    X = with_gaps(two_students(), missing)
     model = StudentMixture(2, covariance_type=kind, tol=1e-10, max_iter=1000, random_state=0).fit(X)
     assert np.diff(model.lower_bounds_).min() > -1e-10
     best = model.score(X)
@@ -129,9 +135,47 @@ def test_bad_input_and_short_fits_say_so():
     X = two_students(50)
     with pytest.warns(ConvergenceWarning, match="max_iter=1"):
         model = StudentMixture(2, max_iter=1).fit(X)
-    with pytest.raises(ValueError, match="NaN"):
-        model.predict([[0, np.nan]])
+    with pytest.raises(ValueError, match="infinity"):
+        model.predict([[0, np.inf]])
     with pytest.raises(ValueError, match="overflows"):
         model.score_samples([[1e200, 1e200]])
     with pytest.raises(ValueError, match="at least as many rows"):
         StudentMixture(101).fit(X)
+
+
+@each_type
+def test_a_frames_density_is_a_marginal_t_times_the_labels_probabilities(kind):
+    X = customers(150, missing=0.2)[0][["a", "b", "city"]]
+    model = StudentMixture(2, covariance_type=kind, degrees_of_freedom=3, random_state=0).fit(X)
+    scales, codes = as_matrices(model, model.scales_), list(model.categories_[2])
+    joint = np.tile(np.log(model.weights_), (len(X), 1))
+    for i, c in np.ndindex(joint.shape):
+        x, city = X.iloc[i, :2].to_numpy(float), X["city"][i]
+        if len(o := np.flatnonzero(~np.isnan(x))):
+            shape = scales[c][np.ix_(o, o)]
+            joint[i, c] += stats.multivariate_t.logpdf(x[o], model.means_[c, o], shape, 3)
+        if city in codes:
+            joint[i, c] += np.log(model.category_probabilities_[2][c, codes.index(city)])
+    assert_allclose(model.score_samples(X), logsumexp(joint, axis=1), atol=1e-10)
+
+
+@pytest.mark.parametrize("missing", [0, 0.1])
+def test_a_frames_clusters_are_found_among_outliers(missing):
+    X, group = customers(900, missing)
+    X.loc[:59, ["a", "b"]] = np.random.default_rng(0).uniform(-1e4, 1e4, (60, 2))
+    model = StudentMixture(3, random_state=0).fit(X)
+    assert adjusted_rand_score(group[60:], model.predict(X[60:])) > 0.9
+    assert_allclose(np.sort(model.means_[:, 1]), [0, 5, 10], atol=0.3)
+    assert model.sample(5)[0].dtypes.equals(X.dtypes)
+
+
+def test_labels_alone_give_the_latent_class_model():
+    X = customers()[0].drop(columns=["a", "b"])
+    ours, gaussian = (kind(3, random_state=0).fit(X) for kind in (StudentMixture, GMMEM))
+    assert_allclose(ours.score(X), gaussian.score(X), rtol=1e-3)
+
+
+def test_a_column_of_three_cells_is_kept_in_the_start():
+    X = np.column_stack([two_students(6000), np.full(12_000, np.nan)])
+    X[:3, 2] = 1, 2, 4
+    assert np.isfinite(StudentMixture(2, random_state=0).fit(X).score(X))
