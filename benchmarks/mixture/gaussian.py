@@ -21,6 +21,7 @@ from ..harness import (
     Settings,
     benchmark,
     best_time,
+    cpu_time,
     machine_gflops,
     quiet,
     time_and_memory,
@@ -229,6 +230,77 @@ def gmm_clustering(settings: Settings) -> list[Row]:
         rows.append(row(name, figures))
         indices.append(figures[:, :2])
     return [*rows, row("Mean", np.mean(indices, axis=0))]
+
+
+COMMON_SETTINGS: list[dict[str, Any]] = [
+    {},
+    {"n_init": 5},
+    *({"init_params": name} for name in ["kmeans", "k-means++", "random", "random_from_data"]),
+    *({"reg_covar": value} for value in [1e-6, 1e-3, 0.1]),
+    {"tol": 0.1},
+    {"tol": 1e-6, "max_iter": 500},
+    {"max_iter": 5},
+    {"max_iter": 1, "warm_start": True},
+    *({"covariance_type": name} for name in ["tied", "diag", "spherical"]),
+    {"weights_init": ...},
+    {"means_init": ...},
+    {"precisions_init": ...},
+    {"weights_init": ..., "means_init": ..., "precisions_init": ...},
+]
+SETTINGS_TABLES = ["iris", "wine", "breast_cancer", "penguins", "satimage", "magic", "pima_missing"]
+
+
+def with_settings(estimator: type, options: Row, X: np.ndarray, y: np.ndarray, seed: int) -> Any:
+    """Return the held-out Rand index and log-likelihood, and the CPU time of the fit."""
+    train, test, y_train, y_test = train_test_split(X, y, random_state=seed, stratify=y)
+    classes = np.unique(y)
+    start = {
+        "weights_init": np.full(len(classes), 1 / len(classes)),
+        "means_init": np.array([train[y_train == label].mean(axis=0) for label in classes]),
+        "precisions_init": np.array([np.eye(X.shape[1])] * len(classes)),
+    }
+    given = {name: start.get(name, value) for name, value in options.items()}
+    model = estimator(len(classes), random_state=seed, **given)
+    with quiet():
+        n_calls = 20 if model.warm_start else 1
+        seconds = sum(cpu_time(model.fit, train).seconds for _ in range(n_calls))
+    log_likelihood = np.median(model.score_samples(test))
+    return adjusted_rand_score(y_test, model.predict(test)), log_likelihood, seconds
+
+
+@benchmark("GMMEM: the settings that GaussianMixture's users pass", one_thread=True)
+def gmm_settings(settings: Settings) -> list[Row]:
+    """Both classes get the same arguments, with one component for each class.
+
+    Figures are means over three splits of up to 1,500 standardised rows of iris, wine, breast
+    cancer, penguins, satimage, magic and pima: the adjusted Rand index (ARI) and the median
+    log-likelihood of held-out rows, and the CPU time. `warm_start` is 20 calls of `fit`. The
+    `*_init` arrays are equal weights, the classes' means and identity matrices.
+    """
+    tables = [
+        (StandardScaler().fit_transform(X[:1500]), y[:1500])
+        for name, X, y in labelled_tables(settings)
+        if name in SETTINGS_TABLES[: 1 if settings.quick else None]
+    ]
+    rows, seeds = [], range(1 if settings.quick else 3)
+    for options in COMMON_SETTINGS:
+        with_settings(GMMEM, options, *tables[0], 0)  # compiles the kernels
+        ours, theirs = (
+            np.mean([with_settings(kind, options, *t, s) for t in tables for s in seeds], axis=0)
+            for kind in (GMMEM, GaussianMixture)
+        )
+        words = [name if value is ... else f"{name}={value!r}" for name, value in options.items()]
+        rows.append(
+            {
+                "Settings": f"`{', '.join(words)}`" if words else "Defaults",
+                "ARI: ours": ours[0],
+                "ARI: scikit-learn": theirs[0],
+                "Log-likelihood: ours": f"{ours[1]:.2f}",
+                "Log-likelihood: scikit-learn": f"{theirs[1]:.2f}",
+                "Speed-up": theirs[2] / ours[2],
+            }
+        )
+    return rows
 
 
 @benchmark("GMMEM: a grid search on small data")

@@ -17,7 +17,8 @@ def imputer_error(settings: Settings) -> list[Row]:
     """`fit_transform` at default settings, on standardised tables with cells hidden at random.
 
     The error is the root mean square over the hidden cells; column means would score 1. Our time
-    includes the search for `n_components` and `reg_covar`. Memory is the rise of the resident set.
+    includes the search for `n_components` and `reg_covar`. With one component it is a linear
+    model, as `IterativeImputer` is. Memory is the rise of the resident set.
     """
     GMMImputer().fit_transform(np.where(np.eye(60, 8), np.nan, np.arange(480).reshape(60, 8) % 7))
     rows, wins = [], 0
@@ -25,18 +26,24 @@ def imputer_error(settings: Settings) -> list[Row]:
         X = standardised_features(settings, name)
         hidden = np.random.default_rng(0).random(X.shape) < 0.2
         holes = np.where(hidden, np.nan, X)
-        for model in (GMMImputer(random_state=0), KNNImputer(), IterativeImputer(random_state=0)):
+        models = {
+            "GMMImputer": GMMImputer(random_state=0),
+            "GMMImputer(1)": GMMImputer(1, random_state=0),
+            "KNNImputer": KNNImputer(),
+            "IterativeImputer": IterativeImputer(random_state=0),
+        }
+        for imputer, model in models.items():
             with quiet():
                 seconds, memory, filled = time_and_memory(partial(model.fit_transform, holes))
             rows.append(
                 {
                     "Data": name,
-                    "Imputer": type(model).__name__,
+                    "Imputer": imputer,
                     "Error": float(np.sqrt(np.mean((filled - X)[hidden] ** 2))),
                     "Time (s)": seconds,
                     "Memory (MiB)": memory,
                 }
             )
-        wins += rows[-3]["Error"] < min(row["Error"] for row in rows[-2:])
+        wins += rows[-4]["Error"] < min(row["Error"] for row in rows[-2:])
     total = {"Data": "Tables where ours is lowest", "Error": f"{wins} of 4"}
     return [*rows, dict.fromkeys(rows[0], "") | total]
