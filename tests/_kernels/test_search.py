@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -14,7 +15,7 @@ from scipy.spatial.distance import cdist
 from sklearn.metrics.pairwise import cosine_distances, haversine_distances, nan_euclidean_distances
 
 from sklearn_ml480._kernels.search import _tiles, build_index
-from sklearn_ml480._kernels.search._screens import CentredScreen, ProjectedScreen
+from sklearn_ml480._kernels.search._screens import CentredScreen, PackedScreen, ProjectedScreen
 from sklearn_ml480._kernels.search._tiles import TiledIndex
 from sklearn_ml480._kernels.search._tree import TreeIndex
 
@@ -50,6 +51,10 @@ def assert_nearest(found, everything, atol=0.0):
     assert_allclose(np.take_along_axis(everything, rows, 1), expected, rtol=1e-12, atol=atol)
     steps = np.diff(distances.clip(max=1e308)), np.diff(rows)
     assert ((steps[0] > 0) | ((steps[0] == 0) & (steps[1] > 0))).all()
+
+
+def unpacked(screen):
+    return getattr(screen, "inner", screen)
 
 
 def draw(kind, seed, n_columns, dtype=np.float64):
@@ -172,7 +177,7 @@ def test_a_projection_on_any_axes_loses_no_neighbour(kind, seed, n_axes):
     index = TiledIndex(X)
     index.projected = ProjectedScreen(index.centred, axes.astype(np.float32))
     Q = Q[np.arange(400) % len(Q)]
-    assert index._plan(Q, 1)[0] is index.projected
+    assert unpacked(index._plan(Q, 1)[0]) is index.projected
     assert_nearest(index.query(Q, k, 1), cdist(Q, X))
 
 
@@ -185,8 +190,41 @@ def test_only_wide_data_of_low_rank_is_projected(metric, rank, screen):
     X, Q = both[:9000], both[9000:]
     index = build_index(X, metric)
     distances, rows = index.query(Q, 5, n_jobs=2)
-    assert isinstance(index._plan(Q, 2)[0], screen)
+    assert isinstance(unpacked(index._plan(Q, 2)[0]), screen)
     assert_nearest((distances[::15], rows[::15]), cdist(Q[::15], X, metric), atol=1e-14)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@settings(quick, max_examples=8)
+@given(seed=seeds, n_columns=st.integers(24, 70), most_waste=st.sampled_from([0, 1]))
+def test_packing_loses_no_neighbour_even_if_it_is_given_up(kind, seed, n_columns, most_waste):
+    X, Q, k = draw(kind, seed, n_columns)
+    forced = {"PACKING_IS_FASTER": True, "PACKED_QUERIES": 1, "MAX_WASTED_SHARE": most_waste}
+    with mock.patch.multiple(_tiles, BLOCK_ROWS=32, **forced):
+        index = TiledIndex(X)
+        assert isinstance(index._plan(Q, 1)[0], PackedScreen)
+        assert_nearest(index.query(Q, k), cdist(Q, X))
+
+
+@pytest.mark.parametrize("width", [25, 784])
+def test_the_packed_bound_holds_when_every_entry_is_rounded_the_same_way(width):
+    # Each row has one long entry, which sets its step, and others that are all nearly halves.
+    levels = np.arange(int(32000 / width**0.5))[:, None] + 0.49
+    X = np.c_[np.sqrt(32000**2 - (width - 1) * levels**2), levels.repeat(width - 1, axis=1)]
+    centred = CentredScreen(np.r_[X[:1], 0 * X[:1], -X[:1]], np.empty(0))
+    packed, floors = PackedScreen(centred)(X, np.empty(0), len(X))
+    rows = packed.view(np.float32)[:, :1].astype(float) * packed.view(np.int16)[:, 2:]
+    lengths = np.square(rows).sum(axis=1)
+    assert (floors <= lengths).all()  # a row's bound on its distance to itself
+    assert (floors > 0.997 * lengths).all()
+
+
+@pytest.mark.parametrize("k", [1, 40, 41])
+def test_a_tree_finds_more_tied_rows_than_can_wait(k):
+    X = np.sign(np.random.default_rng(0).normal(size=(900, 10)))
+    Q = np.r_[np.zeros((1, 10)), X[:5]]
+    expected = np.argsort(cdist(Q, X), axis=1, kind="stable")[:, :k]
+    assert_array_equal(TreeIndex(X).query(Q, k)[1], expected)
 
 
 def test_a_search_in_several_rounds_resumes_where_it_stopped(monkeypatch):

@@ -9,7 +9,7 @@
 The methods differ only in how they prove that a row is too far away to be worth measuring:
 
 - ``_tree``: by its distance to a box of a k-d tree, in few dimensions.
-- ``_tiles``: by a lower bound from a float32 dot product (``_screens``), in many.
+- ``_tiles``: by a lower bound from a float32 or int16 dot product (``_screens``), in many.
 - ``_shortlist``: by a lower bound from another device, such as a GPU.
 - ``_sparse``: by a lower bound from the columns that two sparse rows share.
 - ``_gower``: by its distance to the box of a tile of rows, under Gower's distance.

@@ -20,6 +20,10 @@ from ._heap import inner_kernel
 UNIT_ROUNDOFF = 2.0**-24
 # Products of rows longer than this, squared, might overflow. Such rows pass every screen.
 MAX_SQUARED_LENGTH = 1e30
+# A packed row is this many steps long, so its entries fit in int16 and its products in int32.
+STEPS_PER_LENGTH = 32000
+# A row shorter than this, squared, is packed as zeros. The limits' last term covers that.
+MIN_SQUARED_LENGTH = 1e-33
 
 # A projection has one axis for this many columns, up to a limit, so that it is much the cheaper.
 COLUMNS_PER_AXIS, MAX_AXES = 6, 192
@@ -62,6 +66,8 @@ def _centre(
 class CentredScreen:
     """The rows themselves, centred and scaled to suit float32."""
 
+    dtype = np.float32
+
     def __init__(self, X: Array, inv_norms: Array) -> None:
         self.width = X.shape[1]
         # Medians, since one wild row would move a mean far from all the others.
@@ -91,6 +97,8 @@ class ProjectedScreen:
     Two rows are no nearer than they would be if the parts left out pointed the same way.
     """
 
+    dtype = np.float32
+
     def __init__(self, centred: CentredScreen, axes: Array) -> None:
         self.centred, self.axes = centred, axes
         self.scale, self.width = centred.scale, axes.shape[1] + 1
@@ -106,7 +114,37 @@ class ProjectedScreen:
         return np.column_stack([projected, residual]), floors * (1 - self.slack)
 
 
-Screen = CentredScreen | ProjectedScreen
+@inner_kernel
+def _pack(rows: Array, floors: Array, slack: float, steps: Array, multiples: Array) -> None:
+    for i in range(len(rows)):
+        length = _squared_length(rows, i)
+        floors[i] -= slack * length
+        steps[i, 0] = np.sqrt(length) / STEPS_PER_LENGTH
+        factor = np.float32(1) / steps[i, 0] if length > MIN_SQUARED_LENGTH else np.float32(0)
+        multiples[i, -1] = 0
+        for column in range(rows.shape[1]):
+            multiples[i, np.uintp(column + 2)] = np.int32(np.rint(rows[i, column] * factor))
+
+
+class PackedScreen:
+    """Another screen's stand-ins, rounded to int16 in the form that ``screen_tile`` takes."""
+
+    dtype = np.int32
+
+    def __init__(self, inner: CentredScreen | ProjectedScreen) -> None:
+        self.inner, self.scale, self.width = inner, inner.scale, 1 + (inner.width + 1) // 2
+        # Rounding moves a row by at most sqrt(d) / 2 steps, a share e of its length. That costs
+        # 2 e + e^2 of each squared length.
+        self.slack = 1.1 * inner.width**0.5 / STEPS_PER_LENGTH
+
+    def __call__(self, rows: Array, inv_norms: Array, n_padded: int) -> tuple[Array, Array]:
+        rows, floors = self.inner(rows, inv_norms, n_padded)
+        packed = np.empty((n_padded, self.width), np.int32)
+        _pack(rows, floors, self.slack, packed.view(np.float32), packed.view(np.int16))
+        return packed, floors
+
+
+Screen = CentredScreen | ProjectedScreen | PackedScreen
 
 
 def principal_axes(X: Array, inv_norms: Array, centred: CentredScreen) -> Array | None:

@@ -1,4 +1,4 @@
-"""Euclidean and cosine search by float32 matrix products, re-checked in float64.
+"""Euclidean and cosine search by float32 or int16 matrix products, re-checked in float64.
 
 A screen gives a lower bound on each distance at the cost of one dot product. Only rows whose
 bound is within a query's k-th distance so far are measured, so the answer is exact.
@@ -16,13 +16,13 @@ from scipy import sparse
 
 from ..._base.types import Array
 from ..simd.cpu import lowest_bit
-from ..simd.products import PANEL, TILE_ROWS, screen_tile
+from ..simd.products import PACKING_IS_FASTER, PANEL, TILE_ROWS, screen_tile
 from ..threads import effective_threads, run_chunks, single_threaded_blas
 from ._distances import MARGIN, NO_NORMS, cosine, inverse_norms, minkowski, unit_queries
 from ._heap import heap_push, inner_kernel, sort_heaps
 from ._index import CELLS_PER_CALL, Index, dense_queries, read_only
 from ._scan import scan
-from ._screens import CentredScreen, ProjectedScreen, Screen, principal_axes
+from ._screens import CentredScreen, PackedScreen, ProjectedScreen, Screen, principal_axes
 
 # A block of screened rows stays in the second-level cache while the queries pass over it.
 BLOCK_CELLS, BLOCK_ROWS = 3 * 2**16, 2048
@@ -35,6 +35,10 @@ CELLS_PER_ROUND = 2**36
 FEW_QUERIES, SMALL_TABLE = 4, 2**16
 # Projecting repays its cost only on this many rows, columns and queries in a chunk.
 PROJECTED_ROWS, PROJECTED_COLUMNS, PROJECTED_QUERIES = 8192, 192, 384
+# Packing repays its cost on this many queries in a chunk, and between these widths.
+PACKED_QUERIES, PACKED_WIDTHS = 192, range(24, 2**16)
+# It is given up once it has let this share of the pairs through in vain.
+MAX_WASTED_SHARE = 0.02
 GOLDEN_RATIO = (1 + 5**0.5) / 2
 
 
@@ -57,15 +61,16 @@ def _search_block(
     is_first: bool,
     heap: Array,
     heap_rows: Array,
-) -> None:
+) -> int:
     """Screen one block of rows against every panel of queries, and measure those that pass.
 
     The first block of a pass sets the limits from the heaps, which may hold earlier passes' rows.
+    Return the number of pairs that were measured in vain.
     """
     X, inv_norms, Q = data
     panels, limits, floors, scale = queries
     rows, offsets, hits = block
-    is_cosine = len(inv_norms) > 0
+    is_cosine, n_wasted = len(inv_norms) > 0, 0
     for i in range(stop - start):
         offsets[i] /= 2
     for panel in range(len(panels)):
@@ -90,19 +95,22 @@ def _search_block(
                         limits[panel, lane] = _screen_limit(
                             heap[query, 0], is_cosine, scale, floors[query]
                         )
+                    else:
+                        n_wasted += 1
+    return n_wasted
 
 
 def _panels(screen: Screen, Q: Array) -> tuple[Array, Array, Array, float]:
-    """Return the negated queries as (panel, column, lane), room for their limits, and floors."""
+    """Return the queries as (panel, column, lane), room for their limits, and floors."""
     n_panels = -(-len(Q) // PANEL)
     # A vector that straddles two cache lines takes two loads.
     size = n_panels * screen.width * PANEL
-    memory = np.empty(size + 16, np.float32)
+    memory = np.empty(size + 16, screen.dtype)
     panels = memory[-memory.ctypes.data % 64 // 4 :][:size].reshape(n_panels, -1, PANEL)
     floors = np.empty((n_panels, PANEL), np.float32)
     for i in range(n_panels):
         screened, floors[i] = screen(Q[i * PANEL : (i + 1) * PANEL], NO_NORMS, PANEL)
-        np.negative(screened.T, out=panels[i])
+        panels[i] = screened.T
     limits = np.full((n_panels, PANEL), np.nan, np.float32)  # nothing passes a spare lane
     return panels, limits, floors.ravel(), screen.scale
 
@@ -143,7 +151,8 @@ class TiledIndex(Index):
             if starts[-1] == self.starts[-1]:
                 sort_heaps(*heaps)
 
-        with nullcontext() if screen is self.centred else single_threaded_blas():
+        inner = screen.inner if isinstance(screen, PackedScreen) else screen
+        with nullcontext() if inner is self.centred else single_threaded_blas():
             for i in range(0, len(self.starts), n_blocks):
                 this_round = partial(work, self.starts[i : i + n_blocks])
                 run_chunks(this_round, len(heap), chunk_size, n_jobs)
@@ -157,9 +166,10 @@ class TiledIndex(Index):
         max_chunk = CHUNK_QUERIES
         if len(self.inv_norms) or sparse.issparse(Q) or not Q.flags.c_contiguous:
             max_chunk = min(max_chunk, COPIED_CELLS // self.n_columns)
-        screen: Screen = self.centred
-        if min(max_chunk, n_queries // n_threads) >= PROJECTED_QUERIES:
-            screen = self.projected or screen
+        per_thread = min(max_chunk, n_queries // n_threads)
+        inner = (per_thread >= PROJECTED_QUERIES and self.projected) or self.centred
+        packs = PACKING_IS_FASTER and per_thread >= PACKED_QUERIES and inner.width in PACKED_WIDTHS
+        screen: Screen = PackedScreen(inner) if packs else inner
         max_chunk = max(PANEL, min(max_chunk, PANEL_CELLS // screen.width))
         n_chunks = n_threads * -(-n_queries // (max_chunk * n_threads))
         return screen, PANEL * -(-n_queries // (PANEL * n_chunks))
@@ -174,9 +184,14 @@ class TiledIndex(Index):
     ) -> None:
         """Take a chunk of queries past the blocks of rows that begin at ``starts``."""
         data, queries = (self.X, self.inv_norms, Q), _panels(screen, Q)
-        hits = np.zeros(TILE_ROWS, np.int64)
-        for start in starts:
+        hits, n_wasted = np.zeros(TILE_ROWS, np.int64), 0
+        for i, start in enumerate(starts):
             stop = min(start + self.block_size, self.n_rows)
             n_padded = stop - start + (start - stop) % TILE_ROWS
             block = *screen(self.X[start:stop], self.inv_norms[start:stop], n_padded), hits
-            _search_block(data, queries, block, start, stop, start == starts[0], heap, heap_rows)
+            wasted = _search_block(data, queries, block, start, stop, i == 0, heap, heap_rows)
+            n_wasted += wasted if i else 0  # at first the limits fall faster than a tile can tell
+            is_coarse = n_wasted > MAX_WASTED_SHARE * i * self.block_size * len(Q)
+            if is_coarse and isinstance(screen, PackedScreen):
+                self._search_blocks(screen.inner, starts[i + 1 :], Q, heap, heap_rows)
+                return

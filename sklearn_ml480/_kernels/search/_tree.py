@@ -16,6 +16,8 @@ from ._index import Index, dense_queries, read_only
 START, STOP, CHILD, COLUMN, DEPTH = range(5)
 # A node is split at the median of about this many of its rows, which is cheaper than of all.
 SAMPLE_SIZE = 9
+# Up to this k, a Euclidean search lets this many rows wait before it puts any on the heap.
+SMALL_K, WAITING_ROWS = 40, 256
 
 
 @inner_kernel
@@ -134,10 +136,17 @@ def _box_distance(boxes: Array, node: int, Q: Array, query: int, p: float, neare
 
 @inner_kernel
 def _rows_within(
-    points: Array, start: int, stop: int, Q: Array, query: int, radius: float, rows: Array
+    points: Array,
+    start: int,
+    stop: int,
+    Q: Array,
+    query: int,
+    radius: float,
+    listed: tuple[Array, Array],
+    n_listed: int,
 ) -> int:
-    """List the rows whose squared distance is within reach, with no branch on the data."""
-    n_listed = 0
+    """Append the rows whose squared distance is within reach, with no branch on the data."""
+    rows, totals = listed
     last = stop - 1
     for row in range(start, stop, 4):
         a, b = np.uintp(row), np.uintp(min(row + 1, last))
@@ -150,28 +159,59 @@ def _rows_within(
             to_c += (points[c, column] - value) ** 2
             to_d += (points[d, column] - value) ** 2
         for i, total in enumerate((to_a, to_b, to_c, to_d)):
-            rows[np.uintp(n_listed)] = row + i
+            rows[np.uintp(n_listed)], totals[np.uintp(n_listed)] = row + i, total
             n_listed += (total <= radius) & (row + i < stop)
     return n_listed
 
 
 @inner_kernel
+def _keep_least(least: Array, totals: Array, start: int, stop: int) -> float:
+    """Merge totals into a sorted list of the least so far, with no branch. Return its last."""
+    for i in range(start, stop):
+        total, previous = totals[np.uintp(i)], 0.0
+        for j in range(len(least)):
+            moved, previous = previous if previous > total else total, least[j]
+            least[j] = moved if moved < previous else previous
+    return least[-1]
+
+
+@inner_kernel
 def _depth_first_search(
     tree: tuple[Array, Array, Array, Array, Array],
-    scratch: tuple[Array, Array, Array, Array],
+    scratch: tuple[Array, Array, Array, Array, Array, Array],
     p: float,
     Q: Array,
     heap: Array,
     heap_rows: Array,
 ) -> int:
-    """Visit the query's side first, and no box beyond the k-th distance. Count the rows visited."""
+    """Visit the query's side first, and no box beyond the k-th distance. Count the rows visited.
+
+    Most rows that enter a heap leave it again, and each mispredicts branches. So for a small k
+    they wait in a list, while the k-th squared distance is tracked in ``least``.
+    """
     points, order, nodes, splits, boxes = tree
-    stack, bounds, nearest, listed = scratch
-    n_visited = 0
+    stack, bounds, nearest, rows, totals, least = scratch
+    n_visited, k = 0, heap.shape[1]
+    waits = p == 2 and k <= SMALL_K
     for query in range(len(Q)):
         radius = np.inf  # the k-th distance so far, squared if p is 2
         stack[0], bounds[0], depth = 0, 0.0, 1
-        while depth:
+        n_listed = 0
+        for j in range(k):
+            least[j] = np.inf
+        while depth or n_listed:
+            if not (depth and waits and n_listed < WAITING_ROWS):
+                n_kept = 0
+                for i in range(n_listed):
+                    rows[np.uintp(n_kept)] = rows[i]
+                    n_kept += totals[i] <= radius
+                for i in range(n_kept):
+                    distance = minkowski(points, rows[i], Q, query, p)
+                    heap_push(heap, heap_rows, query, distance, order[rows[i]])
+                kth, n_listed = heap[query, 0] * MARGIN, 0
+                radius = min(radius, kth * kth + TINY if p == 2 else kth)
+                if not depth:
+                    break
             depth -= 1
             node = stack[depth]
             if bounds[depth] > radius or _box_distance(boxes, node, Q, query, p, nearest) > radius:
@@ -187,16 +227,17 @@ def _depth_first_search(
                 continue
             start, stop = nodes[node, START], nodes[node, STOP]
             if nodes[node, COLUMN] < 0:  # copies of one row, of which only the first k can win
-                stop = min(stop, start + heap.shape[1])
+                stop = min(stop, start + k)
             n_visited += stop - start
-            n_listed = stop - start
-            if p == 2:
-                n_listed = _rows_within(points, start, stop, Q, query, radius, listed)
-            for i in range(n_listed):
-                row = listed[i] if p == 2 else start + i
-                heap_push(heap, heap_rows, query, minkowski(points, row, Q, query, p), order[row])
-            kth = heap[query, 0] * MARGIN
-            radius = kth * kth + TINY if p == 2 else kth
+            if p != 2:
+                for row in range(start, stop):
+                    rows[n_listed], totals[n_listed] = row, 0
+                    n_listed += 1
+                continue
+            n_before = n_listed
+            n_listed = _rows_within(points, start, stop, Q, query, radius, (rows, totals), n_listed)
+            if waits:
+                radius = _keep_least(least, totals, n_before, n_listed) * MARGIN + TINY
     return n_visited
 
 
@@ -252,6 +293,8 @@ class TreeIndex(Index):
     def _visit(self, Q: Any, heap: Array, heap_rows: Array) -> int:
         n_columns, size = self.n_columns, self.stack_size
         tree = self.points, self.order, self.nodes, self.splits, self.boxes
-        listed = np.empty(max(self.leaf_size, heap.shape[1]) + 1, np.intp)
-        scratch = np.empty(size, np.intp), np.empty(size), np.empty((1, n_columns)), listed
+        k, nearest = heap.shape[1], np.empty((1, n_columns))
+        room = WAITING_ROWS + max(self.leaf_size, k) + 1
+        listed = np.empty(room, np.intp), np.empty(room), np.empty(k)
+        scratch = np.empty(size, np.intp), np.empty(size), nearest, *listed
         return _depth_first_search(tree, scratch, self.p, dense_queries(Q), heap, heap_rows)
