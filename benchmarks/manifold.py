@@ -5,7 +5,7 @@ from functools import partial
 from unittest import mock
 
 import numpy as np
-from scipy.linalg import subspace_angles
+from scipy.linalg import cholesky, subspace_angles
 from sklearn.datasets import load_wine, make_swiss_roll
 from sklearn.manifold import LocallyLinearEmbedding
 from sklearn.model_selection import GridSearchCV
@@ -16,6 +16,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn_ml480 import LLE
 from sklearn_ml480.manifold import _eigensolvers
 
+from .datasets import fashion_mnist
 from .harness import Row, Settings, benchmark, best_time, machine_gflops, peak_memory, time_in_turn
 
 
@@ -25,7 +26,13 @@ def lle_speed(settings: Settings) -> list[Row]:
     largest between the two embeddings' subspaces, in radians. Memory is the rise in the peak.
     """
     rows = []
-    cases = [("standard", 5_000), ("standard", 50_000), ("modified", 5_000)]
+    cases = [
+        ("standard", 5_000),
+        ("standard", 50_000),
+        ("modified", 5_000),
+        ("ltsa", 5_000),
+        ("hessian", 5_000),
+    ]
     for method, n_rows in cases:
         X, _ = make_swiss_roll(n_rows // 10 if settings.quick else n_rows, random_state=0)
         jobs = {
@@ -70,6 +77,44 @@ def lle_limit(settings: Settings) -> list[Row]:
             "Share of the limit": f"{gflops / machine_gflops(np.float64):.1%}",
         }
     ]
+
+
+def dense_cholesky(n: int) -> None:
+    matrix = np.full((n, n), 0.5, order="F")
+    np.fill_diagonal(matrix, 1)
+    cholesky(matrix, overwrite_a=True, check_finite=False)
+
+
+@benchmark("LLE: data of many dimensions")
+def lle_filled(settings: Settings) -> list[Row]:
+    """A fit with 12 neighbours, beside LAPACK's Cholesky factorisation of a dense matrix with as
+    many rows, each run once on every core. The sparse factors of such data fill in, and
+    scikit-learn takes many minutes. So the angle between our subspace and that of its dense solver,
+    in radians, is measured on the first 3,000 rows.
+    """
+    shrink = 10 if settings.quick else 1
+    cases = {
+        "Normal": np.random.default_rng(0).normal(size=(15_000 // shrink, 10)),
+        "Fashion-MNIST": fashion_mnist()[0][: 20_000 // shrink].reshape(-1, 784) / 255,
+    }
+    rows = []
+    for name, X in cases.items():
+        model, sample = LLE(n_neighbors=12), X[: 3000 // shrink]
+        peer = LocallyLinearEmbedding(n_neighbors=12, eigen_solver="dense")
+        angle = subspace_angles(model.fit_transform(sample), peer.fit_transform(sample)).max()
+        jobs = {"ours": partial(model.fit, X), "dense": partial(dense_cholesky, len(X))}
+        ours, dense = time_in_turn(jobs, repeats=1).values()
+        rows.append(
+            {
+                "Data": name,
+                "Rows x columns": f"{len(X):,} x {X.shape[1]}",
+                "Fit (s)": ours.seconds,
+                "Cholesky (s)": dense.seconds,
+                "Ratio": ours.seconds / dense.seconds,
+                "Angle": f"{angle:.0e}",
+            }
+        )
+    return rows
 
 
 @benchmark("LLE: a grid search on small data")

@@ -130,15 +130,15 @@ def join_pieces(space: Space, piece: Indices, members: list[Indices], embedding:
     return _normalised(joined)
 
 
-def arrange_pieces(space: MixedRows, members: list[Indices], embedding: Floats) -> Floats:
-    """Move, turn and scale centred embeddings of the pieces to match the distances between rows.
+def arrange_pieces(space: MixedRows, pieces: list[tuple[Indices, Floats]], d: int) -> Floats:
+    """Lay a table out by its distances. Move, turn and scale the pieces' embeddings to fit in.
 
-    Categories make a piece of each combination of labels, and many pieces are about equally near.
-    A spanning tree of their shortest links would be arbitrary, so all the distances are used.
+    Many pieces are about equally near, so a spanning tree of their shortest links would be
+    arbitrary. A row in no piece keeps its place in the layout.
     """
-    layout = scale_distances(space.gower.pairwise, space.points, embedding.shape[1])
-    for rows in members:
-        shape, centre = embedding[rows], layout[rows].mean(axis=0)
+    layout = scale_distances(space.gower.pairwise, space.points, d)
+    for rows, shape in pieces:
+        centre = layout[rows].mean(axis=0)
         rotation, agreement = orthogonal_procrustes(shape, layout[rows] - centre)
         layout[rows] = centre + shape @ rotation * agreement / np.sum(shape**2)
     return _normalised(layout)

@@ -3,9 +3,13 @@
 1. Find each point's k nearest neighbours.
 2. Find the weights W that reconstruct each point from them best (``_reconstruction``).
 3. Find the orthonormal Y that minimises |(I - W) Y|^2, an eigenproblem (``_spectrum``).
+
+Rows lie on one surface only if they have the same labels. A group of them that has a few links to
+other labels can be moved at almost no cost, so it would take up an eigenvector, and all the other
+rows would collapse. Each group is therefore embedded alone, and placed by the rows' distances.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -13,64 +17,93 @@ from scipy.sparse.csgraph import connected_components
 
 from .._base.types import Floats, Indices
 from ._connectivity import arrange_pieces, join_pieces, neighbor_graph, open_closed_groups
-from ._reconstruction import Variant
+from ._reconstruction import LEAST_REG, Options, Variant, standard_residuals
 from ._spaces import MAX_DISTANCE, MixedRows, Space
-from ._spectrum import bottom_eigenvectors
+from ._spectrum import Solver, bottom_eigenvectors
 
 N_STAGES = 3
+# Rows with the same labels trace a surface only if they fill this many neighbourhoods.
+NEIGHBORHOODS_PER_SURFACE = 5
 
 
 class Embedding(NamedTuple):
     positions: Floats
     reconstruction_error: float
+    n_iter: int
     n_pieces: int  # connected components of the neighbour graph
     repaired: bool  # whether links had to be added to that graph
 
 
+class Piece(NamedTuple):
+    """The embedding of a connected graph."""
+
+    rows: Indices
+    positions: Floats  # orthonormal
+    scale: float  # the factor that gives its links their lengths in the input
+    error: float
+    n_iter: int
+    repaired: bool
+
+
 def locally_linear_embedding(
     space: Space,
-    *,
-    n_neighbors: int,
-    n_components: int,
+    k: int,
     method: Variant,
-    reg: float,
-    solver: str,
-    rng: np.random.Generator,
-    n_jobs: int | None,
+    options: Options,
+    solver: Solver,
     advance: Callable[[int], object],
 ) -> Embedding:
     """Embed the points. ``advance`` is told of each point once in each of the ``N_STAGES``."""
 
-    def embed_connected(points: Space, neighbors: Indices) -> Embedding:
-        """Embed a connected graph, whose ``neighbors`` may be edited to repair it."""
-        anchor, repaired = 0, False  # any point will do, unless closed groups matter
+    def embed_connected(rows: Indices, distances: Floats, neighbors: Indices) -> Piece:
+        points, links = space if len(rows) == len(space) else space.subset(rows), neighbors.copy()
+        anchor, repaired = None, False
         if method.one_equation_per_point:
-            anchor, repaired = open_closed_groups(points, neighbors)
-        R = method.residuals(points, neighbors, n_components, reg, n_jobs)  # I - W
-        advance(len(points))
-        Y = bottom_eigenvectors(R, n_components, anchor, solver, rng)  # of M = R'R
-        advance(len(points))
-        return Embedding(Y, float(np.sum((R @ Y) ** 2)), 1, repaired)
+            anchor, repaired = open_closed_groups(points, links)
+        R = method.residuals(points, links, options)  # I - W
+        advance(len(rows))
+        if options.reg < LEAST_REG:
+            anchor = None  # exact weights leave R with more null vectors than one anchor can pin
+        Y, n_iter = bottom_eigenvectors(R, options.n_components, anchor, solver)  # of M = R'R
+        advance(len(rows))
+        scale = distances.mean() / np.linalg.norm(Y[neighbors] - Y[:, None], axis=2).mean()
+        return Piece(rows, Y, scale, float(np.sum((R @ Y) ** 2)), n_iter, repaired)
 
-    distances, neighbors = _nearest_neighbors(space, n_neighbors)
+    def embed_pieces(rows: Indices, distances: Floats, neighbors: Indices) -> Iterator[Piece]:
+        """Embed each piece alone, or each would add a null vector to M and collapse to a point."""
+        for own in _members(connected_components(neighbor_graph(neighbors), directed=False)[1]):
+            position[own] = np.arange(len(own))
+            yield embed_connected(rows[own], distances[own], position[neighbors[own]])
+
+    position = np.empty(len(space), np.intp)  # of a point in its piece
+    distances, neighbors = _nearest_neighbors(space, k)
     advance(len(space))
     n_pieces, piece = connected_components(neighbor_graph(neighbors), directed=False)
-    if n_pieces == 1:
-        return embed_connected(space, neighbors)
+    if isinstance(space, MixedRows) and (group := space.label_groups()).any():
+        pieces = [
+            each
+            for rows in _members(group)
+            if len(rows) >= NEIGHBORHOODS_PER_SURFACE * k
+            for each in embed_pieces(rows, *_nearest_neighbors(space.subset(rows), k))
+        ]
+        R = standard_residuals(space, neighbors, options)
+        Y = arrange_pieces(space, [each[:2] for each in pieces], options.n_components)
+        advance((N_STAGES - 1) * (len(space) - sum(len(each.rows) for each in pieces)))
+        n_iter = max((each.n_iter for each in pieces), default=1)
+        return Embedding(Y, float(np.sum((R @ Y) ** 2)), n_iter, n_pieces, False)
+    pieces = list(embed_pieces(np.arange(len(space)), distances, neighbors))
+    Y = pieces[0].positions
+    if n_pieces > 1:
+        Y = np.empty((len(space), options.n_components))
+        for each in pieces:
+            Y[each.rows] = each.positions * each.scale
+        Y = join_pieces(space, piece, [each.rows for each in pieces], Y)
+    error, n_iter = sum(each.error for each in pieces), max(each.n_iter for each in pieces)
+    return Embedding(Y, error, n_iter, n_pieces, n_pieces > 1 or pieces[0].repaired)
 
-    # Each piece would add a null vector to M and collapse to a point, so each is embedded alone.
-    members = np.split(np.argsort(piece, kind="stable"), np.cumsum(np.bincount(piece))[:-1])
-    positions, error = np.empty((len(space), n_components)), 0.0
-    for rows in members:
-        local_neighbors = np.searchsorted(rows, neighbors[rows])
-        Y, piece_error, *_ = embed_connected(space.subset(rows), local_neighbors.copy())
-        # Back to the input's units, in which the links between pieces are measured.
-        spacing = np.linalg.norm(Y[local_neighbors] - Y[:, None], axis=2).mean()
-        positions[rows] = Y * distances[rows].mean() / spacing
-        error += piece_error
-    if isinstance(space, MixedRows) and space.gower.is_nominal.any():
-        return Embedding(arrange_pieces(space, members, positions), error, n_pieces, False)
-    return Embedding(join_pieces(space, piece, members, positions), error, n_pieces, True)
+
+def _members(label: Indices) -> list[Indices]:
+    return np.split(np.argsort(label, kind="stable"), np.cumsum(np.bincount(label))[:-1])
 
 
 def _nearest_neighbors(space: Space, k: int) -> tuple[Floats, Indices]:

@@ -24,9 +24,9 @@ from .._kernels.search import Gower
 from .._kernels.threads import N_JOBS_CONSTRAINT, single_threaded_blas
 from ._connectivity import anchor_points
 from ._embedding import N_STAGES, locally_linear_embedding
-from ._reconstruction import VARIANTS, interpolate
+from ._reconstruction import VARIANTS, Options, interpolate
 from ._spaces import Coordinates, Distances, MixedRows, Space, distinct_by_distance
-from ._spectrum import MEMORY_LIMIT
+from ._spectrum import MEMORY_LIMIT, Solver
 from ._trustworthiness import euclidean_with_gaps, trustworthiness_against, trustworthiness_among
 
 
@@ -55,7 +55,8 @@ class LLE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, RowComparer):
 
     Duplicate rows count once and share one position. If the neighbour graph falls apart, each
     piece is embedded on its own and the pieces are joined by their shortest links, with a warning.
-    Categories usually divide the graph, and their pieces are placed by multidimensional scaling.
+    Rows with the same labels are embedded together, and these groups are placed by multidimensional
+    scaling. So is each row of a group too small to trace a surface.
 
     Parameters
     ----------
@@ -64,10 +65,19 @@ class LLE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, RowComparer):
     n_components : int, default=2
         Columns of the embedding.
     reg : float, default=1e-3
-        Ridge on each local Gram matrix, as a share of its trace. Must be positive.
-    method : {"standard", "modified"}, default="standard"
-        ``"modified"`` keeps several weight vectors for each row, which distorts less. It needs
-        ``n_neighbors > n_components``.
+        Ridge on each local Gram matrix, as a share of its trace. 0 gives the shortest of the
+        weight vectors that reconstruct best. ``"ltsa"`` and ``"hessian"`` use it only to place
+        new rows.
+    method : {"standard", "modified", "ltsa", "hessian"}, default="standard"
+        What replaces :math:`I - W`. ``"modified"`` keeps several weight vectors for each row,
+        which distorts less. ``"ltsa"`` asks that Y be an affine function of each neighbourhood's
+        tangent coordinates, and ``"hessian"`` that its second derivatives in them vanish. With d =
+        ``n_components``, they need more neighbours than d, d + 1 and d (d + 3) / 2.
+    hessian_tol : float, default=1e-4
+        ``"hessian"`` drops a second derivative that a neighbourhood determines less well than
+        this share of the best one.
+    modified_tol : float, default=1e-12
+        ``"modified"`` skips a Householder reflection whose vector is shorter than this.
     metric : {"auto", "euclidean", "gower", "precomputed"}, default="auto"
         ``"auto"`` is ``"gower"`` if the training table has categories, times or gaps, and
         otherwise ``"euclidean"``. With ``"precomputed"``, X holds distances to the training rows.
@@ -76,11 +86,17 @@ class LLE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, RowComparer):
         See :doc:`/guide/tables`.
     eigen_solver : {"auto", "arpack", "dense"}, default="auto"
         ``"auto"`` is dense up to 150 rows, and sparse shift-invert (``"arpack"``) above.
+    tol : float, default=1e-10
+        ARPACK's relative tolerance. 0 is the machine's precision.
+    max_iter : int or None, default=None
+        The most restarts of ARPACK. If they do not reach ``tol``, ``fit`` raises an error.
+    neighbors_algorithm : {"auto", "kd_tree", "ball_tree", "brute"}, default="auto"
+        The Euclidean search, as ``algorithm`` in :class:`KNN`. Every choice gives the same result.
     random_state : int, RandomState or None, default=None
         Seeds the sparse solver's start, which moves the result only within its tolerance.
         ``None`` is a fixed start.
     n_jobs : int or None, default=None
-        Threads for the search and the weights. ``None`` follows OpenMP's thread count.
+        Threads for the search, the weights and dense factors. ``None`` follows OpenMP.
     verbose : bool, default=False
         Show a progress bar.
 
@@ -90,7 +106,10 @@ class LLE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, RowComparer):
         Positions of the training rows. In a connected graph, each column's entry of largest
         magnitude is positive.
     reconstruction_error_ : float
-        The sum of the eigenvalues behind the embedding, over all pieces.
+        The sum of the eigenvalues behind the embedding, over all pieces. If the rows differ in
+        their labels, it is :math:`\|(I - W) Y\|^2`.
+    n_iter_ : int
+        The times that ARPACK filled its basis, in the piece that took most. A dense solve is 1.
     n_connected_components_ : int
         Pieces of the neighbour graph.
     effective_metric_ : str
@@ -104,7 +123,7 @@ class LLE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, RowComparer):
 
     See Also
     --------
-    sklearn.manifold.LocallyLinearEmbedding : The counterpart, which has two further methods.
+    sklearn.manifold.LocallyLinearEmbedding : The counterpart, whose parameters this shares.
     sklearn.decomposition.PCA : A linear embedding, for rows that lie near a flat surface.
 
     References
@@ -112,7 +131,8 @@ class LLE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, RowComparer):
     - Roweis and Saul (2000), *Nonlinear Dimensionality Reduction by Locally Linear Embedding*,
       Science 290(5500), 2323-2326.
     - Gower (1971), as described in the documentation of ``gower.dist`` in R's StatMatch.
-    - Zhang and Wang, *MLLE: Modified Locally Linear Embedding Using Multiple Weights*; as
+    - Zhang and Wang, *MLLE: Modified Locally Linear Embedding Using Multiple Weights*; Zhang and
+      Zha's local tangent space alignment; and Donoho and Grimes's Hessian eigenmaps; all as
       described in scikit-learn's documentation of ``LocallyLinearEmbedding``.
 
     Examples
@@ -130,11 +150,16 @@ class LLE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, RowComparer):
     _parameter_constraints = {
         "n_neighbors": [Interval(Integral, 1, None, closed="left")],
         "n_components": [Interval(Integral, 1, None, closed="left")],
-        "reg": [Interval(Real, 1e-14, None, closed="left")],
+        "reg": [Interval(Real, 0, None, closed="left")],
         "method": [StrOptions(set(VARIANTS))],
+        "hessian_tol": [Interval(Real, 0, None, closed="left")],
+        "modified_tol": [Interval(Real, 0, None, closed="left")],
         "metric": [StrOptions({"auto", "euclidean", "gower", "precomputed"})],
         **CATEGORICAL_FEATURES,
         "eigen_solver": [StrOptions({"auto", "arpack", "dense"})],
+        "tol": [Interval(Real, 0, None, closed="left")],
+        "max_iter": [Interval(Integral, 1, None, closed="left"), None],
+        "neighbors_algorithm": [StrOptions({"auto", "kd_tree", "ball_tree", "brute"})],
         "random_state": ["random_state"],
         "n_jobs": N_JOBS_CONSTRAINT,
         "verbose": ["verbose"],
@@ -147,9 +172,14 @@ class LLE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, RowComparer):
         n_components: int = 2,
         reg: float = 1e-3,
         method: str = "standard",
+        hessian_tol: float = 1e-4,
+        modified_tol: float = 1e-12,
         metric: str = "auto",
         categorical_features: Any = "from_dtype",
         eigen_solver: str = "auto",
+        tol: float = 1e-10,
+        max_iter: int | None = None,
+        neighbors_algorithm: str = "auto",
         random_state: Seed = None,
         n_jobs: int | None = None,
         verbose: bool = False,
@@ -158,9 +188,14 @@ class LLE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, RowComparer):
         self.n_components = n_components
         self.reg = reg
         self.method = method
+        self.hessian_tol = hessian_tol
+        self.modified_tol = modified_tol
         self.metric = metric
         self.categorical_features = categorical_features
         self.eigen_solver = eigen_solver
+        self.tol = tol
+        self.max_iter = max_iter
+        self.neighbors_algorithm = neighbors_algorithm
         self.random_state = random_state
         self.n_jobs = n_jobs
         self.verbose = verbose
@@ -177,23 +212,18 @@ class LLE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, RowComparer):
                 f"X has only {k + 1} distinct rows, so each is reconstructed from all the others, "
                 f"and not from n_neighbors={self.n_neighbors}."
             )
-            method = method if k > self.n_components else VARIANTS["standard"]
+            method = method if k > method.too_few(self.n_components) else VARIANTS["standard"]
+        options = Options(
+            self.n_components, self.reg, self.hessian_tol, self.modified_tol, self.n_jobs
+        )
+        rng = make_rng(0 if self.random_state is None else self.random_state)
+        solver = Solver(self.eigen_solver, self.tol, self.max_iter, rng, self.n_jobs)
         total = N_STAGES * len(self._rows)
         with (
             progress_bar(label="LLE", total=total, verbose=self.verbose) as bar,
             single_threaded_blas(),
         ):
-            result = locally_linear_embedding(
-                self._space(),
-                n_neighbors=k,
-                n_components=self.n_components,
-                method=method,
-                reg=self.reg,
-                solver=self.eigen_solver,
-                rng=make_rng(0 if self.random_state is None else self.random_state),
-                n_jobs=self.n_jobs,
-                advance=bar.update,
-            )
+            result = locally_linear_embedding(self._space(), k, method, options, solver, bar.update)
         if result.repaired:
             self._warn_disconnected(result.n_pieces)
         positions = np.empty((len(data), self.n_components))
@@ -203,6 +233,7 @@ class LLE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, RowComparer):
             positions[others] = self._place(data[others], result.positions)
         self.embedding_ = positions[distinct[inverse]]
         self.reconstruction_error_ = result.reconstruction_error
+        self.n_iter_ = result.n_iter
         self.n_connected_components_ = int(result.n_pieces)
         self._n_features_out = self.n_components
         return self
@@ -302,14 +333,14 @@ class LLE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, RowComparer):
             )
         if self.n_components > n_features:
             raise ValueError(f"n_components={self.n_components} exceeds {n_features=}.")
-        one_equation = VARIANTS[self.method].one_equation_per_point
-        if not one_equation and k <= self.n_components:
+        method = VARIANTS[self.method]
+        if k <= method.too_few(self.n_components):
             raise ValueError(
-                f"method={self.method!r} needs n_neighbors > n_components, "
+                f"method={self.method!r} needs n_neighbors > {method.too_few_text}, "
                 f"got {k} and {self.n_components}."
             )
         # A weight is held several times over, with its position, while I - W is assembled.
-        n_bytes = 48 * n_rows * self._n_links ** (1 if one_equation else 2)
+        n_bytes = 48 * n_rows * self._n_links ** (1 if method.one_equation_per_point else 2)
         refuse_oversized("The weights", n_bytes, MEMORY_LIMIT, "Lower n_neighbors.")
 
     def _warn_disconnected(self, n_pieces: int) -> None:
@@ -327,7 +358,7 @@ class LLE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, RowComparer):
             return Distances(self._points)
         if self.effective_metric_ == "gower":
             return MixedRows(self._points, Gower(**self._gower_), self.n_jobs)
-        return Coordinates(self._points, self.n_jobs)
+        return Coordinates(self._points, self.n_jobs, self.neighbors_algorithm)
 
     def _space(self) -> Space:
         return self._cached("space", self._build_space)
@@ -367,6 +398,8 @@ class LLE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, RowComparer):
             )
         shared = self.get_params()
         del shared["metric"], shared["categorical_features"], shared["verbose"]
+        if self.max_iter is None:  # our tolerance might not be reached within its iterations
+            del shared["max_iter"], shared["tol"]
         return ScoredLocallyLinearEmbedding(**shared)
 
     def __sklearn_tags__(self) -> Tags:

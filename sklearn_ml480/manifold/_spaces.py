@@ -10,6 +10,7 @@ from scipy.sparse.csgraph import connected_components
 
 from .._base.blocks import row_blocks
 from .._base.types import Array, Floats, Indices
+from .._data.weights import distinct_rows
 from .._kernels.search import GappedQueryIndex, Gower, GowerIndex, build_index
 
 # Beyond this distance, or within its inverse, a local Gram matrix loses its digits.
@@ -40,19 +41,18 @@ class Space(Protocol):
 class Coordinates:
     """Points given as rows of coordinates."""
 
-    def __init__(self, points: Array, n_jobs: int | None) -> None:
-        self.points = points
-        self.n_jobs = n_jobs
+    def __init__(self, points: Array, n_jobs: int | None, algorithm: str = "auto") -> None:
+        self.points, self.n_jobs, self.algorithm = points, n_jobs, algorithm
 
     def __len__(self) -> int:
         return len(self.points)
 
     @cached_property
     def _index(self) -> Any:
-        return GappedQueryIndex(build_index(self.points), self.points)
+        return GappedQueryIndex(build_index(self.points, algorithm=self.algorithm), self.points)
 
     def subset(self, rows: Indices) -> "Coordinates":
-        return Coordinates(self.points[rows], self.n_jobs)
+        return Coordinates(self.points[rows], self.n_jobs, self.algorithm)
 
     def nearest(self, queries: Array, k: int) -> tuple[Floats, Indices]:
         return self._index.query(queries, k, n_jobs=self.n_jobs)
@@ -85,6 +85,12 @@ class MixedRows(Coordinates):
 
     def subset(self, rows: Indices) -> "MixedRows":
         return MixedRows(self.points[rows], self.gower, self.n_jobs)
+
+    def label_groups(self) -> Indices:
+        """Number the combinations of labels. A column of two values is one of labels too."""
+        X = self.points
+        is_between = (np.fmin.reduce(X) < X) & (np.fmax.reduce(X) > X)
+        return distinct_rows(X[:, self.gower.is_nominal | ~is_between.any(axis=0)])[1]
 
     def nearest(self, queries: Array, k: int) -> tuple[Floats, Indices]:
         """Put a query's own point first, and alone at distance 0, though a gap may tie others."""

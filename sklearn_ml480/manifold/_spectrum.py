@@ -4,8 +4,9 @@ import os
 import pickle
 import sys
 from collections.abc import Callable
+from functools import partial
 from subprocess import PIPE, Popen
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -14,6 +15,7 @@ from scipy.sparse.csgraph import dijkstra
 from .._base.errors import refuse_oversized
 from .._base.types import Floats
 from . import _eigensolvers
+from ._elimination import Factors, blocked_lu, eliminate
 
 # eigen_solver="auto" is dense up to this many points, where sparse factors save no time.
 DENSE_UP_TO = 150
@@ -24,33 +26,62 @@ WAY_OUT = "Fit on a sample of the rows, and call transform on the rest."
 # A solve takes over a second with a dense block of this width, or on this many rows. Only then is
 # it worth the third of a second that a child process takes to start.
 SLOW_WIDTH, SLOW_ROWS = 2000, 200_000
+# Dense factors are the quicker if that block spans this share of the points, and they are not few.
+FILLED_SHARE, FEW_ROWS = 0.25, 1000
+
+
+class Solver(NamedTuple):
+    """How to solve the eigenproblem."""
+
+    name: str
+    tol: float
+    max_iter: int | None
+    rng: np.random.Generator
+    n_jobs: int | None
 
 
 def bottom_eigenvectors(
-    residuals: sparse.csr_array, count: int, anchor: int, solver: str, rng: np.random.Generator
-) -> Floats:
-    """Return ``count`` orthonormal columns, each with its largest entry positive.
+    residuals: sparse.csr_array, count: int, anchor: int | None, solver: Solver
+) -> tuple[Floats, int]:
+    """Return ``count`` orthonormal columns, each with its largest entry positive, and iterations.
 
-    R is singular, so the sparse solver pins one point, the ``anchor``. Every other point must reach
-    it by a chain of neighbours. Of n points there are n - 1 eigenvectors: further columns are zero.
+    A square R with no other null vector is factored in place of R'R. That needs an ``anchor``: a
+    point that every other reaches by a chain of neighbours. Of n points there are n - 1
+    eigenvectors: further columns are zero.
     """
     n = residuals.shape[1]
     n_found = min(count, n - 1)
     too_many = 2 * n_found >= n - 2  # Lanczos' method needs a basis over twice as large
-    if solver == "dense" or too_many or (solver == "auto" and n <= DENSE_UP_TO):
+    if solver.name == "dense" or too_many or (solver.name == "auto" and n <= DENSE_UP_TO):
         refuse_oversized(f"A dense solve on {n} rows", 16 * n**2, MEMORY_LIMIT, WAY_OUT)
-        vectors = _solve(_eigensolvers.dense, residuals, n_found, is_slow=n > SLOW_WIDTH)
+        vectors, n_iter = _solve(_eigensolvers.dense, residuals, n_found, is_slow=n > SLOW_WIDTH)
     else:
-        is_factor = residuals.shape[0] == n  # a square R can be factored in place of R'R
-        matrix = residuals if is_factor else residuals.T @ residuals
-        width = _fill_in_width(matrix, anchor)
-        what = f"These {n} rows lie near no low-dimensional surface, so factoring their graph"
-        refuse_oversized(what, BYTES_PER_ENTRY * width**2, MEMORY_LIMIT, WAY_OUT)
-        arguments = matrix, is_factor, n_found, anchor, rng
-        is_slow = width > SLOW_WIDTH or n > SLOW_ROWS
-        vectors = _solve(_eigensolvers.shift_invert, *arguments, is_slow=is_slow)
+        vectors, n_iter = _sparse_solve(residuals, n_found, anchor, solver)
     vectors *= np.sign(vectors[np.abs(vectors).argmax(axis=0), np.arange(n_found)])
-    return np.pad(vectors, [(0, 0), (0, count - n_found)])
+    return np.pad(vectors, [(0, 0), (0, count - n_found)]), n_iter
+
+
+def _sparse_solve(
+    residuals: sparse.csr_array, count: int, anchor: int | None, solver: Solver
+) -> tuple[Floats, int]:
+    """Run shift-invert on the factors that suit the graph."""
+    matrix = (residuals.T @ residuals).tocsr() if anchor is None else residuals
+    n = matrix.shape[0]
+    width = _fill_in_width(matrix, anchor or 0) if n > FEW_ROWS else n
+    _refuse_fill(n, BYTES_PER_ENTRY * width**2)
+    arguments = matrix, anchor, count, solver.tol, solver.max_iter, solver.rng
+    if n > FEW_ROWS and width > FILLED_SHARE * n:
+        factorize = partial(_filled_factors, n_jobs=solver.n_jobs)
+        vectors, n_iter = _eigensolvers.shift_invert(*arguments, factorize)
+    else:
+        is_slow = width > SLOW_WIDTH or n > SLOW_ROWS
+        vectors, n_iter = _solve(_eigensolvers.shift_invert, *arguments, is_slow=is_slow)
+    if vectors.shape[1] < count:
+        raise ValueError(
+            f"ARPACK did not reach tol={solver.tol:g} within max_iter={solver.max_iter}. "
+            "Raise either, or pass eigen_solver='dense'."
+        )
+    return vectors, n_iter
 
 
 def _fill_in_width(matrix: Any, start: int) -> int:
@@ -58,14 +89,22 @@ def _fill_in_width(matrix: Any, start: int) -> int:
 
     It is about the size of a separator of the graph: the widest layer of a breadth-first search.
     """
-    n = matrix.shape[0]
-    if n <= SLOW_WIDTH and BYTES_PER_ENTRY * n**2 <= MEMORY_LIMIT:
-        return n  # even full factors are cheap
     hops = dijkstra(abs(matrix), directed=False, indices=start, unweighted=True)
     return int(np.unique_counts(hops).counts.max())
 
 
-def _solve(solver: Callable[..., Floats], *arguments: Any, is_slow: bool) -> Floats:
+def _filled_factors(matrix: sparse.csr_array, threshold: float, n_jobs: int | None) -> Factors:
+    rounds, rest = eliminate(matrix, threshold)
+    _refuse_fill(matrix.shape[0], 8 * rest.shape[0] ** 2)
+    return Factors(rounds, blocked_lu(rest.toarray(order="F"), n_jobs))
+
+
+def _refuse_fill(n_rows: int, n_bytes: int) -> None:
+    what = f"These {n_rows} rows lie near no low-dimensional surface, so factoring their graph"
+    refuse_oversized(what, n_bytes, MEMORY_LIMIT, WAY_OUT)
+
+
+def _solve(solver: Callable[..., Any], *arguments: Any, is_slow: bool) -> Any:
     """Call a solver. A slow one runs in a child process, which Ctrl-C can end.
 
     LAPACK and SuperLU cannot be interrupted, and a thread left inside SuperLU crashes Python's

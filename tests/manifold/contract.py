@@ -2,6 +2,7 @@ CONFIGURATIONS = {
     "LLE": [
         {"n_neighbors": 7},
         {"n_neighbors": 6, "method": "modified", "eigen_solver": "arpack"},
+        {"n_neighbors": 7, "method": "hessian", "max_iter": 50},
         {"metric": "precomputed"},
         {"n_neighbors": 7, "metric": "gower"},
     ]

@@ -23,6 +23,7 @@ from sklearn_ml480.manifold import _spectrum
 
 pytestmark = pytest.mark.filterwarnings("error")
 both_methods = pytest.mark.parametrize("method", ["standard", "modified"])
+all_methods = pytest.mark.parametrize("method", ["standard", "modified", "ltsa", "hessian"])
 
 
 @pytest.fixture(scope="module")
@@ -36,7 +37,7 @@ def fit_quietly(X, **parameters):
         return LLE(**parameters).fit(X), bool(caught)
 
 
-@both_methods
+@all_methods
 @pytest.mark.parametrize("solver", ["dense", "arpack"])
 def test_spans_the_subspace_of_scikit_learns_dense_solver(roll, method, solver):
     ours = LLE(n_neighbors=12, method=method, eigen_solver=solver).fit(roll)
@@ -45,6 +46,41 @@ def test_spans_the_subspace_of_scikit_learns_dense_solver(roll, method, solver):
     assert ours.reconstruction_error_ == pytest.approx(peer.reconstruction_error_, rel=1e-4)
     new = roll[:50] + 0.1
     assert_allclose(np.abs(ours.transform(new)), np.abs(peer.transform(new)), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"n_neighbors": 30, "method": "hessian", "hessian_tol": 1e-6},
+        {"n_neighbors": 30, "method": "ltsa", "eigen_solver": "arpack"},
+        {"n_neighbors": 10, "method": "modified", "modified_tol": 1e-9, "n_jobs": -1},
+        {"n_neighbors": 10, "reg": 0.1, "neighbors_algorithm": "ball_tree", "n_components": 1},
+        {"n_neighbors": 10, "tol": 1e-6, "max_iter": 100, "neighbors_algorithm": "brute"},
+    ],
+    ids=str,
+)
+def test_common_settings_give_scikit_learns_subspace(roll, options):
+    models = (LLE, LocallyLinearEmbedding)
+    ours, peer = (model(random_state=0, **options).fit_transform(roll[:300]) for model in models)
+    assert subspace_angles(ours, peer).max() < 1e-4
+
+
+@pytest.mark.parametrize("method", ["standard", "modified"])
+def test_dense_factors_of_a_graph_that_fills_in_give_the_same_subspace(method, monkeypatch):
+    X = np.random.default_rng(0).normal(size=(1100, 10))
+    expected = LLE(n_neighbors=12, method=method, eigen_solver="dense").fit_transform(X)
+    monkeypatch.setattr(_spectrum._eigensolvers, "splu", None)
+    one, two = (LLE(n_neighbors=12, method=method, n_jobs=n).fit_transform(X) for n in (1, 2))
+    assert subspace_angles(one, expected).max() < 1e-6
+    assert_array_equal(one, two)
+
+
+def test_tol_and_max_iter_bound_the_solver():
+    X = np.random.default_rng(0).normal(size=(300, 18))
+    strict, loose = (LLE(n_neighbors=20, method="modified", tol=tol).fit(X) for tol in (0, 0.1))
+    assert loose.n_iter_ < strict.n_iter_
+    with pytest.raises(ValueError, match="max_iter=1"):
+        LLE(n_neighbors=20, method="modified", max_iter=1).fit(X)
 
 
 @given(st.integers(0, 10**6), st.integers(2, 8), st.integers(4, 12), st.integers(1, 2))
@@ -64,7 +100,7 @@ def test_reaches_the_smallest_singular_values_of_naive_weights(seed, width, k, n
     assert_allclose(Y.sum(axis=0), 0, atol=1e-9)
 
 
-@both_methods
+@all_methods
 def test_order_offset_unit_and_seed_change_nothing(roll, method):
     expected = LLE(n_neighbors=12, method=method).fit_transform(roll)
     order = np.random.default_rng(0).permutation(len(roll))
@@ -150,7 +186,7 @@ def test_digits_at_default_settings_beat_a_collapsed_embedding():
     assert trustworthiness(X, model.embedding_) > trustworthiness(X, peer)
 
 
-@both_methods
+@all_methods
 @pytest.mark.parametrize("gap", [0, 500])
 def test_precomputed_distances_equal_coordinates(roll, method, gap):
     X = np.vstack([roll[:300], roll[300:] + gap, roll[:5]])
@@ -200,6 +236,8 @@ def test_a_search_avoids_too_few_and_too_many_neighbours(metric):
         ({}, np.ones((20, 3)), "6 distinct rows, but X has 1"),
         ({"n_components": 9}, np.eye(8), "exceeds n_features=8"),
         ({"method": "modified", "n_neighbors": 2}, np.eye(8), "n_neighbors > n_components"),
+        ({"method": "ltsa", "n_neighbors": 3}, np.eye(8), r"n_components \+ 1"),
+        ({"method": "hessian"}, np.eye(8), "3. / 2, got 5"),
         ({"metric": "precomputed"}, np.ones((8, 3)), "square"),
         ({"metric": "precomputed"}, np.eye(8), "similarities"),
         ({"metric": "precomputed"}, np.tri(8, k=-1), "symmetric"),
@@ -247,7 +285,7 @@ def test_ctrl_c_ends_a_long_solve(options, request):
     # A program that is started in the background ignores SIGINT.
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
     request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
-    X = np.random.default_rng(0).normal(size=(9000, 20))
+    X = np.random.default_rng(0).normal(size=(9000 if "eigen_solver" in options else 16_000, 20))
     LLE(n_neighbors=20).fit(X[:300])
     # Another process sends the signal, since a solver may hold the interpreter's lock.
     with subprocess.Popen(["sh", "-c", f"sleep 3; kill -INT {os.getpid()}"]):

@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.linalg import subspace_angles
 from scipy.spatial.distance import cdist, pdist
 from scipy.stats import spearmanr
 from sklearn.datasets import make_swiss_roll
@@ -39,7 +40,7 @@ def test_the_gram_matrix_is_that_of_scaled_numbers_and_one_hot_labels():
     assert_allclose(space.local_gram(Q, neighbors), offsets @ offsets.transpose(0, 2, 1))
 
 
-@pytest.mark.parametrize("method", ["standard", "modified"])
+@pytest.mark.parametrize("method", ["standard", "modified", "ltsa", "hessian"])
 def test_a_roll_with_a_category_and_gaps_is_unrolled(roll, method):
     table, angle = roll
     table = table.mask(np.random.default_rng(0).random(table.shape) < 0.05)
@@ -101,7 +102,7 @@ def test_what_needs_numbers_is_refused(roll):
         LLE().fit(table).inverse_transform([[0, 0]])
 
 
-@pytest.mark.parametrize("method", ["standard", "modified"])
+@pytest.mark.parametrize("method", ["standard", "modified", "ltsa"])
 @pytest.mark.parametrize("n_labels", [2, 4])
 def test_a_table_of_a_few_labels_gives_each_a_place(method, n_labels):
     table = pd.DataFrame({"a": list("wxyz"[:n_labels]) * 9, "b": "same"})
@@ -132,3 +133,26 @@ def test_the_pieces_that_labels_make_are_placed_by_their_distances():
     assert spearmanr(distances, pdist(model.embedding_)).statistic > 0.85
     centres = [model.embedding_[kind == each].mean(axis=0) for each in (0, 1)]
     assert_array_equal(cdist(model.embedding_, centres).argmin(axis=1), kind)
+
+
+@pytest.mark.parametrize("k", [5, 12])
+@pytest.mark.parametrize("categorical", [list(range(12)), None])
+def test_rows_that_all_differ_in_their_labels_do_not_collapse(k, categorical):
+    rng = np.random.default_rng(0)
+    X = np.c_[rng.random((400, 12)) < 0.2, rng.lognormal(size=(400, 3))]
+    model = LLE(n_neighbors=k, metric="gower", categorical_features=categorical).fit(X)
+    lengths = pdist(model.embedding_)
+    assert np.median(lengths) > 0.25 * lengths.max()
+    assert model.score(X) > 0.75
+
+
+def test_a_few_odd_labels_leave_the_embedding_of_the_rest_as_it_was(roll):
+    table = roll[0].assign(part=np.where(np.arange(1500) < 3, "odd", "usual"))
+    Y = LLE(n_neighbors=10).fit_transform(table)[3:]
+    alone = LLE(n_neighbors=10).fit_transform(table[3:])
+    assert subspace_angles(Y - Y.mean(axis=0), alone).max() < 1e-6
+
+
+def test_numbers_alone_are_one_group(roll):
+    Y = LLE(n_neighbors=10, metric="gower").fit_transform(roll[0][list("xyz")][:400])
+    assert_allclose(Y.T @ Y, np.eye(2), atol=1e-9)
