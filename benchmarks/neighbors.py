@@ -82,7 +82,7 @@ def knn_speed(settings: Settings) -> list[Row]:
     library's time over ours. "Exact" compares our neighbours for 50 queries with a float64 search.
     "Of the limit" is the arithmetic of comparing every pair (2 x rows x queries x columns) over our
     time, as a share of the machine's rate on a large float32 matrix product. A method that skips
-    pairs, as our tree search does in 3 columns, can pass 100%.
+    pairs, as our tree search does in 3 columns, or that screens them in 16 bits, can pass 100%.
     """
     shrink = 20 if settings.quick else 1
     rows = [race(*normal(n // shrink, q // shrink, d), repeats=2) for n, q, d in SHAPES]
@@ -167,8 +167,9 @@ def predict_each(model: Any, rows: list[Any]) -> list[Any]:
 def knn_mixed_tables(settings: Settings) -> list[Row]:
     """Fit and score with 5 neighbours, best of three, and then predict 50 rows one at a time.
 
-    Ours takes the raw frame. scikit-learn's is behind one-hot encoding, mean imputation and
-    standardisation. The score is accuracy, or R² for a regression. adult has its own split, and of
+    Ours takes the raw frame, and fits its columns' weights; "Plain Gower" is `metric="gower"`.
+    scikit-learn's is behind one-hot encoding, mean imputation and standardisation.
+    The score is accuracy, or R² for a regression. adult has its own split, and of
     the others at most 6,000 rows are used, with a third held out.
     """
     rows = []
@@ -176,11 +177,10 @@ def knn_mixed_tables(settings: Settings) -> list[Row]:
         whole = name == "adult" and not settings.quick
         split = settings.split(name) if whole else mixed_split(settings, name)
         regression = name in MIXED_REGRESSION
-        peer = KNeighborsRegressor if regression else KNeighborsClassifier
-        models = {
-            "Ours": KNNRegressor() if regression else KNN(),
-            "scikit-learn": behind_encoder(peer(n_jobs=-1)),
-        }
+        ours, peer = (
+            (KNNRegressor, KNeighborsRegressor) if regression else (KNN, KNeighborsClassifier)
+        )
+        models = {"Ours": ours(), "scikit-learn": behind_encoder(peer(n_jobs=-1))}
         repeats = 1 if settings.quick else 3
         timed = time_in_turn({k: partial(fit_score, m, *split) for k, m in models.items()}, repeats)
         singles = [split[1].iloc[[i]] for i in range(5 if settings.quick else 50)]
@@ -190,6 +190,7 @@ def knn_mixed_tables(settings: Settings) -> list[Row]:
             {
                 "Table": name + " (R²)" * regression,
                 **{f"{key}: score": timing.result for key, timing in timed.items()},
+                "Plain Gower: score": fit_score(ours(metric="gower"), *split),
                 **{f"{key} (s)": timing.seconds for key, timing in timed.items()},
                 **{
                     f"{k}: one row (ms)": 1e3 * t.seconds / len(singles) for k, t in one_row.items()

@@ -1,8 +1,11 @@
 """The one place that imports scikit-learn's private names."""
 
+from typing import Any
+
 from sklearn.base import BaseEstimator, clone
 from sklearn.base import _fit_context as fit_context
 from sklearn.model_selection._search import BaseSearchCV
+from sklearn.neighbors._base import KNeighborsMixin, NeighborsBase
 from sklearn.utils._openmp_helpers import _openmp_effective_n_threads as openmp_threads
 from sklearn.utils._param_validation import (
     HasMethods,
@@ -24,6 +27,8 @@ __all__ = [
     "BaseSearchCV",
     "HasMethods",
     "Interval",
+    "KNeighborsMixin",
+    "NeighborsBase",
     "Options",
     "RealNotInt",
     "StrOptions",
@@ -31,6 +36,7 @@ __all__ = [
     "check_sample_weight",
     "copy_requests_and_output",
     "fit_context",
+    "fitted_rows",
     "get_output_config",
     "num_samples",
     "openmp_threads",
@@ -44,3 +50,8 @@ def copy_requests_and_output(source: BaseEstimator, target: BaseEstimator) -> No
     settings = vars(clone(source))
     for name in settings.keys() & {"_metadata_request", "_sklearn_output_config"}:
         setattr(target, name, settings[name])
+
+
+def fitted_rows(search: NeighborsBase) -> Any:
+    """Return the rows that one of scikit-learn's neighbour estimators was fitted on."""
+    return search._fit_X

@@ -26,11 +26,11 @@ class RowComparer(TableReader):
     def _columns_not_numbers(self) -> list[Any]:
         return [each.name for each in self._features or () if each.kind not in ("number", *IGNORED)]
 
-    def _learn_gower(self, X: Array, weights: Any = None) -> dict[str, Any]:
+    def _learn_gower(self, X: Array, w: Any = None, ranges: Any = None) -> dict[str, Any]:
         """Return the fields of ``Gower`` for the coded training rows."""
         if sparse.issparse(X):
             raise ValueError("metric='gower' does not take sparse input. Pass X.toarray().")
-        weights = np.ones(X.shape[1]) if weights is None else np.asarray(weights, np.float64)
+        weights = np.ones(X.shape[1]) if w is None else np.asarray(w, np.float64)
         if weights.shape != X.shape[1:] or not ((weights >= 0) & (weights < np.inf)).all():
             raise ValueError(
                 f"metric_params['w'] must be {X.shape[1]} finite weights that are not negative."
@@ -40,7 +40,13 @@ class RowComparer(TableReader):
             raise ValueError("metric_params['w'] gives no weight to any column that is used.")
         is_ordered = np.array([each.ordered for each in self._features or ()] or False)
         is_nominal = (self._n_levels > 0) & ~is_ordered
-        return Gower.of_table(X, is_nominal, weights / weights.max())._asdict()
+        gower = Gower.of_table(X, is_nominal, weights / weights.max())
+        if ranges is None:
+            return gower._asdict()
+        ranges = np.asarray(ranges, np.float64)
+        if ranges.shape != X.shape[1:] or not (ranges >= np.finfo(float).tiny).all():
+            raise ValueError(f"metric_params['ranges'] must be {X.shape[1]} positive numbers.")
+        return gower._replace(scales=np.where(is_nominal, 1, 1 / ranges))._asdict()
 
     def _refuse_what_needs_gower(self, X: Any, metric: Any, *, allow_gaps: bool) -> None:
         """Refuse the categories and gaps of coded rows, which a numeric metric cannot measure."""

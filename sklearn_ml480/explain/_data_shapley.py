@@ -57,8 +57,8 @@ class DataShapley(BaseExplainer):
 
     A nearest-neighbour classifier with equal votes has a closed form, used if ``scoring`` is None.
     There the utility is the share of the k votes that goes to the true class. A pipeline's earlier
-    steps, and the ranges in Gower's distance on a mixed frame, are fitted once, on all rows.
-    Any other model is refitted along sampled
+    steps, and the ranges and weights in Gower's distance on a mixed frame, are fitted once, on all
+    rows. Any other model is refitted along sampled
     permutations. A set that is too small to fit predicts its commonest class or its mean, and the
     empty set predicts that of all rows.
 

@@ -12,13 +12,21 @@ from narwhals.dependencies import is_pandas_dataframe
 from numpy.typing import ArrayLike
 from scipy import sparse
 from sklearn import get_config
+from sklearn.metrics import DistanceMetric
+from sklearn.neighbors import BallTree, KDTree
 from sklearn.utils import Tags, check_scalar, gen_batches
 from sklearn.utils.validation import check_is_fitted, check_non_negative
 
 from .._base.blocks import BLOCK_CELLS, row_blocks
-from .._base.errors import refuse_oversized
+from .._base.errors import refuse_oversized, warn
 from .._base.progress import progress_bar
-from .._base.sklearn_private import Interval, StrOptions
+from .._base.sklearn_private import (
+    Interval,
+    KNeighborsMixin,
+    NeighborsBase,
+    StrOptions,
+    fitted_rows,
+)
 from .._base.types import Array
 from .._data.columns import by_label, fitted_columns
 from .._data.distances import RowComparer, set_table_tags
@@ -35,10 +43,11 @@ from .._kernels.search import (
     build_index,
     resolve_metric,
 )
-from .._kernels.threads import N_JOBS_CONSTRAINT
+from .._kernels.threads import N_JOBS_CONSTRAINT, single_threaded_blas
 from ._leave_one_out import Duplicates, LeftOut, find_duplicates, weight_per_place
 from ._neighborhoods import NeighborSearch, Reducer
 from ._precomputed import check_training_distances, refuse_padded_format
+from ._relevance import fit_gower
 from ._votes import WEIGHT_RTOL, Neighborhoods, neighbor_votes
 
 # n_neighbors="auto" tries every k up to this. Its search and its scoring both grow with k.
@@ -46,7 +55,7 @@ MAX_AUTO_K = 50
 MAX_RESULT_BYTES = 16 * 2**30
 QUERIES_PER_PROGRESS_STEP = 2048
 # The metrics' parameters that hold a value for each column, or for each pair of columns.
-PER_COLUMN = ("w", "V", "VI")
+PER_COLUMN = ("w", "ranges", "V", "VI")
 READ_OPTIONS: dict[str, Any] = {"accept_sparse": "csr", "dtype": STORED_DTYPES}
 
 
@@ -58,16 +67,16 @@ def _by_column(values: Any, labels: list[Any] | None, name: str) -> Any:
     return values
 
 
-class NeighborsEstimator(RowComparer):
+class NeighborsEstimator(KNeighborsMixin, RowComparer):
     """Keeps the training rows, and finds and weighs each query's neighbours among them."""
 
     _parameter_constraints: dict[str, list[Any]] = {
-        "n_neighbors": [Interval(Integral, 1, None, closed="left"), StrOptions({"auto"})],
+        "n_neighbors": [Interval(Integral, 1, None, closed="left"), StrOptions({"auto"}), None],
         "weights": [StrOptions({"uniform", "distance"}), callable, None],
         "algorithm": [StrOptions({"auto", "kd_tree", "ball_tree", "brute"})],
         "leaf_size": [Interval(Integral, 1, None, closed="left")],
         "p": [Interval(Real, 0, None, closed="right"), None],
-        "metric": [StrOptions({"auto", *METRICS}), callable],
+        "metric": [StrOptions({"auto", *METRICS}), callable, DistanceMetric],
         "metric_params": [dict, None],
         **CATEGORICAL_FEATURES,
         "device": [str],
@@ -78,18 +87,20 @@ class NeighborsEstimator(RowComparer):
     device = "cpu"  # for saved models that have no such parameter
     _gower_: dict[str, Any]  # the fields of ``Gower``, if that is the metric
     _takes_gaps: bool  # whether a query may have missing cells
+    n_neighbors_: Any
+    _difference: np.ufunc  # between two targets
     _y: Array  # targets or class codes, with one column for each output
     _sample_weight: Array | None  # in places of the vote
 
     def __init__(
         self,
-        n_neighbors: int | str = 5,
+        n_neighbors: int | str | None = 5,
         *,
         weights: str | Callable[[Array], Array] | None = "uniform",
         algorithm: str = "auto",
         leaf_size: int = 30,
         p: float = 2,
-        metric: str | Callable[..., float] = "auto",
+        metric: str | Callable[..., float] | DistanceMetric = "auto",
         metric_params: dict[str, Any] | None = None,
         categorical_features: Any = "from_dtype",
         device: str = "cpu",
@@ -110,7 +121,10 @@ class NeighborsEstimator(RowComparer):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = callable(self.metric) or self.metric in ("auto", *SPARSE_METRICS)
+        tags.input_tags.sparse = not isinstance(self.metric, str) or self.metric in (
+            "auto",
+            *SPARSE_METRICS,
+        )
         tags.input_tags.pairwise = tags.input_tags.positive_only = self.metric == "precomputed"
         set_table_tags(tags, self._metric_follows_table or self.metric == "gower")
         tags.input_tags.allow_nan |= self.metric == "nan_euclidean"
@@ -220,6 +234,10 @@ class NeighborsEstimator(RowComparer):
         self.effective_metric_, self.effective_metric_params_ = resolve_metric(
             self._named_metric, self.p, self.metric_params
         )
+        if (self.metric_params or {}).get("p") is not None and self.p is not None:
+            warn(f"metric_params has a p, so p={self.p} is ignored. Pass p=None.", SyntaxWarning)
+        if isinstance(X, BallTree | KDTree | NeighborsBase):
+            X = self._rows_of_search(X)
         if self._is_precomputed:
             refuse_padded_format(X)
         X, y = self._read_table(
@@ -241,6 +259,24 @@ class NeighborsEstimator(RowComparer):
         self._fit_X = (X.data, X.indices, X.indptr) if sparse.issparse(X) else X
         return y.toarray() if sparse.issparse(y) else y
 
+    def _rows_of_search(self, search: Any) -> Any:
+        """Return the rows in a search of scikit-learn's, which must measure them as we will."""
+        is_tree = not isinstance(search, NeighborsBase)
+        if not is_tree:
+            check_is_fitted(search)
+        X = np.asarray(search.data) if is_tree else fitted_rows(search)
+        probes, k = X[:16], min(X.shape[0], 8)
+        theirs = (search.query if is_tree else search.kneighbors)(probes, k)[0]
+        ours = build_index(X, self.effective_metric_, self.effective_metric_params_).query(
+            probes, k
+        )
+        if not np.allclose(ours[0], theirs, atol=1e-3 * theirs.max()):
+            raise ValueError(
+                f"The {type(search).__name__} given as X does not measure its rows by "
+                f"metric={self.effective_metric_!r}. Give {type(self).__name__} the same metric."
+            )
+        return X
+
     def _settle_metric(self, X: Any) -> None:
         """Turn to Gower's distance if the table needs it, or refuse what the metric cannot take."""
         metric, is_free = self.effective_metric_, self._metric_follows_table
@@ -250,7 +286,7 @@ class NeighborsEstimator(RowComparer):
         counted = X if self._weight.all() or not self._takes_gaps else X[self._weight > 0]
         if metric == "gower" or (is_free and self._needs_gower(counted)):
             self.effective_metric_ = "gower"
-            self._gower_ = self._learn_gower(counted, self.effective_metric_params_.get("w"))
+            self._gower_ = self._learn_gower(counted, **self.effective_metric_params_)
             return
         self._refuse_what_needs_gower(X, metric, allow_gaps=self._takes_gaps)
         if metric == "nan_euclidean" and not self._is_used.all():
@@ -267,27 +303,44 @@ class NeighborsEstimator(RowComparer):
         return self.effective_metric_ == "precomputed"
 
     def _finish_fit(self) -> None:
-        """Rescale the sample weights to places, choose k, and build the index."""
-        given_k = None if self.n_neighbors == "auto" else int(self.n_neighbors)
-        if given_k is None or self._sample_weight is not None:
+        """Rescale the sample weights to places, fit the distance, choose k, and build the index."""
+        is_auto = self.n_neighbors == "auto"
+        given_k = None if is_auto else int(self.n_neighbors or 1)
+        if is_auto or self._sample_weight is not None:
             X, weight = self._training_rows(), self._weight
             unit = weight_per_place(X, self._y, weight, self._is_precomputed, given_k)
             if unit != 1:
                 self._sample_weight = weight / unit
         self._total_weight = float(self._weight.sum())
-        if given_k is None:
+        if self.effective_metric_ == "gower" and self.metric == "auto":
+            self._fit_gower()
+        if is_auto:
             self.loo_scores_ = self._leave_one_out_scores()
             best = self.loo_scores_.max()  # the smallest k that is best up to rounding wins
             self.n_neighbors_ = int(np.argmax(self.loo_scores_ >= best - 1e-9 * abs(best))) + 1
         else:
-            self.n_neighbors_ = self._k()
+            self.n_neighbors_ = self.n_neighbors and self._k()
             self._search()
+
+    def _fit_gower(self) -> None:
+        X, gower = self._training_rows(), Gower(**self._gower_)
+        duplicates = find_duplicates(X, self._y, self._weight, precomputed=False)
+        if len(duplicates.weight) > 2:
+            with single_threaded_blas():
+                gower = fit_gower(gower, X, self._y, duplicates, self._difference, self.n_jobs)
+        self._gower_ = gower._asdict()
+        with np.errstate(divide="ignore", over="ignore"):
+            self.effective_metric_params_ = {"w": gower.weights.copy(), "ranges": 1 / gower.scales}
 
     def _k(self) -> int:
         """Return k. As in scikit-learn, ``set_params`` changes it with no new fit."""
-        if self.n_neighbors == "auto":
-            return self.n_neighbors_
-        k = int(check_scalar(self.n_neighbors, "n_neighbors", Integral, min_val=1))
+        k = self.n_neighbors_ if self.n_neighbors == "auto" else self.n_neighbors
+        if k is None:
+            raise TypeError(
+                "n_neighbors is None, so there is no k. Pass one to kneighbors, or call "
+                "set_params(n_neighbors=k)."
+            )
+        k = int(check_scalar(k, "n_neighbors", Integral, min_val=1))
         self._require_weight(k, f"n_neighbors={k}")
         return k
 

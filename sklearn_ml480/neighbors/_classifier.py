@@ -6,6 +6,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import ClassifierMixin, MultiOutputMixin
+from sklearn.metrics import DistanceMetric
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.utils import Tags, column_or_1d
 from sklearn.utils.validation import check_is_fitted
@@ -40,9 +41,10 @@ class KNN(MultiOutputMixin, ClassifierMixin, NeighborsEstimator):
 
     Parameters
     ----------
-    n_neighbors : int or "auto", default=5
+    n_neighbors : int, "auto" or None, default=5
         The number of places in the vote. ``"auto"`` picks the smallest k from 1 to 50 with the
         best leave-one-out accuracy, from one search.
+        ``None`` leaves k to ``kneighbors`` or to a later ``set_params``.
     weights : {"uniform", "distance"} or callable, default="uniform"
         How distance scales a vote: not at all; by its inverse, where rows at distance 0 take the
         whole vote; or by a function from an array of distances to weights of the same shape.
@@ -53,13 +55,15 @@ class KNN(MultiOutputMixin, ClassifierMixin, NeighborsEstimator):
         The most rows in a leaf of the tree.
     p : float, default=2
         The power of the Minkowski metric.
-    metric : str or callable, default="auto"
-        ``"auto"`` is ``"gower"`` if the training table has categories, times or gaps, and
-        otherwise ``"minkowski"``, as it also is if ``p`` or ``metric_params`` is changed. Any
-        metric of scikit-learn's neighbour search works on numbers. With ``"precomputed"``, X holds
-        distances to the training rows, and in a sparse X only the stored entries are neighbours.
+    metric : str, callable or DistanceMetric, default="auto"
+        If the training table has categories, times or gaps, ``"auto"`` is ``"gower"`` with each
+        column's range and weight fitted to predict y. Otherwise it is ``"minkowski"``, as it also
+        is if ``p`` or ``metric_params`` is changed. Any metric of scikit-learn's neighbour search
+        works on numbers. With ``"precomputed"``, X holds distances to the training rows, and in a
+        sparse X only the stored entries are neighbours.
     metric_params : dict, default=None
-        The metric's own arguments, such as ``V`` or ``VI``, or the columns' weights ``w``.
+        The metric's own arguments, such as ``V`` or ``VI``, the columns' weights ``w``, or
+        Gower's ``ranges``.
     class_weight : dict, list of dict or "balanced", default=None
         A positive factor on each class's votes, with one dict for each output if there are
         several. ``"balanced"`` is inversely proportional to the class's total weight.
@@ -87,7 +91,7 @@ class KNN(MultiOutputMixin, ClassifierMixin, NeighborsEstimator):
     effective_metric_ : str or callable
         The metric under its standard name, such as ``"euclidean"`` for Minkowski with p = 2.
     effective_metric_params_ : dict
-        Its arguments.
+        Its arguments, which include the ``w`` and ``ranges`` that ``metric="auto"`` fitted.
     is_categorical_ : ndarray of shape (n_features,) or None
         Which columns are categories, or None if none is.
     n_samples_fit_ : int
@@ -105,6 +109,8 @@ class KNN(MultiOutputMixin, ClassifierMixin, NeighborsEstimator):
     References
     ----------
     - Gower (1971), as described in the documentation of ``gower.dist`` in R's StatMatch.
+    - Weinberger and Tesauro (2007), *Metric Learning for Kernel Regression*; as cited in the
+      documentation of Rumale's ``MLKR``.
     - Cover and Hart (1967), *Nearest Neighbor Pattern Classification*; as described in Cover
       (1982), *This Week's Citation Classic: Nearest Neighbor Pattern Classification*.
 
@@ -121,16 +127,17 @@ class KNN(MultiOutputMixin, ClassifierMixin, NeighborsEstimator):
         **NeighborsEstimator._parameter_constraints,
         "class_weight": [dict, list, StrOptions({"balanced"}), None],
     }
+    _difference = np.not_equal
 
     def __init__(
         self,
-        n_neighbors: int | str = 5,
+        n_neighbors: int | str | None = 5,
         *,
         weights: str | Callable[[Array], Array] | None = "uniform",
         algorithm: str = "auto",
         leaf_size: int = 30,
         p: float = 2,
-        metric: str | Callable[..., float] = "auto",
+        metric: str | Callable[..., float] | DistanceMetric = "auto",
         metric_params: dict[str, Any] | None = None,
         class_weight: dict[Any, float] | list[dict[Any, float]] | str | None = None,
         categorical_features: Any = "from_dtype",

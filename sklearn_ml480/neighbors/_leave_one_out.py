@@ -41,14 +41,16 @@ class Duplicates(NamedTuple):
     weight: Array  # of each group
     unit: float  # the weight of one observation
 
-    def sample(self) -> tuple[LeftOut, Array]:
+    def sample(self, size: int | None = None) -> tuple[LeftOut, Array]:
         """Return the rows that leave-one-out predicts, and what each counts for in the score.
 
-        Past ``MAX_LEFT_OUT`` groups, this is a systematic sample in proportion to weight.
+        Past ``size`` groups, this is a systematic sample in proportion to weight.
         """
-        if len(self.weight) <= MAX_LEFT_OUT:
+        size = size or MAX_LEFT_OUT
+        if len(self.weight) <= size:
             return self.left_out, self.weight
-        marks = (np.arange(MAX_LEFT_OUT) + 0.5) * (self.weight.sum() / MAX_LEFT_OUT)
+        # Just short of the middles, which may fall between two rows, where rounding would decide.
+        marks = (np.arange(size) + 0.499999) * (self.weight.sum() / size)
         picked, counts = np.unique(np.searchsorted(self.weight.cumsum(), marks), return_counts=True)
         return self.left_out.subset(picked), counts
 

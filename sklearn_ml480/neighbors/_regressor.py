@@ -32,9 +32,10 @@ class KNNRegressor(MultiOutputMixin, RegressorMixin, NeighborsEstimator):
 
     Parameters
     ----------
-    n_neighbors : int or "auto", default=5
+    n_neighbors : int, "auto" or None, default=5
         The number of places in the vote. ``"auto"`` picks the smallest k from 1 to 50 with the
         best leave-one-out squared error, from one search.
+        ``None`` leaves k to ``kneighbors`` or to a later ``set_params``.
     weights : {"uniform", "distance"} or callable, default="uniform"
         How distance scales a vote: not at all; by its inverse, where rows at distance 0 take the
         whole vote; or by a function from an array of distances to weights of the same shape.
@@ -45,13 +46,15 @@ class KNNRegressor(MultiOutputMixin, RegressorMixin, NeighborsEstimator):
         The most rows in a leaf of the tree.
     p : float, default=2
         The power of the Minkowski metric.
-    metric : str or callable, default="auto"
-        ``"auto"`` is ``"gower"`` if the training table has categories, times or gaps, and
-        otherwise ``"minkowski"``, as it also is if ``p`` or ``metric_params`` is changed. Any
-        metric of scikit-learn's neighbour search works on numbers. With ``"precomputed"``, X holds
-        distances to the training rows, and in a sparse X only the stored entries are neighbours.
+    metric : str, callable or DistanceMetric, default="auto"
+        If the training table has categories, times or gaps, ``"auto"`` is ``"gower"`` with each
+        column's range and weight fitted to predict y. Otherwise it is ``"minkowski"``, as it also
+        is if ``p`` or ``metric_params`` is changed. Any metric of scikit-learn's neighbour search
+        works on numbers. With ``"precomputed"``, X holds distances to the training rows, and in a
+        sparse X only the stored entries are neighbours.
     metric_params : dict, default=None
-        The metric's own arguments, such as ``V`` or ``VI``, or the columns' weights ``w``.
+        The metric's own arguments, such as ``V`` or ``VI``, the columns' weights ``w``, or
+        Gower's ``ranges``.
     categorical_features : "from_dtype", array-like or None, default="from_dtype"
         The columns that hold categories: by dtype, or as names, positions or a mask.
         See :doc:`/guide/tables`.
@@ -72,7 +75,7 @@ class KNNRegressor(MultiOutputMixin, RegressorMixin, NeighborsEstimator):
     effective_metric_ : str or callable
         The metric under its standard name, such as ``"euclidean"`` for Minkowski with p = 2.
     effective_metric_params_ : dict
-        Its arguments.
+        Its arguments, which include the ``w`` and ``ranges`` that ``metric="auto"`` fitted.
     is_categorical_ : ndarray of shape (n_features,) or None
         Which columns are categories, or None if none is.
     n_samples_fit_ : int
@@ -90,6 +93,8 @@ class KNNRegressor(MultiOutputMixin, RegressorMixin, NeighborsEstimator):
     References
     ----------
     - Gower (1971), as described in the documentation of ``gower.dist`` in R's StatMatch.
+    - Weinberger and Tesauro (2007), *Metric Learning for Kernel Regression*; as cited in the
+      documentation of Rumale's ``MLKR``.
     - The scikit-learn developers, *KNeighborsRegressor*, in the scikit-learn API reference.
 
     Examples
@@ -99,6 +104,8 @@ class KNNRegressor(MultiOutputMixin, RegressorMixin, NeighborsEstimator):
     >>> model.predict([[4], [5]])
     array([10., 15.])
     """
+
+    _difference = np.subtract
 
     @atomic_fit
     def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:

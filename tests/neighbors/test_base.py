@@ -9,7 +9,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn import config_context
-from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
+from sklearn.metrics import DistanceMetric
+from sklearn.neighbors import BallTree, KNeighborsClassifier, KNeighborsRegressor, NearestNeighbors
 
 from sklearn_ml480 import KNN, KNNRegressor
 
@@ -96,6 +97,7 @@ def test_an_oversized_result_is_refused():
         ({"metric": "seuclidean", "metric_params": {"V": [1, 2]}}, "shape"),
         ({"metric": "haversine"}, "2 columns"),
         ({"metric_params": {"weights": 1}}, "takes no"),
+        ({"metric": DistanceMetric.get_metric("l1"), "metric_params": {"w": 1}}, "its own"),
         ({"class_weight": {0: -1}}, "not negative"),
         ({"class_weight": {0: 0}}, "positive"),
         ({"class_weight": {0: 1e300, 1: 1e-300}}, "ratios"),
@@ -140,3 +142,63 @@ def test_a_metric_s_parameters_are_matched_by_label(data):
             for V in (value.to_numpy(), backwards)
         )
         assert_allclose(labelled, plain)
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+@pytest.mark.parametrize(
+    ("name", "params"),
+    [
+        ("manhattan", {}),
+        ("canberra", {}),
+        ("minkowski", {"p": 3}),
+        ("seuclidean", {"V": range(1, 7)}),
+    ],
+)
+def test_a_distance_metric_is_the_metric_of_its_name(data, name, params, dtype):
+    X, y, Q = data
+    model = KNN(metric=DistanceMetric.get_metric(name, dtype, **params)).fit(X, y)
+    named = KNN(metric=name, p=None, metric_params=params).fit(X, y)
+    assert_allclose(pickle.loads(pickle.dumps(model)).kneighbors(Q), named.kneighbors(Q), rtol=1e-5)
+
+
+def test_k_can_be_left_until_after_the_fit(data):
+    X, y, Q = data
+    model, expected = KNN(None).fit(X, y), KNN(3).fit(X, y)
+    assert_array_equal(model.kneighbors(Q, 3), expected.kneighbors(Q))
+    for call in (model.predict, model.kneighbors):
+        with pytest.raises(TypeError, match="n_neighbors is None"):
+            call(Q)
+    assert_array_equal(model.set_params(n_neighbors=3).predict(Q), expected.predict(Q))
+
+
+def test_a_search_of_scikit_learns_stands_for_its_rows(data):
+    X, y, Q = data
+    expected = KNN(p=1).fit(X, y).predict_proba(Q)
+    for search in (BallTree(X, metric="manhattan"), NearestNeighbors(p=1).fit(X)):
+        assert_array_equal(KNN(p=1).fit(search, y).predict_proba(Q), expected)
+        with pytest.raises(ValueError, match="the same metric"):
+            KNN().fit(search, y)
+
+
+@pytest.mark.parametrize("weights", ["uniform", "distance"])
+@pytest.mark.parametrize("k", [1, 15])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"algorithm": "ball_tree", "leaf_size": 5},
+        {"algorithm": "kd_tree", "p": 1},
+        {"algorithm": "brute", "p": 3, "n_jobs": -1},
+        {"metric": "cosine"},
+        {"metric": "chebyshev"},
+        {"metric": "correlation"},
+    ],
+    ids=str,
+)
+def test_common_settings_give_scikit_learns_predictions(data, options, k, weights):
+    X, y, Q = data
+    for method, *models in [
+        ("predict_proba", KNN, KNeighborsClassifier),
+        ("predict", KNNRegressor, KNeighborsRegressor),
+    ]:
+        fits = (model(k, weights=weights, **options).fit(X, y) for model in models)
+        assert_allclose(*(getattr(fit, method)(Q) for fit in fits))

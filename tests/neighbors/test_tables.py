@@ -32,7 +32,7 @@ def test_each_kind_of_column_gives_its_term():
             "empty": np.nan,
         }
     )
-    distances, _ = KNN(3).fit(X, [0, 1, 2]).kneighbors(X[:1])
+    distances, _ = KNN(3, metric="gower").fit(X, [0, 1, 2]).kneighbors(X[:1])
     assert_allclose(distances, [[0, (1 / 4 + 1 + 1 / 2 + 1) / 4, 1]])
     weights = pd.Series({"empty": 5, "day": 0, "size": 0, "city": 1, "age": 3})
     model = KNN(3, metric="gower", metric_params={"w": weights}).fit(X, [0, 1, 2])
@@ -70,8 +70,8 @@ def test_nearly_empty_rows_are_nobodys_neighbours(frame, weights):
     X, y = frame
     junk = X.assign(a=np.nan, b=np.nan, c=np.nan)
     junk.iloc[:50, 3] = None
-    clean = KNN(weights=weights).fit(X[:300], y[:300])
-    model = KNN(weights=weights).fit(pd.concat([X[:300], junk]), np.r_[y[:300], ~y])
+    clean = KNN(weights=weights, metric="gower").fit(X[:300], y[:300])
+    model = KNN(weights=weights, metric="gower").fit(pd.concat([X[:300], junk]), np.r_[y[:300], ~y])
     assert_allclose(model.predict_proba(X[300:]), clean.predict_proba(X[300:]))
 
 
@@ -120,6 +120,7 @@ def test_an_empty_column_is_missing_under_nan_euclidean(data):
         ({"metric": "gower", "metric_params": {"w": [1, 1]}}, "4 finite weights"),
         ({"metric": "gower", "metric_params": {"w": [1, 1, 1, -1]}}, "not negative"),
         ({"metric": "gower", "metric_params": {"w": [0, 0, 0, 0]}}, "no weight"),
+        ({"metric": "gower", "metric_params": {"ranges": [1, 0, 1, 1]}}, "4 positive"),
     ],
 )
 def test_a_metric_that_does_not_suit_the_table_is_refused(frame, options, message):

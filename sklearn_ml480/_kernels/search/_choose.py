@@ -2,10 +2,11 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from scipy import sparse
+from sklearn.metrics import DistanceMetric
 from sklearn.neighbors import VALID_METRICS
 
 from . import _mapped
@@ -17,14 +18,14 @@ from ._sparse import SparseIndex
 from ._tiles import TiledIndex
 from ._tree import TreeIndex
 
-Metric = str | Callable[..., float]
+Metric: TypeAlias = str | Callable[..., float] | DistanceMetric
 
 # A k-d tree always wins up to the first number of columns, and is never tried above the second.
 ALWAYS_TREE_COLUMNS, MAX_TREE_COLUMNS = 4, 16
 # Between the two, a trial decides, if there are enough rows to repay it.
 MIN_TRIAL_ROWS = 2**15
 # The cost of each row that the trial visits, in rows that the tiles or a scan get through.
-TILED_ROWS_PER_VISIT, SCANNED_ROWS_PER_VISIT = 250, 16
+TILED_ROWS_PER_VISIT, SCANNED_ROWS_PER_VISIT = 150, 16
 # Up to this many cells, measuring every pair takes less time than preparing tiles.
 TINY_TABLE = 2**12
 
@@ -46,7 +47,7 @@ _MAPPINGS = {
 # The parameters of the metrics that are computed here. The others check their own.
 _PARAMETERS = {
     **dict.fromkeys([*_POWERS, *_MAPPINGS, "cosine", "nan_euclidean", "precomputed"], ()),
-    "gower": ("w",),
+    "gower": ("w", "ranges"),
     "mahalanobis": ("VI", "V"),
     "minkowski": ("p", "w"),
     "seuclidean": ("V",),
@@ -61,6 +62,10 @@ def resolve_metric(
     """Return a metric under its one standard name, with its checked parameters."""
     params = {name: value for name, value in (params or {}).items() if value is not None}
     if callable(metric):
+        return metric, params
+    if isinstance(metric, DistanceMetric):
+        if params:
+            raise ValueError("A DistanceMetric holds its own parameters. Drop metric_params.")
         return metric, params
     metric = _ALIASES.get(metric, metric)
     if metric in _PARAMETERS and (unknown := params.keys() - _PARAMETERS[metric]):
@@ -98,7 +103,11 @@ def build_index(
     metric, params = resolve_metric(metric, params=params)
     if metric == "precomputed":
         return PrecomputedIndex(X.shape[0])
-    if callable(metric):
+    if isinstance(metric, DistanceMetric):
+        # Those without parameters are known by their class, and get the fast methods.
+        name = type(metric).__name__.partition("Distance")[0].lower()
+        metric = name if name in (*_POWERS, "haversine") else metric
+    if not isinstance(metric, str):
         return PairwiseIndex(X, metric, params)
     p = _POWERS.get(metric, params.get("p", 2.0))
     is_minkowski = metric in _POWERS or (metric == "minkowski" and "w" not in params)

@@ -42,8 +42,8 @@ class Gower(NamedTuple):
         scales = np.where(half_ranges > 0, 0.5 / np.fmax(half_ranges, np.finfo(float).tiny), 0)
         return cls(scales, np.where(np.isnan(low), 0.0, weights), is_nominal)
 
-    def offsets(self, column: int, a: Array, b: Array) -> Floats:
-        """Return t with the sign of a - b, for cells of one column. It is NaN if either is."""
+    def offsets(self, column: int | slice, a: Array, b: Array) -> Floats:
+        """Return t with the sign of a - b, for cells of these columns. It is NaN if either is."""
         with np.errstate(over="ignore"):
             return np.clip(np.subtract(a, b, dtype=np.float64) * self.scales[column], -1, 1)
 

@@ -1,11 +1,10 @@
 """Search among distances that are given, or that scikit-learn computes a block at a time."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from scipy import sparse
-from sklearn.metrics import pairwise_distances
+from sklearn.metrics import DistanceMetric, pairwise_distances
 
 from ..._base.types import Array
 from ._heap import heap_push, inner_kernel
@@ -56,11 +55,11 @@ class PrecomputedIndex(ChunkedIndex):
 
 
 class PairwiseIndex(ChunkedIndex):
-    """Any metric of ``sklearn.metrics.pairwise_distances``, a callable included."""
+    """Any metric of ``pairwise_distances``, a callable or a DistanceMetric."""
 
     has_infinity = True
 
-    def __init__(self, X: Any, metric: str | Callable[..., float], params: dict[str, Any]) -> None:
+    def __init__(self, X: Any, metric: Any, params: dict[str, Any]) -> None:
         self.X = X if sparse.issparse(X) else np.asarray(X, np.float64)
         self.metric, self.params = metric, params
         self.n_rows, self.n_columns = X.shape
@@ -69,7 +68,10 @@ class PairwiseIndex(ChunkedIndex):
 
     def _distances(self, Q: Any, X: Any) -> Array:
         Q = sparse.csr_array(Q) if sparse.issparse(X) else dense_queries(Q)
-        distances = pairwise_distances(Q, X, metric=self.metric, **self.params)
+        if isinstance(self.metric, DistanceMetric):
+            distances = self.metric.pairwise(Q, X)
+        else:
+            distances = pairwise_distances(Q, X, metric=self.metric, **self.params)
         if not (distances >= 0).all():
             raise ValueError(
                 f"metric={self.metric!r} gave a NaN or negative distance. "

@@ -1,0 +1,132 @@
+"""Fit Gower's distance to a prediction problem: each column's range, and its weight.
+
+In the plain distance a number's typical difference is a small part of its range, so labels outvote
+numbers, and a column that says nothing of the target counts as much as any other. Here a range is
+at most a few standard deviations, and the weights w minimise a soft vote's leave-one-out error,
+
+    sum_i e_i^2 / mean(e^2) + |log w|^2,    e_i = sum_j p_ij (y_j - y_i),    p_ij ~ exp(-w . t_ij),
+
+where t_ij holds the columns' terms. This is metric learning for kernel regression (Weinberger and
+Tesauro) on a diagonal. The second term is a prior, which holds a weight at 1 until the rows speak.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from .._base.types import Array, Floats, Indices
+from .._data.outliers import inlier_moments
+from .._kernels.search import Gower, GowerIndex
+from ._leave_one_out import Duplicates
+
+# Nearly all of a normal column lies within a range of this many standard deviations.
+DEVIATIONS_PER_RANGE = 4
+# Samples bound the cost: the rows that are predicted, the rows that may vote, and the outputs.
+N_PREDICTED, N_CANDIDATES, N_OUTPUTS = 512, 8192, 8
+# Only the nearest rows vote. Fewer rows are predicted if their terms would exceed MAX_TERMS.
+N_VOTERS, MAX_TERMS = 32, 2**22
+# New weights bring new neighbours, so steps alternate with searches.
+N_SEARCHES, N_STEPS = 2, 4
+
+
+def fit_gower(
+    gower: Gower,
+    X: Array,
+    y: Array,
+    duplicates: Duplicates,
+    difference: Callable[[Array, Array], Array],
+    n_jobs: int | None,
+) -> Gower:
+    """Return ``gower`` with ranges and weights for predicting y, which has a column per output.
+
+    ``difference`` subtracts targets, or says whether classes differ.
+    """
+    (candidates, *_), mass = duplicates.sample(N_CANDIDATES)
+    table = X[candidates]
+    gower = gower._replace(scales=_robust_scales(gower, table, mass))
+    left_out, importance = duplicates.sample(
+        int(np.clip(MAX_TERMS // (N_VOTERS * X.shape[1]), 1, N_PREDICTED))
+    )
+    y = y[:, :: -(-y.shape[1] // N_OUTPUTS)]
+    log_weights, prior = np.zeros(X.shape[1]), gower.weights
+    for _ in range(N_SEARCHES):
+        k = min(N_VOTERS + 1, len(table))
+        found = GowerIndex(table, gower).query(X[left_out.rows], k, n_jobs)[1]
+        voters = candidates[found]
+        vote = SoftVote(
+            _terms(gower, X, left_out.rows, voters) * prior,
+            mass[found] * left_out.remaining_share(voters),
+            difference(y[voters], y[left_out.rows, None]),
+            importance,
+        )
+        for _ in range(N_STEPS):
+            log_weights = vote.gauss_newton_step(log_weights)
+        gower = gower._replace(weights=prior * np.exp(log_weights - log_weights.max()))
+    return gower
+
+
+def _robust_scales(gower: Gower, X: Array, weight: Floats) -> Floats:
+    """Return 1 / range, for ranges that neither a long tail nor a wild value has stretched."""
+    scales = gower.scales.copy()
+    numbers = np.flatnonzero(~gower.is_nominal & ~np.isnan(X).all(axis=0))
+    with np.errstate(all="ignore"):
+        deviations = inlier_moments(X[:, numbers], np.arange(len(X)), weight)[1]
+        narrow = 1 / (DEVIATIONS_PER_RANGE * deviations)
+    scales[numbers] = np.maximum(scales[numbers], np.where(narrow < np.inf, narrow, 0))
+    return scales
+
+
+def _terms(gower: Gower, X: Array, rows: Indices, voters: Indices) -> Floats:
+    """Return t, of shape (rows, voters, columns). A gap gets its column's mean term."""
+    terms = np.abs(gower.offsets(slice(None), X[voters], X[rows, None]))
+    if (is_gap := np.isnan(terms)).any():
+        terms[is_gap] = 0
+        terms += is_gap * (terms.sum(axis=(0, 1)) / (~is_gap).sum(axis=(0, 1)).clip(1))
+    return terms
+
+
+class SoftVote:
+    """Left-out rows and their voters. The arrays' axes are rows, voters, and columns or outputs."""
+
+    def __init__(self, terms: Floats, mass: Floats, differences: Array, importance: Floats) -> None:
+        # A vote depends only on how its voters' terms differ from each other.
+        is_voter = mass[:, :, None] > 0
+        means = is_voter.mT @ terms / is_voter.sum(axis=1, keepdims=True)
+        self.terms, self.mass = (terms - means) * is_voter, mass
+        self.variances = np.einsum("ivc,ivc->c", self.terms, self.terms) / mass.size
+        self.differences = differences / np.abs(differences).max(axis=(0, 1)).clip(1e-300)
+        self.root_importance = np.sqrt(importance / importance.mean())[:, None]
+
+    def errors(self, weights: Floats) -> tuple[Floats, Floats]:
+        """Return e, and its derivatives by log w.
+
+        The unit of distance is its spread among a row's voters, so the vote stays soft. The
+        columns' own spreads add a little, since their terms can cancel in a table of labels.
+        """
+        distances = self.terms @ weights
+        own_spreads = 0.01 * self.variances * weights**2
+        variance = np.mean(distances**2) + own_spreads.sum() + (1e-9 * weights.sum()) ** 2
+        covariances = np.tensordot(distances, self.terms) * weights / distances.size
+        unit, unit_gradient = np.sqrt(variance), (covariances + own_spreads) / variance
+        distances, weights = distances / unit, weights / unit
+        p = self.mass * np.exp(distances.min(axis=1, keepdims=True) - distances)
+        p = (p / p.sum(axis=1, keepdims=True))[:, :, None]
+        errors = (p * self.differences).sum(axis=1)
+        J = (p * (errors[:, None] - self.differences)).mT @ self.terms * weights
+        return errors, J - J.sum(axis=2, keepdims=True) * unit_gradient
+
+    def gauss_newton_step(self, log_weights: Floats) -> Floats:
+        """Return the minimum of the linearised problem, or go a factor of e towards it."""
+        errors, J = self.errors(np.exp(log_weights))
+        errors *= self.root_importance
+        noise = np.sqrt(np.mean(errors**2, axis=0)) + 1e-4  # the errors may all vanish
+        J = (J * (self.root_importance / noise)[:, :, None]).reshape(-1, len(log_weights))
+        step = _ridge(J, J @ log_weights - (errors / noise).ravel()) - log_weights
+        return log_weights + step / max(1, np.abs(step).max())
+
+
+def _ridge(A: Floats, b: Floats) -> Array:
+    """Return the x that minimises |A x - b|^2 + |x|^2, from the smaller of its two systems."""
+    if A.shape[1] <= len(A):
+        return np.linalg.solve(A.T @ A + np.eye(A.shape[1]), A.T @ b)
+    return A.T @ np.linalg.solve(A @ A.T + np.eye(len(A)), b)

@@ -1,0 +1,102 @@
+"""The ranges and weights that the default fits to a mixed table."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.optimize import approx_fprime
+
+from sklearn_ml480 import KNN, KNNRegressor
+from sklearn_ml480.neighbors._relevance import SoftVote, _ridge
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+
+def table(n_rows, seed=0):
+    """Return two numbers and six categories. Only ``a`` and ``c0`` matter, and only together."""
+    rng = np.random.default_rng(seed)
+    X = pd.DataFrame(rng.normal(size=(n_rows, 2)), columns=["a", "b"])
+    X = X.assign(**{f"c{i}": rng.choice(["u", "v"], n_rows) for i in range(6)})
+    return X, X["a"].to_numpy() * np.where(X["c0"] == "u", 1, -1)
+
+
+@settings(max_examples=20)
+@given(st.integers(0, 10**6))
+def test_the_errors_and_their_derivatives_are_those_of_the_definition(seed):
+    rng = np.random.default_rng(seed)
+    terms, differences = rng.random((9, 6, 4)), rng.uniform(-1, 1, (9, 6, 2))
+    mass, log_weights = rng.random((9, 6)), rng.normal(size=4)
+    mass[:, 0], differences[0, 0] = 0, 1
+
+    def naive(log_weights):
+        distances = terms @ np.exp(log_weights)
+        own = (terms[:, 1:] * np.exp(log_weights)).var(axis=1).sum(axis=1)
+        variance = np.mean(distances[:, 1:].var(axis=1) + 0.01 * own) * 5 / 6
+        p = mass * np.exp(-distances / np.sqrt(variance))
+        return np.einsum("iv,ivo->io", p / p.sum(axis=1, keepdims=True), differences).ravel()
+
+    errors, J = SoftVote(terms, mass, differences, np.ones(9)).errors(np.exp(log_weights))
+    assert_allclose(errors.ravel(), naive(log_weights), atol=1e-12)
+    assert_allclose(J.reshape(-1, 4), approx_fprime(log_weights, naive), atol=1e-6)
+
+
+@pytest.mark.parametrize("shape", [(3, 7), (7, 3)])
+def test_ridge_solves_the_stacked_problem(shape):
+    A, b = np.random.default_rng(0).normal(size=shape), np.arange(shape[0])
+    expected = np.linalg.lstsq(np.r_[A, np.eye(shape[1])], np.r_[b, np.zeros(shape[1])])[0]
+    assert_allclose(_ridge(A, b), expected)
+
+
+@pytest.mark.parametrize("gap_share", [0, 0.03])
+@pytest.mark.parametrize("estimator", [KNN, KNNRegressor])
+def test_the_columns_that_matter_get_the_weight(estimator, gap_share):
+    X, y = table(900)
+    X = X.mask(np.random.default_rng(1).random(X.shape) < gap_share)
+    y = y > 0 if estimator is KNN else y
+    model, plain = (estimator(metric=m).fit(X[:600], y[:600]) for m in ("auto", "gower"))
+    assert set(np.argsort(model.effective_metric_params_["w"])[-2:]) == {0, 2}
+    assert 1 - model.score(X[600:], y[600:]) < 0.6 * (1 - plain.score(X[600:], y[600:]))
+
+
+def test_a_wild_value_does_not_silence_its_column():
+    X, y = table(600)
+    X.loc[0, "a"] = 1e9
+    model = KNNRegressor().fit(X, y)
+    assert model.effective_metric_params_["ranges"][0] == pytest.approx(4 * X["a"][1:].std(ddof=0))
+    assert model.score(*table(200, seed=1)) > 0.95
+
+
+def test_the_fitted_parameters_give_the_same_distance():
+    X, y = table(200)
+    X = X.assign(constant=1.0, empty=np.nan)
+    model = KNNRegressor().fit(X, y)
+    named = KNNRegressor(metric="gower", metric_params=model.effective_metric_params_).fit(X, y)
+    assert_allclose(named.kneighbors(), model.kneighbors())
+
+
+def test_samples_ignore_the_order_of_rows_and_the_units_of_weights_and_targets():
+    X, y = table(1024)
+    expected = KNNRegressor().fit(X, y).effective_metric_params_["w"]
+    moved = KNNRegressor().fit(X[::-1], 1e200 * (y[::-1] + 3), np.full(1024, 0.1))
+    assert_allclose(moved.effective_metric_params_["w"], expected)
+
+
+@pytest.mark.parametrize("n_rows", [1, 2, 3, 50])
+def test_a_target_that_says_nothing_leaves_the_weights_equal(n_rows):
+    X, _ = table(n_rows)
+    model = KNNRegressor(1).fit(X, np.ones((n_rows, 20)))
+    assert_array_equal(model.effective_metric_params_["w"], 1)
+
+
+@pytest.mark.parametrize(
+    ("shape", "unit", "dtype"),
+    [((40, 600), 1, "f4"), ((200, 3), 1e307, "f8"), ((200, 3), 1e-300, "f8")],
+)
+def test_wide_tables_and_extreme_units_give_finite_weights(shape, unit, dtype):
+    X = (np.random.default_rng(0).normal(size=shape) * unit).astype(dtype)
+    X[0, 1] = np.nan
+    model = KNN().fit(X, X[:, [0, 2]] > 0)
+    assert (model.effective_metric_params_["w"] > 0).all()
+    assert model.score(X, X[:, [0, 2]] > 0) > 0.5
