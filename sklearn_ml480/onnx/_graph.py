@@ -8,6 +8,8 @@ from onnx import NodeProto, helper, numpy_helper
 
 # From this opset on, every reduction takes its axes as an input. ReduceSum always does.
 AXES_AS_INPUT = 18
+# onnxruntime drops these operations if their constant is neutral once it is rounded to float32.
+NEUTRAL = {"Add": 0.0, "Sub": 0.0, "Mul": 1.0, "Div": 1.0}
 
 
 def element_type(dtype: Any) -> int:
@@ -52,9 +54,20 @@ class Graph:
 
 def _binary(kind: str, reflected: bool = False) -> Callable[["Tensor", Any], "Tensor"]:
     def method(self: "Tensor", other: Any) -> "Tensor":
+        if not reflected and _is_nearly(other, NEUTRAL.get(kind)):
+            if kind in ("Add", "Sub"):
+                return self.op("Sum", other if kind == "Add" else -other)
+            return self.op(kind, 2 * other).op(kind, 0.5)
         return self.graph.op(kind, *((other, self) if reflected else (self, other)))
 
     return method
+
+
+def _is_nearly(value: Any, neutral: float | None) -> bool:
+    if neutral is None or isinstance(value, Tensor) or np.size(value) != 1:
+        return False
+    with np.errstate(over="ignore"):
+        return bool(np.float32(value) == neutral and np.float64(value) != neutral)
 
 
 class Tensor:

@@ -93,6 +93,8 @@ def _check_model(model: Any) -> None:
     if type(model) not in CONVERTERS:
         names = ", ".join(cls.__name__ for cls in CONVERTERS)
         raise _refusal(model, f"it has no converter. These have one: {names}")
+    if type(model) is ml.GMMEM:
+        model._check_fitted()  # its parameters may have been assigned
     check_is_fitted(model)
     if others := {each.name: each.kind for each in model._features or () if each.kind != "number"}:
         raise _refusal(

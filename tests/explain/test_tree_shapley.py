@@ -31,6 +31,7 @@ OWN_TREES = {
     "regressor": (ml.GradBoostRegressor(max_depth=None, **BOOSTER), "predict"),
     "ranker": (ml.RankBoost(**BOOSTER), "auto"),
     "forest": (ml.RandomForestClassifier(**FOREST), "auto"),
+    "majority": (ml.RandomForestClassifier(voting="hard", min_samples_leaf=9, **FOREST), "auto"),
     "regression forest": (ml.RandomForestRegressor(**FOREST), "auto"),
     "bag": (ml.BaggingClassifier(max_features=4, bootstrap_features=True, **FOREST), "auto"),
 }
@@ -42,6 +43,7 @@ ON_NUMBERS = OWN_TREES | {
     "members": (ml.GradBoostClassifier(REGRESSION_TREE, **BOOSTER), "decision_function"),
     "extra": (ml.BaggingClassifier(ExtraTreeClassifier(), max_features=3, **FOREST), "auto"),
     "tiny bags": (ml.BaggingClassifier(TREE, 12, max_samples=3, random_state=0), "auto"),
+    "hard bag": (ml.BaggingClassifier(TREE, voting="hard", **FOREST), "auto"),
     "regression bag": (ml.BaggingRegressor(REGRESSION_TREE, **FOREST), "auto"),
     "pipeline": (
         make_pipeline(SimpleImputer(), StandardScaler(), ml.RandomForestRegressor(**FOREST)),
@@ -164,6 +166,7 @@ def test_a_path_with_more_columns_than_a_pattern_holds():
         (ml.AdaBoostHedge(**BOOSTER), "predict_log_proba"),
         (ml.RandomForestClassifier(**FOREST), "predict"),
         (ml.GradBoostRegressor(loss="gamma", **BOOSTER), "auto"),
+        (ml.GradBoostRegressor(init=ml.KNNRegressor(), **BOOSTER), "auto"),
         (ml.AdaBoostRegressor(**BOOSTER), "auto"),
         (ml.BaggingClassifier(GaussianNB(), **FOREST), "auto"),
         (make_pipeline(PCA(), ml.RandomForestRegressor(**FOREST)), "auto"),

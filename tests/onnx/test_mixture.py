@@ -31,6 +31,15 @@ def test_gaps_among_nearly_collinear_columns():
     assert_allclose(found[2][:, 0], model.score_samples(X), atol=1e-7)
 
 
+def test_a_mixture_whose_parameters_were_assigned():
+    model = ml.GMMEM(2)
+    model.weights_, model.means_ = np.array([0.3, 0.7]), np.array([[0.0, 0], [1, 2]])
+    model.covariances_ = np.array([[[1, 0.5], [0.5, 1]], [[2, 0], [0, 3]]])
+    rows = np.array([[0.5, 1], [np.nan, 2]])
+    found = run(model, rows, options={"score_samples": True})
+    assert_allclose(found[2][:, 0], model.score_samples(rows))
+
+
 MIXTURE = ml.GMMEM(2, random_state=0)
 
 

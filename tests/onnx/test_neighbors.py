@@ -55,6 +55,11 @@ def test_tied_distances_tied_votes_and_weights(seed, k, weights):
     assert_same_answers(model, rows / 2, [np.float64])
 
 
+def test_distances_that_differ_only_by_rounding_are_tied():
+    model = ml.KNNRegressor(1).fit([[0.1], [0.3]], [0, 1])
+    assert run(model, np.array([[0.2]]))[0] == 0.5
+
+
 def test_a_gap_that_the_metric_refuses_gives_nan():
     X, signal = table(gaps=False)
     (found,) = run(ml.KNNRegressor(p=1).fit(X, signal), queries(X)[-11:])

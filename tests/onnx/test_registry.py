@@ -15,6 +15,7 @@ from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import make_column_transformer
 from sklearn.ensemble import StackingClassifier, VotingClassifier, VotingRegressor
 from sklearn.exceptions import NotFittedError
+from sklearn.metrics import DistanceMetric
 from sklearn.model_selection import GridSearchCV
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.naive_bayes import GaussianNB
@@ -157,6 +158,8 @@ TWO_LABELS = np.column_stack([CODES > 0, CODES > 1]).astype(int)
         (ml.RandomForestClassifier(2), X, TWO_LABELS, "several class targets"),
         (ml.MLPClassifier((2,), max_iter=1), X, TWO_LABELS, "several class targets"),
         (ml.KNN(), X, TWO_LABELS, "several class targets"),
+        (ml.GradBoostRegressor(n_estimators=2, init=ml.LinearRegressor()), X, SIGNAL, "init"),
+        (ml.KNN(metric=DistanceMetric.get_metric("canberra")), X, CODES, "metric="),
         (ml.KNN(weights=np.exp), X, CODES, "weights are a function"),
         (ml.KNN(metric="canberra"), X, CODES, "metric='canberra'"),
         (ml.KNN(), sparse.csr_array(X), CODES, "sparse"),

@@ -68,6 +68,7 @@ def test_targets_of_very_different_sizes_keep_their_digits():
     y = np.column_stack([signal + 1e9, signal * 1e-60, 0 * signal])
     model = ml.RandomForestRegressor(**FEW).fit(X, y)
     assert_same_answers(model, X, [np.float64])
+    assert_same_answers(ml.L2Boost(**FEW).fit(X, (signal + 9) * 1e-60), X, [np.float64])
 
 
 def test_trees_that_are_one_leaf():
