@@ -18,7 +18,7 @@ from .._base.seeds import Seed, make_rng
 from .._base.sklearn_private import StrOptions
 from .._base.types import Floats, Indices
 from .._data.labels import label_column
-from .._data.weights import canonical_rows, check_weights
+from .._data.weights import check_weights
 from .._torch import check_device, make_generator, tensor_like
 from .._torch.options import COUNT, hidden_sizes, resolve
 from ._color_refinement import sort_by_color
@@ -26,7 +26,7 @@ from ._edges import typical_weight
 from ._graph_batch import GraphBatch, learn_schema, make_batch, read_graph_list
 from ._pooling_network import PoolingNetwork
 from ._scaling import fit_scaling, scale
-from ._training import GraphNetworkClassifier, apply_class_weights
+from ._training import GraphNetworkClassifier
 from ._weisfeiler_lehman import WeisfeilerLehman
 
 
@@ -202,15 +202,13 @@ class GraphClassifier(GraphNetworkClassifier):
         weight = check_weights(sample_weight, labels)
         present = np.flatnonzero(weight)
         raw_graphs, weight = [raw_graphs[i] for i in present], weight[present]
-        codes, factors = self._learn_classes(labels[present], weight)
 
         self._schema = learn_schema(raw_graphs, self.get_params())
         # Graphs that the network cannot tell apart are merged, as repeated rows are elsewhere.
         # Normalising by the degrees looks one hop further than the convolutions do.
         reach = len(hidden) * int(self.degree) + 1
         graphs, fingerprints = sort_by_color(make_batch(raw_graphs, self._schema), reach)
-        rows = canonical_rows(fingerprints[:, None], codes, weight)
-        rows = apply_class_weights(rows, factors[codes])
+        codes, rows = self._learn_classes(fingerprints, labels[present], weight)
         graphs, codes = graphs.take(rows.rows), codes[rows.rows]
         rows = rows._replace(rows=np.arange(len(codes)))
         graphs = self._learn_scales(graphs)

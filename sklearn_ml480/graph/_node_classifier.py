@@ -28,13 +28,13 @@ from .._data.encoding import TableEncoder
 from .._data.features import CATEGORICAL_FEATURES
 from .._data.labels import label_column
 from .._data.validation import refuse_lazy
-from .._data.weights import canonical_rows, check_weights
+from .._data.weights import check_weights
 from .._torch import Recipe, check_device, make_generator, tensor_like
 from .._torch.options import AUTO, COUNT, NON_NEGATIVE, RATE, hidden_sizes, resolve
 from ._filters import FILTERS, AttributedGraph
 from ._node_network import NetworkInputs, NodeNetwork
 from ._placement import PLACEMENTS, NodeIds, Placement, choose_placement
-from ._training import GraphNetworkClassifier, apply_class_weights
+from ._training import GraphNetworkClassifier
 
 MAX_NETWORK_BYTES = 2**33
 # A value, its gradient, and the optimiser's or the layer's temporaries.
@@ -280,8 +280,7 @@ class GraphNodeClassifier(TableEncoder, GraphNetworkClassifier):
         rng = make_rng(self.random_state)
         generator = make_generator(rng, check_device(self.device))
         nodes, labels, weight = self._learn_graph(X, y, sample_weight)
-        codes, factors = self._learn_classes(labels, weight)
-        rows = apply_class_weights(canonical_rows(nodes[:, None], codes, weight), factors[codes])
+        codes, rows = self._learn_classes(nodes, labels, weight)
         graph = self._placement().training_graph()
         self._layout = self._make_layout(graph)
         inputs = NetworkInputs(graph, self._layout)

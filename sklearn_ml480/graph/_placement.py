@@ -103,7 +103,7 @@ def _stack(top: Any, bottom: Any) -> Any:
     return np.vstack([top, bottom])
 
 
-class NearestRows(Placement):
+class NeighborGraph(Placement):
     """There is no graph. Every row receives messages from its nearest training rows."""
 
     @staticmethod
@@ -355,7 +355,7 @@ def _look_up(
 
 
 PLACEMENTS: dict[str, type[Placement]] = {
-    "nearest rows": NearestRows,
+    "nearest rows": NeighborGraph,
     "node ids": NodeIds,
     "described nodes": NodeIdsWithFeatures,
 }

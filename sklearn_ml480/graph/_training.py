@@ -14,7 +14,7 @@ from .._base.sklearn_private import StrOptions
 from .._base.types import Array, Floats, Indices
 from .._data.labels import class_factors, encode_labels
 from .._data.splits import validation_split
-from .._data.weights import WeightedRows
+from .._data.weights import WeightedRows, canonical_rows
 from .._torch import Batches, Recipe, dump_weights, for_inference, tensor_like, train
 from .._torch.network import ConfigurableNetwork
 from .._torch.options import RATE
@@ -77,8 +77,8 @@ class GraphNetworkClassifier(ClassifierMixin, GraphNetwork):
     def _class_scores(self, X: Any) -> Floats:
         """Return the logits."""
 
-    def _learn_classes(self, y: Array, weight: Floats) -> tuple[Indices, Floats]:
-        """Return each label's position among the classes, and each class's factor."""
+    def _learn_classes(self, ids: Array, y: Array, weight: Floats) -> tuple[Indices, WeightedRows]:
+        """Return each label's code, and the distinct samples with ``class_weight`` applied."""
         self.classes_, codes = encode_labels(y)
         if len(self.classes_) < 2:
             raise ValueError(
@@ -88,7 +88,9 @@ class GraphNetworkClassifier(ClassifierMixin, GraphNetwork):
         factors = class_factors(self.class_weight, self.classes_, np.bincount(codes, weight))
         if not factors.any():
             raise ValueError("class_weight gives every class a weight of zero.")
-        return codes, factors
+        rows, weight = canonical_rows(ids[:, None], codes, weight)
+        weight = weight * factors[codes[rows]]
+        return codes, WeightedRows(rows[weight > 0], weight[weight > 0])
 
     def predict(self, X: Any) -> Array:
         """Return each sample's most probable class."""
@@ -102,9 +104,3 @@ class GraphNetworkClassifier(ClassifierMixin, GraphNetwork):
     def predict_log_proba(self, X: Any) -> Floats:
         """Return the logarithm of ``predict_proba``, finite even where that rounds to zero."""
         return special.log_softmax(self._class_scores(X), axis=1)
-
-
-def apply_class_weights(rows: WeightedRows, factors: Floats) -> WeightedRows:
-    """Return the rows with their weights times ``factors``, without those that fall to zero."""
-    weight = rows.weight * factors[rows.rows]
-    return WeightedRows(rows.rows[weight > 0], weight[weight > 0])
