@@ -18,7 +18,7 @@ MEMORY_LIMIT = 2**29
 CACHED_CELLS = 2**15
 
 
-class Moments(ABC):
+class MeanAndScatter(ABC):
     """The total weight, mean and scatter of the rows of X, with any y as a last column.
 
     The mean is ``origin + shift``, where ``origin`` is one of the rows, so that a column's offset
@@ -101,7 +101,7 @@ class Moments(ABC):
             yield block
 
 
-class Scatter(Moments):
+class Scatter(MeanAndScatter):
     """The matrix is the scatter itself."""
 
     @staticmethod
@@ -118,7 +118,7 @@ class Scatter(Moments):
         return first + second
 
 
-class ScatterRoot(Moments):
+class ScatterRoot(MeanAndScatter):
     """The matrix is a triangular R with ``R' R`` the scatter, which keeps twice the digits."""
 
     @classmethod
