@@ -71,7 +71,8 @@ class LLE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, RowComparer):
     method : {"standard", "modified", "ltsa", "hessian"}, default="standard"
         What replaces :math:`I - W`. ``"modified"`` keeps several weight vectors for each row,
         which distorts less. ``"ltsa"`` asks that Y be an affine function of each neighbourhood's
-        tangent coordinates, and ``"hessian"`` that its second derivatives in them vanish. With d =
+        tangent coordinates, and ``"hessian"`` that its second derivatives in them vanish, which as
+        in scikit-learn gives the same embedding unless ``hessian_tol`` drops one. With d =
         ``n_components``, they need more neighbours than d, d + 1 and d (d + 3) / 2.
     hessian_tol : float, default=1e-4
         ``"hessian"`` drops a second derivative that a neighbourhood determines less well than

@@ -204,7 +204,7 @@ class Variant(NamedTuple):
     """A variant of LLE, which is its way to build R."""
 
     residuals: Callable[[Space, Indices, Options], sparse.csr_array]
-    # The neighbours must outnumber this function of the dimension, which the text spells out.
+    # The neighbours must outnumber this function of the dimension, which error messages quote.
     too_few: Callable[[int], int]
     too_few_text: str
     # If so, a group of points with no neighbour outside itself adds a null vector to R.
