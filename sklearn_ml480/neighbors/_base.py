@@ -1,7 +1,7 @@
 """What KNN and KNNRegressor share: the fit, the search methods and leave-one-out."""
 
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from numbers import Integral, Real
@@ -43,11 +43,11 @@ from .._kernels.search import (
     build_index,
     resolve_metric,
 )
-from .._kernels.threads import N_JOBS_CONSTRAINT, single_threaded_blas
+from .._kernels.threads import N_JOBS_CONSTRAINT
 from ._leave_one_out import Duplicates, LeftOut, find_duplicates, weight_per_place
 from ._neighborhoods import NeighborSearch, Reducer
 from ._precomputed import check_training_distances, refuse_padded_format
-from ._relevance import fit_gower
+from ._relevance import fit_ranges, fit_weights
 from ._votes import WEIGHT_RTOL, Neighborhoods, neighbor_votes
 
 # n_neighbors="auto" tries every k up to this. Its search and its scoring both grow with k.
@@ -86,6 +86,7 @@ class NeighborsEstimator(KNeighborsMixin, RowComparer):
 
     device = "cpu"  # for saved models that have no such parameter
     _gower_: dict[str, Any]  # the fields of ``Gower``, if that is the metric
+    _is_supervised = False  # whether its weights were fitted to y
     _takes_gaps: bool  # whether a query may have missing cells
     n_neighbors_: Any
     _difference: np.ufunc  # between two targets
@@ -312,7 +313,8 @@ class NeighborsEstimator(KNeighborsMixin, RowComparer):
             if unit != 1:
                 self._sample_weight = weight / unit
         self._total_weight = float(self._weight.sum())
-        if self.effective_metric_ == "gower" and self.metric == "auto":
+        self._is_supervised = self.effective_metric_ == "gower" and self.metric == "auto"
+        if self._is_supervised:
             self._fit_gower()
         if is_auto:
             self.loo_scores_ = self._leave_one_out_scores()
@@ -320,14 +322,13 @@ class NeighborsEstimator(KNeighborsMixin, RowComparer):
             self.n_neighbors_ = int(np.argmax(self.loo_scores_ >= best - 1e-9 * abs(best))) + 1
         else:
             self.n_neighbors_ = self.n_neighbors and self._k()
-            self._search()
+        self._search()
 
     def _fit_gower(self) -> None:
-        X, gower = self._training_rows(), Gower(**self._gower_)
+        X = self._training_rows()
         duplicates = find_duplicates(X, self._y, self._weight, precomputed=False)
-        if len(duplicates.weight) > 2:
-            with single_threaded_blas():
-                gower = fit_gower(gower, X, self._y, duplicates, self._difference, self.n_jobs)
+        gower = fit_ranges(Gower(**self._gower_), X, duplicates)
+        gower = fit_weights(gower, X, self._y, duplicates, self._difference, self.n_jobs)
         self._gower_ = gower._asdict()
         with np.errstate(divide="ignore", over="ignore"):
             self.effective_metric_params_ = {"w": gower.weights.copy(), "ranges": 1 / gower.scales}
@@ -365,9 +366,9 @@ class NeighborsEstimator(KNeighborsMixin, RowComparer):
 
         return proposer_on(self.device)
 
-    def _build_index(self, X: Any) -> Index:
+    def _build_index(self, X: Any, gower: Gower | None) -> Index:
         if self.effective_metric_ == "gower":
-            return GowerIndex(X, Gower(**self._gower_))
+            return GowerIndex(X, gower or Gower(**self._gower_))
         proposer = None
         with suppress(ValueError):  # a model saved beside a GPU gives the same answers without
             proposer = self._proposer()
@@ -383,19 +384,33 @@ class NeighborsEstimator(KNeighborsMixin, RowComparer):
             return GappedQueryIndex(index, X)
         return index
 
+    def _build_search(self, gower: Gower | None = None) -> NeighborSearch:
+        X, weight = self._training_rows(), self._weight
+        rows = None if weight.all() else np.flatnonzero(weight)
+        index = self._build_index(X if rows is None else X[rows], gower)
+        mean_weight, n_outputs = self._total_weight / index.n_rows, self._y.shape[1]
+        return NeighborSearch(
+            index, rows, weight, mean_weight, n_outputs, self._is_precomputed, self.n_jobs
+        )
+
     def _search(self) -> NeighborSearch:
         """Return the search over the training rows, whose index is built on first use."""
+        search = self._cached(f"search on {self.device}", self._build_search)
+        return replace(search, n_jobs=self.n_jobs)
 
-        def build() -> NeighborSearch:
-            X, weight = self._training_rows(), self._weight
-            rows = None if weight.all() else np.flatnonzero(weight)
-            index = self._build_index(X if rows is None else X[rows])
-            mean_weight, n_outputs = self._total_weight / index.n_rows, self._y.shape[1]
-            return NeighborSearch(
-                index, rows, weight, mean_weight, n_outputs, self._is_precomputed, self.n_jobs
-            )
+    def _held_out_searches(self, rows: Array) -> Iterator[tuple[Array, NeighborSearch]]:
+        """Yield positions in ``rows``, and a search whose distance never saw those rows' targets.
 
-        return replace(self._cached(f"search on {self.device}", build), n_jobs=self.n_jobs)
+        Weights that were fitted to a row's target pull its own class nearer, even if y is noise.
+        """
+        if not self._is_supervised:
+            yield np.arange(len(rows)), self._search()
+            return
+        X, fitted = self._training_rows(), Gower(**self._gower_)
+        for in_fold, rest in find_duplicates(X, self._y, self._weight, precomputed=False).folds():
+            if in_fold[rows].any():
+                gower = fit_weights(fitted, X, self._y, rest, self._difference, self.n_jobs)
+                yield np.flatnonzero(in_fold[rows]), self._build_search(gower)
 
     def _reduce(
         self, Q: Any, k: int, reducer: Reducer, out: Array, left_out: LeftOut | None
@@ -404,12 +419,19 @@ class NeighborsEstimator(KNeighborsMixin, RowComparer):
         # A step also keeps its result, such as a column for each class, within a few blocks' size.
         step = QUERIES_PER_PROGRESS_STEP if self.verbose or left_out else BLOCK_CELLS
         step = min(step, max(1, 4 * BLOCK_CELLS // self._cells_per_query()))
-        search, label = self._search(), type(self).__name__
+        label = type(self).__name__
         with progress_bar(label=label, verbose=self.verbose, total=len(out), unit="row") as bar:
-            for block in gen_batches(len(out), step):
-                own = left_out and left_out.subset(block)
-                search.reduce(Q[block if own is None else own.rows], k, reducer, out[block], own)
-                bar.update(block.stop - block.start)
+            if left_out is None:
+                for block in gen_batches(len(out), step):
+                    self._search().reduce(Q[block], k, reducer, out[block], None)
+                    bar.update(block.stop - block.start)
+                return out
+            for positions, search in self._held_out_searches(left_out.rows):
+                for at in np.split(positions, range(step, len(positions), step)):
+                    own, results = left_out.subset(at), out[at]
+                    search.reduce(Q[own.rows], k, reducer, results, own)
+                    out[at] = results
+                    bar.update(len(at))
         return out
 
     def _predict(

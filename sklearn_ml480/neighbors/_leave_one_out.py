@@ -5,6 +5,7 @@ that are equal in X and y leave together. The exception is a row that would recu
 in a table of a few yes/no columns: it leaves one observation at a time.
 """
 
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +17,8 @@ from .._data.copies import MOST_COUNT, are_heavy, group_duplicates
 
 # Leave-one-out predicts at most this many rows, which measures an accuracy to about 0.005.
 MAX_LEFT_OUT = 10_000
+# A distance that is fitted to y is fitted again without each of this many folds.
+N_FOLDS = 4
 
 
 class LeftOut(NamedTuple):
@@ -49,10 +52,20 @@ class Duplicates(NamedTuple):
         size = size or MAX_LEFT_OUT
         if len(self.weight) <= size:
             return self.left_out, self.weight
-        # Just short of the middles, which may fall between two rows, where rounding would decide.
+        # An offset of exactly 0.5 can land on the border of two rows, and rounding would then pick.
         marks = (np.arange(size) + 0.499999) * (self.weight.sum() / size)
         picked, counts = np.unique(np.searchsorted(self.weight.cumsum(), marks), return_counts=True)
         return self.left_out.subset(picked), counts
+
+    def folds(self) -> Iterator[tuple[Array, "Duplicates"]]:
+        """Deal the groups into folds. Yield each one's mask of training rows, and the rest."""
+        rows, group, _ = self.left_out
+        fold_of_group = np.zeros(len(group), np.intp)
+        fold_of_group[group[rows]] = np.arange(len(rows)) % N_FOLDS
+        for fold in range(N_FOLDS):
+            in_fold = fold_of_group[group] == fold
+            rest = ~in_fold[rows]
+            yield in_fold, Duplicates(self.left_out.subset(rest), self.weight[rest], self.unit)
 
 
 def find_duplicates(X: Any, y: Array, weight: Array, precomputed: bool) -> Duplicates:

@@ -8,11 +8,6 @@ from scipy import sparse
 
 def refuse_padded_format(graph: Any) -> None:
     """Refuse a graph whose format hides its zeros: BSR pads its blocks, and DIA its bands."""
-    if sparse.issparse(graph) and graph.format == "dok":
-        raise TypeError(
-            "A sparse graph of distances cannot be in DOK format, which drops a distance of zero "
-            "when it is assigned. Build it in COO or CSR format."
-        )
     if not sparse.issparse(graph) or graph.format not in ("bsr", "dia"):
         return
     if graph.format == "dia" or (graph.blocksize != (1, 1) and not graph.data.all()):

@@ -7,7 +7,7 @@ at most a few standard deviations, and the weights w minimise a soft vote's leav
     sum_i e_i^2 / mean(e^2) + |log w|^2,    e_i = sum_j p_ij (y_j - y_i),    p_ij ~ exp(-w . t_ij),
 
 where t_ij holds the columns' terms. This is metric learning for kernel regression (Weinberger and
-Tesauro) on a diagonal. The second term is a prior, which holds a weight at 1 until the rows speak.
+Tesauro) on a diagonal. The second term is a prior that shrinks each weight towards 1.
 """
 
 from collections.abc import Callable
@@ -17,6 +17,7 @@ import numpy as np
 from .._base.types import Array, Floats, Indices
 from .._data.outliers import inlier_moments
 from .._kernels.search import Gower, GowerIndex
+from .._kernels.threads import single_threaded_blas
 from ._leave_one_out import Duplicates
 
 # Nearly all of a normal column lies within a range of this many standard deviations.
@@ -29,7 +30,19 @@ N_VOTERS, MAX_TERMS = 32, 2**22
 N_SEARCHES, N_STEPS = 2, 4
 
 
-def fit_gower(
+def fit_ranges(gower: Gower, X: Array, duplicates: Duplicates) -> Gower:
+    """Return ``gower`` with ranges that neither a long tail nor a wild value has stretched."""
+    (rows, *_), mass = duplicates.sample(N_CANDIDATES)
+    table, scales = X[rows], gower.scales.copy()
+    numbers = np.flatnonzero(~gower.is_nominal & ~np.isnan(table).all(axis=0))
+    with np.errstate(all="ignore"):
+        deviations = inlier_moments(table[:, numbers], np.arange(len(table)), mass)[1]
+        narrow = 1 / (DEVIATIONS_PER_RANGE * deviations)
+    scales[numbers] = np.maximum(scales[numbers], np.where(narrow < np.inf, narrow, 0))
+    return gower._replace(scales=scales)
+
+
+def fit_weights(
     gower: Gower,
     X: Array,
     y: Array,
@@ -37,43 +50,35 @@ def fit_gower(
     difference: Callable[[Array, Array], Array],
     n_jobs: int | None,
 ) -> Gower:
-    """Return ``gower`` with ranges and weights for predicting y, which has a column per output.
+    """Return ``gower`` with new weights for predicting y, which has a column per output.
 
+    Only the rows in ``duplicates`` are read, and a column of weight 0 stays unused.
     ``difference`` subtracts targets, or says whether classes differ.
     """
+    log_weights, is_used = np.zeros(X.shape[1]), gower.weights > 0
+    gower = gower._replace(weights=is_used.astype(np.float64))
+    if len(duplicates.weight) <= 2:  # one voter has the whole vote, at any distance
+        return gower
     (candidates, *_), mass = duplicates.sample(N_CANDIDATES)
-    table = X[candidates]
-    gower = gower._replace(scales=_robust_scales(gower, table, mass))
     left_out, importance = duplicates.sample(
         int(np.clip(MAX_TERMS // (N_VOTERS * X.shape[1]), 1, N_PREDICTED))
     )
-    y = y[:, :: -(-y.shape[1] // N_OUTPUTS)]
-    log_weights, prior = np.zeros(X.shape[1]), gower.weights
+    table, y = X[candidates], y[:, :: -(-y.shape[1] // N_OUTPUTS)]
     for _ in range(N_SEARCHES):
         k = min(N_VOTERS + 1, len(table))
         found = GowerIndex(table, gower).query(X[left_out.rows], k, n_jobs)[1]
         voters = candidates[found]
         vote = SoftVote(
-            _terms(gower, X, left_out.rows, voters) * prior,
+            _terms(gower, X, left_out.rows, voters) * is_used,
             mass[found] * left_out.remaining_share(voters),
             difference(y[voters], y[left_out.rows, None]),
             importance,
         )
-        for _ in range(N_STEPS):
-            log_weights = vote.gauss_newton_step(log_weights)
-        gower = gower._replace(weights=prior * np.exp(log_weights - log_weights.max()))
+        with single_threaded_blas():
+            for _ in range(N_STEPS):
+                log_weights = vote.gauss_newton_step(log_weights)
+        gower = gower._replace(weights=is_used * np.exp(log_weights - log_weights.max()))
     return gower
-
-
-def _robust_scales(gower: Gower, X: Array, weight: Floats) -> Floats:
-    """Return 1 / range, for ranges that neither a long tail nor a wild value has stretched."""
-    scales = gower.scales.copy()
-    numbers = np.flatnonzero(~gower.is_nominal & ~np.isnan(X).all(axis=0))
-    with np.errstate(all="ignore"):
-        deviations = inlier_moments(X[:, numbers], np.arange(len(X)), weight)[1]
-        narrow = 1 / (DEVIATIONS_PER_RANGE * deviations)
-    scales[numbers] = np.maximum(scales[numbers], np.where(narrow < np.inf, narrow, 0))
-    return scales
 
 
 def _terms(gower: Gower, X: Array, rows: Indices, voters: Indices) -> Floats:

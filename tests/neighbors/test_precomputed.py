@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from scipy import sparse
 from scipy.spatial.distance import cdist
 from sklearn.model_selection import cross_val_score
 from sklearn.neighbors import KNeighborsTransformer
@@ -49,6 +48,8 @@ def test_padding_is_not_read_as_distances(data):
         model.fit(graph.tobsr(blocksize=(3, 3)).tocsr(), y)
 
 
-def test_a_format_that_drops_zeros_is_refused():
-    with pytest.raises(TypeError, match="DOK"):
-        KNN(1, metric="precomputed").fit(sparse.dok_array(1 - np.eye(3)), [0, 1, 2])
+def test_a_dok_graph_keeps_its_stored_zeros(data):
+    X, y, _ = data
+    graph = KNeighborsTransformer().fit_transform(X).todok()
+    model = KNN(metric="precomputed").fit(graph, y)
+    assert_allclose(model.predict_proba(graph), KNN().fit(X, y).predict_proba(X))

@@ -100,3 +100,49 @@ def test_wide_tables_and_extreme_units_give_finite_weights(shape, unit, dtype):
     model = KNN().fit(X, X[:, [0, 2]] > 0)
     assert (model.effective_metric_params_["w"] > 0).all()
     assert model.score(X, X[:, [0, 2]] > 0) > 0.5
+
+
+def noise(n_rows, n_columns, seed):
+    rng = np.random.default_rng(seed)
+    X = pd.DataFrame(rng.normal(size=(n_rows, n_columns))).add_prefix("x")
+    return X.assign(**{c: rng.choice(["u", "v", "w"], n_rows) for c in X.columns[::2]}), rng
+
+
+def test_leave_one_out_finds_nothing_in_noise():
+    found = []
+    for seed in range(4):
+        X, rng = noise(150, 40, seed)
+        y = rng.normal(size=150)
+        model = KNN("auto").fit(X, y > 0)
+        correlation = np.corrcoef(KNNRegressor().fit(X, y).predict(None), y)[0, 1]
+        found.append([model.bayes_error_bracket()[1], model.loo_scores_[:5].mean(), correlation])
+    error, accuracy, correlation = np.mean(found, axis=0)
+    assert error > 0.46
+    assert accuracy < 0.54
+    assert correlation < 0.08
+
+
+def test_a_row_s_target_plays_no_part_in_its_own_left_out_prediction():
+    X, y = table(80)
+    expected = KNNRegressor().fit(X, y).predict(None)
+    assert np.corrcoef(expected, y)[0, 1] > 0.8
+    for row in range(0, 80, 16):
+        changed = np.where(np.arange(80) == row, 50, y)
+        assert KNNRegressor().fit(X, changed).predict(None)[row] == expected[row]
+
+
+@pytest.mark.parametrize("k", [5, "auto"])
+def test_whole_weights_are_copies_in_the_fit_and_in_its_folds(k):
+    X, y = table(120)
+    counts = np.random.default_rng(0).integers(4, size=120)
+    rows = np.random.default_rng(1).permutation(np.arange(120).repeat(counts))
+    weighted, repeated = KNN(k).fit(X, y > 0, counts), KNN(k).fit(X.iloc[rows], y[rows] > 0)
+    assert_allclose(weighted.predict_proba(X), repeated.predict_proba(X))
+    assert_allclose(weighted.bayes_error_bracket(), repeated.bayes_error_bracket())
+    assert weighted.n_neighbors_ == repeated.n_neighbors_
+
+
+@pytest.mark.parametrize("n_rows", [2, 3, 5])
+def test_fewer_rows_than_folds_can_be_left_out(n_rows):
+    X, y = table(n_rows)
+    assert np.isfinite(KNNRegressor("auto").fit(X, y).predict(None)).all()
