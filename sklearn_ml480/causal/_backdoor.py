@@ -46,7 +46,7 @@ from ._outliers import inlier_rows
 from ._table import (
     CATEGORICAL_CONSTRAINT,
     CodedTable,
-    TableReader,
+    RawTable,
     cardinalities,
     check_enough_rows,
     encode,
@@ -226,17 +226,17 @@ class BackdoorEffect(Estimator):
     @atomic_fit
     def fit(self, X: Any, y: Any = None, sample_weight: ArrayLike | None = None) -> Self:
         """Estimate the effect on ``y``, which has numbers or two labels. Weights count rows."""
-        reader = TableReader(self, X)
-        self._choose_columns(reader.names, y)
-        table = reader.read(sample_weight, self.categorical_features, self._columns)
-        self._used_schema, self._schema = table.schema, {"names": reader.names}
+        raw = RawTable(self, X)
+        self._choose_columns(raw.names, y)
+        table = raw.read(sample_weight, self.categorical_features, self._columns)
+        self._used_schema, self._schema = table.schema, {"names": raw.names}
         sizes = cardinalities(table.schema)
         width = sum(indicator_widths(sizes, range(1, len(sizes))))
         refuse_large_design(len(table.weight), width, "The adjustment set")
         check_enough_rows(table, "An effect")
         self._choose_contrast(table)
         self._check_estimators()
-        outcome = self._read_outcome(reader, y, sample_weight)
+        outcome = self._read_outcome(raw, y, sample_weight)
         self.outcome_labels_ = labels = learn_labels(outcome)
         if labels and len(labels) > 2:
             raise ValueError(
@@ -259,9 +259,9 @@ class BackdoorEffect(Estimator):
 
         It serves to tune those two. No score can tell whether the DAG is right.
         """
-        reader = TableReader.for_query(self, X)
-        table = reader.read_as(self._used_schema, sample_weight, self._columns)
-        rows = self._observations(table, self._read_outcome(reader, y, sample_weight))
+        raw = RawTable.for_query(self, X)
+        table = raw.read_as(self._used_schema, sample_weight, self._columns)
+        rows = self._observations(table, self._read_outcome(raw, y, sample_weight))
         method = self._method()
         return method.score(rows, method.predict(self._models, rows.X))
 
@@ -331,24 +331,24 @@ class BackdoorEffect(Estimator):
         if treatment is not None and not self._arms and not is_regressor(treatment):
             raise TypeError("treatment_estimator must be a regressor, as the treatment is a dose.")
 
-    def _read_outcome(self, reader: TableReader, y: Any, sample_weight: Any) -> Column:
+    def _read_outcome(self, raw: RawTable, y: Any, sample_weight: Any) -> Column:
         """Return the outcome in the rows of positive weight, from ``y`` or else from X."""
         refuse_lazy(self, y)
-        in_table = None if self._outcome_column is None else reader.column(self._outcome_column)
+        in_table = None if self._outcome_column is None else raw.column(self._outcome_column)
         outcome = in_table if y is None else read_vector(y, self._outcome)
         if outcome is None:
             raise ValueError(
                 "BackdoorEffect requires y to be passed, but the target y is None, and X has no "
                 f"column {self._outcome!r} to take as the outcome."
             )
-        if len(outcome.values) != reader.n_rows:
-            raise ValueError(f"X has {reader.n_rows} rows, but y has {len(outcome.values)}.")
+        if len(outcome.values) != raw.n_rows:
+            raise ValueError(f"X has {raw.n_rows} rows, but y has {len(outcome.values)}.")
         if in_table and not np.array_equal(outcome.cells(), in_table.cells()):
             raise ValueError(
                 f"The outcome is called {self._outcome!r}, but X has a different column of that "
                 "name. Give y another name with outcome=."
             )
-        return positive_rows(outcome, reader.weights(sample_weight))
+        return positive_rows(outcome, raw.weights(sample_weight))
 
     def _observations(self, table: CodedTable, outcome: Column) -> Observations:
         sizes, treatment = cardinalities(table.schema), table.values[:, 0]

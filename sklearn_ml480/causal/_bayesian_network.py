@@ -21,7 +21,7 @@ from ._independence import MixedTest, refuse_wide
 from ._table import (
     CATEGORICAL_CONSTRAINT,
     CodedTable,
-    TableReader,
+    RawTable,
     cardinalities,
     encode_assignments,
     preview,
@@ -112,13 +112,13 @@ class BayesianNetwork(DAGModel):
     @atomic_fit
     def fit(self, X: Any, y: Any = None, sample_weight: ArrayLike | None = None) -> Self:
         """Fit each column given its parents. Weights count rows, and ``y`` is ignored."""
-        reader = TableReader(self, X)
+        raw = RawTable(self, X)
         self._is_causal = self.dag is not None
         if self._is_causal:
-            parents = parent_lists(dag_over_columns(self.dag, reader.names), reader.names)
+            parents = parent_lists(dag_over_columns(self.dag, raw.names), raw.names)
         else:
-            refuse_wide(len(reader.names), "Learning the graph", "Pass a dag.")
-        table = reader.read(sample_weight, self.categorical_features).merged()
+            refuse_wide(len(raw.names), "Learning the graph", "Pass a dag.")
+        table = raw.read(sample_weight, self.categorical_features).merged()
         if not self._is_causal:
             parents = chow_liu_forest(MixedTest(table))
         _check_parents(table, parents)

@@ -15,7 +15,7 @@ from .._base.sklearn_private import Interval, validate_params
 from .._base.types import Floats
 from ._graphs import UNOBSERVED_HINT, dag_over_columns, node_list
 from ._independence import TEST_CONSTRAINT, make_test, refuse_wide
-from ._table import CATEGORICAL_CONSTRAINT, TableReader, preview
+from ._table import CATEGORICAL_CONSTRAINT, RawTable, preview
 
 
 @validate_params(
@@ -81,15 +81,15 @@ def check_causal_model(
     >>> check_causal_model([(0, 1), (2, 1)], chain).failures
     [{'a': 0, 'b': 2, 'given': [], 'p_value': ..., 'adjusted_p_value': ...}]
     """
-    reader, hidden = TableReader("check_causal_model", X), node_list(unobserved)
-    graph = dag_over_columns(dag, reader.names, hidden, UNOBSERVED_HINT)
+    raw, hidden = RawTable("check_causal_model", X), node_list(unobserved)
+    graph = dag_over_columns(dag, raw.names, hidden, UNOBSERVED_HINT)
     if stray := [node for node in hidden if node not in graph]:
         raise ValueError(f"unobserved names {preview(stray)}, which dag does not have.")
-    columns = [j for j, name in enumerate(reader.names) if name in graph and name not in hidden]
+    columns = [j for j, name in enumerate(raw.names) if name in graph and name not in hidden]
     if not columns:
         raise ValueError("dag names no column of X. Use a networkx.DiGraph for lone nodes.")
     refuse_wide(len(columns), "check_causal_model")
-    table = reader.read(sample_weight, categorical_features, columns).merged()
+    table = raw.read(sample_weight, categorical_features, columns).merged()
     names = table.schema["names"]
     tester = make_test(test, X, table, sample_weight is not None, conservative=True)
     by_length = defaultdict(list)  # the tests of a batch must be of one length

@@ -18,7 +18,7 @@ from .._base.seeds import Seed, make_rng
 from .._base.types import Floats
 from .._data.frames import Schema
 from ._graphs import graph_of, graph_of_parents
-from ._table import TableReader, cardinalities, decode_table, encode_assignments
+from ._table import RawTable, cardinalities, decode_table, encode_assignments
 
 
 class DAGModel(DensityMixin, Estimator, ABC):
@@ -67,11 +67,11 @@ class DAGModel(DensityMixin, Estimator, ABC):
 
     def score_samples(self, X: Any) -> Floats:
         """Return each row's log-density. Columns that ``do`` has set add no term."""
-        return self._log_joint(TableReader.for_query(self, X).read_as(self._schema).values)
+        return self._log_joint(RawTable.for_query(self, X).read_as(self._schema).values)
 
     def score(self, X: Any, y: Any = None, sample_weight: ArrayLike | None = None) -> float:
         """Return the mean log-density."""
-        table = TableReader.for_query(self, X).read_as(self._schema, sample_weight)
+        table = RawTable.for_query(self, X).read_as(self._schema, sample_weight)
         return float(np.average(self._log_joint(table.values), weights=table.weight))
 
     def _log_joint(self, values: Floats) -> Floats:

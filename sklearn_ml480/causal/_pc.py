@@ -18,7 +18,7 @@ from .._data.columns import column_positions
 from ._graphs import DAG_CONSTRAINT, as_dag, as_graph, graph_of, node_list, parent_lists
 from ._independence import TEST_CONSTRAINT, MixedTest, make_test, normal_scores, refuse_wide
 from ._pc_search import PCSearch
-from ._table import CATEGORICAL_CONSTRAINT, TableReader, cardinalities
+from ._table import CATEGORICAL_CONSTRAINT, RawTable, cardinalities
 
 
 @public
@@ -133,11 +133,11 @@ class PC(Estimator):
     @atomic_fit
     def fit(self, X: Any, y: Any = None, sample_weight: ArrayLike | None = None) -> Self:
         """Search for the graph. Weights count rows, and ``y`` is ignored."""
-        reader = TableReader(self, X)
-        names = reader.names
+        raw = RawTable(self, X)
+        names = raw.names
         refuse_wide(len(names), "PC")
         required, forbidden = self._prior_knowledge(names)
-        table = reader.read(sample_weight, self.categorical_features).merged()
+        table = raw.read(sample_weight, self.categorical_features).merged()
         test = make_test(self.test, X, table, sample_weight is not None)
         with progress_bar(label="PC", verbose=self.verbose) as bar:
 
@@ -173,9 +173,9 @@ class PC(Estimator):
 
     def score(self, X: Any, y: Any = None, sample_weight: ArrayLike | None = None) -> float:
         """Return the graph's BIC on these rows, in nats a row above that of the empty graph."""
-        reader = TableReader.for_query(self, X)
+        raw = RawTable.for_query(self, X)
         is_label = np.array(cardinalities(self._schema)) > 0
-        table = reader.read(sample_weight, is_label).merged()
+        table = raw.read(sample_weight, is_label).merged()
         test = MixedTest(normal_scores(table) if self._ranked else table)
         # By the chain rule, a column gains from its parents what each adds to those before it.
         by_length = defaultdict(list)

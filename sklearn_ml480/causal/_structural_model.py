@@ -21,7 +21,7 @@ from ._graphs import DAG_CONSTRAINT, dag_over_columns, graph_of_parents, parent_
 from ._table import (
     CATEGORICAL_CONSTRAINT,
     CodedTable,
-    TableReader,
+    RawTable,
     decode_table,
     encode_assignments,
     indicator_widths,
@@ -132,9 +132,9 @@ class StructuralCausalModel(DAGModel):
     @atomic_fit
     def fit(self, X: Any, y: Any = None, sample_weight: ArrayLike | None = None) -> Self:
         """Fit each column's mechanism. Weights count rows, and ``y`` is ignored."""
-        reader = TableReader(self, X)
-        names, parents = reader.names, self._given_parents(reader.names)
-        table = reader.read(sample_weight, self.categorical_features).merged()
+        raw = RawTable(self, X)
+        names, parents = raw.names, self._given_parents(raw.names)
+        table = raw.read(sample_weight, self.categorical_features).merged()
         self._set_graph(table.schema, parents, {})
         chosen = self._choose_estimators(table)
         rng = make_rng(self.random_state)
@@ -186,8 +186,8 @@ class StructuralCausalModel(DAGModel):
         array or data frame of shape (n_samples, n_features)
             The same kind of table as X. Columns that no intervention reaches keep their values.
         """
-        reader = TableReader.for_query(self, X)
-        factual = reader.read_as(self._schema).values
+        raw = RawTable.for_query(self, X)
+        factual = raw.read_as(self._schema).values
         forced = encode_assignments(interventions, self._schema, "interventions", len(factual))
         forced = self._fixed | forced
         rng, values = make_rng(random_state), factual.copy()
@@ -205,7 +205,7 @@ class StructuralCausalModel(DAGModel):
                     )
                 else:
                     values[rows, j] += after - before  # the noise, x - before, is kept
-        schema = self._schema | {"library": reader.library, "names": reader.names}
+        schema = self._schema | {"library": raw.library, "names": raw.names}
         return decode_table(values, schema, like=X)
 
     def _given_parents(self, names: list[Any]) -> list[list[int]]:

@@ -43,7 +43,7 @@ class CodedTable(NamedTuple):
         return CodedTable(self.values[rows], weight, self.schema)
 
 
-class TableReader(frames.Frame):
+class RawTable(frames.Frame):
     """The user's array or frame. Only the columns that are asked for are read and checked."""
 
     def __init__(self, caller: BaseEstimator | str, X: Any, *, reset: bool = True) -> None:
@@ -57,12 +57,12 @@ class TableReader(frames.Frame):
             validate_data(caller, checked, skip_check_array=True, reset=reset)
 
     @classmethod
-    def for_query(cls, estimator: Any, X: Any) -> "TableReader":
+    def for_query(cls, estimator: Any, X: Any) -> "RawTable":
         """Open X, checked against the columns that a fitted estimator saw."""
         check_is_fitted(estimator)
-        reader = cls(estimator, X, reset=False)
-        reader.check_order(estimator._schema["names"])
-        return reader
+        raw = cls(estimator, X, reset=False)
+        raw.check_order(estimator._schema["names"])
+        return raw
 
     def weights(self, sample_weight: ArrayLike | None) -> Floats:
         return check_weights(sample_weight, np.empty(self.n_rows))

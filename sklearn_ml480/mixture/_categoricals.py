@@ -20,7 +20,7 @@ from .._base.blocks import row_blocks
 from .._base.types import Floats, Indices
 from ._em import EM, SufficientStatistics, responsibilities
 from ._gaussians import Gaussians
-from ._rows import AnyRows, Chunk, WeightedRows
+from ._rows import AnyRows, ArrayRows, Chunk
 
 # The prior is worth this many rows for each label of a column, in every component. It has to grow
 # with the labels, or rare ones would hold their rows in the components where they started.
@@ -109,7 +109,7 @@ class MixedEM(EM):
     n_rows: float  # that a unit of weight stands for
 
     @classmethod
-    def beside(cls, em: EM, rows: WeightedRows, bounds: Indices, n_rows: float) -> Self:
+    def beside(cls, em: EM, rows: ArrayRows, bounds: Indices, n_rows: float) -> Self:
         """Return ``em`` with a prior that shrinks each component to the overall frequencies."""
         counts, sizes = n_rows * (rows.share @ rows.indicators[rows.index]), np.diff(bounds)
         shares = normalised(np.where(counts > 0, counts, 0.5), bounds)  # a batch may lack a label

@@ -17,7 +17,7 @@ from .._data.schema import Feature, learn_feature
 from .._data.validation import is_lazy
 from .._data.weights import canonical_rows, check_weights
 from ._covariance import COVARIANCE_TYPES, CovarianceType
-from ._rows import AnyRows, DaskRows, WeightedRows, count_rows
+from ._rows import AnyRows, ArrayRows, DaskRows, count_rows
 
 
 @dataclass(frozen=True)
@@ -50,11 +50,11 @@ class ColumnRoles:
 
     def rows(
         self, X: Array, n_jobs: int | None, index: Any = None, weight: Floats | None = None
-    ) -> WeightedRows:
+    ) -> ArrayRows:
         """Return the rows of a coded matrix, or those listed in ``index``."""
         index = np.arange(len(X)) if index is None else index
         numbers = X if self.is_all_numeric else np.compress(self.is_numeric, X, axis=1)
-        return WeightedRows(numbers, index, weight, n_jobs, indicators=self._indicators(X))
+        return ArrayRows(numbers, index, weight, n_jobs, indicators=self._indicators(X))
 
     def narrow(self, array: Any, n_axes: int = 1) -> Any:
         """Return the numeric columns of an array whose last axes run over all columns."""
@@ -120,7 +120,7 @@ class MixedTableReader(TableWriter):
         weight = None if sample_weight is None else check_weights(sample_weight, coded)
         return self._distinct_rows(coded, weight)
 
-    def _distinct_rows(self, coded: Array, weight: Floats | None) -> tuple[WeightedRows, float]:
+    def _distinct_rows(self, coded: Array, weight: Floats | None) -> tuple[ArrayRows, float]:
         distinct = canonical_rows(coded, weight=weight)  # copies are merged into weights
         return self._roles.rows(coded, self.n_jobs, *distinct), count_rows(coded, weight)
 

@@ -26,7 +26,7 @@ from .._kernels.gaussian.tiles import normalise
 from .._kernels.simd.lanes import aligned
 from ._covariance import CovarianceType, Floor
 from ._gaussians import Gaussians
-from ._rows import AnyRows, Chunk, WeightedRows
+from ._rows import AnyRows, ArrayRows, Chunk
 
 # Log-responsibilities below which the responsibility is taken to be zero.
 NEGLIGIBLE = math.log(2**-53)  # in a fit: it is lost to rounding, and the kernels can skip the row
@@ -138,7 +138,7 @@ def posterior(mixture: Mixture, chunk: Chunk) -> Floats:
     return responsibilities(mixture.log_joint(chunk), chunk, UNDERFLOW)[0]
 
 
-def likeliest_components(mixture: Mixture, rows: WeightedRows) -> Indices:
+def likeliest_components(mixture: Mixture, rows: ArrayRows) -> Indices:
     """Return the component with the largest responsibility for each row."""
     return rows.collect(
         lambda chunk: chunk.by_row(posterior(mixture, chunk)).argmax(axis=1),

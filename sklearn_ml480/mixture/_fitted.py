@@ -27,7 +27,7 @@ from ._categoricals import MixedComponents
 from ._columns import MixedTableReader
 from ._covariance import COVARIANCE_TYPES, CovarianceType, check_size
 from ._em import UNDERFLOW, Run, likeliest_components, posterior, responsibilities
-from ._rows import Chunk, WeightedRows
+from ._rows import ArrayRows, Chunk
 
 
 class FittedMixture(
@@ -298,7 +298,7 @@ class FittedMixture(
         self._check_fitted()
         return self._read_table(X, reset=False, **options)
 
-    def _query(self, X: ArrayLike) -> tuple[Any, WeightedRows]:
+    def _query(self, X: ArrayLike) -> tuple[Any, ArrayRows]:
         coded = self._read_query(X)
         rows = self._roles.rows(coded, self.n_jobs)
         check_size(self._kind, self.n_components_, rows.n_columns, rows.incomplete)

@@ -14,7 +14,7 @@ from ._covariance import Floor
 from ._em import EM, Mixture, Run, gaussian_m_step, likeliest_components
 from ._gaussians import FullGaussians
 from ._profile import SAMPLE_ROWS, DataProfile
-from ._rows import AnyRows, WeightedRows
+from ._rows import AnyRows, ArrayRows
 
 # The automatic floor of a continuous column, as a share of its squared scale.
 RELATIVE_FLOOR = 1e-6
@@ -139,7 +139,7 @@ def snap_to_grid_values(em: EM, run: Run, profile: DataProfile) -> Run:
     sample = profile.sample(SAMPLE_ROWS)
     X = sample.X[sample.index]
     indicators = sample.indicators_of(sample.index)
-    rows = WeightedRows(X, np.arange(len(X)), None, sample.n_jobs, indicators=indicators)
+    rows = ArrayRows(X, np.arange(len(X)), None, sample.n_jobs, indicators=indicators)
     labels = likeliest_components(run.mixture, rows)
     low, high = np.full((k, len(few)), np.inf), np.full((k, len(few)), -np.inf)
     np.fmin.at(low, labels, X[:, few])

@@ -20,7 +20,7 @@ from .._data.weights import canonical_rows
 from .._kernels.gaussian.tiles import column_summary, diagonal_log_joint
 from .._kernels.simd.lanes import WIDTH, aligned
 from ._point_masses import PointMasses, find_point_masses
-from ._rows import AnyRows, Chunk, DaskRows, WeightedRows, partition_rows
+from ._rows import AnyRows, ArrayRows, Chunk, DaskRows, partition_rows
 
 # Starts, scales and point masses are found on a sample of about this many rows.
 SAMPLE_ROWS = 4096
@@ -36,7 +36,7 @@ class DataProfile:
         # Equal rows of a Dask table count separately, unless a sample has gathered them all.
         self.n_distinct = len(rows)
         self.means, self.deviations = _column_moments(rows)
-        self._samples: dict[int, WeightedRows] = {}
+        self._samples: dict[int, ArrayRows] = {}
         sample = self.sample(SAMPLE_ROWS)
         X = sample.X[sample.index].astype(np.float64, copy=False)
         self.levels = distinct_values_by_column(X)
@@ -59,7 +59,7 @@ class DataProfile:
         has_labels = sample.indicators is not None
         return find_point_masses(X, sample.share, self.levels, self.deviations, has_labels)
 
-    def sample(self, size: int) -> WeightedRows:
+    def sample(self, size: int) -> ArrayRows:
         """Return about ``size`` rows, weighted to stand for all of them.
 
         This is importance sampling. Half of a row's probability follows its weight and half its
@@ -77,13 +77,13 @@ class DataProfile:
         self._samples[size] = sample
         return sample
 
-    def _whole(self) -> WeightedRows:
+    def _whole(self) -> ArrayRows:
         return self.rows
 
-    def _draw(self, size: int) -> WeightedRows:
+    def _draw(self, size: int) -> ArrayRows:
         steps = (np.arange(size) + 0.5) / size * self._probability.sum()
         X, weight, indicators = _systematic_sample(self.rows, self._probability, steps)
-        return WeightedRows(X, np.arange(len(X)), weight, self.rows.n_jobs, indicators=indicators)
+        return ArrayRows(X, np.arange(len(X)), weight, self.rows.n_jobs, indicators=indicators)
 
     @functools.cached_property
     def _probability(self) -> Floats:
@@ -105,7 +105,7 @@ class ColumnMoments(NamedTuple):
 class DaskProfile(DataProfile):
     """Draws the same kind of sample, each partition giving its own part of it."""
 
-    def _draw(self, size: int) -> WeightedRows:
+    def _draw(self, size: int) -> ArrayRows:
         totals = self._partition_totals
         mean_square = totals[:, 1].sum() or 1.0
         probability = functools.partial(_block_probability, self._moments, mean_square)
@@ -119,12 +119,12 @@ class DaskProfile(DataProfile):
             )
         )
 
-    def _whole(self) -> WeightedRows:
+    def _whole(self) -> ArrayRows:
         return self._gathered(self.rows.table.map(lambda block: (block.X, block.weight)))
 
-    def _gathered(self, parts: list[Any]) -> WeightedRows:
+    def _gathered(self, parts: list[Any]) -> ArrayRows:
         X, weight = map(np.concatenate, zip(*filter(None, parts), strict=True))
-        return WeightedRows(X, *canonical_rows(X, weight=weight), self.rows.n_jobs)
+        return ArrayRows(X, *canonical_rows(X, weight=weight), self.rows.n_jobs)
 
     @functools.cached_property
     def _partition_totals(self) -> Floats:
@@ -142,7 +142,7 @@ def profile_of(rows: AnyRows) -> DataProfile:
     return DaskProfile(rows) if isinstance(rows, DaskRows) else DataProfile(rows)
 
 
-def standardise(rows: WeightedRows, dtype: Any) -> tuple[WeightedRows, Floats, Floats]:
+def standardise(rows: ArrayRows, dtype: Any) -> tuple[ArrayRows, Floats, Floats]:
     """Return the rows with the columns of their float64 table standardised in place.
 
     The columns' means and deviations follow. ``dtype`` is that of the user's table.
@@ -159,7 +159,7 @@ def units_of(deviations: Floats) -> Floats:
     return np.where(deviations > 0, deviations, 1.0)
 
 
-def _squared_distances(rows: WeightedRows, means: Floats, deviations: Floats) -> Floats:
+def _squared_distances(rows: ArrayRows, means: Floats, deviations: Floats) -> Floats:
     """Return each row's squared distance from the means, in standard deviations."""
     factors, zeros = 1 / units_of(deviations)[None], np.zeros((1, len(means)))
 
@@ -172,7 +172,7 @@ def _squared_distances(rows: WeightedRows, means: Floats, deviations: Floats) ->
 
 
 def _systematic_sample(
-    rows: WeightedRows, probability: Floats, steps: Floats
+    rows: ArrayRows, probability: Floats, steps: Floats
 ) -> tuple[Floats, Floats, Any]:
     """Return the rows at ``steps`` along the cumulative probability, with weights and labels."""
     found = np.minimum(probability.cumsum().searchsorted(steps), len(probability) - 1)
@@ -193,7 +193,7 @@ def _block_totals(moments: ColumnMoments, block: Block) -> tuple[Any, Any]:
 
 def _block_probability(
     moments: ColumnMoments, mean_square: float, block: Block
-) -> tuple[WeightedRows, Floats]:
+) -> tuple[ArrayRows, Floats]:
     rows = partition_rows(moments.total_weight, block)
     squares = _squared_distances(rows, moments.means, moments.deviations)
     return rows, (squares / mean_square + 1) * rows.share

@@ -46,7 +46,7 @@ def one_hot(labels: Indices, k: int, chunk: Chunk) -> Floats:
     return (tile_values(labels)[:, None] == np.arange(k)[:, None]) * chunk.weight[:, None]
 
 
-class WeightedRows:
+class ArrayRows:
     """The rows ``X[index]``: complete ones first, then the others by their gaps' number and places.
 
     Weights are held as shares that sum to one, so their size cannot overflow a sum. Rows that
@@ -84,9 +84,9 @@ class WeightedRows:
     def __len__(self) -> int:
         return len(self.index)
 
-    def part(self, index: Indices, weight: Floats | None) -> "WeightedRows":
+    def part(self, index: Indices, weight: Floats | None) -> "ArrayRows":
         """Return other rows of the same table."""
-        return WeightedRows(self.X, index, weight, self.n_jobs, indicators=self.indicators)
+        return ArrayRows(self.X, index, weight, self.n_jobs, indicators=self.indicators)
 
     def indicators_of(self, index: Indices) -> Any:
         """Return some rows of ``indicators``, or None if the table has no categories."""
@@ -138,7 +138,7 @@ class WeightedRows:
 
 
 class DaskRows:
-    """The rows of a Dask table. Each pass makes ``WeightedRows`` of a partition on its worker."""
+    """The rows of a Dask table. Each pass makes ``ArrayRows`` of a partition on its worker."""
 
     indicators = None
 
@@ -165,7 +165,7 @@ class DaskRows:
         )
 
 
-AnyRows = WeightedRows | DaskRows
+AnyRows = ArrayRows | DaskRows
 
 
 def count_rows(X: Any, weight: Floats | None) -> float:
@@ -181,9 +181,9 @@ def check_row_count(k: int, n_samples: float) -> None:
         )
 
 
-def partition_rows(total_weight: float, block: Block) -> WeightedRows:
+def partition_rows(total_weight: float, block: Block) -> ArrayRows:
     """Return one partition's rows. They get one thread, since Dask runs a partition on each."""
-    return WeightedRows(block.X, np.arange(len(block.X)), block.weight, 1, total_weight)
+    return ArrayRows(block.X, np.arange(len(block.X)), block.weight, 1, total_weight)
 
 
 def _totals(block: Block) -> Floats:

@@ -15,7 +15,7 @@ from ._covariance import COVARIANCE_TYPES
 from ._em import EM, Run, SufficientStatistics, gaussian_m_step, mean_log_likelihood
 from ._point_masses import PointMasses
 from ._profile import SAMPLE_ROWS, DataProfile
-from ._rows import AnyRows, Chunk, WeightedRows, one_hot
+from ._rows import AnyRows, ArrayRows, Chunk, one_hot
 
 # The sample grows with the model, up to this many cells.
 SAMPLE_CELLS = 2**21
@@ -57,7 +57,7 @@ class Partition(NamedTuple):
     indicators: Any = None
 
 
-def _start_sample(rows: WeightedRows, profile: DataProfile, shared: tuple[int, ...]) -> StartSample:
+def _start_sample(rows: ArrayRows, profile: DataProfile, shared: tuple[int, ...]) -> StartSample:
     centred, indicators = rows.X[rows.index] - profile.means, rows.indicators_of(rows.index)
     if indicators is not None:
         shares = rows.share @ indicators
@@ -216,7 +216,7 @@ def find_start(
 
 
 def _best_after_trial(
-    em: EM, starts: Iterable[Components], rows: WeightedRows, profile: DataProfile
+    em: EM, starts: Iterable[Components], rows: ArrayRows, profile: DataProfile
 ) -> tuple[Components, Run]:
     """Run a few EM iterations on the sample from each start. Return the best, and its run."""
     trial = replace(em, max_iter=TRIAL_ITERATIONS)
@@ -307,7 +307,7 @@ def fit_partition(em: EM, partition: Partition, k: int, origin: Floats, n_jobs: 
         counts = 0.0 if indicators is None else label_counts(chunk, resp)
         return SufficientStatistics(centres, *neutral.moments(chunk, resp, centres), labels=counts)
 
-    rows = WeightedRows(X, np.arange(len(X)), weight, n_jobs, indicators=indicators)
+    rows = ArrayRows(X, np.arange(len(X)), weight, n_jobs, indicators=indicators)
     total = rows.reduce(statistics, k, neutral.min_chunk_rows)
     gaussians, _ = em.constrain(*gaussian_m_step(replace(total, centres=centres + origin)))
     return em.components(gaussians, total)

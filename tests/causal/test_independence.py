@@ -7,7 +7,7 @@ from scipy import stats
 
 from sklearn_ml480.causal import check_causal_model
 from sklearn_ml480.causal._independence import ChiSquaredTest
-from sklearn_ml480.causal._table import TableReader
+from sklearn_ml480.causal._table import RawTable
 
 
 def only_p_value(X, n_given, **options):
@@ -27,7 +27,7 @@ def test_chi_squared_agrees_with_scipy(n_labels):
         results = [stats.chi2_contingency(table, False, kind) for table in tables]
         totals = np.sum([(result.statistic, result.dof) for result in results], axis=0)
         expected.append(stats.chi2.sf(*totals))
-    table = TableReader("test", X).read(categorical_features="all")
+    table = RawTable("test", X).read(categorical_features="all")
     assert ChiSquaredTest(table, conservative=False).p_values(
         np.array([[1, 2, 0]])
     ) == pytest.approx(expected[:1])

@@ -18,7 +18,7 @@ from sklearn.mixture import GaussianMixture
 from sklearn_ml480 import GMMEM
 from sklearn_ml480._kernels.simd.lanes import WIDTH, exp_above, load, log, store
 from sklearn_ml480.mixture._em import gaussian_e_step
-from sklearn_ml480.mixture._rows import WeightedRows
+from sklearn_ml480.mixture._rows import ArrayRows
 from tests.mixture.covariances import TYPES, each_type
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -97,13 +97,13 @@ def test_statistics_of_parts_add_up_to_the_whole(kind):
     mixture = GMMEM(3, covariance_type=kind, random_state=0).fit(X)._mixture()
 
     def summed(index):
-        return expectation(mixture, WeightedRows(X, index, None, 1), mixture.means)
+        return expectation(mixture, ArrayRows(X, index, None, 1), mixture.means)
 
     whole, parts = summed(np.arange(500)), summed(np.arange(123)) + summed(np.arange(123, 500))
     for name in ["count", "first", "second", "log_likelihood"]:
         assert_allclose(getattr(parts, name), getattr(whole, name), atol=1e-9)
     with pytest.raises(ValueError, match="same centres"):
-        whole + expectation(mixture, WeightedRows(X, np.arange(9), None, 1), mixture.means + 1)
+        whole + expectation(mixture, ArrayRows(X, np.arange(9), None, 1), mixture.means + 1)
 
 
 @pytest.mark.parametrize("kind", ["full", "diag"])
@@ -166,7 +166,7 @@ def test_arrays_laid_out_for_this_cpu_are_not_pickled():
     X[::3, 2] = np.nan
     used = GMMEM(3, random_state=0).fit(X)._mixture()
     unused = pickle.dumps(used)
-    expectation(used, WeightedRows(X, np.arange(len(X)), None, 1), used.means)
+    expectation(used, ArrayRows(X, np.arange(len(X)), None, 1), used.means)
     assert pickle.dumps(used) == unused
 
 

@@ -19,7 +19,7 @@ from .._em import EM, Run, SufficientStatistics, gaussian_m_step, responsibiliti
 from .._fitting import Fitter
 from .._gaussians import Gaussians
 from .._profile import SAMPLE_ROWS
-from .._rows import Chunk, WeightedRows
+from .._rows import ArrayRows, Chunk
 from .._starts import Partition, find_start, fit_partition, selection_score
 
 # Keeps a regression on collinear columns solvable where the noise, and so the ridge, vanishes.
@@ -103,7 +103,7 @@ class ExpertsEM(EM):
         slopes, gate = np.sum(mixture.coefs[:, 1:] ** 2), np.sum(mixture.gate**2)
         return float(self.penalty * slopes + self.gate_penalty * gate) / 2
 
-    def from_gaussians(self, joint: Gaussians, rows: WeightedRows) -> Experts:
+    def from_gaussians(self, joint: Gaussians, rows: ArrayRows) -> Experts:
         """Return the experts and gate that fit a Gaussian mixture's division of the rows."""
         statistics = EM(self.kind, self.floor, self.tol, 1).expect(joint, rows, joint.means)
         _, means, covariances = gaussian_m_step(statistics)
@@ -126,9 +126,7 @@ class ExpertsEM(EM):
         variances = np.maximum(variances, self.floor.min_variances[-1])
         return Experts(gate, coefs, variances, count, means)
 
-    def _newton_step(
-        self, gate: Floats, rows: WeightedRows, count: Floats, means: Floats
-    ) -> Floats:
+    def _newton_step(self, gate: Floats, rows: ArrayRows, count: Floats, means: Floats) -> Floats:
         """Take a Newton step of softmax regression on the responsibilities, halved until it gains.
 
         The responsibilities enter only through their sums with [1, x], so they are not kept.
@@ -152,7 +150,7 @@ class ExpertsEM(EM):
         return gate
 
 
-def _log_normaliser(gate: Floats, rows: WeightedRows) -> float:
+def _log_normaliser(gate: Floats, rows: ArrayRows) -> float:
     return sum(rows.map(lambda chunk: _gate_softmax(gate, chunk)[2], _n_pairs(len(gate))))
 
 
@@ -161,7 +159,7 @@ def _n_pairs(k: int) -> int:
     return k * (k + 1) // 2
 
 
-def _gate_derivatives(gate: Floats, rows: WeightedRows) -> tuple[float, Floats, Floats]:
+def _gate_derivatives(gate: Floats, rows: ArrayRows) -> tuple[float, Floats, Floats]:
     """Return the mean log-normaliser, with its gradient and Hessian.
 
     The Hessian's block for experts a and b is minus the second moment of [1, x] under the weights

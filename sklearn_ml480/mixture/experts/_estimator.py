@@ -25,7 +25,7 @@ from .._em import Run
 from .._fitted import fit_progress, warn_unless_converged
 from .._floor import automatic_floor, make_floor, on_grid, refine_floor
 from .._profile import DataProfile, standardise, units_of
-from .._rows import WeightedRows, check_row_count, count_rows
+from .._rows import ArrayRows, check_row_count, count_rows
 from ..gaussian._estimator import GMMEM
 from ._em import ExpertsEM, ExpertsFitter
 
@@ -187,7 +187,7 @@ class MixtureOfExperts(RegressorMixin, TableEncoder):
             COVARIANCE_BYTES,
             "Use fewer components, or fewer columns (PCA).",
         )
-        rows = WeightedRows(table, *canonical_rows(table, weight=weight), self.n_jobs)
+        rows = ArrayRows(table, *canonical_rows(table, weight=weight), self.n_jobs)
         with fit_progress(type(self).__name__, self.verbose) as report:
             rows, origin, deviations = standardise(rows, dtype)
             profile, rng = DataProfile(rows), make_rng(self.random_state)

@@ -11,7 +11,7 @@ from ..._base.types import Floats
 from ..._torch import devices
 from .._em import EM, SufficientStatistics, check_log_likelihood
 from .._gaussians import Gaussians
-from .._rows import AnyRows, WeightedRows
+from .._rows import AnyRows, ArrayRows
 
 # Rows x components x columns in one block.
 BLOCK_CELLS = 2**24
@@ -20,7 +20,7 @@ BLOCK_CELLS = 2**24
 class DeviceRows:
     """A table's complete rows, copied to a device. Those with missing cells stay behind."""
 
-    def __init__(self, rows: WeightedRows, device: torch.device) -> None:
+    def __init__(self, rows: ArrayRows, device: torch.device) -> None:
         self.source, self.device = rows, device
         n = rows.n_complete
         self.share = torch.tensor(rows.share[:n], device=device)
@@ -30,7 +30,7 @@ class DeviceRows:
             self.X[block] = torch.from_numpy(rows.X[rows.index[block]])
         self.incomplete = None
         if rows.incomplete:
-            self.incomplete = WeightedRows(
+            self.incomplete = ArrayRows(
                 rows.X, rows.index[n:], rows.share[n:], rows.n_jobs, total_weight=1.0
             )
 

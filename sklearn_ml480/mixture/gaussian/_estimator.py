@@ -26,7 +26,7 @@ from .._fitted import FittedMixture, fit_progress, warn_unless_converged
 from .._floor import automatic_floor, make_floor, refine_floor
 from .._gaussians import Gaussians
 from .._profile import profile_of
-from .._rows import AnyRows, WeightedRows, check_row_count
+from .._rows import AnyRows, ArrayRows, check_row_count
 from .._starts import STARTS
 from ._algorithms import complete, conditional_mixture, stepwise_em
 from ._arguments import UserStart, check_start, known_row, start_by_label
@@ -437,7 +437,7 @@ class GMMEM(FittedMixture):
             pooling=self._pooled_rows / n_samples,
         )
         em = EM(roles.kind(self.covariance_type), floor, self.tol, self.max_iter)
-        if isinstance(rows, WeightedRows) and rows.indicators is not None:
+        if isinstance(rows, ArrayRows) and rows.indicators is not None:
             return MixedEM.beside(em, rows, roles.bounds, n_samples)
         if self.device == "cpu":
             return em

@@ -23,7 +23,7 @@ from .._columns import MixedTableReader
 from .._covariance import COVARIANCE_TYPES, check_size
 from .._fitted import warn_unless_converged
 from .._profile import standardise
-from .._rows import WeightedRows, check_row_count
+from .._rows import ArrayRows, check_row_count
 from ..gaussian._estimator import GMMEM
 from ._imputation import conditional_draws, hidden_cell_error, in_deviations, label_deviation
 from ._outliers import mask_outliers, outlier_limits
@@ -300,7 +300,7 @@ class GMMImputer(OneToOneFeatureMixin, TransformerMixin, MixedTableReader):
         return standard.astype(X.dtype, copy=False)
 
     def _choose(
-        self, table: Floats, rows: WeightedRows, k: int, report: Callable[[], object]
+        self, table: Floats, rows: ArrayRows, k: int, report: Callable[[], object]
     ) -> GMMEM:
         """Return the mixture to fit to all rows. After a search, it is fitted to some already."""
         rng = make_rng(self.random_state)

@@ -12,7 +12,7 @@ from ..._kernels.threads import single_threaded_blas
 from .._covariance import CovarianceType, most_components
 from .._em import Run
 from .._fitting import first_minimum
-from .._rows import WeightedRows
+from .._rows import ArrayRows
 from ..gaussian._estimator import GMMEM
 from ._imputation import hidden_cell_error
 from ._sparse_columns import refit_sparse_columns
@@ -30,7 +30,7 @@ MIN_GAIN = 0.005
 def search(
     model: GMMEM,
     X: Floats,
-    rows: WeightedRows,
+    rows: ArrayRows,
     deviations: Floats,
     max_components: int | None,
     tune_reg_covar: bool,
@@ -81,7 +81,7 @@ def _counts(kind: CovarianceType, max_components: int, n: int, d: int) -> list[i
     return [2**power for power in [*range(0, top, 2), top]]
 
 
-def with_sparse_columns_refitted(model: GMMEM, rows: WeightedRows) -> GMMEM:
+def with_sparse_columns_refitted(model: GMMEM, rows: ArrayRows) -> GMMEM:
     """Apply ``refit_sparse_columns`` to a fitted model in place, and return it."""
     with single_threaded_blas():
         mixture = refit_sparse_columns(model._em(rows, rows.total_weight), model._mixture(), rows)
@@ -96,9 +96,7 @@ def _to_continue(model: GMMEM) -> GMMEM:
     return model
 
 
-def _split(
-    X: Floats, rows: WeightedRows, rng: np.random.Generator
-) -> tuple[Floats, Floats, Floats]:
+def _split(X: Floats, rows: ArrayRows, rng: np.random.Generator) -> tuple[Floats, Floats, Floats]:
     """Return rows to fit, their weights, and rows to hold out.
 
     Copies of a row stay together. Empty rows are left out, and no column is left without a value.

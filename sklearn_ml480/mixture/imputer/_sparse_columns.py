@@ -10,7 +10,7 @@ import numpy as np
 from .._categoricals import Components
 from .._em import EM, SufficientStatistics, gaussian_m_step
 from .._gaussians import FullGaussians, Gaussians
-from .._rows import WeightedRows
+from .._rows import ArrayRows
 
 # A column is sparse if it lacks this much more of the rows than the fullest column does.
 SPARSER_BY = 0.25
@@ -18,7 +18,7 @@ SPARSER_BY = 0.25
 MAX_COLUMNS, STEPS = 16, 2
 
 
-def refit_sparse_columns(em: EM, mixture: Components, rows: WeightedRows) -> Components:
+def refit_sparse_columns(em: EM, mixture: Components, rows: ArrayRows) -> Components:
     """Regress each sparse column on the rows that have it. The columns must be standardised."""
     if not rows.incomplete or em.kind.family is not FullGaussians:
         return mixture
@@ -42,9 +42,7 @@ def refit_sparse_columns(em: EM, mixture: Components, rows: WeightedRows) -> Com
     return mixture
 
 
-def _pooled(
-    em: EM, mixture: Components, observed: WeightedRows, prior_strength: float
-) -> Gaussians:
+def _pooled(em: EM, mixture: Components, observed: ArrayRows, prior_strength: float) -> Gaussians:
     """Return one Gaussian for all the rows, shrunk towards the standard normal."""
     found = em.expect(mixture, observed, np.zeros_like(mixture.means))
     sums = (part.sum(axis=0, keepdims=True) for part in (found.count, found.first, found.second))

@@ -16,7 +16,7 @@ from .._em import EM
 from .._fitted import FittedMixture, fit_progress, warn_unless_converged
 from .._floor import automatic_floor, make_floor, refine_floor
 from .._profile import profile_of
-from .._rows import WeightedRows, check_row_count
+from .._rows import ArrayRows, check_row_count
 from ..gaussian._estimator import GMMEM
 from ._em import MixedStudentEM, StudentComponents, StudentEM
 from ._start import StudentFitter, split_inliers
@@ -187,7 +187,7 @@ class StudentMixture(FittedMixture):
             floor = make_floor(self.reg_covar, automatic_floor(scales, profile.steps))
             gaussian = EM(roles.kind(self.covariance_type), floor, self.tol, self.max_iter)
             em = StudentEM(**vars(gaussian), dof=dof)
-            if isinstance(rows, WeightedRows) and roles.has_labels:
+            if isinstance(rows, ArrayRows) and roles.has_labels:
                 gaussian = MixedEM.beside(gaussian, rows, roles.bounds, n_samples)
                 em = MixedStudentEM(**vars(gaussian), dof=dof)
             fitter = StudentFitter(

@@ -11,7 +11,7 @@ from .._categoricals import Components, MixedComponents
 from .._em import EM
 from .._fitting import Fitter
 from .._profile import SAMPLE_ROWS, DataProfile
-from .._rows import WeightedRows
+from .._rows import ArrayRows
 from .._starts import Partition, find_start, fit_partition
 from ._em import StudentEM
 
@@ -30,7 +30,7 @@ class StudentFitter(Fitter):
     em: StudentEM
     gaussian_em: EM
     inliers: DataProfile
-    isolated: WeightedRows | None
+    isolated: ArrayRows | None
 
     def start(self, k: int) -> Any:
         em = replace(self.gaussian_em, floor=self.em.floor)
@@ -49,7 +49,7 @@ class StudentFitter(Fitter):
         )
         return fitter.bic(fitter.em.run(start, self.inliers.rows))
 
-    def _with_component_for(self, rows: WeightedRows, em: EM, others: Components) -> Components:
+    def _with_component_for(self, rows: ArrayRows, em: EM, others: Components) -> Components:
         X = rows.X[rows.index].astype(np.float64)
         X = np.where(np.isnan(X), self.profile.means, X)
         share = rows.total_weight / self.profile.rows.total_weight
@@ -68,7 +68,7 @@ class StudentFitter(Fitter):
         return gaussians
 
 
-def split_inliers(profile: DataProfile) -> tuple[DataProfile, WeightedRows | None]:
+def split_inliers(profile: DataProfile) -> tuple[DataProfile, ArrayRows | None]:
     """Return the profile of a sample's rows that are not isolated, and the others if any."""
     rows = profile.sample(SAMPLE_ROWS)
     isolated, weight = _isolated(rows, profile), rows.share * profile.rows.total_weight
@@ -79,13 +79,13 @@ def split_inliers(profile: DataProfile) -> tuple[DataProfile, WeightedRows | Non
     if not observed[~isolated].any(axis=0).all():
         return profile, None
 
-    def part(kept: Mask) -> WeightedRows:
+    def part(kept: Mask) -> ArrayRows:
         return rows.part(rows.index[kept], weight[kept])
 
     return DataProfile(part(~isolated)), part(isolated) if isolated.any() else None
 
 
-def _isolated(rows: WeightedRows, profile: DataProfile) -> Mask:
+def _isolated(rows: ArrayRows, profile: DataProfile) -> Mask:
     """Return which rows lie in very sparse regions. They hold at most a quarter of the weight."""
     steps = (np.arange(REFERENCES) + 0.5) / REFERENCES
     references = rows.X[rows.index[np.unique(rows.share.cumsum().searchsorted(steps))]].astype(

@@ -9,7 +9,7 @@ from sklearn_ml480._kernels.gaussian.covariances import floor_and_factorise
 from sklearn_ml480._kernels.gaussian.kmeans import TiledKMeans
 from sklearn_ml480.mixture._covariance import COVARIANCE_TYPES
 from sklearn_ml480.mixture._em import gaussian_e_step
-from sklearn_ml480.mixture._rows import WeightedRows
+from sklearn_ml480.mixture._rows import ArrayRows
 
 
 @pytest.mark.parametrize("kind", ["full", "diag"])
@@ -27,7 +27,7 @@ def test_e_step(kind, missing, n, d, k):
         return matrices if kind == "full" else matrices.diagonal(0, 1, 2)
 
     mixture = COVARIANCE_TYPES[kind].build(weights, means, stored(covariances))
-    rows = WeightedRows(X, np.arange(n), weight, 1)
+    rows = ArrayRows(X, np.arange(n), weight, 1)
     found = rows.reduce(lambda chunk: gaussian_e_step(mixture, centres, chunk), k)
 
     resp, log_likelihood = plain.normalise(plain.log_joint(X, weights, means, covariances), weight)

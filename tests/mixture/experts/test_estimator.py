@@ -11,7 +11,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LinearRegression
 
 from sklearn_ml480 import MixtureOfExperts
-from sklearn_ml480.mixture._rows import WeightedRows
+from sklearn_ml480.mixture._rows import ArrayRows
 from sklearn_ml480.mixture.experts._em import _gate_derivatives
 
 SLOPES, LEVELS, NOISE = np.array([-3, 0.5, 2]), np.array([-4, 1, -1]), np.array([0.05, 0.1, 0.2])
@@ -70,7 +70,7 @@ def test_the_gates_curvature_is_that_of_softmax_regression(d):
     g = softmax(design @ gate.T, axis=1)
     blocks = g[:, :, None] * (np.eye(3) - g[:, None])
     expected = np.einsum("n,nab,ni,nj->aibj", weight / weight.sum(), blocks, design, design)
-    hessian = _gate_derivatives(gate, WeightedRows(table, np.arange(50), weight, 1))[2]
+    hessian = _gate_derivatives(gate, ArrayRows(table, np.arange(50), weight, 1))[2]
     assert_allclose(hessian, expected.reshape(hessian.shape), atol=1e-12)
 
 
