@@ -81,8 +81,8 @@ class RobustClassifier(ClassifierMixin, TableEncoder, ConfigurableNetwork):
     ============= ==========================================================================
 
     The radius grows from zero early in the run. Inputs are standardised inside the model, so
-    ``radius`` and ``bounds`` are in the units of X. In a raw frame only the numbers move, and not
-    categories, booleans or dates.
+    ``radius`` and ``bounds`` are in the units of X. Categories and dates never move, and nor
+    do booleans beside them.
 
     Parameters
     ----------
@@ -270,6 +270,11 @@ class RobustClassifier(ClassifierMixin, TableEncoder, ConfigurableNetwork):
         else:
             moments = encoded_moments(data, rows, encoding)
         self._center, deviation, self._limits = moments
+        if is_table and not self._channels:
+            # A gap is filled with the centre, which unlike the plain mean ignores placeholders.
+            is_number = self._encoding_["kind"] == NUMBER
+            self._encoding_["fill"] = np.where(is_number, self._center, self._encoding_["fill"])
+            data = self._encode(coded)
         threat = self._learn_threat(X, coded, deviation)
         self._scale = input_scale(deviation, threat)
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from .._base.types import Array, Floats, Indices
-from .._data.encoding import NUMBER, Encoding
+from .._data.encoding import GAP, NUMBER, Encoding
 from .._data.weights import WeightedRows
 from .._torch import Batches, Outcome, Recipe, make_optimizer, to_tensor, train
 from .._torch.images import Layout, Moments, channel_moments
@@ -44,9 +44,17 @@ def input_moments(X: Array, rows: WeightedRows, layout: Layout | None) -> Moment
 
 
 def encoded_moments(X: Array, rows: WeightedRows, encoding: Encoding) -> Moments:
-    """Return ``input_moments``, but leave indicators unscaled: a rare label would dominate."""
+    """Return ``input_moments`` of the cells that are present.
+
+    Indicators are left unscaled, since a rare label would dominate.
+    """
     mean, deviation, limits = input_moments(X, rows, None)
     indicators = encoding.kind != NUMBER
+    for gap in np.flatnonzero(encoding.kind == GAP):
+        present = X[rows.rows, gap] == 0
+        if encoding.kind[j := gap - 1] == NUMBER and present.any():  # a gap follows its column
+            own = WeightedRows(rows.rows[present], rows.weight[present])
+            mean[[j]], deviation[[j]], limits[:, [j]] = input_moments(X[:, [j]], own, None)
     deviation[indicators] = [np.ptp(X[rows.rows, j]) > 0 for j in np.flatnonzero(indicators)]
     limits[:, indicators] = [[-np.inf], [np.inf]]
     return Moments(mean, deviation, limits)

@@ -175,6 +175,18 @@ def test_only_the_numbers_of_a_raw_frame_have_a_radius():
         fit(frame[["city", "size"]], group)
 
 
+def test_the_automatic_radius_follows_the_cells_that_are_present():
+    gaps = np.where(np.arange(300)[:, None] % 10 > np.arange(6), np.nan, X)
+    assert_allclose(fit(gaps, max_iter=1).radius_, 0.1 * np.nanstd(gaps, axis=0))
+
+
+@pytest.mark.parametrize("n_gaps", [0, 30])
+def test_placeholders_do_not_move_the_value_that_fills_a_gap(n_gaps):
+    column = np.r_[np.full(20, -9999.0), np.full(n_gaps, np.nan), X[20 + n_gaps :, 0]]
+    model = fit(np.c_[column, X[:, 1]], max_iter=1)
+    assert_allclose(model._encode_query([[np.nan, 0]])[0, 0], X[20 + n_gaps :, 0].mean())
+
+
 @pytest.mark.parametrize("method", METHODS)
 def test_a_label_is_relied_on_where_the_numbers_can_be_turned_round(method):
     label = np.where((y > 0) ^ (np.arange(300) % 20 == 0), "high", "low")
