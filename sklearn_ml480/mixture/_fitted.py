@@ -5,7 +5,6 @@ import sys
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from itertools import compress
 from numbers import Integral
 from typing import Any
 
@@ -23,7 +22,7 @@ from .._base.types import Floats, Indices
 from .._data.lazy_results import keeps_lazy
 from .._data.partitions import weighted_total
 from .._kernels.threads import single_threaded_blas
-from ._categoricals import MixedComponents
+from ._categoricals import MixedComponents, normalised
 from ._columns import MixedTableReader
 from ._covariance import COVARIANCE_TYPES, CovarianceType, check_size
 from ._em import UNDERFLOW, Run, likeliest_components, posterior, responsibilities
@@ -193,8 +192,7 @@ class FittedMixture(
         self._check_fitted()
         check_scalar(n_samples, "n_samples", Integral, min_val=1)
         mixture, rng = self._mixture(), make_rng(random_state)
-        weights = mixture.weights / mixture.weights.sum()
-        components = rng.choice(len(weights), size=n_samples, p=weights)
+        components = rng.choice(len(mixture.weights), size=n_samples, p=mixture.weights)
         return self._draw(mixture, components, rng), components
 
     def _draw(self, mixture: Any, components: Indices, rng: np.random.Generator) -> Any:
@@ -225,6 +223,7 @@ class FittedMixture(
 
     @property
     def _n_features_out(self) -> int:
+        self._check_fitted()
         return self.n_components_
 
     def _store_run(self, run: Run) -> None:
@@ -261,7 +260,26 @@ class FittedMixture(
         weights = self._array("weights_", (self.n_components_,))
         if weights.min() < 0 or not weights.any():
             raise ValueError(f"weights_ must be non-negative and not all zero, got {weights}.")
-        return weights, self._array("means_", (self.n_components_, self.n_features_in_), 1)
+        means = self._array("means_", (self.n_components_, self.n_features_in_), 1)
+        return weights / weights.sum(), means
+
+    def _label_probabilities(self) -> Floats:
+        """Return ``category_probabilities_`` side by side, each distribution summing to one."""
+        roles, parts = self._roles, self.category_probabilities_
+        columns = np.flatnonzero(roles.is_categorical)
+        for j in columns:
+            if np.shape(parts[j]) != (shape := (self.n_components_, int(roles.n_levels[j]))):
+                raise ValueError(
+                    f"category_probabilities_[{j}] has shape {np.shape(parts[j])}, not {shape}."
+                )
+        given = np.hstack([parts[j] for j in columns], dtype=np.float64)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            probabilities = normalised(given, roles.bounds)
+        if given.min() < 0 or not np.isfinite(probabilities).all():
+            raise ValueError(
+                "category_probabilities_ must be finite and non-negative, with no row of zeros."
+            )
+        return probabilities
 
     def _array(self, name: str, shape: tuple[int, ...], n_column_axes: int = 0) -> Floats:
         """Copy an attribute's numeric columns. Users assign to them, and kernels check nothing."""
@@ -284,8 +302,7 @@ class FittedMixture(
         numeric, roles = self._numeric_components(), self._roles
         if not roles.has_labels:
             return numeric
-        probabilities = list(compress(self.category_probabilities_, roles.is_categorical))
-        return MixedComponents(numeric, np.hstack(probabilities), roles.bounds)
+        return MixedComponents(numeric, self._label_probabilities(), roles.bounds)
 
     def _adopt_assigned(self) -> None:
         """Complete a model whose parameters were assigned, if the subclass allows that."""

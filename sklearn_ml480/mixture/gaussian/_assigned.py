@@ -16,8 +16,9 @@ from .._covariance import CovarianceType
 from .._gaussians import Gaussians
 
 MATRICES = ("covariances_", "precisions_cholesky_", "precisions_")
-# Assigned matrices agree if their covariances are this close, in units of the deviations.
-AGREEMENT = 1e-4
+# Assigned matrices agree if their covariances are this close, in units of the deviations. An
+# inverse that was computed in float32 keeps few digits.
+AGREEMENT = 1e-2
 
 
 def checksums(state: Mapping[str, Any]) -> dict[str, int]:

@@ -196,7 +196,8 @@ class StudentMixture(FittedMixture):
             _, run = refine_floor(em, fitter.fit(k), profile)
         self._store_run(run)
         self.scales_ = self._published(run.mixture.gaussians.covariances)
-        self.degrees_of_freedom_, self._learnt_freedom = run.mixture.numeric.dof, dof is None
+        self.degrees_of_freedom_ = run.mixture.numeric.dof
+        self._learnt_freedom = dof is None and rows.n_columns > 0
         warn_unless_converged(self.converged_, self.max_iter)
         return self
 

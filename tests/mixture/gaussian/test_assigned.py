@@ -3,12 +3,15 @@
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from scipy import stats
 from sklearn import config_context
-from sklearn.datasets import load_iris
+from sklearn.datasets import load_breast_cancer, load_iris
 from sklearn.exceptions import NotFittedError
 from sklearn.mixture import GaussianMixture
+from sklearn.preprocessing import scale
 
 from sklearn_ml480 import GMMEM
 from tests.mixture.covariances import each_type
@@ -96,3 +99,31 @@ def test_tensors_are_read_under_array_api_dispatch():
     with config_context(array_api_dispatch=True):
         tensor = torch.tensor(X)
         assert GMMEM(3, means_init=tensor[::50]).fit(tensor).score(tensor) == expected
+
+
+def test_weights_are_read_as_proportions():
+    model = GMMEM(3, random_state=0).fit(X)
+    model.weights_[1:] = 0
+    expected = stats.multivariate_normal(model.means_[0], model.covariances_[0]).logpdf(X)
+    assert_allclose(model.score_samples(X), expected)
+
+
+def test_edited_label_probabilities_are_read_as_proportions_and_checked():
+    frame = pd.DataFrame({"city": ["Lima", "Oslo", "Rome"] * 10})
+    model = GMMEM().fit(frame)
+    model.category_probabilities_[0] = [[1, 3, 0]]
+    assert_allclose(np.exp(model.score_samples(frame[:3])), [0.25, 0.75, 0], atol=1e-12)
+    assert set(model.sample(200, 0)[0]["city"]) == {"Lima", "Oslo"}
+    for wrong in [[1, 3]], [[0, 0, 0]], [[-1, 1, 1]], [[np.nan, 1, 1]]:
+        model.category_probabilities_[0] = wrong
+        with pytest.raises(ValueError, match="category_probabilities_"):
+            model.predict(frame)
+
+
+@pytest.mark.parametrize("kind", ["full", "tied"])
+def test_every_attribute_of_a_float32_model_can_be_copied(kind):
+    rows = scale(load_breast_cancer().data).astype(np.float32)
+    theirs = GaussianMixture(3, covariance_type=kind, random_state=0).fit(rows)
+    ours = assigned(GMMEM(3, covariance_type=kind), theirs, MATRICES)
+    assert len(ours.get_feature_names_out()) == 3
+    assert_allclose(ours.score(rows), theirs.score(rows), atol=1e-3)

@@ -179,3 +179,8 @@ def test_a_column_of_three_cells_is_kept_in_the_start():
     X = np.column_stack([two_students(6000), np.full(12_000, np.nan)])
     X[:3, 2] = 1, 2, 4
     assert np.isfinite(StudentMixture(2, random_state=0).fit(X).score(X))
+
+
+def test_labels_alone_have_no_degrees_of_freedom_to_pay_for():
+    labels = [["Lima"], ["Oslo"], ["Oslo"], ["Rome"]] * 10
+    assert_allclose(StudentMixture().fit(labels).bic(labels), GMMEM().fit(labels).bic(labels))
