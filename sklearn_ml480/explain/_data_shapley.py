@@ -1,5 +1,6 @@
 """DataShapley."""
 
+from collections.abc import Iterator
 from functools import partial
 from typing import Any, Self
 
@@ -204,8 +205,7 @@ class DataShapley(BaseExplainer):
         groups = _copy_groups(X, labels) if X_val is None else np.zeros(len(labels), np.intp)
         query_groups = groups if X_val is None else np.ones(len(y_query), np.intp)
         with self._progress(total=len(y_query), unit="row") as bar:
-            for block in gen_batches(len(y_query), max(1, 4 * BLOCK_CELLS // len(labels))):
-                distances, rows = model.kneighbors(_safe_indexing(queries, block), len(labels))
+            for block, distances, rows in _rankings(model, queries, are_own=X_val is None):
                 in_block = y_query[block], query_groups[block]
                 add_knn_shapley(distances, rows, labels, groups, *in_block, k, totals)
                 bar.update(len(rows))
@@ -264,6 +264,20 @@ class DataShapley(BaseExplainer):
                 "which has a closed form. InfluenceExplainer needs one fit."
             )
         return n_fits
+
+
+def _rankings(model: Any, queries: Any, *, are_own: bool) -> Iterator[tuple[Any, Array, Array]]:
+    """Yield blocks of queries, with the distances and positions of all training rows in order."""
+    n_rows = model.n_samples_fit_
+    size = max(1, 4 * BLOCK_CELLS // n_rows)
+    if not (are_own and isinstance(model, KNN) and model._is_supervised):
+        for block in gen_batches(num_samples(queries), size):
+            yield block, *model.kneighbors(_safe_indexing(queries, block), n_rows)
+        return
+    # A distance that was fitted to a query's own label would favour the rows of that class.
+    for fold, search in model._held_out_searches(np.arange(n_rows)):
+        for block in gen_batches(len(fold), size):
+            yield fold[block], *search.nearest(model._training_rows()[fold[block]], n_rows)
 
 
 def _copy_groups(X: Any, labels: Array | None) -> Indices:

@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -176,3 +177,13 @@ def test_class_weight_keeps_its_meaning_in_sets_that_lack_the_class():
         for weights in ({2: 3}, {0: 1, 1: 1, 2: 3})
     ]
     assert_allclose(*values)
+
+
+def test_a_distance_fitted_to_random_labels_gives_the_rows_no_more_than_chance():
+    totals = []
+    for seed in range(8):
+        rng = np.random.default_rng(seed)
+        X = pd.DataFrame(rng.normal(size=(100, 30))).add_prefix("x")
+        X = X.assign(**{f"c{j}": rng.choice(list("abc"), 100) for j in range(10)})
+        totals.append(DataShapley(KNN()).fit(X, np.arange(100) % 2).values_.sum())
+    assert np.mean(totals) == pytest.approx(0.5, abs=0.03)
