@@ -123,6 +123,8 @@ def _perceptron(state: State) -> None:
         state["embeddings_"] = state["coefs_"][0][:0]
         state["lookup_table_"] = np.empty((0, 1, 0), np.float32)
         state["n_networks_"] = state["_n_bins"] = 1
+        state.update(_slope=0.01, _float="float64", _is_linear=False, _folded={})
+        state["_is_small_and_open"] = False
         state["_strength"] = state.pop("_level")
         state["_activation"] = state["_structure"]["activation"]
         state["_hidden_sizes"] = state["_structure"]["hidden_layer_sizes"]

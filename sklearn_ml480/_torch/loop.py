@@ -161,6 +161,9 @@ class _TrainingRun:
             outcome.scores.append(value)
         if recipe.verbose:
             self.bar.set_postfix(shown, refresh=False)
+        if recipe.verbose > 1:
+            figures = ", ".join(f"{name} = {figure:.8f}" for name, figure in shown.items())
+            self.bar.write(f"Iteration {recipe.first_epoch + len(outcome.losses)}, {figures}")
         self.stale_epochs = 0 if value > self.best_score + recipe.tol else self.stale_epochs + 1
         self.best_score = max(self.best_score, value)
         if recipe.patience is not None and self.stale_epochs >= recipe.patience:

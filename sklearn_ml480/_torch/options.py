@@ -8,7 +8,7 @@ import numpy as np
 from .._base.sklearn_private import Interval, StrOptions
 from .devices import DEVICE_CONSTRAINT
 from .optimizers import SOLVERS
-from .recipe import SCHEDULES
+from .recipe import DECAY_SCHEDULES, SCHEDULES
 
 AUTO = StrOptions({"auto"})
 COUNT = Interval(Integral, 1, None, closed="left")
@@ -39,7 +39,7 @@ TRAINING_CONSTRAINTS: dict[str, list[Any]] = {
     **EARLY_STOPPING_CONSTRAINTS,
     "solver": [StrOptions(set(SOLVERS))],
     "batch_size": [AUTO, COUNT],
-    "learning_rate": [StrOptions(set(SCHEDULES))],
+    "learning_rate": [StrOptions(set(SCHEDULES) - DECAY_SCHEDULES)],
     "learning_rate_init": [AUTO, POSITIVE],
     "weight_decay": [AUTO, NON_NEGATIVE],
     "momentum": [RATE],

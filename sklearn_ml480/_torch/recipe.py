@@ -11,7 +11,7 @@ class Recipe:
     """How to train. An epoch is one pass over the batches."""
 
     epochs: int
-    # Epochs already trained. The "invscaling" schedule continues from it.
+    # Epochs already trained. The schedules that count epochs continue from it.
     first_epoch: int = 0
 
     # One of SOLVERS, and its settings. Weight decay is decoupled from the gradient for "adamw".
@@ -31,10 +31,13 @@ class Recipe:
     warmup: float = 0.2
     # The exponent of "invscaling".
     power: float = 0.5
+    # The k of "exponential_decay" and "inverse_time", and the period of "halving".
+    rate_decay: float = 0.1
+    halving_epochs: int = 10
 
     # Stop after this many epochs in a row that fail to beat the best by `tol`; "adaptive" slows
     # down instead. What is watched is the score, or without one the training loss.
-    patience: int | None = None
+    patience: float | None = None
     tol: float = 0.0
     # Given a score, end with the weights that scored best.
     restore_best: bool = True
@@ -101,9 +104,14 @@ SCHEDULES: dict[str, Callable[[RunPosition, Recipe], float]] = {
     "step": lambda at, recipe: 0.1 ** ((at.progress > 0.5) + (at.progress > 0.75)),
     "exponential": lambda at, recipe: 0.01**at.progress,
     "invscaling": lambda at, recipe: (at.epoch + 1) ** -float(recipe.power),
+    "halving": lambda at, recipe: 0.5 ** (at.epoch // int(recipe.halving_epochs)),
+    "exponential_decay": lambda at, recipe: math.exp(-recipe.rate_decay * at.epoch),
+    "inverse_time": lambda at, recipe: 1 / (1 + recipe.rate_decay * at.epoch),
     "adaptive": lambda at, recipe: 0.2**at.slowdowns,
     "cosine": lambda at, recipe: _half_cosine(at.progress),
     "one_cycle": _one_cycle,
 }
 # These shape the rate over the whole run, so they have no use for a plateau of the training loss.
 PLANNED_SCHEDULES = {"one_cycle", "cosine", "step", "exponential"}
+# These need an estimator that has the parameters ``halving_epochs`` and ``rate_decay``.
+DECAY_SCHEDULES = {"halving", "exponential_decay", "inverse_time"}

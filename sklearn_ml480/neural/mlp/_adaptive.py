@@ -103,6 +103,8 @@ class Regularization(ABC):
     strength: float
     peak_rate: float
     width: int  # Of the narrowest hidden layer.
+    # A run that is drawn out beyond so many steps decays at each step as a run of that many does.
+    usual_steps: float
     n_steps: int = 0
     null_loss: float = 1.0
     watched: range = range(0)
@@ -117,6 +119,10 @@ class Regularization(ABC):
     def is_adaptive(self) -> bool:
         """Whether the strength has any effect."""
         return None in (self.fixed_decay, self.fixed_noise)
+
+    @property
+    def decay_steps(self) -> int:
+        return int(min(self.n_steps, self.usual_steps))
 
     def start(self, n_steps: int, null_loss: float, has_folds: bool) -> None:
         self.n_steps, self.null_loss = n_steps, null_loss
@@ -162,7 +168,7 @@ class Regularization(ABC):
         if self.fixed_decay is not None:
             return 0.0 if part == "factors" else self.fixed_decay
         rate = max(self.peak_rate, REFERENCE_RATE)
-        return decay_per_step(self._total_decay(part), rate, self.n_steps)
+        return decay_per_step(self._total_decay(part), rate, self.decay_steps)
 
     def label_smoothing(self, step: int) -> float:
         """Return the share of each label that the base rates replace."""
@@ -203,7 +209,7 @@ class Calibrating(Regularization):
     @property
     def most(self) -> float:
         """The decay at which a step at the peak rate leaves nothing of the earlier weights."""
-        return max(self.n_steps, MIN_DECAY_STEPS) / 2
+        return max(self.decay_steps, MIN_DECAY_STEPS) / 2
 
     def _adapt(self, factor: float, gap: float) -> None:
         if factor > 1:

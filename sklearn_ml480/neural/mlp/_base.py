@@ -9,19 +9,22 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike
 from scipy import sparse
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 from torch import nn
 
+from ..._base.errors import warn
 from ..._base.seeds import draw_seed, make_rng
-from ..._base.sklearn_private import StrOptions
+from ..._base.sklearn_private import Interval, Options, StrOptions
 from ..._base.types import Array, Floats, Indices, Mask
 from ..._data.features import CATEGORICAL_FEATURES, TableReader
-from ..._data.weights import check_weights
+from ..._data.weights import canonical_rows, check_weights
 from ..._torch import (
     ACTIVATIONS,
+    SCHEDULES,
+    SOLVERS,
     Outcome,
-    Recipe,
     check_device,
     dump_optimizer,
     make_generator,
@@ -29,7 +32,7 @@ from ..._torch import (
 )
 from ..._torch.convergence import refuse_blow_up, warn_if_unfinished
 from ..._torch.limits import refuse_oversized_network
-from ..._torch.network import OPEN_ENDED_EPOCHS, SOLVER_RATES, ConfigurableNetwork
+from ..._torch.network import OPEN_ENDED_EPOCHS, ConfigurableNetwork
 from ..._torch.options import AUTO, COUNT, NON_NEGATIVE, POSITIVE, RATE, hidden_sizes, resolve
 from ..._torch.recipe import PLANNED_SCHEDULES
 from ..._torch.threads import one_thread
@@ -46,20 +49,20 @@ from .._output_layers import OUTPUT_LAYERS, OutputLayer
 from .._scaling import Scaling, fit_scaling, stays_sparse
 from .._supervised import Examples, merge_copies, split_validation
 from . import _defaults as defaults
+from . import _units as units
 from ._adaptive import (
     MIN_ROWS,
     UNMEASURED_STRENGTH,
-    Calibrating,
-    FollowingTheGap,
-    Regularization,
     withheld_shares,
 )
 from ._dataset import ScaledExamples, cells_per_row, network_input
 from ._export import sequential
 from ._fused import FusedStep, can_fuse
 from ._gaps import learn_gaps
+from ._lbfgs import minimize_lbfgs
 from ._loss import PerceptronLoss
 from ._network import Layers, Noise, Perceptron, as_weights, initial_layers
+from ._planning import plan_batch_size, plan_regularization, plan_run, schedule_of
 from ._streaming import SETTLING_BATCHES, Pool, stream_scaling
 from ._training import Validation, minimize, perceptron_optimizer
 
@@ -70,6 +73,9 @@ MAX_FACTORED_COLUMNS = 4096
 # A stream's first batch sets the output bias only if it has this many rows of every class: the
 # log-odds of a class that it nearly lacks would take thousands of steps to unlearn.
 MIN_CLASS_ROWS = 5
+# L-BFGS needs a smooth loss that is the same at every call, and has no epochs or batches.
+NOT_FOR_LBFGS = ["batch_norm", "l1_alpha", "weight_decay", "dropout", "weight_dropout"]
+NOT_FOR_LBFGS += ["input_noise", "label_smoothing", "clip_norm", "callbacks"]
 
 
 class BaseMLP(TableReader, ConfigurableNetwork):
@@ -88,6 +94,7 @@ class BaseMLP(TableReader, ConfigurableNetwork):
         "n_networks": [AUTO, COUNT],
         "n_bins": [AUTO, COUNT],
         "activation": [AUTO, StrOptions(set(ACTIVATIONS))],
+        "negative_slope": [Interval(Real, None, None, closed="neither")],
         "scale_inputs": ["boolean"],
         "batch_norm": ["boolean"],
         "alpha": [NON_NEGATIVE],
@@ -95,10 +102,17 @@ class BaseMLP(TableReader, ConfigurableNetwork):
         "dropout": [RATE, "array-like"],
         "weight_dropout": [RATE],
         "input_noise": [AUTO, NON_NEGATIVE],
+        "solver": [StrOptions({*SOLVERS, "lbfgs"})],
+        "shuffle": ["boolean"],
+        "learning_rate": [AUTO, StrOptions(set(SCHEDULES))],
         "power_t": [NON_NEGATIVE],
+        "rate_decay": [NON_NEGATIVE],
+        "halving_epochs": [COUNT],
+        "max_fun": [COUNT],
+        "n_iter_no_change": [COUNT, Options(Real, {np.inf})],
         "nesterovs_momentum": ["boolean"],
         "beta_1": [RATE],
-        "beta_2": [RATE],
+        "beta_2": [AUTO, RATE],
         "epsilon": [POSITIVE],
         "n_snapshots": [COUNT],
         "warm_start": ["boolean"],
@@ -107,7 +121,9 @@ class BaseMLP(TableReader, ConfigurableNetwork):
     _defaults: defaults.TaskDefaults
     _strength: float  # Of the regularisation: see _adaptive.
     _solver_memory: dict[str, list[Any]]  # The optimiser's state, under the solver's name.
+    _folded: dict[str, Any]  # The scales that are in the weights: see _units.
     coefs_: list[Array]
+    intercepts_: list[Array]
     embeddings_: Array
     n_iter_: int
     t_: int
@@ -135,6 +151,24 @@ class BaseMLP(TableReader, ConfigurableNetwork):
     def _without_strays(self, X: Any, y: Array, weight: Floats) -> Array:
         return y
 
+    def _check_warm_start(self, y: Array, weight: Floats) -> None:
+        """Refuse targets on which a whole fit should not continue."""
+
+    def _fold_target(self) -> None:
+        """Bring the last layer to the user's units."""
+
+    def _unfold_target(self) -> None:
+        """Undo ``_fold_target``."""
+
+    def _holds_target(self, dtype: Any) -> bool:
+        """Tell whether predictions lose nothing that matters in this type."""
+        return True
+
+    def _has_partial_fit(self) -> bool:
+        if self.solver == "lbfgs":
+            raise AttributeError("partial_fit needs a solver that works on batches, not 'lbfgs'.")
+        return True
+
     def _weigh_classes(
         self, examples: Examples, held: Examples | None, partial: bool
     ) -> tuple[Examples, Examples | None]:
@@ -152,6 +186,8 @@ class BaseMLP(TableReader, ConfigurableNetwork):
     ) -> None:
         if partial and self.early_stopping:
             raise ValueError("partial_fit makes one pass, so it needs early_stopping=False.")
+        if self.solver == "lbfgs":
+            self._check_lbfgs(validation_set)
         device, structure = check_device(self.device), self._requested_structure()
         is_new = not (hasattr(self, "coefs_") and (partial or self.warm_start))
         X, y, weight = self._check_rows(X, y, sample_weight, reset=is_new, streaming=partial)
@@ -160,15 +196,20 @@ class BaseMLP(TableReader, ConfigurableNetwork):
         n_weighted = int(np.count_nonzero(weight))
         settling = partial and not is_new and self.t_ <= SETTLING_BATCHES * n_weighted
         if is_new:
-            self._reset(structure, partial)
+            self._reset(structure, partial, X, weight)
             self._fit_target(y, weight, classes)
+            is_single = X.dtype == np.float32 and self._holds_target(np.float32)
+            self._float = "float32" if is_single else "float64"
         else:
+            self._unfold()
+            if not partial:
+                self._check_warm_start(y, weight)
             self._update_target(y, weight, classes, settling)
         self._check_structure(structure)
         dropout = _dropout_rates(self.dropout, self.n_layers_ - 2)
 
         examples, held = self._split(X, y, weight, validation_set)
-        scaling = self._update_scaling(examples, partial, settling)
+        scaling = self._update_scaling(examples, is_new, partial, settling)
         embedding = self._update_embedding(examples, scaling, is_new)
         self._check_size(embedding)
         examples, held = self._weigh_classes(examples, held, partial)
@@ -183,6 +224,15 @@ class BaseMLP(TableReader, ConfigurableNetwork):
             is_new,
             partial,
         )
+        self._fold()
+
+    def _check_lbfgs(self, validation_set: tuple[Any, Any, Any]) -> None:
+        values = {name: getattr(self, name, 0) for name in NOT_FOR_LBFGS}
+        used = [name for name, value in values.items() if np.any(resolve(value, 0))]
+        used += ["n_snapshots"] * (self.n_snapshots > 1)
+        used += ["X_val"] * (validation_set[0] is not None)
+        if used:
+            raise ValueError(f"solver='lbfgs' cannot use {', '.join(used)}. Choose another solver.")
 
     def _train(
         self,
@@ -194,36 +244,64 @@ class BaseMLP(TableReader, ConfigurableNetwork):
         partial: bool,
     ) -> None:
         n_rows = len(data.rows)
-        batch_size = min(resolve(self.batch_size, defaults.BATCH_SIZE), n_rows)
-        recipe = self._plan(n_rows, batch_size, partial)
-        planned = recipe.is_planned
-        # With n_iter_ in the seed, a continued run does not repeat the earlier shuffles and noise.
-        rng = np.random.default_rng([self._seed, self.n_iter_, 1])
-
+        # With the epochs in the seed, a continued run does not repeat earlier shuffles and noise.
+        rng = np.random.default_rng([self._seed, len(self.loss_curve_), 1])
         output_layer = OUTPUT_LAYERS[self.out_activation_](
             data.mean_target(self.n_outputs_), device
         )
         if is_new:
             bias = _initial_bias(output_layer, n_rows, partial)
             shape = self._layer_sizes(), self.n_networks_, data.embedding
-            self._store(initial_layers(*shape, bias, self.batch_norm, rng))
-        activation = self._activation
-        network = Perceptron(self._layers(), activation, data.embedding).to(device)
-        if planned and self.solver == "adamw" and self.n_features_in_ <= MAX_FACTORED_COLUMNS:
+            self._store(initial_layers(*shape, bias, self.batch_norm, rng, glorot=self._is_small_and_open))
+        network = Perceptron(self._layers(), self._activation_layer(), data.embedding).to(device)
+
+        if self.solver == "lbfgs":
+            recipe = self._recipe(epochs=int(resolve(self.max_iter, OPEN_ENDED_EPOCHS)))
+            l2 = self.alpha / n_rows
+            outcome = Outcome(minimize_lbfgs(network, output_layer, data, l2, recipe, self.max_fun))
+            self.input_noise_, self.weight_decay_, self._solver_memory = 0.0, 0.0, {}
+        else:
+            noise = Noise(dropout, self.weight_dropout, rng, device)
+            outcome = self._descend(network, output_layer, noise, data, validation, rng, partial)
+        self._store(network.layers())
+        if self._n_bins > 1 and not partial:
+            self._learn_gaps(data, output_layer, rng)
+        self.t_ += len(outcome.losses) * n_rows
+        self._extend_curves(outcome, validation)
+
+    def _descend(
+        self,
+        network: Perceptron,
+        output_layer: OutputLayer,
+        noise: Noise,
+        data: ScaledExamples,
+        validation: Validation | None,
+        rng: np.random.Generator,
+        partial: bool,
+    ) -> Outcome:
+        """Train on mini-batches, and keep what a later call needs to continue."""
+        n_rows, is_new, device = len(data.rows), not self.loss_curve_, network.columns.device
+        batch_size = plan_batch_size(self, n_rows, partial)
+        recipe, usual_epochs = plan_run(self, n_rows, batch_size, partial)
+        planned = recipe.is_planned
+        if (
+            planned
+            and self.solver in ("adam", "adamw")
+            and self.n_features_in_ <= MAX_FACTORED_COLUMNS
+        ):
             network.learn_factors()
 
-        regularization = self._regularization(recipe, batch_size, n_rows)
+        regularization = plan_regularization(self, recipe, batch_size, n_rows, usual_epochs)
         # A network that has been trained before may have seen any fold.
         can_measure = is_new and n_rows >= MIN_ROWS and recipe.epochs >= defaults.MIN_EPOCHS
         if regularization.is_adaptive and planned and can_measure:
             strata = self._strata(data.target)
             data.withheld = withheld_shares(data.examples, strata, self.n_networks_, rng)
         withheld_share = np.average(data.withheld.mean(axis=1), weights=data.weight)
-        noise = Noise(dropout, self.weight_dropout, rng, device)
         loss = PerceptronLoss(network, output_layer, noise, regularization, 1 - withheld_share)
         is_fused = can_fuse(loss, recipe, batch_size) and not stays_sparse(data.X)
         generator = make_generator(rng, device)
-        batches = data.batches(batch_size, generator, shuffle=True, as_arrays=is_fused)
+        batches = data.batches(batch_size, generator, shuffle=self.shuffle, as_arrays=is_fused)
         with one_thread():
             null_loss = data.null_loss(output_layer)
             penalty = loss.add_penalties(torch.zeros(()), network.weights().coefs).item()
@@ -241,66 +319,22 @@ class BaseMLP(TableReader, ConfigurableNetwork):
         if is_new and not partial:
             refuse_blow_up(outcome, recipe, initial_loss)
 
-        self._store(network.layers())
-        if self._n_bins > 1 and not partial:
-            self._learn_gaps(data, output_layer, rng)
         self._strength = regularization.strength
         self.input_noise_ = regularization.input_noise()
         self.weight_decay_ = regularization.weight_decay()
         # The optimiser's state is twice the size of the weights: keep it only if it will be used.
         will_resume = partial or (self.warm_start and not planned)
         self._solver_memory = {self.solver: dump_optimizer(optimizer)} if will_resume else {}
-        self.t_ += len(outcome.losses) * n_rows
-        self._extend_curves(outcome, validation)
-        if not partial:
+        if (
+            self.learning_rate == "auto"
+            and 2 * recipe.epochs < usual_epochs
+            and not outcome.stopped_early
+        ):
+            message = f"{recipe.label} needs about {usual_epochs} epochs here. Raise max_iter."
+            warn(message, ConvergenceWarning)
+        elif not partial:
             warn_if_unfinished(outcome, recipe, chosen_length=self.max_iter != "auto")
-
-    def _plan(self, n_rows: int, batch_size: int, partial: bool) -> Recipe:
-        """Return the length, the schedule and the solver's settings, with "auto" resolved."""
-        schedule = self.learning_rate
-        if partial and schedule != "invscaling":
-            schedule = "constant"
-        rates, n_batches = SOLVER_RATES[self.solver], -(-n_rows // batch_size)
-        if schedule in PLANNED_SCHEDULES:
-            task = self._defaults.for_ensemble() if self.n_networks_ > 1 else self._defaults
-            epochs = int(resolve(self.max_iter, task.n_epochs(n_rows, n_batches)))
-            rate = task.peak_rate(rates, n_rows, epochs * n_batches)
-        else:
-            epochs = 1 if partial else int(resolve(self.max_iter, OPEN_ENDED_EPOCHS))
-            rate = rates.steady
-        return self._recipe(
-            epochs=epochs,
-            first_epoch=self.n_iter_,
-            learning_rate=resolve(self.learning_rate_init, rate),
-            nesterov=self.nesterovs_momentum,
-            betas=(self.beta_1, self.beta_2),
-            epsilon=self.epsilon,
-            schedule=schedule,
-            power=self.power_t,
-            n_snapshots=int(self.n_snapshots),
-            remedy=None if self.scale_inputs else "scale X, as scale_inputs=True does",
-        )
-
-    def _regularization(self, recipe: Recipe, batch_size: int, n_rows: int) -> Regularization:
-        decay = resolve(self.weight_decay, None if recipe.is_planned else defaults.OPEN_ENDED_DECAY)
-        smoothing = getattr(self, "label_smoothing", 0.0)  # A regressor has none.
-        is_plain = self.n_networks_ == 1 and self._n_bins == 1
-        # With one output, smoothing would hide from the calibration how confident a network ends.
-        is_tiny = n_rows < MIN_ROWS
-        smooths = recipe.is_planned and (is_plain or is_tiny or self.out_activation_ == "softmax")
-        # Too few rows to measure anything are too few to trust, so they get the usual first guess.
-        is_guessed = is_tiny and not is_plain and not self.n_iter_
-        return (FollowingTheGap if is_plain else Calibrating)(
-            l2=self.alpha / batch_size,
-            l1=self.l1_alpha / batch_size,
-            fixed_decay=decay if self.solver == "adamw" else 0.0,
-            fixed_noise=resolve(self.input_noise, None if self.scale_inputs else 0.0),
-            fixed_smoothing=resolve(smoothing, None if smooths else 0.0),
-            defaults=self._defaults,
-            strength=Calibrating.first if is_guessed else self._strength,
-            peak_rate=recipe.learning_rate,
-            width=min(self._hidden_sizes, default=1),
-        )
+        return outcome
 
     def _check_rows(
         self, X: Any, y: Any, sample_weight: Any, *, reset: bool, streaming: bool = False
@@ -325,33 +359,36 @@ class BaseMLP(TableReader, ConfigurableNetwork):
             "n_networks": self.n_networks,
             "n_bins": self.n_bins,
             "activation": self.activation,
+            "negative_slope": self.negative_slope,
             "batch_norm": bool(self.batch_norm),
             "scale_inputs": bool(self.scale_inputs),
         }
 
-    def _reset(self, structure: dict[str, Any], partial: bool) -> None:
+    def _reset(self, structure: dict[str, Any], partial: bool, X: Any, weight: Floats) -> None:
         """Forget any earlier training, and settle the shape of the networks."""
         sizes = structure["hidden_layer_sizes"]
-        # Bins need the adaptive decay. Layers given for plain numbers mean scikit-learn's network.
-        is_tuned = (
-            self.learning_rate in PLANNED_SCHEDULES and self.solver == "adamw" and not partial
+        is_planned = schedule_of(self, partial) in PLANNED_SCHEDULES and self.solver != "lbfgs"
+        self._is_small_and_open = not (is_planned or partial) and (
+            len(canonical_rows(X, None, weight).rows) < defaults.SMALL_TABLE_ROWS
         )
+        # Bins need the adaptive decay. Layers given for plain numbers mean scikit-learn's network.
+        is_tuned = is_planned and self.solver == "adamw"
         is_tuned &= self.weight_decay == "auto"
         if self._features is None:
             is_tuned &= sizes == "auto" and self._defaults.bins_numbers
         is_tuned &= sizes != []
         is_tuned &= self.n_features_in_ <= defaults.MAX_ENSEMBLE_COLUMNS
         n_networks = int(resolve(self.n_networks, defaults.N_NETWORKS if is_tuned else 1))
-        sizes = resolve(
-            sizes, defaults.ENSEMBLE_LAYERS if n_networks > 1 else defaults.SINGLE_LAYERS
-        )
+        single = defaults.SMALL_LAYERS if self._is_small_and_open else defaults.SINGLE_LAYERS
+        sizes = resolve(sizes, defaults.ENSEMBLE_LAYERS if n_networks > 1 else single)
         self._hidden_sizes, self.n_networks_ = list(sizes), n_networks if sizes else 1
         self._n_bins = int(resolve(self.n_bins, defaults.N_BINS if is_tuned else 1))
         # Frames tend to hold thresholds and rules, and plain numbers smooth measurements.
         self._activation = self.activation
         if self.activation == "auto":
-            self._activation = "gelu" if self._features is None else "relu"
-        self._structure = structure
+            self._activation = "relu" if self._features or self._is_small_and_open else "gelu"
+        self._structure, self._slope = structure, float(self.negative_slope)
+        self._is_linear, self._folded = False, {}
         self._seed = draw_seed(make_rng(self.random_state))
         self._solver_memory = {}
         self._strength = UNMEASURED_STRENGTH
@@ -360,6 +397,8 @@ class BaseMLP(TableReader, ConfigurableNetwork):
         self.n_layers_ = len(sizes) + 2
         self.n_iter_ = self.t_ = 0
         self.loss_curve_: list[float] = []
+        self.validation_loss_curve_: Any = None
+        self.validation_scores_: Any = None
 
     def _check_structure(self, requested: dict[str, Any]) -> None:
         """Refuse a network that differs from the one being continued."""
@@ -397,6 +436,8 @@ class BaseMLP(TableReader, ConfigurableNetwork):
             return merge_copies(X, self._encode_target(y, weight), weight)
 
         examples = encode(X, y, weight)
+        if self.solver == "lbfgs":  # As in scikit-learn, it does not stop early.
+            return examples, None
         return split_validation(
             self,
             examples,
@@ -407,15 +448,24 @@ class BaseMLP(TableReader, ConfigurableNetwork):
             self._strata(examples.target),
         )
 
-    def _update_scaling(self, examples: Examples, partial: bool, settling: bool) -> Scaling | None:
+    def _update_scaling(
+        self, examples: Examples, is_new: bool, partial: bool, settling: bool
+    ) -> Scaling | None:
         """Fit the inputs' scaling to the training rows, starting from any earlier one."""
         if not self.scale_inputs:
             return None
         X, rows, earlier = examples.X, examples.rows, self._scaling()
-        if partial:
+        if partial and not self._is_linear:
             scaling, self._pool = stream_scaling(X, rows, earlier, self._pool, self.t_, settling)
         else:
             scaling, self._pool = fit_scaling(X, rows, earlier), None
+        is_asked_for = self._structure["hidden_layer_sizes"] != "auto" or self.solver == "lbfgs"
+        is_plain = self.n_networks_ == self._n_bins == 1 and self._features is None
+        if is_new and is_asked_for and is_plain and not partial:
+            self._is_linear = units.can_be_linear(scaling, X, rows, self._float)
+        if self._is_linear:
+            is_fresh = np.ones(X.shape[1], bool) if earlier is None else earlier.gain == 0
+            scaling = units.straightened(scaling, is_fresh)
         self.input_scaling_ = scaling._asdict()
         return scaling
 
@@ -448,7 +498,7 @@ class BaseMLP(TableReader, ConfigurableNetwork):
         known = np.append(columns_with_gaps(data.X, data.rows), data.embedding.table_columns)
         columns = np.setdiff1d(np.flatnonzero(self._is_used), known)
         if len(columns) and not stays_sparse(data.X):
-            weights = as_weights(self._layers(), self._activation, np.float32)
+            weights = as_weights(self._layers(), self._activation_layer(), np.float32)
             gaps = learn_gaps(weights, output_layer.link(), data, columns, rng)
             self._add_gaps(columns)
             is_gap_of = self._embedding().gap_columns[:, None] == columns
@@ -456,14 +506,52 @@ class BaseMLP(TableReader, ConfigurableNetwork):
 
     def _extend_curves(self, outcome: Outcome, validation: Validation | None) -> None:
         self.loss_curve_ = self.loss_curve_ + outcome.losses
-        self.n_iter_ = len(self.loss_curve_)
-        self.loss_, self.best_loss_ = self.loss_curve_[-1], min(self.loss_curve_)
-        self.validation_loss_curve_ = self.validation_scores_ = None
-        self.best_validation_score_ = None
-        if validation is not None and outcome.best_epoch is not None:
-            self.validation_loss_curve_ = [-score for score in outcome.scores]
-            self.validation_scores_ = validation.metrics
-            self.best_validation_score_ = validation.metrics[outcome.best_epoch]
+        self.n_iter_, self.loss_ = len(outcome.losses), outcome.losses[-1]
+        is_chosen_on_validation = self.early_stopping and validation is not None
+        self.best_loss_ = None if is_chosen_on_validation else min(self.loss_curve_)
+        if validation is None or outcome.best_epoch is None:
+            self.validation_loss_curve_ = self.validation_scores_ = None
+            self.best_validation_score_ = None
+            return
+        losses = [-score for score in outcome.scores]
+        self.validation_loss_curve_ = (self.validation_loss_curve_ or []) + losses
+        self.validation_scores_ = (self.validation_scores_ or []) + validation.metrics
+        self.best_validation_score_ = validation.metrics[outcome.best_epoch]
+
+    def _fold(self) -> None:
+        """Bring one network's weights to the user's float type and, if they can be, units."""
+        if self.n_networks_ > 1:
+            return
+        if self._is_linear:
+            scaling, means = Scaling(**self.input_scaling_ or {}), self._inputs["means"]
+            self._set_layer(0, *units.fold_inputs(self.coefs_[0], self.intercepts_[0], scaling))
+            raw = scaling.center + units.unscaled(scaling) * means[: self.n_features_in_]
+            self._folded = {"scaling": self.input_scaling_, "means": means}
+            self._inputs = self._inputs | {"means": np.append(raw, means[len(raw) :])}
+            self.input_scaling_ = None
+        if self.input_scaling_ is None and self._holds_target(self._float):
+            self._fold_target()
+        self.coefs_ = [coef.astype(self._float) for coef in self.coefs_]
+        self.intercepts_ = [intercept.astype(self._float) for intercept in self.intercepts_]
+
+    def _unfold(self) -> None:
+        if "target" in self._folded:
+            self._unfold_target()
+        if "scaling" in self._folded:
+            self.input_scaling_ = self._folded["scaling"]
+            self._inputs = self._inputs | {"means": self._folded["means"]}
+            scaling = Scaling(**self._folded["scaling"])
+            self._set_layer(0, *units.unfold_inputs(self.coefs_[0], self.intercepts_[0], scaling))
+        self._folded = {}
+
+    def _set_layer(self, at: int, coef: Array, intercept: Array) -> None:
+        self.coefs_, self.intercepts_ = list(self.coefs_), list(self.intercepts_)
+        self.coefs_[at], self.intercepts_[at] = coef, intercept
+
+    def _activation_layer(self) -> nn.Module:
+        slope = [self._slope] * (self._activation == "leaky_relu")
+        build: Any = ACTIVATIONS[self._activation]
+        return self._cached("activation", lambda: build(*slope))
 
     def _scaling(self) -> Scaling | None:
         return None if self.input_scaling_ is None else Scaling(**self.input_scaling_)
@@ -479,17 +567,31 @@ class BaseMLP(TableReader, ConfigurableNetwork):
     def _embedding(self) -> Embedding:
         return saved_embedding(self._inputs, self.n_features_in_)
 
-    def _forward(self, X: ArrayLike, *, hidden: bool = False) -> Floats:
-        """Return the last layer's scores, or the last hidden layer."""
-        data = self._read_query(X, accept_sparse="csr", dtype="numeric")
+    def _forward(self, X: ArrayLike, *, hidden: bool = False) -> tuple[Floats, str]:
+        """Return the last layer's scores or the last hidden layer, and the type for outputs."""
+        data: Any = X
+        if not self._is_ready_to_use(X):
+            data = self._read_query(X, accept_sparse="csr", dtype="numeric")
         # Not cached: coefs_ and intercepts_ are the model, and a user may assign to them.
-        weights = as_weights(self._layers(), self._activation, np.float64)
+        weights = as_weights(self._layers(), self._activation_layer(), np.float64)
         scaling, embedding = self._scaling(), self._embedding()
-        return map_blocks(
+        result = map_blocks(
             weights.hidden if hidden else weights.scores,
             data,
             width=max(cells_per_row(data, embedding), *map(len, self.intercepts_)),
             prepare=lambda block: network_input(block, scaling, embedding, np.float64),
+        )
+        return result, self._float if data.dtype == np.float32 else "float64"
+
+    def _is_ready_to_use(self, X: Any) -> bool:
+        """Tell whether X is one row that the reader would only take long to hand back."""
+        state = vars(self)
+        return (
+            type(X) is np.ndarray
+            and X.shape == (1, state.get("n_features_in_"))
+            and X.dtype.char in "fd"
+            and state.keys().isdisjoint(["feature_names_in_", "_schema_", "_time_units_"])
+            and bool(np.isfinite(X).all())
         )
 
     def hidden_features(self, X: ArrayLike) -> Floats:
@@ -505,7 +607,8 @@ class BaseMLP(TableReader, ConfigurableNetwork):
         ndarray of shape (n_samples, n_networks * hidden_layer_sizes[-1])
             Each network's activations in turn. With no hidden layer, the inputs.
         """
-        return self._forward(X, hidden=True)
+        features, dtype = self._forward(X, hidden=True)
+        return features.astype(dtype, copy=False)
 
     def to_torch(self) -> nn.Sequential:
         """Return a copy of the network as a differentiable float64 module in evaluation mode.
@@ -514,13 +617,14 @@ class BaseMLP(TableReader, ConfigurableNetwork):
         -------
         torch.nn.Sequential
             It takes dense rows in their own units, with a category as its label's code, a time in
-            seconds and a gap as NaN. A regressor's gives
-            one column of predictions
-            per target. A classifier's gives probabilities, as one column for two classes, and
-            ``module[:-1]`` gives the logits.
+            seconds and a gap as NaN. A regressor's gives one column of predictions per target. A
+            classifier's gives probabilities, as one column for two classes, and ``module[:-1]``
+            gives the logits.
         """
         check_is_fitted(self)
-        module = sequential(self._scaling(), self._embedding(), self._layers(), self._activation)
+        module = sequential(
+            self._scaling(), self._embedding(), self._layers(), self._activation_layer()
+        )
         return module.extend(self._output_layers()).eval()
 
     def _output_layers(self) -> list[nn.Module]:

@@ -9,6 +9,7 @@ from scipy import special
 from sklearn import neural_network
 from sklearn.base import ClassifierMixin
 from sklearn.utils import Tags
+from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import is_multilabel, unique_labels
 
 from ..._base.affine import one_per_class
@@ -50,36 +51,39 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
     rows, :math:`s` is ``label_smoothing``, :math:`\alpha` is ``alpha`` and :math:`\alpha_1` is
     ``l1_alpha``. Both penalties are off by default. In their place, ``input_noise`` is added to
     :math:`h_0` and each step shrinks :math:`W_l` by ``weight_decay``, both by as much
-    as makes out-of-fold predictions calibrated. ``n_networks`` networks are trained side by side,
+    as the network is measured to overfit. ``n_networks`` networks are trained side by side,
     and their scores are averaged.
 
     Parameters
     ----------
     hidden_layer_sizes : array-like of int or "auto", default="auto"
         The width of each network's hidden layers. ``()`` gives a model with none. "auto" is
-        (96, 96), or (192, 192) for a single network.
+        (96, 96), or (192, 192) for a single network. It is (100,), as in scikit-learn, for a run on
+        under 3,000 rows that goes on until the loss stalls.
     activation : str, default="auto"
         The function after each hidden layer: "identity", "logistic" (or "sigmoid"), "tanh", "relu",
         "leaky_relu", "elu", "gelu" or "silu". "auto" is "gelu" on plain numbers, and "relu" on a
-        table with categories or times.
+        table with categories or times, or wherever the automatic layers would be (100,).
     n_networks : int or "auto", default="auto"
-        The number of networks. "auto" is 5, but 1 if ``hidden_layer_sizes`` is given and X is plain
-        numbers, as in scikit-learn. It is also 1 for ``partial_fit``, for over 1,024 columns, and
-        unless "adamw" runs under a planned schedule.
+        The number of networks. "auto" is 5 on a table with categories or times, and 1 on plain
+        numbers. It is also 1 for ``partial_fit``, for over 1,024 columns, and unless "adamw" runs
+        under a planned schedule.
     n_bins : int or "auto", default="auto"
         The most quantile bins of each number, in each of which its effect has a slope of its own.
-        "auto" is 16, more past 8,000 rows and fewer past 20 numbers; and 1
-        wherever "auto" means one network.
+        "auto" is 48, fewer on a short or a wide table, and 1 wherever "auto" means one network.
     categorical_features : "from_dtype", array-like or None, default="from_dtype"
         Which columns are categories: by default those of text or of a categorical dtype; else
         their names, positions or a mask. See :doc:`/guide/tables`.
+    negative_slope : float, default=0.01
+        The slope of "leaky_relu" below zero.
     scale_inputs : bool, default=True
         Whether to centre and scale each column and compress its tails. With it, no scaler is needed
         in front.
     batch_norm : bool, default=False
         Whether to normalise each hidden layer over the batch, before its activation.
     alpha : float, default=0.0
-        The L2 penalty. As in scikit-learn, it is divided by the batch size.
+        The L2 penalty. As in scikit-learn, it is divided by the batch size, which for "auto"
+        counts as 256 or all the rows.
     l1_alpha : float, default=0.0
         The L1 penalty, also divided by the batch size.
     weight_decay : float or "auto", default="auto"
@@ -98,45 +102,57 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
         planned, and for two classes or several labels it is 0 with bins or several networks.
     class_weight : dict, "balanced" or None, default=None
         Factors on the weight of each class's rows. "balanced" gives every class the same total.
-    solver : {"adamw", "adam", "sgd", "rmsprop", "adagrad", "adadelta"}, default="adamw"
-        The optimiser.
+    solver : {"adamw", "adam", "sgd", "rmsprop", "adagrad", "adadelta", "lbfgs"}, default="adamw"
+        The optimiser. "lbfgs" works on all the rows at once, with ``alpha`` as its only
+        regulariser. As in scikit-learn, it has no rate, batches or early stopping.
     batch_size : int or "auto", default="auto"
-        The most rows in a batch. "auto" is 256.
-    learning_rate : str, default="one_cycle"
-        The schedule, for every solver. Four are planned over ``max_iter`` epochs: "one_cycle" rises
-        and then falls as a cosine, "cosine" only falls, "step" drops to a tenth after one half and
-        again after three quarters, and "exponential" falls steadily to a hundredth. Three run until
-        the loss stalls: "constant", "invscaling" (``1 / epoch ** power_t``), and "adaptive", which
-        drops to a fifth at each of four plateaus.
+        The most rows in a batch. "auto" is 256, or a quarter of a small table under automatic
+        layers and a planned schedule.
+    shuffle : bool, default=True
+        Whether each epoch takes the rows in a new random order, or else in their own.
+    learning_rate : str, default="auto"
+        The schedule. Four are planned over ``max_iter`` epochs: "one_cycle", "cosine", "step" and
+        "exponential". Six run until the loss stalls: "constant", "adaptive", "invscaling",
+        "halving", "exponential_decay" and "inverse_time". "auto" is "constant" for "sgd", and else
+        one cycle of a length that suits the rows and the rate. See :doc:`/guide/neural/mlp`.
     learning_rate_init : float or "auto", default="auto"
-        The step size that the schedule scales: its peak under "one_cycle". "auto" suits it to the
-        solver, the schedule and the number of rows and of networks.
+        The step size that the schedule scales, which is the peak of a cycle. "auto" suits it to
+        the solver, the schedule and the number of rows and of networks.
     power_t : float, default=0.5
-        The exponent of "invscaling".
+        The exponent of "invscaling", whose factor after t epochs is ``(1 + t) ** -power_t``.
+    rate_decay : float, default=0.1
+        The k of "exponential_decay", ``exp(-k t)``, and of "inverse_time", ``1 / (1 + k t)``.
+    halving_epochs : int, default=10
+        How often "halving" halves the rate.
     momentum : float, default=0.9
         The momentum of "sgd".
     nesterovs_momentum : bool, default=True
         Whether that momentum is Nesterov's.
     beta_1 : float, default=0.9
         The decay of Adam's mean gradient.
-    beta_2 : float, default=0.95
-        The decay of Adam's mean squared gradient.
+    beta_2 : float or "auto", default="auto"
+        The decay of Adam's mean squared gradient. "auto" is 0.95 if the schedule is planned, and
+        else 0.999.
     epsilon : float, default=1e-8
         What Adam, RMSProp and Adagrad add to their denominator.
     clip_norm : float or None, default=None
         A gradient longer than this is scaled down to it.
     max_iter : int or "auto", default="auto"
-        The most epochs in one ``fit``. "auto" is 30 under a planned schedule (24 for one
-        network), more on small tables and fewer on very long ones, and 200 under the others.
+        The most epochs in one ``fit``, or iterations of "lbfgs". "auto" is 30 under a planned
+        schedule, more on small tables and fewer on very long ones, and otherwise 200. A planned
+        schedule that is named in ``learning_rate`` runs for all of ``max_iter``.
+    max_fun : int, default=15000
+        "lbfgs" starts no further iteration after so many evaluations of the loss.
     tol : float, default=1e-4
-        The least fall in the loss that counts as progress.
+        The least fall in the loss that counts as progress. "lbfgs" stops when no part of the
+        gradient is larger.
     early_stopping : bool, default=False
         Whether to stop when the validation loss stalls, and restore the weights that had the
         lowest.
     validation_fraction : float, default=0.1
         The share of rows held out for that, unless ``fit`` is given ``X_val``.
-    n_iter_no_change : int, default=10
-        How many epochs without progress make a stall.
+    n_iter_no_change : int or np.inf, default=10
+        How many epochs without progress make a stall. With ``np.inf``, all of ``max_iter`` is run.
     n_snapshots : int, default=1
         Average the weights as they stand after each of the last so many epochs that were run.
     warm_start : bool, default=False
@@ -146,8 +162,8 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
         ``valid_loss``. ``EpochScoring`` and ``BatchScoring`` are refused.
     device : str, default="cpu"
         Where to train: "cpu", "cuda", "cuda:N" or "auto". Prediction runs on the CPU.
-    verbose : bool, default=False
-        Whether to show a progress bar.
+    verbose : bool or int, default=False
+        Whether to show a progress bar. Above 1, each epoch also prints a line.
     random_state : int, RandomState instance or None, default=None
         Seeds the first weights, the batches, the noise and the held-out rows.
 
@@ -156,8 +172,9 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
     classes_ : ndarray of shape (n_classes,)
         The classes, or the positions of the labels.
     coefs_ : list of ndarray
-        Each layer's weights, inputs by outputs. The first layer's act on the scaled columns.
-        Several networks make one wide one, with block-diagonal weights.
+        Each layer's weights, inputs by outputs. The first layer's act on the columns as they are
+        if ``input_scaling_`` is None, and else on the scaled ones. Several networks make one wide
+        one, with block-diagonal weights.
     intercepts_ : list of ndarray
         Each layer's biases.
     embeddings_ : ndarray of shape (n_embedded, n_units)
@@ -170,25 +187,26 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
         Which columns are categories, or None if none is.
     input_scaling_ : dict of ndarray or None
         Each column's "center", "width" and "gain" in ``gain * asinh((x - center) / width)``,
-        and the limits "low" and "high" to which placeholders are first clipped.
+        and the limits "low" and "high" to which placeholders are first clipped. None if
+        the columns are not scaled, or if their scales are part of ``coefs_``.
     input_noise_, weight_decay_ : float
         The amounts with which training ended.
     loss_curve_ : list of float
         The mean training loss of each epoch, with its noise and penalties.
     loss_ : float
         The last of those.
-    best_loss_ : float
-        The lowest of those.
+    best_loss_ : float or None
+        The lowest of those, or None under ``early_stopping``.
     validation_loss_curve_ : list of float or None
-        The validation loss after each epoch of the last ``fit``, if it had validation rows.
+        The validation loss after each epoch, if there were validation rows.
     validation_scores_ : list of float or None
         The validation accuracy after those epochs.
     best_validation_score_ : float or None
-        The validation accuracy of the epoch with the lowest validation loss.
+        The validation accuracy of the last ``fit``'s epoch with the lowest validation loss.
     n_iter_ : int
-        The epochs run, earlier calls included.
+        The epochs that the last call ran.
     t_ : int
-        The distinct rows seen, summed over those epochs.
+        The distinct rows seen, summed over all epochs.
     n_layers_ : int
         The number of layers, input and output included.
     n_outputs_ : int
@@ -240,6 +258,7 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
         n_networks: int | str = "auto",
         n_bins: int | str = "auto",
         categorical_features: Any = "from_dtype",
+        negative_slope: float = 0.01,
         scale_inputs: bool = True,
         batch_norm: bool = False,
         alpha: float = 0.0,
@@ -252,20 +271,24 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
         class_weight: dict[Any, float] | str | None = None,
         solver: str = "adamw",
         batch_size: int | str = "auto",
-        learning_rate: str = "one_cycle",
+        shuffle: bool = True,
+        learning_rate: str = "auto",
         learning_rate_init: float | str = "auto",
         power_t: float = 0.5,
+        rate_decay: float = 0.1,
+        halving_epochs: int = 10,
         momentum: float = 0.9,
         nesterovs_momentum: bool = True,
         beta_1: float = 0.9,
-        beta_2: float = 0.95,
+        beta_2: float | str = "auto",
         epsilon: float = 1e-8,
         clip_norm: float | None = None,
         max_iter: int | str = "auto",
+        max_fun: int = 15000,
         tol: float = 1e-4,
         early_stopping: bool = False,
         validation_fraction: float = 0.1,
-        n_iter_no_change: int = 10,
+        n_iter_no_change: float = 10,
         n_snapshots: int = 1,
         warm_start: bool = False,
         callbacks: list[Any] | None = None,
@@ -278,6 +301,7 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
         self.n_networks = n_networks
         self.n_bins = n_bins
         self.categorical_features = categorical_features
+        self.negative_slope = negative_slope
         self.scale_inputs = scale_inputs
         self.batch_norm = batch_norm
         self.alpha = alpha
@@ -290,9 +314,12 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
         self.class_weight = class_weight
         self.solver = solver
         self.batch_size = batch_size
+        self.shuffle = shuffle
         self.learning_rate = learning_rate
         self.learning_rate_init = learning_rate_init
         self.power_t = power_t
+        self.rate_decay = rate_decay
+        self.halving_epochs = halving_epochs
         self.momentum = momentum
         self.nesterovs_momentum = nesterovs_momentum
         self.beta_1 = beta_1
@@ -300,6 +327,7 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
         self.epsilon = epsilon
         self.clip_norm = clip_norm
         self.max_iter = max_iter
+        self.max_fun = max_fun
         self.tol = tol
         self.early_stopping = early_stopping
         self.validation_fraction = validation_fraction
@@ -343,6 +371,7 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
         self._fit(X, y, sample_weight, validation_set=(X_val, y_val, sample_weight_val))
         return self
 
+    @available_if(BaseMLP._has_partial_fit)
     @atomic_fit
     def partial_fit(
         self,
@@ -351,7 +380,7 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
         sample_weight: ArrayLike | None = None,
         classes: ArrayLike | None = None,
     ) -> Self:
-        """Train for one epoch on these rows, at a constant rate unless it is "invscaling".
+        """Train for one epoch on these rows, at a constant rate or one that decays by epoch.
 
         The first few batches settle each column's scale.
 
@@ -374,22 +403,30 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
 
     def predict(self, X: ArrayLike) -> Array:
         """Return each row's most probable class, or a 0 or 1 for each label."""
-        scores = self._forward(X)
+        scores, _ = self._forward(X)
         if self._multilabel:
             return (scores > 0).astype(int)
         return self.classes_[one_per_class(scores).argmax(axis=1)]
 
     def predict_proba(self, X: ArrayLike) -> Floats:
         """Return the probability of each class, or of each label."""
-        log_proba = self.predict_log_proba(X)
-        return np.exp(log_proba, out=log_proba)
+        log_proba, dtype = self._log_proba(X)
+        return np.exp(log_proba, out=log_proba).astype(dtype, copy=False)
 
     def predict_log_proba(self, X: ArrayLike) -> Floats:
         """Return the logarithm of ``predict_proba``, finite even where that rounds to zero."""
-        scores = self._forward(X)
+        log_proba, dtype = self._log_proba(X)
+        return log_proba.astype(dtype, copy=False)
+
+    def _log_proba(self, X: ArrayLike) -> tuple[Floats, str]:
+        scores, dtype = self._forward(X)
         if self._multilabel:
-            return special.log_expit(scores)
-        return special.log_softmax(one_per_class(scores), axis=1)
+            # The logarithm of the probability as it is rounded, but finite where that is 0.
+            return np.minimum(scores, 0) + np.log(special.expit(np.abs(scores))), dtype
+        scores = one_per_class(scores)
+        scores -= scores.max(axis=1, keepdims=True)
+        scores -= np.log(np.exp(scores).sum(axis=1, keepdims=True))
+        return scores, dtype
 
     def _fit_target(self, y: Array, weight: Floats, classes: Any) -> None:
         self._multilabel = bool(is_multilabel(y))
@@ -408,6 +445,16 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
     def _update_target(self, y: Array, weight: Floats, classes: Any, settling: bool) -> None:
         if classes is not None and not np.array_equal(unique_labels(classes), self.classes_):
             raise ValueError(f"classes={classes!r} is not the same as before: {self.classes_}.")
+
+    def _check_warm_start(self, y: Array, weight: Floats) -> None:
+        if self._multilabel:
+            return
+        codes = weighted_label_codes(_one_column(y), weight, self.classes_)[weight > 0]
+        if len(absent := np.delete(self.classes_, codes)):
+            raise ValueError(
+                f"y lacks the classes {absent.tolist()}, which a warm start would forget. "
+                "Use partial_fit for batches that lack a class."
+            )
 
     def _encode_target(self, y: Array, weight: Floats) -> Array:
         if self._multilabel:

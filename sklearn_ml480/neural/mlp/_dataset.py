@@ -8,7 +8,7 @@ from scipy import sparse
 from torch import Tensor
 
 from ..._base.blocks import row_blocks
-from ..._base.types import Floats
+from ..._base.types import Array, Floats
 from ..._torch import Batches, to_tensor
 from .._embedding import Embedding
 from .._output_layers import OutputLayer
@@ -48,12 +48,15 @@ class ScaledExamples:
         self.scaling, self.embedding = scaling, embedding
         self.withheld = np.zeros((len(self.rows), 1))  # Each row's share, for each network.
 
-    def inputs(self, positions: Any) -> Tensor:
-        return network_input(self.X[self.rows[positions]], self.scaling, self.embedding, np.float32)
+    def inputs(self, positions: Any, dtype: Any = np.float32) -> Tensor:
+        return network_input(self.X[self.rows[positions]], self.scaling, self.embedding, dtype)
 
     def targets(self, positions: Any) -> Tensor:
+        return to_tensor(self.exact_targets(positions))
+
+    def exact_targets(self, positions: Any) -> Array:
         target = self.target[self.rows[positions]]
-        return to_tensor(target if target.ndim == 1 else target.astype(np.float32))
+        return target if target.ndim == 1 else target.astype(np.float64)
 
     def blocks(self, width: int = 1) -> list[slice]:
         return list(row_blocks(len(self.rows), max(width, cells_per_row(self.X, self.embedding))))

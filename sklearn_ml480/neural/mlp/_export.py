@@ -1,5 +1,6 @@
 """A fitted perceptron as an ordinary ``torch.nn.Sequential``."""
 
+import copy
 from typing import Any
 
 import numpy as np
@@ -7,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from ..._base.types import Array
-from ..._torch import ACTIVATIONS, clip_layers, load_weights
+from ..._torch import clip_layers, load_weights
 from .._embedding import Embedding
 from .._scaling import Scaling
 from ._network import Layers
@@ -84,7 +85,7 @@ class OutputScaling(nn.Module):
 
 
 def sequential(
-    scaling: Scaling | None, embedding: Embedding, layers: Layers, activation: str
+    scaling: Scaling | None, embedding: Embedding, layers: Layers, activation: nn.Module
 ) -> nn.Sequential:
     """Return the float64 network from the user's columns to the last layer's scores."""
     stack = nn.Sequential()
@@ -101,6 +102,6 @@ def sequential(
         if position < len(layers.norms):
             norm = nn.BatchNorm1d(len(intercept), dtype=torch.float64)
             stack.append(load_weights(norm, layers.norms[position]))
-        stack.append(ACTIVATIONS[activation]())
+        stack.append(copy.deepcopy(activation))
     del stack[-1]
     return stack

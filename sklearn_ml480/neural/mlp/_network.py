@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from ..._base.types import Array
-from ..._torch import ACTIVATIONS, BatchNorm, dump_weights, keep_mask, load_weights, make_generator
+from ..._torch import BatchNorm, dump_weights, keep_mask, load_weights, make_generator
 from .._embedding import TABLE_WIDTH, Embedding
 from .._regularization import with_column_factors
 
@@ -66,10 +66,13 @@ def initial_layers(
     output_bias: Array,
     batch_norm: bool,
     rng: np.random.Generator,
+    *,
+    glorot: bool = False,
 ) -> Layers:
     """Return He-initialised hidden layers, and an output layer that starts near ``output_bias``.
 
-    Ramps, gaps and large categories start with no effect, which they have to earn.
+    Ramps, gaps and large categories start with no effect, which they have to earn. With
+    ``glorot``, every layer starts as scikit-learn's do, with smaller hidden weights.
     """
 
     def uniform(gain: float, n_in: int, *shape: int) -> Array:
@@ -80,12 +83,14 @@ def initial_layers(
     he, inner = math.sqrt(6), list(pairwise(sizes[1:-1]))
     coefs, intercepts = [], []
     if len(sizes) > 2:
-        coefs = [uniform(he, n_columns, n_columns, width)]
-        coefs += [uniform(he, n_in, *stack, n_in, n_out) for n_in, n_out in inner]
+        fan = n_columns + glorot * sizes[1]
+        coefs = [uniform(he, fan, n_columns, width)]
+        coefs += [uniform(he, n_in + glorot * n_out, *stack, n_in, n_out) for n_in, n_out in inner]
         # Larger biases in the first layer spread the units' kinks over the range of the inputs.
-        intercepts = [uniform(he, n_columns, width)]
+        intercepts = [uniform(he, fan, width)]
         intercepts += [uniform(1, n_in, *row, n_out) for n_in, n_out in inner]
-    coefs.append(uniform(1, sizes[-2], *stack, *sizes[-2:]))
+    gain, fan = (he, sum(sizes[-2:])) if glorot else (1, sizes[-2])
+    coefs.append(uniform(gain, fan, *stack, *sizes[-2:]))
     intercepts.append(np.tile(output_bias.astype(np.float32), (*row, 1)))
 
     embeddings = np.zeros((len(embedding.columns) - n_columns, width), np.float32)
@@ -176,7 +181,7 @@ class Weights(NamedTuple):
 
     def look_up(self, x: Tensor) -> Tensor | None:
         """Return the vectors of any large categories: rows by columns by networks by units."""
-        if not len(self.table):
+        if not self.table.shape[0]:
             return None
         vectors = functional.embedding(x[:, len(self.coefs[0]) :].long(), self.table.flatten(1))
         return vectors.unflatten(2, self.table.shape[1:])
@@ -201,7 +206,7 @@ class Weights(NamedTuple):
                 break
             if self.norms:
                 h = self.norms[layer](h if h.ndim == 2 else h.transpose(0, 1).flatten(1))
-            h = self.activation(h)
+            h = self.activation.forward(h)
             if noise is not None:
                 h = noise.on_units(h, layer)
             if h.ndim == 2 and n_networks > 1:
@@ -211,7 +216,8 @@ class Weights(NamedTuple):
     def scores(self, x: Tensor) -> Tensor:
         """Return the mean of the networks' scores."""
         scores = self.forward(x, self.look_up(x))
-        return scores.unflatten(0, (self.table.shape[1], -1)).mean(0)
+        n_networks = self.table.shape[1]
+        return scores if n_networks == 1 else scores.unflatten(0, (n_networks, -1)).mean(0)
 
     def hidden(self, x: Tensor) -> Tensor:
         """Return the networks' last hidden layers, side by side."""
@@ -219,23 +225,26 @@ class Weights(NamedTuple):
         return torch.hstack(h.chunk(self.table.shape[1]))
 
 
-def as_weights(layers: Layers, activation: str, dtype: Any) -> Weights:
-    """Return copies of the layers as tensors, in a NumPy dtype and in evaluation mode."""
+def as_weights(layers: Layers, activation: nn.Module, dtype: Any) -> Weights:
+    """Return the layers as tensors of a NumPy dtype, in evaluation mode. They may share memory."""
 
-    def tensor(array: Array) -> Tensor:
-        return torch.from_numpy(np.array(array, dtype, order="C"))
+    def tensor(array: Array, dtype: Any = dtype) -> Tensor:
+        array = np.ascontiguousarray(array, dtype)
+        return torch.from_numpy(array if array.flags.writeable else array.copy())
 
     (first, *later), intercepts = layers.blocks()
-    coefs = [torch.from_numpy(np.concatenate([first, layers.embeddings], dtype=dtype))]
+    if len(layers.embeddings):
+        first = np.concatenate([first, layers.embeddings], dtype=dtype)
+    coefs = [tensor(first)]
     norms = [
         load_weights(BatchNorm(len(norm["bias"]), dtype=coefs[0].dtype), norm)
         .eval()
         .requires_grad_(False)
         for norm in layers.norms
     ]
-    table = torch.from_numpy(np.require(layers.table, np.float32, ["C", "W"]))
+    table = tensor(layers.table, np.float32)
     coefs += map(tensor, later)
-    return Weights(coefs, list(map(tensor, intercepts)), norms, table, ACTIVATIONS[activation]())
+    return Weights(coefs, list(map(tensor, intercepts)), norms, table, activation)
 
 
 class Perceptron(nn.Module):
@@ -247,13 +256,13 @@ class Perceptron(nn.Module):
     table: nn.Parameter | None
     table_gains: Tensor
 
-    def __init__(self, layers: Layers, activation: str, embedding: Embedding) -> None:
+    def __init__(self, layers: Layers, activation: nn.Module, embedding: Embedding) -> None:
         super().__init__()
         weights = as_weights(layers, activation, np.float32)
         n_values, n_ramps = len(layers.coefs[0]), len(embedding.ramp_columns)
         values, ramps, indicators = weights.coefs[0].tensor_split([n_values, n_values + n_ramps])
         coefs = [nn.Parameter(coef.clone()) for coef in (values, *weights.coefs[1:])]
-        intercepts = [nn.Parameter(intercept) for intercept in weights.intercepts]
+        intercepts = [nn.Parameter(intercept.clone()) for intercept in weights.intercepts]
         self.coefs, self.intercepts = nn.ParameterList(coefs), nn.ParameterList(intercepts)
         self.norms, self.activation = (
             nn.ModuleList(weights.norms).requires_grad_(),

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 from sklearn import neural_network
 from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.metrics import r2_score
+from sklearn.utils.metaestimators import available_if
 from torch import nn
 
 from ..._base.errors import warn
@@ -18,6 +19,7 @@ from ..._base.types import Array, Floats
 from ..._data.validation import check_array
 from ..._data.weights import WeightedRows, canonical_rows
 from .._supervised import target_moments
+from . import _units as units
 from ._base import BaseMLP
 from ._defaults import REGRESSION
 from ._export import OutputScaling
@@ -57,7 +59,8 @@ class MLPRegressor(MultiOutputMixin, RegressorMixin, BaseMLP):
     ----------
     hidden_layer_sizes : array-like of int or "auto", default="auto"
         The width of each network's hidden layers. ``()`` gives a model with none. "auto" is
-        (96, 96), or (192, 192) for a single network.
+        (96, 96), or (192, 192) for a single network. It is (100,), as in scikit-learn, for a run on
+        under 3,000 rows that goes on until the loss stalls.
     activation : str, default="auto"
         The function after each hidden layer, as in :class:`~sklearn_ml480.MLPClassifier`.
     loss : {"squared_error", "poisson"}, default="squared_error"
@@ -65,23 +68,24 @@ class MLPRegressor(MultiOutputMixin, RegressorMixin, BaseMLP):
         targets.
     n_networks, n_bins
         The number of networks, and of bins for each number, as in
-        :class:`~sklearn_ml480.MLPClassifier`.
+        :class:`~sklearn_ml480.MLPClassifier`. Here plain numbers get 5 networks with bins too,
+        unless ``hidden_layer_sizes`` is given.
     categorical_features : "from_dtype", array-like or None, default="from_dtype"
         Which columns are categories: by default those of text or of a categorical dtype; else
         their names, positions or a mask. See :doc:`/guide/tables`.
-    scale_inputs, batch_norm
-        Whether to scale the columns and to normalise the hidden layers, as in
+    negative_slope, scale_inputs, batch_norm
+        Leaky ReLU's slope, and whether to scale the columns and the hidden layers, as in
         :class:`~sklearn_ml480.MLPClassifier`.
     alpha, l1_alpha, weight_decay, dropout, weight_dropout, input_noise
         The regularisation, as in :class:`~sklearn_ml480.MLPClassifier`.
-    solver, batch_size, learning_rate, learning_rate_init, power_t
+    solver, batch_size, shuffle, learning_rate, learning_rate_init, power_t
         The optimiser and its schedule, as in :class:`~sklearn_ml480.MLPClassifier`.
-    momentum, nesterovs_momentum, beta_1, beta_2, epsilon, clip_norm
+    rate_decay, halving_epochs, momentum, nesterovs_momentum, beta_1, beta_2, epsilon, clip_norm
         The optimiser's settings, as in :class:`~sklearn_ml480.MLPClassifier`.
     max_iter : int or "auto", default="auto"
-        The most epochs in one ``fit``. "auto" is 40 under a planned schedule, more on small tables
-        and fewer on very long ones, and 200 under the others.
-    tol, early_stopping, validation_fraction, n_iter_no_change
+        The most epochs in one ``fit``, as in :class:`~sklearn_ml480.MLPClassifier`, but "auto" is
+        40 where that is 30.
+    max_fun, tol, early_stopping, validation_fraction, n_iter_no_change
         When to stop, as in :class:`~sklearn_ml480.MLPClassifier`.
     n_snapshots, warm_start, callbacks, device, verbose, random_state
         As in :class:`~sklearn_ml480.MLPClassifier`.
@@ -89,10 +93,11 @@ class MLPRegressor(MultiOutputMixin, RegressorMixin, BaseMLP):
     Attributes
     ----------
     target_center_, target_scale_ : ndarray of shape (n_outputs,)
-        A prediction is ``target_center_ + target_scale_ * output``.
+        A prediction is ``target_center_ + target_scale_ * output``. They are 0 and 1 if the
+        targets' scales are part of ``coefs_``.
     coefs_, intercepts_ : list of ndarray
-        Each layer's weights, inputs by outputs, and its biases. They map the scaled inputs to the
-        standardised targets.
+        Each layer's weights, inputs by outputs, and its biases. They map the columns, scaled as
+        ``input_scaling_`` says, to that output.
     embeddings_, lookup_table_, n_networks_
         The weights of bins, levels and gaps, and the number of networks, as in
         :class:`~sklearn_ml480.MLPClassifier`.
@@ -104,11 +109,11 @@ class MLPRegressor(MultiOutputMixin, RegressorMixin, BaseMLP):
     loss_curve_, loss_, best_loss_, validation_loss_curve_
         The losses on the standardised targets, as in :class:`~sklearn_ml480.MLPClassifier`.
     validation_scores_ : list of float or None
-        The validation R² after each epoch of the last ``fit``, if it had validation rows.
+        The validation R² after each epoch, if there were validation rows.
     best_validation_score_ : float or None
         The validation R² of the epoch with the lowest validation loss.
     n_iter_, t_, n_layers_, n_outputs_ : int
-        The epochs run, the distinct rows seen over them, the layers and the targets.
+        The epochs of the last call, the distinct rows seen in all, the layers and the targets.
     out_activation_ : str
         "identity" or "exp".
     n_features_in_ : int
@@ -145,6 +150,8 @@ class MLPRegressor(MultiOutputMixin, RegressorMixin, BaseMLP):
         "loss": [StrOptions(set(OUTPUT_ACTIVATIONS))],
     }
     _defaults = REGRESSION
+    target_center_: Floats
+    target_scale_: Floats
 
     def __init__(
         self,
@@ -155,6 +162,7 @@ class MLPRegressor(MultiOutputMixin, RegressorMixin, BaseMLP):
         n_networks: int | str = "auto",
         n_bins: int | str = "auto",
         categorical_features: Any = "from_dtype",
+        negative_slope: float = 0.01,
         scale_inputs: bool = True,
         batch_norm: bool = False,
         alpha: float = 0.0,
@@ -165,20 +173,24 @@ class MLPRegressor(MultiOutputMixin, RegressorMixin, BaseMLP):
         input_noise: float | str = "auto",
         solver: str = "adamw",
         batch_size: int | str = "auto",
-        learning_rate: str = "one_cycle",
+        shuffle: bool = True,
+        learning_rate: str = "auto",
         learning_rate_init: float | str = "auto",
         power_t: float = 0.5,
+        rate_decay: float = 0.1,
+        halving_epochs: int = 10,
         momentum: float = 0.9,
         nesterovs_momentum: bool = True,
         beta_1: float = 0.9,
-        beta_2: float = 0.95,
+        beta_2: float | str = "auto",
         epsilon: float = 1e-8,
         clip_norm: float | None = None,
         max_iter: int | str = "auto",
+        max_fun: int = 15000,
         tol: float = 1e-4,
         early_stopping: bool = False,
         validation_fraction: float = 0.1,
-        n_iter_no_change: int = 10,
+        n_iter_no_change: float = 10,
         n_snapshots: int = 1,
         warm_start: bool = False,
         callbacks: list[Any] | None = None,
@@ -192,6 +204,7 @@ class MLPRegressor(MultiOutputMixin, RegressorMixin, BaseMLP):
         self.n_networks = n_networks
         self.n_bins = n_bins
         self.categorical_features = categorical_features
+        self.negative_slope = negative_slope
         self.scale_inputs = scale_inputs
         self.batch_norm = batch_norm
         self.alpha = alpha
@@ -202,9 +215,12 @@ class MLPRegressor(MultiOutputMixin, RegressorMixin, BaseMLP):
         self.input_noise = input_noise
         self.solver = solver
         self.batch_size = batch_size
+        self.shuffle = shuffle
         self.learning_rate = learning_rate
         self.learning_rate_init = learning_rate_init
         self.power_t = power_t
+        self.rate_decay = rate_decay
+        self.halving_epochs = halving_epochs
         self.momentum = momentum
         self.nesterovs_momentum = nesterovs_momentum
         self.beta_1 = beta_1
@@ -212,6 +228,7 @@ class MLPRegressor(MultiOutputMixin, RegressorMixin, BaseMLP):
         self.epsilon = epsilon
         self.clip_norm = clip_norm
         self.max_iter = max_iter
+        self.max_fun = max_fun
         self.tol = tol
         self.early_stopping = early_stopping
         self.validation_fraction = validation_fraction
@@ -255,11 +272,12 @@ class MLPRegressor(MultiOutputMixin, RegressorMixin, BaseMLP):
         self._fit(X, y, sample_weight, validation_set=(X_val, y_val, sample_weight_val))
         return self
 
+    @available_if(BaseMLP._has_partial_fit)
     @atomic_fit
     def partial_fit(
         self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None
     ) -> Self:
-        """Train for one epoch on these rows, at a constant rate unless it is "invscaling".
+        """Train for one epoch on these rows, at a constant rate or one that decays by epoch.
 
         The first few batches settle each column's scale.
 
@@ -278,9 +296,9 @@ class MLPRegressor(MultiOutputMixin, RegressorMixin, BaseMLP):
 
     def predict(self, X: ArrayLike) -> Floats:
         """Return the predictions: a vector for one target, else one column per target."""
-        scores = self._forward(X)
+        scores, dtype = self._forward(X)
         outputs = np.exp(scores) if self.out_activation_ == "exp" else scores
-        predicted = self.target_center_ + self.target_scale_ * outputs
+        predicted = (self.target_center_ + self.target_scale_ * outputs).astype(dtype, copy=False)
         return predicted[:, 0] if self.n_outputs_ == 1 else predicted
 
     def _output_layers(self) -> list[nn.Module]:
@@ -333,13 +351,30 @@ class MLPRegressor(MultiOutputMixin, RegressorMixin, BaseMLP):
     def _widen(self, factors: Floats) -> None:
         """Multiply the targets' scales by ``factors``, and shrink the last layer to match."""
         self.target_scale_ = self.target_scale_ * factors
-        coef, intercept = self.coefs_[-1], self.intercepts_[-1]
-        if self.loss == "poisson":
-            intercept = intercept - np.log(factors)
-        else:
-            coef, intercept = coef / factors, intercept / factors
-        self.coefs_ = [*self.coefs_[:-1], coef.astype(np.float32)]
-        self.intercepts_ = [*self.intercepts_[:-1], intercept.astype(np.float32)]
+        last = self.coefs_[-1], self.intercepts_[-1]
+        self._set_layer(-1, *units.unfold_targets(*last, 0 * factors, factors, self._is_log))
+
+    @property
+    def _is_log(self) -> bool:
+        return self.out_activation_ == "exp"
+
+    def _holds_target(self, dtype: Any) -> bool:
+        has_logarithm = not self._is_log or self.target_scale_.all()
+        return bool(has_logarithm) and units.has_room(
+            self.target_center_, self.target_scale_, dtype
+        )
+
+    def _fold_target(self) -> None:
+        last = self.coefs_[-1], self.intercepts_[-1]
+        center, scale = self.target_center_, self.target_scale_
+        self._set_layer(-1, *units.fold_targets(*last, center, scale, self._is_log))
+        self._folded = self._folded | {"target": [center, scale]}
+        self.target_center_, self.target_scale_ = np.zeros_like(center), np.ones_like(scale)
+
+    def _unfold_target(self) -> None:
+        last = self.coefs_[-1], self.intercepts_[-1]
+        center, scale = self.target_center_, self.target_scale_ = self._folded["target"]
+        self._set_layer(-1, *units.unfold_targets(*last, center, scale, self._is_log))
 
     def _check_target(self, y: Array, weight: Floats) -> Floats:
         y = check_array(y.reshape(len(y), -1), dtype=np.float64, input_name="y")

@@ -259,7 +259,7 @@ def test_partial_fit_learns_from_a_stream_and_survives_saving(kind):
     for rows in [[0], *rng.integers(len(X), size=(40, 30))]:
         steady.partial_fit(X[rows], Y[rows], **extra)
         saved = pickle.loads(pickle.dumps(saved.partial_fit(X[rows], Y[rows], **extra)))
-    assert steady.n_iter_ == 41
+    assert (steady.n_iter_, len(steady.loss_curve_)) == (1, 41)
     assert steady.score(X, Y) > 0.8
     assert_array_equal(output(saved, X), output(steady, X))
 
@@ -278,7 +278,7 @@ def test_one_pass_over_large_inputs_is_no_divergence():
 
 @pytest.mark.parametrize("loss", ["squared_error", "poisson"])
 def test_widening_the_targets_scale_leaves_the_predictions(loss):
-    model = small(MLPRegressor, loss=loss, max_iter=10).fit(X, Y)
+    model = small(MLPRegressor, loss=loss, max_iter=10, n_bins=2).fit(X, Y)
     expected, scale = model.predict(X), model.target_scale_
     model.set_params(learning_rate_init=1e-12).partial_fit(X, np.r_[1e9, Y[1:]])
     assert model.target_scale_ == scale
@@ -431,7 +431,66 @@ def test_frozen_parameters_keep_the_values_that_a_callback_gave_them():
         callbacks.Initializer("coefs.0", fn=torch.nn.init.ones_),
         callbacks.Freezer("coefs.0"),
     ]
-    assert_array_equal(small(max_iter=3, callbacks=chosen).fit(X, Y).coefs_[0], 1)
+    model = small(max_iter=3, scale_inputs=False, callbacks=chosen)
+    assert_array_equal(model.fit(Z, Y).coefs_[0], 1)
+
+
+@pytest.mark.parametrize(
+    ("options", "factors"),
+    [
+        ({"learning_rate": "halving", "halving_epochs": 2}, [1, 1, 0.5, 0.5, 0.25]),
+        ({"learning_rate": "exponential_decay", "rate_decay": 0.3}, np.exp(-0.3 * np.arange(5))),
+        ({"learning_rate": "inverse_time", "rate_decay": 2}, 1 / (1 + 2 * np.arange(5))),
+    ],
+)
+def test_a_decay_follows_the_epochs_through_partial_fit(options, factors):
+    rates = []
+
+    class Rates(Callback):
+        def on_epoch_end(self, net, **kwargs):
+            rates.append(net.optimizer_.param_groups[0]["lr"])
+
+    model = small(MLPRegressor, learning_rate_init=0.01, max_iter=3, callbacks=[Rates()], **options)
+    model.fit(X, Y).partial_fit(X, Y).partial_fit(X, Y)
+    assert_allclose(rates, 0.01 * np.array(factors))
+
+
+def test_the_slope_of_leaky_relu():
+    model = small(activation="leaky_relu", negative_slope=0.3).fit(X, Y)
+    z = X @ model.coefs_[0] + model.intercepts_[0]
+    assert_allclose(model.hidden_features(X), np.maximum(z, 0.3 * z), atol=1e-12)
+    assert model.to_torch()[1].negative_slope == 0.3
+
+
+def test_unshuffled_batches_follow_the_rows():
+    targets = []
+
+    class Targets(Callback):
+        def on_batch_begin(self, net, batch, **kwargs):
+            targets.extend(batch[1].tolist())
+
+    small(shuffle=False, batch_size=50, max_iter=2, callbacks=[Targets()]).fit(X[::-1], Y[::-1])
+    assert targets == 2 * Y[::-1].tolist()
+
+
+def test_max_iter_is_a_cap_unless_the_length_is_asked_for():
+    def length(**options):
+        return small(hidden_layer_sizes=2, **options).fit(X, Y).n_iter_
+
+    usual = length(max_iter="auto")
+    assert length(max_iter=7) == 7
+    assert usual < length(max_iter="auto", learning_rate_init=1e-3) < length(max_iter=10**9) < 700
+    assert length(max_iter=700, learning_rate="one_cycle") == 700
+    assert length(max_iter=700, n_iter_no_change=np.inf) == 700
+
+
+def test_one_row_is_predicted_as_among_others():
+    model = small().fit(X, Y)
+    assert_allclose(model.predict_proba(X[:1]), model.predict_proba(X)[:1])
+    with pytest.raises(ValueError, match="infinity"):
+        model.predict(np.full((1, 13), np.inf))
+    with pytest.warns(UserWarning, match="feature names"):
+        model.fit(pd.DataFrame(X).add_prefix("x"), Y).predict(X[:1])
 
 
 def test_only_a_run_cut_short_warns():
@@ -473,6 +532,10 @@ def continued(**changes):
         (lambda: continued().partial_fit(X, Y, classes=[0, 1]), "not the same"),
         (lambda: continued(class_weight="balanced").partial_fit(X, Y), "dict"),
         (lambda: continued(early_stopping=True).partial_fit(X, Y), "early_stopping"),
+        (lambda: continued().fit(X, Y % 2), r"lacks the classes \[2\]"),
+        (lambda: small(solver="lbfgs", dropout=[0.1]).fit(X, Y), "lbfgs.*dropout"),
+        (lambda: small(solver="lbfgs", callbacks=[Callback()]).fit(X, Y), "lbfgs.*callbacks"),
+        (lambda: small(solver="lbfgs").fit(X, Y, X_val=X, y_val=Y), "lbfgs.*X_val"),
         (lambda: continued(activation="tanh").fit(X, Y), "cannot continue with activation"),
         (lambda: small(MLPRegressor, loss="poisson").fit(X, Y - 1), "non-negative"),
         (lambda: small(MLPRegressor).fit(X, Y * 1e200), "too large"),
