@@ -279,9 +279,9 @@ def speed_row(work: str, ours: Any, theirs: Any, n_calls: int = 1) -> Row:
 def mlp_same_layers(settings: Settings) -> list[Row]:
     """Four epochs in batches of 200 on 40,000 standardised rows of 9 columns, with everything else
     at its default. The best of three fits, whose time includes our scaling of the columns and our
-    measuring of the regularisation. "Of the limit" is the rate of our matrix products over the whole
-    fit, as a share of the rate of one long product by the same kernel on one core. That kernel uses
-    the widest vectors that the processor has, and scikit-learn those that its BLAS chooses.
+    measuring of the regularisation. "Of the limit" is the rate of our matrix products over the
+    whole fit, as a share of the best rate of the same kernel on one core. That kernel uses the
+    widest vectors that the processor has, and scikit-learn those that its BLAS is set to use.
     """
     X, y = datasets.make_classification(
         2000 if settings.quick else 40_000, 9, n_informative=6, random_state=0

@@ -252,7 +252,9 @@ class BaseMLP(TableReader, ConfigurableNetwork):
         if is_new:
             bias = _initial_bias(output_layer, n_rows, partial)
             shape = self._layer_sizes(), self.n_networks_, data.embedding
-            self._store(initial_layers(*shape, bias, self.batch_norm, rng, glorot=self._is_small_and_open))
+            self._store(
+                initial_layers(*shape, bias, self.batch_norm, rng, glorot=self._is_small_and_open)
+            )
         network = Perceptron(self._layers(), self._activation_layer(), data.embedding).to(device)
 
         if self.solver == "lbfgs":
@@ -327,7 +329,7 @@ class BaseMLP(TableReader, ConfigurableNetwork):
         self._solver_memory = {self.solver: dump_optimizer(optimizer)} if will_resume else {}
         if (
             self.learning_rate == "auto"
-            and 2 * recipe.epochs < usual_epochs
+            and recipe.epochs < usual_epochs
             and not outcome.stopped_early
         ):
             message = f"{recipe.label} needs about {usual_epochs} epochs here. Raise max_iter."

@@ -17,6 +17,9 @@ from .._output_layers import OutputLayer
 from ._dataset import ScaledExamples
 from ._network import Perceptron
 
+# SciPy also stops at a relative fall in the loss as small as this, which must not overrule tol.
+STALLED = 2.2e-9
+
 
 def minimize_lbfgs(
     network: Perceptron,
@@ -65,6 +68,7 @@ def minimize_lbfgs(
     losses: list[float] = []
     bar = progress_bar(label=recipe.label, verbose=recipe.verbose, total=recipe.epochs)
     options = {"maxiter": recipe.epochs, "maxfun": max_fun, "gtol": recipe.tol}
+    options["ftol"] = min(recipe.tol, STALLED)
     with bar, torch.enable_grad(), single_threaded_blas(), one_thread() as allowed:
         step_and_add_threads(lambda block: block_loss(*block), blocks[0], allowed)
         start = parameters_to_vector(parameters).numpy(force=True)

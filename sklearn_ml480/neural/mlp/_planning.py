@@ -12,7 +12,6 @@ from . import _defaults as defaults
 from ._adaptive import MIN_ROWS, Calibrating, FollowingTheGap, Regularization
 
 
-
 def plan_batch_size(model: Any, n_rows: int, partial: bool) -> int:
     """Return the most rows in a batch."""
     is_cut_up = isinstance(model.hidden_layer_sizes, str)

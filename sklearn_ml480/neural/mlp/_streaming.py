@@ -86,6 +86,10 @@ def revise_target_scaling(
     They do if the batch has outgrown them, while settling or if the target had never varied.
     """
     (old_center, old_scale), (center, scale) = earlier, batch
+    # A target that has been one value, and now is another, has the moments of that pair.
+    is_pair = (old_scale == 0) & (scale == 0) & ~equal_up_to_rounding(old_center, center)
+    scale = np.where(is_pair, np.abs(center - old_center) / 2, scale)
+    center = np.where(is_pair, (center + old_center) / 2, center)
     distance = np.hypot(scale, center - old_center)  # The batch's RMS about the old center.
     distance[equal_up_to_rounding(old_center, old_center + distance)] = 0
     is_replaced = (distance > OUTGROWN * old_scale) & ((old_scale == 0) | settling)
