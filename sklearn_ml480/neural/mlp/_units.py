@@ -20,10 +20,10 @@ STRAIGHT = 2.0**40
 
 
 def has_room(center: Floats, scale: Floats, dtype: Any) -> bool:
-    """Tell whether weights of this type can undo these offsets and scales, with digits to spare."""
+    """Tell whether weights of this type can undo these offsets and scales, and keep most digits."""
     limits = np.finfo(dtype)
     largest = float(limits.max) ** 0.25
-    is_held = (np.abs(center) * float(limits.eps) ** 0.5 <= scale) & (scale <= largest)
+    is_held = (np.abs(center) * float(limits.eps) ** 0.25 <= scale) & (scale <= largest)
     return bool(((is_held & (scale >= 1 / largest)) | (scale == 0)).all())
 
 
