@@ -41,6 +41,16 @@ def test_classifiers(options, n_classes, gaps):
     assert_same_answers(model, queries(X), tolerance=1e-7 if model.n_networks_ > 1 else 0)
 
 
+@pytest.mark.parametrize(
+    "options", [{"solver": "lbfgs"}, {"activation": "leaky_relu", "negative_slope": 0.3}]
+)
+def test_a_plain_network_whose_scaling_may_be_folded_into_its_weights(options):
+    X, signal = table(gaps=False)
+    for rows in (X, X * [1, 1e4, 1, 1] - [0, 0, 1e5, 0]):
+        model = ml.MLPRegressor((6,), n_networks=1, n_bins=1, **options, **SHORT)
+        assert_same_answers(model.fit(rows, signal), queries(rows), tolerance=1e-10)
+
+
 def test_unscaled_inputs_counts_and_several_targets():
     X, signal = table()
     X[:, 2] -= 1e5
