@@ -10,6 +10,7 @@ import skops.io
 from sklearn.base import is_regressor
 from sklearn.utils import get_tags
 
+from sklearn_ml480 import causal, generative
 from tests.discovery import METHODS, TAKE_FRAMES, build
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -36,7 +37,11 @@ def raw_frame():
     return X.assign(city=X["city"].mask(rng.random(N) < 0.1)), group
 
 
-@pytest.fixture(scope="module", params=TAKE_FRAMES)
+# These read a frame by rules of their own, which their families' tests hold.
+OWN_RULES = {*causal.__all__, *generative.__all__}
+
+
+@pytest.fixture(scope="module", params=[name for name in TAKE_FRAMES if name not in OWN_RULES])
 def name(request):
     return request.param
 

@@ -12,7 +12,7 @@ from sklearn.base import is_regressor
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from .._base.estimator import Estimator, atomic_fit, public
+from .._base.estimator import atomic_fit, public
 from .._base.progress import progress_bar
 from .._base.seeds import Seed, make_rng
 from .._base.sklearn_private import HasMethods, Interval, StrOptions
@@ -45,6 +45,7 @@ from ._learners import refuse_large_design
 from ._outliers import inlier_rows
 from ._table import (
     CATEGORICAL_CONSTRAINT,
+    CausalEstimator,
     CodedTable,
     RawTable,
     cardinalities,
@@ -60,7 +61,7 @@ from ._table import (
 
 
 @public
-class BackdoorEffect(Estimator):
+class BackdoorEffect(CausalEstimator):
     r"""The effect of a treatment on an outcome, adjusted for what a DAG says confounds them.
 
     The DAG gives an adjustment set :math:`z` that blocks every back-door path. With outcome models
@@ -268,6 +269,9 @@ class BackdoorEffect(Estimator):
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.target_tags.required = self.outcome is None
+        # It takes categories, but under this tag scikit-learn's checks round a column into a copy
+        # of the outcome, which must be refused.
+        tags.input_tags.categorical = False
         return tags
 
     def _choose_columns(self, names: list[Hashable], y: Any) -> None:

@@ -13,15 +13,14 @@ from sklearn.utils import check_scalar
 from sklearn.utils.validation import check_is_fitted
 
 from .._base.blocks import row_blocks
-from .._base.estimator import Estimator
 from .._base.seeds import Seed, make_rng
 from .._base.types import Floats
 from .._data.frames import Schema
 from ._graphs import graph_of, graph_of_parents
-from ._table import RawTable, cardinalities, decode_table, encode_assignments
+from ._table import CausalEstimator, RawTable, cardinalities, decode_table, encode_assignments
 
 
-class DAGModel(DensityMixin, Estimator, ABC):
+class DAGModel(DensityMixin, CausalEstimator, ABC):
     """A joint distribution that is the product of one conditional for each column."""
 
     _schema: Schema

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
-from .._base.estimator import Estimator, atomic_fit, public
+from .._base.estimator import atomic_fit, public
 from .._base.progress import progress_bar
 from .._base.sklearn_private import Interval
 from .._base.types import Mask
@@ -18,11 +18,11 @@ from .._data.columns import column_positions
 from ._graphs import DAG_CONSTRAINT, as_dag, as_graph, graph_of, node_list, parent_lists
 from ._independence import TEST_CONSTRAINT, MixedTest, make_test, normal_scores, refuse_wide
 from ._pc_search import PCSearch
-from ._table import CATEGORICAL_CONSTRAINT, RawTable, cardinalities
+from ._table import CATEGORICAL_CONSTRAINT, CausalEstimator, RawTable, cardinalities
 
 
 @public
-class PC(Estimator):
+class PC(CausalEstimator):
     r"""Discover a causal graph, as far as independences can tell it, with the PC algorithm.
 
     Starting from the complete graph, an edge goes if ``test`` finds its ends independent given

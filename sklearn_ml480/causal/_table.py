@@ -11,8 +11,10 @@ import numpy as np
 from narwhals.dependencies import is_pandas_dataframe
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
+from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
+from .._base.estimator import Estimator
 from .._base.sklearn_private import StrOptions
 from .._base.types import Array, Floats
 from .._data import frames
@@ -41,6 +43,15 @@ class CodedTable(NamedTuple):
         """Return the distinct rows in canonical order."""
         rows, weight = canonical_rows(self.values, weight=self.weight)
         return CodedTable(self.values[rows], weight, self.schema)
+
+
+class CausalEstimator(Estimator):
+    """An estimator that reads its columns, numbers or labels, through ``RawTable``."""
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.string = tags.input_tags.categorical = True
+        return tags
 
 
 class RawTable(frames.Frame):
