@@ -216,7 +216,7 @@ def compare(
 def _splitter(cv: Any, y: Any, groups: Any, model: Any) -> Any:
     """Return the splitter that all models share. An integer ``cv`` keeps each group in one fold."""
     last = flatten(model)[-1]  # Optuna's search does not say that it is a classifier
-    classifies = is_classifier(model) or (is_search(last) and is_classifier(last.estimator))
+    classifies = is_classifier(model) or is_classifier(last.estimator if is_search(last) else last)
     splitter = check_cv(cv, y, classifier=classifies)
     if groups is not None and (cv is None or isinstance(cv, Integral)):
         kind = StratifiedGroupKFold if isinstance(splitter, StratifiedKFold) else GroupKFold

@@ -28,6 +28,8 @@ def search_over(space):
 @pytest.mark.parametrize("shared", [{}, {"alpha": FloatDistribution(0, 1)}])
 def test_a_search_over_a_parameter_that_the_counterpart_lacks(shared):
     search = search_over(DROPOUT | shared)
+    if shared:  # it may have been fitted before
+        search.fit(X, Y)
     result = compare(search, X, Y, cv=2, return_estimator=True)
     ((ours, theirs),) = result.pairs
     # The search does not say that it is a classifier, and these rows are sorted by class.
