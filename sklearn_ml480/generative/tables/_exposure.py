@@ -8,9 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import pdtrc
 
-from ..._base.types import Floats, Indices, Mask
-from ._marginals import FEW_VALUES, Marginal, to_grid
+from ..._base.types import Array, Floats, Indices, Mask
+from ._marginals import FEW_VALUES, Marginal, to_grid, to_quantities
 
 Hashes = NDArray[np.uint64]
 
@@ -20,6 +21,9 @@ MIN_PEOPLE = 5
 EXPECTED_TWINS, EXPECTED_TWINS_OF_COPIES, EXPECTED_TWINS_OF_KNOWN_PERSON = 0.05, 0.3, 0.5
 # Without identifiers, copies of a row are many people's if they are this many, or this share.
 CROWD, CROWD_SHARE = 100, 0.1
+# But a row far commoner than those around it is one person's up to this many copies: if a Poisson
+# count of this multiple of what they suggest would reach its copies in this share of tables.
+MAX_VISITS, SPIKE_MARGIN, SPIKE_LEVEL = 1000, 4, 0.01
 # A filter also stops one in this many of all other rows, so a row that it stops need not be real.
 FILTER_ODDS = 16
 
@@ -27,6 +31,7 @@ FILTER_ODDS = 16
 class People(NamedTuple):
     owners: Indices  # who each row belongs to
     is_exposed: Mask
+    n_repeated: int  # the people who were recognised only by their many copies
 
 
 def cell_hashes(column: Floats, j: int) -> Hashes:
@@ -46,14 +51,6 @@ def row_hashes(cells: Floats, columns: list[int]) -> Hashes:
     for j in columns:
         total += cell_hashes(cells[:, j], j)
     return total
-
-
-def can_be_drawn(cells: Floats, marginals: list[Marginal], columns: list[int]) -> Mask:
-    """Mark the rows that a draw could equal. A lone number off any grid rules that out.
-
-    The others need no filter, which would only tell its holder something about them.
-    """
-    return np.all([_cell_chances(cells[:, j], marginals[j]) > 0 for j in columns], axis=0)
 
 
 def fit_filter(hashes: Hashes, is_exposed: Mask) -> list[NDArray[np.uint8]]:
@@ -85,47 +82,84 @@ def _slots(hashes: Hashes, level: int, n_slots: int) -> Indices:
 
 
 def find_people(
-    cells: Floats, marginals: list[Marginal], columns: list[int], owners: Indices | None
+    cells: Floats,
+    marginals: list[Marginal],
+    columns: list[int],
+    owners: Indices | None,
+    seeks_spikes: bool,
 ) -> People:
     """Judge the rows by some columns. ``owners`` is None unless an identifier repeats."""
     hashes = row_hashes(cells, columns)
     _, first, which, copies = np.unique(hashes, True, True, True)
-    twins = _expected_twins(cells[first], hashes[first], marginals, columns)
+    rows, hashes = cells[first], hashes[first]
+    twins = _expected_twins(rows, hashes, np.ones(len(rows)), marginals, columns)
+    is_spike, is_blank = np.zeros((2, len(rows)), dtype=bool)
+    if len(rows) < len(cells):
+        is_blank, is_telling = _judge_measurements(rows, marginals, columns)
+        expected = SPIKE_MARGIN * _expected_twins(rows, hashes, copies, marginals, columns)
+        is_spike = (copies > 2) & (pdtrc(copies - 2, expected) < SPIKE_LEVEL / len(rows))
+        is_spike &= is_telling & (seeks_spikes and len(columns) > 2)
     if owners is None:
         is_rare = copies <= np.clip(CROWD_SHARE * len(cells), MIN_PEOPLE, CROWD)
-        is_exposed = is_rare & (twins < EXPECTED_TWINS)
+        is_spike &= copies <= np.clip(CROWD_SHARE * len(cells), CROWD, MAX_VISITS)
+        is_exposed = is_rare & (twins < EXPECTED_TWINS) & ~(is_blank & (copies >= MIN_PEOPLE))
     else:
         holders = np.bincount(np.unique(owners * len(first) + which) % len(first))
         is_rare = holders < MIN_PEOPLE
+        is_spike &= is_rare
         is_exposed = (holders == 1) & (twins < EXPECTED_TWINS_OF_KNOWN_PERSON)
     # Where most rows are copies of a few that lie apart, all of them are somebody's.
     lies_apart = is_exposed | (is_rare & (twins < EXPECTED_TWINS_OF_COPIES) & (len(columns) > 2))
     if copies[lies_apart & (copies > 1)].sum() > len(cells) / 2:
         is_exposed = is_rare
+    is_spike &= ~is_exposed
+    is_exposed |= is_spike
     if owners is not None:
-        return People(owners, is_exposed[which])
+        return People(owners, is_exposed[which], 0)
     # Repeated rows that one label tells apart are a catalogue, as are those of a single column.
     n_labels = [len(marginals[j].get("labels", ())) for j in columns]
     if len(columns) == 1 or len(cells) > len(first) == max(n_labels):
         is_exposed[:] = False
     owners = np.where(is_exposed[which], which, len(first) + np.arange(len(cells)))
-    return People(owners, is_exposed[which])
+    return People(owners, is_exposed[which], int((is_spike & is_exposed).sum()))
+
+
+def _judge_measurements(
+    rows: Floats, marginals: list[Marginal], columns: list[int]
+) -> tuple[Mask, Mask]:
+    """Mark the rows that are blank in the columns of many values, and those that are telling.
+
+    Zeros, gaps and a column's usual value are blank. A telling row has two other cells, and not
+    only extremes, as limits and codes such as -999 are.
+    """
+    measured = [j for j in columns if len(np.unique(rows[:, j])) > FEW_VALUES]
+    n_filled, has_inner = np.zeros(len(rows)), np.zeros(len(rows), dtype=bool)
+    for j in measured:
+        x, marginal = rows[:, j], marginals[j]
+        is_filled = is_inner = _cell_chances(x, marginal) <= 0.5
+        if "knots" in marginal:
+            is_filled = is_filled & (to_quantities(x, marginal) != 0)
+            is_inner = is_filled & ~np.isin(x, marginal["knots"][[0, -1]])
+        n_filled, has_inner = n_filled + is_filled, has_inner | is_inner
+    return (n_filled == 0) & bool(measured), (n_filled >= 2) & has_inner
 
 
 def _expected_twins(
-    rows: Floats, hashes: Hashes, marginals: list[Marginal], columns: list[int]
+    rows: Floats, hashes: Hashes, copies: Array, marginals: list[Marginal], columns: list[int]
 ) -> Floats:
     """Return, for distinct rows, how many of as many new ones would equal each.
 
     It is the larger of two estimates. One takes the columns as independent. The other allows for
-    their dependence: it counts the rows that differ in one column, times that cell's chance.
+    their dependence: it counts the rows that differ in one column, each as ``copies``, times that
+    cell's chance.
     """
     independent, by_neighbours = np.full(len(rows), float(len(rows))), np.zeros(len(rows))
     for j in columns:
         chance = _cell_chances(rows[:, j], marginals[j])
         independent *= np.where(chance > 0.5, 1, chance)  # the usual value singles out nobody
-        _, which, counts = np.unique(hashes - cell_hashes(rows[:, j], j), False, True, True)
-        by_neighbours = np.maximum(by_neighbours, (counts[which] - 1) * chance)
+        which = np.unique(hashes - cell_hashes(rows[:, j], j), return_inverse=True)[1]
+        n_neighbours = np.bincount(which, copies)[which] - copies
+        by_neighbours = np.maximum(by_neighbours, n_neighbours * chance)
     return np.maximum(independent, by_neighbours)
 
 

@@ -52,7 +52,7 @@ PERSONAL_TEXT = re.compile(
 )
 _SERIAL = re.compile(r"(\D+)\d{3,}")
 # The fewest values of a column with a person's name, and of one with a key's name or spelling.
-MIN_PEOPLE, MIN_KEYS = 10, 25
+MIN_NAMED_PEOPLE, MIN_KEYS = 10, 25
 # Integers that all differ are identifiers if chance would have made this many of them tie.
 EXPECTED_TIES = 40
 # Values are scattered if there are this many, and this many times as many as share a typical one.
@@ -84,7 +84,7 @@ def _is_identifier(column: Column, cells: Floats, distinct: Indices, is_measured
     if not len(seen) or not (column.kind == "category" or _is_whole(column)):
         return False
     values = np.unique(seen)
-    fewest = 2 if name.endswith("id") else min(MIN_PEOPLE, max(3, len(seen)))
+    fewest = 2 if name.endswith("id") else min(MIN_NAMED_PEOPLE, max(3, len(seen)))
     if _PERSONAL_NAME.fullmatch(name) and len(values) >= fewest:
         return True
     labels = [str(column.levels[code]) for code in values] if column.kind == "category" else []
@@ -116,7 +116,7 @@ def _is_identifier(column: Column, cells: Floats, distinct: Indices, is_measured
     is_person = (
         len(values) >= NEARLY_ALL * len(seen) and len(values) * is_measured.sum() >= MIN_KEYS
     )
-    return (is_person and len(values) >= MIN_PEOPLE) or bool(identifier_names([column]))
+    return (is_person and len(values) >= MIN_NAMED_PEOPLE) or bool(identifier_names([column]))
 
 
 def are_quantities(labels: list[str]) -> bool:
@@ -248,6 +248,9 @@ def draw_stand_ins(stand_in: StandIn, n_rows: int, rng: np.random.Generator) -> 
 
 def with_labels(dtype: dict[str, Any], labels: list[Any]) -> dict[str, Any]:
     """Return a dtype that declares these labels in place of its own, if it declares any."""
+    if "made_from" in dtype:  # times, whose ticks are stored beside them
+        ticks = dict(zip(dtype["labels"], dtype["made_from"][0], strict=True))
+        dtype = dtype | {"made_from": [[ticks[x] for x in labels], dtype["made_from"][1]]}
     if "labels" in dtype:
         return dtype | {"labels": labels}
     if "categories" in dtype.get("options", {}):

@@ -62,7 +62,7 @@ def _widen(column: Column) -> Column:
     return column._replace(values=wide)
 
 
-def _labels_in_use(category: Column) -> list[Any]:
+def labels_in_use(category: Column) -> list[Any]:
     counts = np.bincount(category.values[~category.missing])
     return [category.levels[code] for code in np.flatnonzero(counts).tolist()]
 
@@ -70,7 +70,7 @@ def _labels_in_use(category: Column) -> list[Any]:
 def fit_categorical(column: Column) -> Marginal:
     """Return a column's labels in a fixed order, with None for "missing", and their shares."""
     column = frames.as_category(_widen(column))
-    labels = frames.sort_labels(_labels_in_use(column))
+    labels = frames.sort_labels(labels_in_use(column))
     if len(labels) > MAX_CATEGORIES:
         raise ValueError(
             f"Column {column.name!r} has {len(labels)} categories, over the limit of "
@@ -87,7 +87,7 @@ def read_codes(column: Column, marginal: Marginal) -> NDArray[np.int16]:
     """Return each cell's position among the marginal's labels, or -1 if fit never saw it."""
     column, labels = frames.as_category(_widen(column)), marginal["labels"]
     was_text = {isinstance(label, str) for label in labels if label is not None}
-    is_text = {isinstance(label, str) for label in _labels_in_use(column)}
+    is_text = {isinstance(label, str) for label in labels_in_use(column)}
     if was_text and is_text and was_text.isdisjoint(is_text):
         then, now = ("text", "numbers") if True in was_text else ("numbers", "text")
         raise ValueError(f"Column {marginal['name']!r} held {then} in fit, and now holds {now}.")

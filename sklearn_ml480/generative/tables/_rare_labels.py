@@ -2,6 +2,7 @@
 
 A rare label among a few is a rare kind. Among many it is a name, a small place or a remark, and
 so is one that reads like free text. The model learns and draws one label in place of them all.
+A label that a dtype declares and no row holds is the rarest of all, and needs no replacement.
 """
 
 import re
@@ -15,9 +16,14 @@ from ..._data.frames import Column, as_category, level_codes
 from ..._data.schema import NEARLY_ALL
 from ._exposure import MIN_PEOPLE
 from ._identifiers import PERSONAL_TEXT, are_quantities
+from ._marginals import labels_in_use
 
 POOL = "(rare)"
 MANY_RARE_LABELS, SENTENCE_WORDS = 20, 5
+# In a small table, up to this many labels that together have this share of the rows can be rare
+# only for lack of rows.
+MAX_RARE_KINDS, MIN_RARE_KINDS_SHARE = 100, 0.05
+_FULL_NAME = re.compile(r"[A-Z][\w'.-]*,?( [A-Z][\w'.-]*)+")
 _INTERVAL = re.compile(r"[(\[].+, .+[)\]]")
 # An e-mail address, or the digits of a telephone or an account.
 _CONTACT = re.compile(r"\w@[\w-]+\.\w|(\d[ -]?){9}")
@@ -37,14 +43,44 @@ def labels_to_keep(column: Column, owners: Indices | None) -> list[Any] | None:
         held = np.unique(owners[present] * len(labels) + codes) % len(labels)
         holders = np.bincount(held, minlength=len(labels))
     is_hidden = ((rows < MIN_PEOPLE) | (holders == 1)) & list(map(bool, texts))
-    n_rare = np.count_nonzero(is_hidden & (rows > 0))
-    all_differ = n_rare >= max(MIN_PEOPLE, NEARLY_ALL * len(codes))
-    if n_rare < MANY_RARE_LABELS and not all_differ:
+    is_rare = is_hidden & (rows > 0)
+    are_many = is_rare.sum() >= min(MANY_RARE_LABELS, max(MIN_PEOPLE, NEARLY_ALL * len(codes)))
+    if not are_many or _are_kinds(list(compress(texts, is_rare)), holders[is_rare], len(codes)):
         is_hidden &= list(map(_is_free_text, texts, holders.tolist()))
     is_hidden |= [bool(PERSONAL_TEXT.fullmatch(text)) for text in texts]
     if not rows[is_hidden].any() or are_quantities(list(compress(texts, is_hidden))):
         return None
-    return [x for x in compress(labels, ~is_hidden) if x != POOL] + [POOL]
+    return [x for x in compress(labels, ~is_hidden & (rows > 0)) if x != POOL] + [POOL]
+
+
+def _are_kinds(labels: list[str], holders: Indices, n_rows: int) -> bool:
+    """Tell whether rare labels come from a short list, as states do, and would be common in time.
+
+    By Chao's estimate, f1^2 / (2 f2) labels are yet unseen if f1 have one holder and f2 have two.
+    """
+    f1, f2 = (np.count_nonzero(holders == k) for k in (1, 2))
+    return bool(
+        len(labels) <= MAX_RARE_KINDS
+        and holders.sum() >= MIN_RARE_KINDS_SHARE * n_rows
+        and f1 * (f1 - 1) / (2 * (f2 + 1)) < 1.5 * len(labels)
+        and sum(bool(_FULL_NAME.fullmatch(x)) for x in labels) < len(labels) / 2
+    )
+
+
+def has_telling_unused_labels(column: Column) -> bool:
+    """Tell whether the labels that no row holds are many, or include one that reads as personal.
+
+    A few others, such as an answer that nobody gave, stay in the dtype, and so keep its codes.
+    """
+    if column.kind != "category":
+        return False
+    unused = list(map(str, set(column.levels) - set(labels_in_use(column))))
+    if all(map(_INTERVAL.fullmatch, unused)):
+        return False
+    if not column.ordered and any(map(_FULL_NAME.fullmatch, unused)):  # a scale has no names
+        return True
+    is_personal = any(_is_free_text(x, 0) or PERSONAL_TEXT.fullmatch(x) for x in unused)
+    return is_personal or len(unused) >= MANY_RARE_LABELS
 
 
 def _is_free_text(label: str, n_holders: int) -> bool:

@@ -123,15 +123,12 @@ def measure(
     result |= memorisation(codec, codec.from_cells(known), coded_synthetic, coded_real)
     result["exposed_copies"] = float(table.is_exposed(draws.cells, train.cells).mean())
     result["leaked_identifiers"] = {
-        real.name: float(np.mean(level_codes(drawn, _values(real)) >= 0))
+        real.name: float(
+            np.mean(level_codes(drawn, _marginals.labels_in_use(as_category(real))) >= 0)
+        )
         for real, drawn in zip(train.identifiers, draws.identifiers, strict=True)
     }
     return result
-
-
-def _values(column: Column) -> list[Any]:
-    column = as_category(column)
-    return [column.levels[code] for code in np.unique(column.values[~column.missing])]
 
 
 def validity(table: TableMap, test: Evidence, draws: Evidence) -> dict[str, Any]:

@@ -130,8 +130,7 @@ class TableSampler(Estimator):
         float
             At most zero; higher is better.
         """
-        rows = _subsample(self._read_rows(X, y), MAX_SCORED_ROWS)
-        labelled = y is not None and hasattr(self, "classes_")
+        rows, labelled = self._rows_to_score(X, y)
         codec, draws = self._codec_for(labelled), self._fixed_draws(REFERENCE_DRAWS, labelled)
         coarse = energy_distance(*codec.to_vectors(rows, draws))
         if (n_draws := min(DRAWS_PER_ROW * rows.n_rows, MAX_NEIGHBOUR_DRAWS)) > draws.n_rows:
@@ -165,7 +164,9 @@ class TableSampler(Estimator):
 
         if method not in ("auto", "exact", "sliced"):
             raise ValueError(f"method must be 'auto', 'exact' or 'sliced'; got {method!r}.")
-        real, draws = self._real_and_drawn_vectors(X, y)
+        rows, labelled = self._rows_to_score(X, y)
+        fixed = self._fixed_draws(REFERENCE_DRAWS, labelled)
+        real, draws = self._codec_for(labelled).to_vectors(rows, fixed)
         if method == "auto" and len(real) > MAX_EXACT_ROWS:
             method = "sliced"
             warn(
@@ -370,12 +371,10 @@ class TableSampler(Estimator):
         rows = self._table.reduce(cells)
         return rows.with_code(labels) if labelled else rows
 
-    def _real_and_drawn_vectors(self, X: Any, y: Any) -> list[Floats]:
-        """Return the rows and the fixed draws, as points of one space."""
+    def _rows_to_score(self, X: Any, y: Any) -> tuple[CodedRows, bool]:
+        """Return the rows, within a limit, and whether their class is a last code."""
         rows = _subsample(self._read_rows(X, y), MAX_SCORED_ROWS)
-        labelled = y is not None and hasattr(self, "classes_")
-        draws = self._fixed_draws(REFERENCE_DRAWS, labelled)
-        return self._codec_for(labelled).to_vectors(rows, draws)
+        return rows, y is not None and hasattr(self, "classes_")
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

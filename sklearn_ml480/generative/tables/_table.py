@@ -172,28 +172,32 @@ class TableMap:
         """Return the rows that may be one person's or, given the ``real`` rows, those that are."""
         is_exposed = np.zeros(len(cells), dtype=bool)
         for columns, levels in self.exposed:
-            hashes = _exposure.row_hashes(cells, columns)
+            hashes, can_recur = _exposure.row_hashes(cells, columns), self.can_recur(cells, columns)
+            is_stopped = can_recur & _exposure.is_stopped(hashes, levels)
             if real is None:
-                is_real = self._has_only_seen_values(cells, columns)
+                is_exposed |= is_stopped
             else:
-                real_hashes = _exposure.row_hashes(real, columns)
-                is_real = np.isin(hashes, real_hashes)
-                unfiltered = ~_exposure.can_be_drawn(real, self.marginals, columns)
-                is_exposed |= np.isin(hashes, real_hashes[unfiltered])
-            is_exposed |= _exposure.is_stopped(hashes, levels) & is_real
+                is_real = np.isin(hashes, _exposure.row_hashes(real, columns))
+                is_exposed |= is_real & (is_stopped | ~can_recur)
         return is_exposed
 
-    def _has_only_seen_values(self, cells: Floats, columns: list[int]) -> Mask:
-        """A draw with a number that no real row has is new, so no filter need judge it."""
-        is_seen = np.ones(len(cells), dtype=bool)
+    def can_recur(self, cells: Floats, columns: list[int]) -> Mask:
+        """Mark the rows that could be both a real row and a draw, by these columns.
+
+        A filter holds and judges only those: more would only tell its holder something.
+        """
+        can_recur = np.ones(len(cells), dtype=bool)
         for j in columns:
             if "knots" not in (marginal := self.marginals[j]):
                 continue
-            # Between thinned knots, a grid or a rule can still lead to a real value.
-            can_hit = marginal["decimals"] is not None or j in self.distances or j in self.keys
-            if not (marginal["is_thinned"] and can_hit):
-                is_seen &= np.isin(cells[:, j], marginal["knots"]) | np.isnan(cells[:, j])
-        return is_seen
+            values, levels = marginal["knots"], marginal["levels"]
+            if marginal["decimals"] is None and j not in self.distances and j not in self.keys:
+                # With no grid or rule to lead to a value, only point masses and the ends recur.
+                values = np.append(values[::2][levels[::2] < levels[1::2]], values[[0, -1]])
+            elif marginal["is_thinned"]:
+                continue
+            can_recur &= np.isin(cells[:, j], values) | np.isnan(cells[:, j])
+        return can_recur
 
     def _recoded(self) -> list[tuple[int, Marginal]]:
         """Return the columns that the model codes otherwise: distances, and keys as labels."""
@@ -230,7 +234,10 @@ def fit_table(
     find_clocks(columns, table.layout)
     columns = [table.prepare(columns[j], j) for j in table.positions]
     listed = [k for k, j in enumerate(table.positions) if j in categorical]
-    pooled = [] if identifiers is None else _pool_rare_labels(table, columns, listed, owners)
+    pooled, has_people = [], identifiers is not None
+    if has_people:
+        _drop_unused_labels(table, columns, listed)
+        pooled = _pool_rare_labels(table, columns, listed, owners)
     table.marginals = fit_marginals(columns, listed)
     for k in pooled:
         table.marginals[k]["pool"] = table.marginals[k]["labels"].index(_rare_labels.POOL)
@@ -240,9 +247,10 @@ def fit_table(
             marginal["kind"] = "time"  # as its local clock shows it
     table.marginals += [classes] if classes else []
     cells = table.read(columns, labels)
-    people = _find_rules_and_people(table, cells, owners)
-    _fit_model_marginals(table, cells, people.owners)
-    return table, cells, _thin_copies(cells, people.is_exposed)
+    people = _find_rules_and_people(table, cells, owners, has_people)
+    rows = _thin_copies(cells, people.is_exposed)
+    _fit_model_marginals(table, cells[rows], people.owners[rows], is_thinned=len(rows) < len(cells))
+    return table, cells, rows
 
 
 def _find_identifiers(columns: list[Column], identifiers: Any, categorical: list[int]) -> list[int]:
@@ -268,6 +276,21 @@ def _find_identifiers(columns: list[Column], identifiers: Any, categorical: list
     return named
 
 
+def _drop_unused_labels(table: TableMap, columns: list[Column], listed: list[int]) -> None:
+    """Take out of the dtypes, in place, the labels that tell of rows which are not in the table."""
+    dropped, dtypes = [], table.layout["dtypes"]
+    for k, j in enumerate(table.positions):
+        if k not in listed and _rare_labels.has_telling_unused_labels(columns[k]):
+            before, used = dtypes[j], _marginals.labels_in_use(columns[k])
+            dtypes[j] = _identifiers.with_labels(before, used)
+            dropped += [columns[k].name] * (dtypes[j] != before)
+    if dropped:
+        warn(
+            f"The columns {dropped} declare unused categories that could give people away, so the "
+            "draws' dtypes omit them. List a column in categorical_features to keep them."
+        )
+
+
 def _pool_rare_labels(
     table: TableMap, columns: list[Column], listed: list[int], owners: Indices | None
 ) -> list[int]:
@@ -288,7 +311,7 @@ def _pool_rare_labels(
 
 
 def _find_rules_and_people(
-    table: TableMap, cells: Floats, owners: Indices | None
+    table: TableMap, cells: Floats, owners: Indices | None, seeks_spikes: bool
 ) -> _exposure.People:
     """Store the rules and the exposed rows. Each depends on the other.
 
@@ -313,12 +336,18 @@ def _find_rules_and_people(
     rules = search(distinct)
     computed = {r.target for r in rules if r.is_enforced and isinstance(r, Lookup | Formula)}
     free = [j for j in range(n_free) if j not in computed] or list(range(n_free))
-    people = _exposure.find_people(cells, marginals, free, owners)
+    people = _exposure.find_people(cells, marginals, free, owners, seeks_spikes)
     _exposure.check_enough_people(people.owners)
     if owners is None and (n_people := len(np.unique(people.owners))) <= len(cells) / 3:
         warn(
             f"X looks like repeated records of {n_people} individuals, so no draw will equal one "
             "of its rows. If they are kinds of thing, list their code in categorical_features."
+        )
+    elif people.n_repeated:
+        warn(
+            f"X looks like it has repeated records of {people.n_repeated} individuals among its "
+            "rows, so each counts once and is never drawn. If they are not people, set "
+            "identifiers=None."
         )
     separate = distinct_rows(np.column_stack([which, people.owners]))[0]
     if len(separate) >= len(distinct) + SUPPORT_RANGE[0]:
@@ -327,16 +356,18 @@ def _find_rules_and_people(
 
     guarded = [(free, people.is_exposed)]
     if 1 < len(traits := [j for j in personal if j in free]) < len(free):
-        guarded.append((traits, _exposure.find_people(cells, marginals, traits, owners).is_exposed))
+        by_traits = _exposure.find_people(cells, marginals, traits, owners, seeks_spikes)
+        guarded.append((traits, by_traits.is_exposed))
     for columns, is_exposed in guarded:
-        at_risk = _exposure.can_be_drawn(cells, marginals, columns)
+        at_risk = table.can_recur(cells, columns)
         hashes = _exposure.row_hashes(cells[at_risk], columns)
         if is_exposed.any():
             table.exposed.append([columns, _exposure.fit_filter(hashes, is_exposed[at_risk])])
     return people
 
 
-def _fit_model_marginals(table: TableMap, cells: Floats, owners: Indices) -> None:
+def _fit_model_marginals(table: TableMap, cells: Floats, owners: Indices, is_thinned: bool) -> None:
+    """Describe the rows that the model learns from, so that a person's copies leave no peak."""
     replaced = {rule.target for rule in table.rules if rule.replaces_target}
     table.modelled = [j for j in range(len(table.positions)) if j not in replaced] or [0]
     free, has_copies = table.to_distances(cells), len(np.unique(owners)) < len(owners)
@@ -348,8 +379,11 @@ def _fit_model_marginals(table: TableMap, cells: Floats, owners: Indices) -> Non
             column = _as_column(numbers, marginal)
             marginal = _marginals.fit_numeric(column)
             numbers = _marginals.read_numbers(column, marginal)
-        if "knots" in marginal and has_copies:
+        elif "labels" in marginal and is_thinned:
+            marginal = marginal | {"shares": np.bincount(numbers.astype(int)) / len(numbers)}
+        if "knots" in marginal and (has_copies or is_thinned):
             marginal = _marginals.with_quantiles(marginal, numbers, owners)
+            marginal["missing_share"] = float(np.isnan(numbers).mean())
         table.model_marginals.append(marginal)
 
 
@@ -358,11 +392,16 @@ def _as_column(numbers: Floats, marginal: Marginal) -> Column:
 
 
 def _thin_copies(cells: Floats, is_exposed: Mask) -> Indices:
-    """Return rows in which a typical person occurs once, so that no model piles up on them."""
+    """Return rows in which an exposed one occurs once, so that no model piles up on it.
+
+    If most rows are exposed, the common ones are thinned as much as a typical person's.
+    """
     _, first, copies = np.unique(
         _exposure.row_hashes(cells, list(range(cells.shape[1]))), True, False, True
     )
-    typical = np.median(copies[is_exposed[first]]) if is_exposed.mean() > 0.5 else 1
-    if typical < 2:
+    is_personal = is_exposed[first]
+    if (copies[is_personal] == 1).all():
         return np.arange(len(cells))
-    return np.repeat(first, np.maximum(1, np.rint(copies / typical)).astype(int))
+    typical = np.median(copies[is_personal]) if is_exposed.mean() > 0.5 else 1
+    kept = np.where(is_personal, 1, np.maximum(1, np.rint(copies / typical)))
+    return np.repeat(first, kept.astype(int))

@@ -44,6 +44,45 @@ def test_people_are_found_by_their_copies_whatever_their_column_is_called():
         quick_wgan().fit(frame[TRAITS])
 
 
+def among_single_rows(n_single, n_people, n_visits):
+    people = visits(n_single + n_people, 1)[TRAITS]
+    repeated = people.loc[people.index[:n_people].repeat(n_visits)]
+    return pd.concat([people[n_people:], repeated]), repeated
+
+
+@pytest.mark.parametrize("sizes", [(600, 5, 20), (200, 3, 60), (1500, 3, 150)], ids=str)
+def test_a_few_repeated_people_come_back_neither_whole_nor_nearly(sizes):
+    frame, repeated = among_single_rows(*sizes)
+    with pytest.warns(UserWarning, match="repeated records"):
+        draws = quick_wgan(rejection=False).fit(frame).sample(5000, random_state=0)
+    assert share_among(draws, repeated) == 0
+    strangers = visits(5000, 1, seed=1)
+    for known in (["age"], ["age", "sex", "town"]):
+        drawn, by_chance = (share_among(x[known], repeated[known]) for x in (draws, strangers))
+        assert drawn < 1.5 * by_chance + 0.01
+
+
+def test_repeated_rows_that_are_not_people_keep_their_share():
+    frame, repeated = among_single_rows(200, 3, 60)
+    draws = quick_wgan(identifiers=None).fit(frame).sample(3000, random_state=0)
+    assert share_among(draws, repeated) == pytest.approx(180 / 380, abs=0.06)
+
+
+@pytest.mark.parametrize(("value", "n_copies"), [(0, 30), (0, 90), (-999, 90)])
+def test_rows_of_defaults_are_nobodys(value, n_copies):
+    X = np.exp(normal(400, 3))
+    X[:n_copies] = value
+    draws = quick_wgan().fit(X).sample(4000, random_state=0)
+    assert np.mean(draws == value) == pytest.approx(n_copies / 400, abs=0.02)
+
+
+def test_a_row_that_cannot_recur_is_in_no_filter():
+    X = normal(300, 3)
+    table = quick_wgan().fit(X)._table
+    assert table.exposed == [[[0, 1, 2], []]]
+    assert table.is_exposed(X, X).all()
+
+
 def test_rows_that_are_all_gaps_are_nobodys():
     X = normal(400, 3)
     X[:30] = np.nan

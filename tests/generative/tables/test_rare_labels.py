@@ -74,6 +74,53 @@ def test_rare_kinds_and_listed_columns_keep_their_labels(n_rare, options):
     assert quick_wgan(**options).fit(frame).sample(2000, 0)["notes"].str.startswith("kind").any()
 
 
+@pytest.mark.parametrize("n_rows", [50, 100, 200])
+@pytest.mark.parametrize(("spelling", "is_pooled"), [("land {}", False), ("Quux Van{}", True)])
+def test_a_small_table_keeps_the_labels_of_a_short_list(n_rows, spelling, is_pooled):
+    rng = np.random.default_rng(0)
+    origins = [spelling.format(k) for k in rng.integers(50, size=n_rows)]
+    frame = pd.DataFrame({"origin": origins, "x": rng.normal(size=n_rows)})
+    drawn = set(quick_wgan().fit(frame).sample(3000, 0)["origin"])
+    assert "(rare)" in drawn if is_pooled else drawn == set(origins)
+
+
+def declaring(labels, library):
+    data = with_notes([])
+    if library == "polars":
+        return pl.DataFrame(data).cast({"notes": pl.Enum([*labels, "fine", "late"])})
+    return pd.DataFrame(data).astype({"notes": pd.CategoricalDtype([*labels, "fine", "late"])})
+
+
+@pytest.mark.parametrize(
+    ("unused", "library"),
+    [
+        (["Quux@shop.test"], "pandas"),
+        (["Quux@shop.test"], "polars"),
+        (["Ada Quux"], "pandas"),
+        ([f"Quux{k}" for k in range(20)], "pandas"),
+    ],
+)
+def test_unused_categories_that_tell_of_people_are_not_saved(unused, library):
+    with pytest.warns(UserWarning, match="declare unused categories"):
+        model = quick_wgan().fit(declaring(unused, library))
+    assert b"Quux" not in pickle.dumps(model)
+    assert model.sample(9, 0)["notes"].dtype == declaring([], library)["notes"].dtype
+
+
+def test_unused_dates_of_birth_are_not_saved():
+    born = pd.Categorical(pd.date_range("1970", periods=40))[np.arange(N) % 3 + 5]
+    drawn = quick_wgan().fit(pd.DataFrame(with_notes([]) | {"born": born})).sample(99, 0)["born"]
+    assert drawn.dtype == born.remove_unused_categories().dtype
+
+
+@pytest.mark.parametrize(
+    ("unused", "options"), [(["early"], {}), (["a@b.test"], {"categorical_features": ["notes"]})]
+)
+def test_other_unused_categories_stay_in_the_dtype(unused, options):
+    frame = declaring(unused, "pandas")
+    assert quick_wgan(**options).fit(frame).sample(9, 0).dtypes.equals(frame.dtypes)
+
+
 def test_the_labels_that_are_kept_still_determine_a_column():
     rng = np.random.default_rng(0)
     k = np.append(rng.integers(40, size=N - 60), np.arange(40, 100))
