@@ -32,11 +32,10 @@ class Judge:
 
     def __init__(self, settings: Settings, name: str, max_rows: int | None = None) -> None:
         table = settings.table(name)
-        if "split" in table:
-            is_train = table.pop("split") == "train"
-            train, test = table[is_train], table[~is_train]
-        else:
-            train, test = train_test_split(table, test_size=0.25, random_state=0)
+        table = table.drop(columns="split", errors="ignore")
+        # Published draws of adult come from models that were fitted on half of it.
+        share = 0.5 if name == "adult" else 0.25
+        train, test = train_test_split(table, test_size=share, random_state=0)
         max_rows = 500 if settings.quick else max_rows
         self.train, self.test = train[:max_rows], test[: max_rows or MAX_TEST_ROWS]
         self.is_regression = name in REGRESSION
@@ -103,7 +102,7 @@ def fitted(train: pd.DataFrame, **options: Any) -> Any:
 
 @benchmark("WGANSampler: the gain of each stage", one_thread=True)
 def wgan_stages(settings: Settings) -> list[Row]:
-    """One default fit for each table, on 75% of its rows or on adult's standard split.
+    """One default fit for each table, on a random 75% of its rows, or half of adult's.
 
     Its draws are judged with the later stages taken off. There is no row for the game where the
     fit kept the untrained generator. Each AUC is the 3-fold AUC of a classifier that tells up to

@@ -187,7 +187,15 @@ def _neural_density(state: State) -> None:
 def _adversarial_sampler(state: State) -> None:
     if "_weights" in state:
         weights = state["_weights"] = dict(state["_weights"])
-        weights["generator.encoding.unwhiten"] = weights.pop("generator.encoding.colour")
+        spread = weights["generator.noise.spread"] = weights.pop("generator.encoding.colour")
+        # The generator has a new input and a new output for each number, which it leaves unused.
+        added, last = (0, len(spread)), f"generator.network.{2 * len(state['_hidden'])}"
+        for name, padding in [
+            ("generator.network.0.weight", [(0, 0), added]),
+            (f"{last}.weight", [added, (0, 0)]),
+            (f"{last}.bias", [added]),
+        ]:
+            weights[name] = np.pad(weights[name], padding)
         state.update(_frequencies=[], _rejection=None, _n_neighbours=0)
         _sampler_without_rules(state)
 

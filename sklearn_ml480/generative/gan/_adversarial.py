@@ -30,7 +30,6 @@ from ..._torch.options import (
     POSITIVE,
     RATE,
     hidden_sizes,
-    resolve,
 )
 from .._baseline import MixtureSampler
 from ..tables._codec import CodedRows, Ranks
@@ -44,18 +43,19 @@ from ._training import AdversarialObjective, CheckpointRounds, train_adversarial
 
 
 class Plan(NamedTuple):
-    """What "auto" means for the length and the step size of the game."""
+    """The automatic length of the game, and what the generator pays for moving a draw."""
 
     steps_per_row: float
     max_steps: int
-    learning_rate: float
+    max_checkpoints: int
+    transport_cost: float
 
 
 # A mixture needs only small corrections. On Gaussian noise the networks must learn every shape.
-FROM_MIXTURE, FROM_GAUSSIAN = Plan(0.5, 1000, 2e-4), Plan(2, 6000, 1e-3)
+FROM_MIXTURE, FROM_GAUSSIAN = Plan(0.5, 1000, 4, 0.01), Plan(2, 6000, 10, 0.0)
 MIN_AUTO_STEPS = 10
 # Scoring a checkpoint takes thousands of draws, so there are few, and well apart.
-MAX_CHECKPOINTS, MIN_STEPS_PER_CHECKPOINT = 10, 100
+MIN_STEPS_PER_CHECKPOINT, MAX_DETECTOR_ROWS = 100, 8000
 # An automatic length ends after this many checkpoints in a row that fail to gain TOL. Less than
 # MIN_GAIN over the untrained generator may be chance.
 PATIENCE, TOL, MIN_GAIN = 2, 0.002, 0.005
@@ -78,7 +78,6 @@ class AdversarialSampler(TableSampler, Network, ABC):
         "n_components": [AUTO, Interval(Integral, 1, 1000, closed="both")],
         "n_critic": [COUNT],
         "critic_learning_rate_init": [POSITIVE],
-        "learning_rate_init": [POSITIVE, AUTO],
         "average_decay": [RATE],
         "rejection": ["boolean"],
         "conditional": ["boolean"],
@@ -136,12 +135,11 @@ class AdversarialSampler(TableSampler, Network, ABC):
 
         source = [scores, ranks.choices, labels[subset]]
         batches = _torch.Batches(source, np.ones(len(subset)), self.batch_size, torch_rng)
-        score = None if held is None else self._validation_scorer(generator, held, rng)
+        real = rows.take(subset).with_code(labels[subset])
+        score = None if held is None else self._validation_scorer(generator, real, held, rng)
         self._train(generator, self._make_objective(critic, torch_rng), batches, len(subset), score)
         self._weights = _torch.dump_weights(_as_one_module(generator, critic))
         self._calibration = self._calibrate(generator, scores, rng)
-
-        real = rows.take(subset).with_code(labels[subset])
         self._rejection = self._fit_rejection(generator, real, held, rng)
         return self
 
@@ -250,10 +248,6 @@ class AdversarialSampler(TableSampler, Network, ABC):
     def _plan(self) -> Plan:
         return FROM_GAUSSIAN if self.n_components == 1 else FROM_MIXTURE
 
-    @property
-    def _learning_rate(self) -> float:
-        return resolve(self.learning_rate_init, self._plan.learning_rate)
-
     def _n_steps(self, n_rows: int, device: torch.device) -> int:
         codec, plan = self._codec, self._plan
         row_cells = codec.width + N_SQUARE_PRODUCTS * len(codec.numeric) ** 2 / PRODUCTS_PER_CELL
@@ -273,12 +267,12 @@ class AdversarialSampler(TableSampler, Network, ABC):
         score: Callable[[], float] | None,
     ) -> None:
         n_steps = self._n_steps(n_rows, objective.rng.device)
-        n_rounds = int(np.clip(n_steps // MIN_STEPS_PER_CHECKPOINT, 1, MAX_CHECKPOINTS))
+        n_rounds = int(np.clip(n_steps // MIN_STEPS_PER_CHECKPOINT, 1, self._plan.max_checkpoints))
         checkpoints = np.arange(n_rounds + 1) * n_steps // n_rounds
         lengths = [min(n_steps // 3 + 1, objective.warm_up_steps), *np.diff(checkpoints).tolist()]
         recipe = self._recipe(
             epochs=len(lengths),
-            learning_rate=self._learning_rate,
+            learning_rate=self.learning_rate_init,
             solver="adam",
             betas=(0.5, 0.99),
             schedule="one_cycle",
@@ -289,8 +283,9 @@ class AdversarialSampler(TableSampler, Network, ABC):
             remedy="critic_learning_rate_init",
         )
         rounds = CheckpointRounds(batches, lengths, self.n_critic)
+        critic_rate, cost = self.critic_learning_rate_init, self._plan.transport_cost
         outcome = train_adversarially(
-            generator, objective, rounds, recipe, self.critic_learning_rate_init, score
+            generator, objective, rounds, recipe, critic_rate, cost, score
         )
         self.loss_curve_ = np.array(outcome.losses)
         self.checkpoints_ = checkpoints[: len(outcome.losses)]
@@ -313,7 +308,7 @@ class AdversarialSampler(TableSampler, Network, ABC):
             warn(
                 f"{type(self).__name__} did not converge: the generator drifted away from the "
                 "data, so relations between columns are wrong. Lower learning_rate_init (it is "
-                f"{self._learning_rate:g}).",
+                f"{self.learning_rate_init:g}).",
                 ConvergenceWarning,
             )
         return calibrate(codec, *raw_draws)
@@ -358,17 +353,25 @@ class AdversarialSampler(TableSampler, Network, ABC):
         return self._cached("networks", load)
 
     def _validation_scorer(
-        self, generator: Generator, held: CodedRows, rng: np.random.Generator
+        self, generator: Generator, real: CodedRows, held: CodedRows, rng: np.random.Generator
     ) -> Callable[[], float]:
-        """Return the held-out score. Its noise is fixed, so checkpoints differ only by weights."""
+        """Return the held-out score. Its noise is fixed, so checkpoints differ only by weights.
+
+        Trees see sharp faults that distances miss. Distances see draws that huddle together or
+        around the training rows, which trees fitted on those rows do not.
+        """
         codec, labelled = self._codec, self._codec_for(self.conditional)
-        labels = self._draw_labels(int(np.clip(10 * held.n_rows, 2000, 6000)), rng)
-        seed = draw_seed(rng)
+        limit = min(MAX_DETECTOR_ROWS, MAX_CALIBRATION_CELLS // (3 * codec.width))
+        real = real.take(rng.permutation(real.n_rows)[:limit])
+        n_held = int(np.clip(10 * held.n_rows, 2000, 6000))
+        labels, seed = self._draw_labels(n_held + 2 * real.n_rows, rng), draw_seed(rng)
 
         def score() -> float:
             raw_draws = generator.draw(labels, seed)
             draws = decode(codec, calibrate(codec, *raw_draws), *raw_draws).with_code(labels)
-            return -neighbour_divergence(labelled, held, draws)
+            held_draws, draws = draws.take(slice(n_held)), draws.take(slice(n_held, None))
+            auc = _rejection.held_out_auc(real, held, draws, held_draws, seed)
+            return 0.5 - auc - neighbour_divergence(labelled, held, held_draws)
 
         return score
 

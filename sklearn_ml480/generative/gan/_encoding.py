@@ -14,8 +14,9 @@ from ..tables._codec import TableCodec
 
 # Directions in which the scores barely vary are stretched by at most one over the root of this.
 WHITENING_FLOOR = 0.01
-# A perceptron is slow to learn detail along a column, unless it also sees waves along it.
-WAVE_FREQUENCIES, WAVE_AMPLITUDE, MAX_WAVES = (2.0, 6.0, 18.0), 1.0, 256
+# A perceptron is slow to learn detail along a column, unless it also sees waves along it. All have
+# the same slope, and none is short: a short wave lets the critic learn single rows.
+WAVE_FREQUENCIES, WAVE_SLOPE, MAX_WAVES = (2.0, 6.0), 2.0, 256
 
 
 def wave_frequencies(n_scores: int) -> list[float]:
@@ -27,7 +28,6 @@ class RowEncoding(nn.Module):
     """The fixed maps between ranks, scores, indicators and whitened vectors."""
 
     whiten: Tensor
-    unwhiten: Tensor
     starts: Tensor  # the first indicator of each group
     group: Tensor  # the group of each indicator
     membership: Tensor  # the same, one-hot
@@ -41,7 +41,6 @@ class RowEncoding(nn.Module):
         self.n_indicators = codec.width - self.n_scores
         self.width = codec.width + 2 * len(frequencies) * self.n_scores
         self.register_buffer("whiten", torch.eye(self.n_scores))
-        self.register_buffer("unwhiten", torch.eye(self.n_scores))
         starts = torch.tensor([int(part.start) for part in codec.groups], dtype=torch.long)
         group = torch.searchsorted(starts, torch.arange(self.n_indicators), right=True) - 1
         derived = {
@@ -56,12 +55,11 @@ class RowEncoding(nn.Module):
             self.register_buffer(name, tensor, persistent=False)
 
     def fit_whitening(self, scores: Tensor) -> None:
-        """Set the symmetric whitening map of these scores, and its inverse."""
+        """Set the symmetric whitening map of these scores."""
         moments = scores.double().T @ scores.double() / len(scores)
         variances, axes = torch.linalg.eigh(moments)
         deviations = (variances + WHITENING_FLOOR).sqrt()
         self.whiten.copy_(axes / deviations @ axes.T)
-        self.unwhiten.copy_(axes * deviations @ axes.T)
 
     def one_hot(self, choices: Tensor) -> Tensor:
         """Return choices in one-hot form. One that fit never saw sets no indicator."""
@@ -94,6 +92,7 @@ class RowEncoding(nn.Module):
             scores = scores * (1 - self.missing(indicators))
         parts = [scores @ self.whiten, indicators]
         if len(self.frequencies):
-            angles = (scores[:, None] * self.frequencies[:, None]).flatten(1)
-            parts += [WAVE_AMPLITUDE * angles.sin(), WAVE_AMPLITUDE * angles.cos()]
+            frequencies = self.frequencies[:, None]
+            angles, amplitudes = scores[:, None] * frequencies, WAVE_SLOPE / frequencies
+            parts += [(amplitudes * wave).flatten(1) for wave in (angles.sin(), angles.cos())]
         return torch.hstack(parts)

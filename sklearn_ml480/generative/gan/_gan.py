@@ -35,10 +35,6 @@ class GANSampler(AdversarialSampler):
     With "stein" the critic is an energy model, fitted by penalised maximum likelihood with the
     draws as its samples, and the generator follows Stein variational steps towards it.
 
-    At default settings the fidelity comes from the mixture that supplies the generator's noise
-    and from rejection by boosted critics. The objective matters when the noise is poor, as
-    with ``n_components=1``.
-
     The draws are **not private**: they can reveal the training rows.
 
     Parameters
@@ -48,7 +44,7 @@ class GANSampler(AdversarialSampler):
         missed rows), "reverse_kl" (which punishes unlikely draws), "total_variation", "mmd",
         "sobolev" or "stein". Under the first three, ``critic`` estimates ``log(p / q)``, within
         6 either way.
-    hidden_layer_sizes : int or sequence of int, default=(128, 128, 128)
+    hidden_layer_sizes : int or sequence of int, default=(96, 96)
         The widths of the hidden layers of both networks. The critic of "mmd" has none: it is
         linear in 1,024 random Fourier features of a mean of four Gaussian kernels.
     n_components : int or "auto", default="auto"
@@ -102,12 +98,12 @@ class GANSampler(AdversarialSampler):
         self,
         objective: str = "js",
         *,
-        hidden_layer_sizes: Sequence[int] | int = (128, 128, 128),
+        hidden_layer_sizes: Sequence[int] | int = (96, 96),
         n_components: int | str = "auto",
         n_critic: int = 1,
         max_iter: int | str = "auto",
         batch_size: int = 256,
-        learning_rate_init: float | str = "auto",
+        learning_rate_init: float = 1e-3,
         critic_learning_rate_init: float = 3e-3,
         average_decay: float = 0.998,
         validation_fraction: float = 0.1,

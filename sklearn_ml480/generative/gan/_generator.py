@@ -1,4 +1,13 @@
-"""The generator: a draw of a mixture, plus a network's correction."""
+"""The generator: a draw of a mixture, plus a network's correction.
+
+The mixture's scores are mean_k + L_k e, for a component k and standard normal e. The network
+shifts them, and stretches each element of e:
+
+    scores = mean_k + L_k (e * (1 + stretch)) + shift
+
+What the mixture lacks is mostly the shape of its components, such as a sharp peak with long tails.
+The scores alone do not tell where in its component a draw lies, so the network also sees e.
+"""
 
 from collections.abc import Sequence
 from functools import partial
@@ -28,6 +37,7 @@ class MixtureNoise(nn.Module):
     factors: Tensor
     logits: Tensor
     effects: Tensor
+    spread: Tensor  # the root of the components' mean covariance, which is the unit of a shift
 
     def __init__(self, encoding: RowEncoding, n_components: int, n_classes: int) -> None:
         super().__init__()
@@ -40,6 +50,7 @@ class MixtureNoise(nn.Module):
         self.register_buffer("factors", zeros(n_components, n_scores, n_scores))
         self.register_buffer("logits", zeros(n_components, n_indicators))
         self.register_buffer("effects", zeros(n_classes * n_indicators, n_scores))
+        self.register_buffer("spread", zeros(n_scores, n_scores))
 
     def set_components(self, mixtures: Sequence[MixtureParameters]) -> None:
         totals = [mixture.weights.cumsum() for mixture in mixtures]
@@ -48,21 +59,29 @@ class MixtureNoise(nn.Module):
             parts[name] = [getattr(mixture, name) for mixture in mixtures]
         for name, arrays in parts.items():
             getattr(self, name).copy_(torch.tensor(np.concatenate(arrays)))
+        weights = np.concatenate([mixture.weights for mixture in mixtures]) / len(mixtures)
+        factors = np.concatenate(parts["factors"])
+        variances, axes = np.linalg.eigh(np.tensordot(weights, factors @ factors.mT, 1))
+        self.spread.copy_(torch.tensor(axes * variances**0.5 @ axes.T))
 
-    def forward(self, labels: Tensor, rng: torch.Generator) -> tuple[Tensor, Tensor]:
-        """Return scores, and logits with Gumbel noise, whose largest is a multinomial draw."""
+    def forward(self, labels: Tensor, rng: torch.Generator) -> tuple[Tensor, Tensor, Tensor]:
+        """Return k, e, and logits with Gumbel noise, whose largest is a multinomial draw."""
         uniform = torch.empty_like(labels, dtype=torch.float32).uniform_(generator=rng)
         position = labels.double() + uniform
         component = torch.searchsorted(self.edges, position, right=True)
-        scores, logits = self.means[component], self.logits[component]
-        normal = torch.empty_like(scores).normal_(generator=rng)
-        if scores.shape[1] <= GATHER_LIMIT:
-            scores += (self.factors[component] * normal[:, None]).sum(dim=2)
-        else:
-            for k in component.unique().tolist():
-                scores[component == k] += normal[component == k] @ self.factors[k].T
+        logits = self.logits[component]
+        normal = logits.new_empty(len(labels), self.means.shape[1]).normal_(generator=rng)
         uniform = torch.empty_like(logits).uniform_(1e-9, 1 - 1e-7, generator=rng)
-        return scores, logits - uniform.log_().neg_().log_()
+        return component, normal, logits - uniform.log_().neg_().log_()
+
+    def deviations(self, component: Tensor, normal: Tensor) -> Tensor:
+        """Return L_k e for each row."""
+        if normal.shape[1] <= GATHER_LIMIT:
+            return (normal[:, None] @ self.factors.index_select(0, component).mT)[:, 0]
+        result = torch.empty_like(normal)
+        for k in component.unique().tolist():
+            result[component == k] = normal[component == k] @ self.factors[k].T
+        return result
 
     def category_effects(self, labels: Tensor, indicators: Tensor) -> Tensor | float:
         """Return what the drawn categories add to the scores."""
@@ -87,8 +106,9 @@ class Generator(nn.Module):
         super().__init__()
         self.encoding, self.n_classes = encoding, n_classes
         self.noise = MixtureNoise(encoding, n_components, n_classes)
-        width = encoding.n_scores + encoding.n_indicators
-        sizes = [encoding.width + N_EXTRA_NOISE + n_classes - 1, *hidden, width]
+        n_inputs = encoding.width + N_EXTRA_NOISE + n_classes - 1 + encoding.n_scores
+        self.outputs = [encoding.n_scores, encoding.n_indicators, encoding.n_scores]
+        sizes = [n_inputs, *hidden, sum(self.outputs)]
         self.network = dense_stack(sizes, "leaky_relu", rng, last_gain=0.0)
 
     def condition(self, labels: Tensor) -> Tensor:
@@ -96,21 +116,21 @@ class Generator(nn.Module):
         others = torch.arange(1, self.n_classes, device=labels.device)
         return (labels[:, None] == others).to(self.noise.means)
 
-    def forward(self, labels: Tensor, rng: torch.Generator) -> tuple[Tensor, Tensor]:
-        """Return the scores and noisy logits of one new row for each label."""
-        encoding = self.encoding
-        scores, logits = self.noise(labels, rng)
-        extra = scores.new_empty(len(labels), N_EXTRA_NOISE).normal_(generator=rng)
+    def forward(self, labels: Tensor, rng: torch.Generator) -> tuple[Tensor, Tensor, Tensor]:
+        """Return the scores and noisy logits of one new row for each label, and its correction."""
+        encoding, noise = self.encoding, self.noise
+        component, normal, logits = noise(labels, rng)
+        extra = normal.new_empty(len(labels), N_EXTRA_NOISE).normal_(generator=rng)
         indicators = encoding.straight_through(logits)
-        scores += self.noise.category_effects(labels, indicators)
+        scores = noise.means[component] + noise.deviations(component, normal)
+        scores += noise.category_effects(labels, indicators)
         if not (torch.is_grad_enabled() or any(p.any() for p in self.network[-1].parameters())):
-            return scores, logits  # the network is as it started, and adds nothing
-        encoded = encoding(scores, indicators)
-        change = self.network(torch.hstack([encoded, extra, self.condition(labels)]))
-        score_change, logit_change = change.split([encoding.n_scores, encoding.n_indicators], dim=1)
-        # The network works in whitened units, so its change is mapped back to those of the scores.
-        scores = torch.addmm(scores, score_change, encoding.unwhiten)
-        return scores, logits.add(logit_change, alpha=LOGIT_GAIN)
+            return scores, logits, scores[:, :0]  # the network is as it started, and adds nothing
+        inputs = torch.hstack([encoding(scores, indicators), extra, self.condition(labels), normal])
+        shift, logit_change, stretch = self.network(inputs).split(self.outputs, dim=1)
+        scores = scores + shift @ noise.spread + noise.deviations(component, stretch * normal)
+        logit_change = LOGIT_GAIN * logit_change
+        return scores, logits + logit_change, torch.hstack([shift, stretch, logit_change])
 
     @torch.no_grad()
     def forget(self) -> None:
@@ -120,8 +140,8 @@ class Generator(nn.Module):
 
     @torch.no_grad()
     def draw(self, labels: Indices, seed: int) -> list[Array]:
-        """Return ``forward`` as arrays, computed by blocks."""
+        """Return scores and noisy logits as arrays, computed by blocks."""
         device = self.noise.means.device
         rng = torch.Generator(device).manual_seed(seed)
-        blocks = [self(block, rng) for block in torch.tensor(labels, device=device).split(2048)]
+        blocks = [self(part, rng)[:2] for part in torch.tensor(labels, device=device).split(2048)]
         return [torch.vstack(output).cpu().numpy() for output in zip(*blocks, strict=True)]

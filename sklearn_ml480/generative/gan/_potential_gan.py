@@ -32,15 +32,11 @@ class PotentialGAN(AdversarialSampler):
     which moves each draw :math:`y` towards :math:`y - \nabla v(y)`, its partner under the optimal
     map. ``critic`` returns :math:`u`, and ``potentials`` both.
 
-    At default settings the fidelity comes from the mixture that supplies the generator's noise
-    and from rejection by boosted critics. Training matters when the noise is poor, as with
-    ``n_components=1``.
-
     The draws are **not private**: they can reveal the training rows.
 
     Parameters
     ----------
-    hidden_layer_sizes : int or sequence of int, default=(128, 128, 128)
+    hidden_layer_sizes : int or sequence of int, default=(96, 96)
         The widths of the hidden layers of the generator and of the potentials.
     n_components : int or "auto", default="auto"
         The number of components in the generator's noise. 1 is the classic Gaussian noise.
@@ -93,14 +89,14 @@ class PotentialGAN(AdversarialSampler):
 
     def __init__(
         self,
-        hidden_layer_sizes: Sequence[int] | int = (128, 128, 128),
+        hidden_layer_sizes: Sequence[int] | int = (96, 96),
         *,
         n_components: int | str = "auto",
         penalty_weight: float = 1.0,
         n_critic: int = 1,
         max_iter: int | str = "auto",
         batch_size: int = 256,
-        learning_rate_init: float | str = "auto",
+        learning_rate_init: float = 1e-3,
         critic_learning_rate_init: float = 3e-3,
         average_decay: float = 0.998,
         validation_fraction: float = 0.1,

@@ -16,6 +16,7 @@ from types import MappingProxyType
 from typing import Any
 
 import numpy as np
+from sklearn.metrics import roc_auc_score
 
 from ..._base.seeds import draw_seed
 from ..._base.types import Array, Floats, Indices
@@ -49,6 +50,10 @@ class Settings:
             "l2_regularization": 10.0,
             "n_iter_no_change": 30,
         }
+    )
+    # The smaller critic that judges the game's checkpoints.
+    detector: Mapping[str, Any] = MappingProxyType(
+        {**trees, "n_estimators": 60, "learning_rate": 0.25, "n_iter_no_change": None}
     )
     # A critic is kept if it rates held-out rows above draws by this many standard errors.
     # The first has to show more, since it brings the cost of rejection with it.
@@ -128,22 +133,33 @@ def _fit_critic(
     real: CodedRows, held: CodedRows, draws: Array, held_draws: Array, seed: int
 ) -> tuple[GradBoostClassifier, float]:
     """Return boosted trees that tell real rows from draws, and their z-score on held-out ones."""
-
-    def labelled(rows: CodedRows, draws: Floats) -> tuple[Floats, Array]:
-        X = np.vstack([np.hstack(rows), draws])
-        return X, np.arange(len(X)) < rows.n_rows
-
-    (X, y), (X_val, y_val) = labelled(real, draws), labelled(held, held_draws)
-    critic = GradBoostClassifier(
-        **Settings.trees,
-        class_weight="balanced",
-        categorical_features=np.arange(X.shape[1]) >= real.numbers.shape[1],
-        random_state=seed,
-    )
+    (X, y), (X_val, y_val) = _labelled(real, draws), _labelled(held, held_draws)
+    critic = _trees(Settings.trees, real, seed)
     values = critic.fit(X, y, X_val=X_val, y_val=y_val).decision_function(X_val)
     gap = values[y_val].mean() - values[~y_val].mean()
     error = values.std() * np.sqrt(1 / held.n_rows + 1 / len(held_draws))
     return critic, gap / max(error, 1e-9)
+
+
+def held_out_auc(
+    real: CodedRows, held: CodedRows, draws: CodedRows, held_draws: CodedRows, seed: int
+) -> float:
+    """Return how well a few trees, fitted on ``real`` and ``draws``, tell the others apart."""
+    critic = _trees(Settings.detector, real, seed).fit(*_labelled(real, np.hstack(draws)))
+    X, y = _labelled(held, np.hstack(held_draws))
+    return float(roc_auc_score(y, critic.decision_function(X)))
+
+
+def _trees(options: Mapping[str, Any], like: CodedRows, seed: int) -> GradBoostClassifier:
+    is_code = np.repeat([False, True], [part.shape[1] for part in like])
+    return GradBoostClassifier(
+        **options, class_weight="balanced", categorical_features=is_code, random_state=seed
+    )
+
+
+def _labelled(rows: CodedRows, draws: Floats) -> tuple[Floats, Array]:
+    X = np.vstack([np.hstack(rows), draws])
+    return X, np.arange(len(X)) < rows.n_rows
 
 
 def _bin_edges(pool: CodedRows) -> list[Floats]:

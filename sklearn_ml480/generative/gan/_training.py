@@ -44,7 +44,7 @@ class AdversarialObjective(ABC):
     critic_type: type[nn.Module] = Critic
     pairwise = False  # whether it compares every pair of rows in a batch
     takes_waves = True  # whether its critic gains from sines and cosines of the columns
-    warm_up_steps = 200  # the most that its critic trains for before the generator does
+    warm_up_steps = 100  # the most that its critic trains for before the generator does
 
     def __init__(
         self, critic: nn.Module, rng: torch.Generator, penalty_weight: float = 1.0
@@ -97,9 +97,14 @@ def train_adversarially(
     rounds: CheckpointRounds,
     recipe: Recipe,
     critic_learning_rate: float,
+    transport_cost: float,
     score: Callable[[], float] | None,
 ) -> Outcome:
     """Alternate ``n_critic`` updates of the critic with one of the generator.
+
+    The generator also pays ``transport_cost`` times the squared size of its correction. It then
+    moves draws only where the critic asks for it step after step, and does not drift with the
+    critic's noise or towards the commonest categories.
 
     The recorded loss is minus the critic's estimate of the divergence.
     """
@@ -110,22 +115,24 @@ def train_adversarially(
 
     def pair_with_draws(
         scores: Tensor, choices: Tensor, labels: Tensor, weight: Tensor
-    ) -> PairedBatch:
+    ) -> tuple[PairedBatch, Tensor]:
         real = encoding(scores, encoding.one_hot(choices))
-        scores, logits = generator(labels, rng)
+        scores, logits, correction = generator(labels, rng)
         fake = encoding(scores, encoding.straight_through(logits))
-        return PairedBatch(real, fake, generator.condition(labels), weight, encoding.n_scores)
+        batch = PairedBatch(real, fake, generator.condition(labels), weight, encoding.n_scores)
+        return batch, correction
 
     def step(generator_learns: bool, *real_batches: tuple[Tensor, ...]) -> Tensor:
         for rows in real_batches:
             # The generator learns from the last batch only, so the others need no graph.
             with torch.set_grad_enabled(generator_learns and rows is real_batches[-1]):
-                batch = pair_with_draws(*rows)
+                batch, correction = pair_with_draws(*rows)
             loss, divergence = objective.critic_loss(batch._replace(fake=batch.fake.detach()))
             descend(critic_optimizer, loss)
             objective.project()
         if generator_learns:
-            descend(generator_optimizer, objective.generator_loss(batch))
+            cost = transport_cost * batch.mean(correction.square().sum(dim=1))
+            descend(generator_optimizer, objective.generator_loss(batch) + cost)
         return -divergence
 
     outcome = train(

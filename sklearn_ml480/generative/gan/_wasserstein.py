@@ -10,26 +10,41 @@ from torch.nn.utils import parametrize
 from ..._torch.gradients import value_and_gradient
 from ._training import AdversarialObjective, PairedBatch
 
+# Second derivatives are costly, so the penalty comes at one update in this many, that much heavier.
+PENALTY_INTERVAL = 4
+
 
 class Wasserstein(AdversarialObjective):
-    """The critic f maximises E_P[f] - E_Q[f]. A subclass bounds its Lipschitz constant."""
+    """The critic f maximises E_P[f] - E_Q[f]. A subclass bounds its Lipschitz constant.
+
+    Where draws already cover the real rows, little is wrong but their density. A penalty of
+    ``drift`` times f^2 then draws f towards (p - q) / (p + q), and away from the broad slopes
+    that chance differences between two samples reward.
+    """
+
+    drift = 0.0
 
     def critic_loss(self, batch: PairedBatch) -> tuple[Tensor, Tensor]:
         f_real, f_fake = self.critic_values(batch)
         distance = batch.mean(f_real - f_fake)
-        return -distance, distance
+        return self.drift * batch.mean(f_real.square() + f_fake.square()) - distance, distance
 
 
 class GradientPenalty(Wasserstein):
     """Penalise max(0, |grad f| - 1)^2 at random points between real and generated rows."""
 
+    n_updates = 0
+
     def critic_loss(self, batch: PairedBatch) -> tuple[Tensor, Tensor]:
         loss, distance = super().critic_loss(batch)
-        n = (len(batch.real) + 1) // 2  # second derivatives are costly, and half a batch is enough
+        self.n_updates += 1
+        if self.n_updates % PENALTY_INTERVAL:
+            return loss, distance
+        n = (len(batch.real) + 1) // 2  # half a batch is enough
         x, condition = batch.interpolate(n, self.rng), batch.condition[:n]
         _, gradient = value_and_gradient(self.critic, x, condition, differentiable=True)
         penalty = (gradient.norm(dim=1) - 1).relu().square().mean()
-        return loss + self.penalty_weight * penalty, distance
+        return loss + PENALTY_INTERVAL * self.penalty_weight * penalty, distance
 
 
 class SpectralNormalisation(Wasserstein):

@@ -13,6 +13,8 @@ from ..._torch.options import POSITIVE
 from ._adversarial import AdversarialSampler
 from ._wasserstein import LIPSCHITZ_METHODS, Wasserstein
 
+DRIFT = 0.25  # which keeps the critic's values within 2 of zero
+
 
 @public
 class WGANSampler(AdversarialSampler):
@@ -35,24 +37,24 @@ class WGANSampler(AdversarialSampler):
 
     where :math:`\lambda` is ``penalty_weight`` and :math:`\hat x` is a random point between a real
     row and a generated one. Unlike that of Gulrajani et al., it lets the slope be less than 1.
+    It is applied at every fourth update, with four times the weight.
 
     Both networks see numbers as whitened normal scores of their ranks, with sines and cosines of
     those, and categories and missing values as indicators. The noise :math:`z` comes from a
-    :class:`GMMEM` of ``n_components``, and :math:`g` adds a correction to it that starts at zero
-    and is kept only if held-out rows prefer it. Each column of the draws is then matched to the
-    data's own distribution, so ranges, integers, point masses and missing values come out as they
-    went in.
+    :class:`GMMEM` of ``n_components``, and :math:`g` learns to shift each draw, to stretch it
+    within its component and to change its categories. That correction starts at zero, and is kept
+    only if held-out rows prefer it. With several components, small penalties on its square and on
+    :math:`f^2` keep the game to fine detail. Each column of the draws is then matched to the data's
+    own distribution, so ranges, integers, point masses and missing values come out as they went in.
 
     Last, further critics, which are boosted trees, learn to tell real rows from those draws, and
-    each draw is kept with a probability in proportion to its odds of being real. At default
-    settings the fidelity comes from the mixture and from this rejection. The game matters when
-    the noise is poor, as with ``n_components=1``.
+    each draw is kept with a probability in proportion to its odds of being real.
 
     The draws are **not private**: they can reveal the training rows.
 
     Parameters
     ----------
-    hidden_layer_sizes : int or sequence of int, default=(128, 128, 128)
+    hidden_layer_sizes : int or sequence of int, default=(96, 96)
         The widths of the hidden layers of both networks.
     n_components : int or "auto", default="auto"
         The number of components in the generator's noise, for each class if ``conditional``.
@@ -65,15 +67,14 @@ class WGANSampler(AdversarialSampler):
     n_critic : int, default=1
         Updates of the critic for each update of the generator.
     max_iter : int or "auto", default="auto"
-        The number of updates of the generator, after the critic has taken up to 200 alone. "auto"
+        The number of updates of the generator, after the critic has taken up to 100 alone. "auto"
         plans one for every two training rows, from 10 to 1,000, or with ``n_components=1`` two for
         each row, up to 6,000. It stops sooner if two checkpoints in a row bring no gain. With
         thousands of columns it plans fewer, with a warning.
     batch_size : int, default=256
         The most real rows in one update. As many are generated.
-    learning_rate_init : float or "auto", default="auto"
-        The generator's peak step size. It falls to zero along a cosine. "auto" is 2e-4, or 1e-3
-        with ``n_components=1``.
+    learning_rate_init : float, default=1e-3
+        The generator's peak step size. It falls to zero along a cosine.
     critic_learning_rate_init : float, default=3e-3
         The critic's peak step size.
     average_decay : float, default=0.998
@@ -93,6 +94,7 @@ class WGANSampler(AdversarialSampler):
     identifiers : "auto", array-like of str or int, or None, default="auto"
         Names or positions of the columns that name people or records. They are never learnt or
         stored, and draws get fresh, unique stand-ins. "auto" finds them, and warns if it does.
+        None says that the rows are not people, so rare labels and repeated rows stay too.
     device : str, default="cpu"
         Where to train: "cpu", "cuda", "cuda:N" or "auto". Sampling runs on the CPU.
     verbose : bool or int, default=False
@@ -105,12 +107,14 @@ class WGANSampler(AdversarialSampler):
     n_iter_ : int
         The number of updates of the generator.
     checkpoints_ : ndarray of shape (n_checkpoints,)
-        The updates after which the averaged generator was examined: 0, and at most 10 more.
+        The updates after which the averaged generator was examined: 0 and at most 4 more, or 10
+        with ``n_components=1``.
     loss_curve_ : ndarray of shape (n_checkpoints,)
-        The critic's mean loss since the checkpoint before, without its penalty. Its negative
-        estimates the Wasserstein distance, up to the critic's slope.
+        The critic's mean loss since the checkpoint before, without its penalties. Its negative
+        bounds the Wasserstein distance from below, up to the critic's slope.
     validation_scores_ : ndarray of shape (n_checkpoints,) or None
-        Minus the nearest-neighbour divergence from the held-out rows, at each checkpoint.
+        At each checkpoint, minus the sum of two measures on the held-out rows: the AUC of boosted
+        trees that tell them from draws, less 0.5, and the nearest-neighbour divergence.
     best_iter_ : int
         The checkpoint that was kept. 0 is the untrained generator.
     n_rejection_critics_ : int
@@ -164,7 +168,7 @@ class WGANSampler(AdversarialSampler):
 
     def __init__(
         self,
-        hidden_layer_sizes: Sequence[int] | int = (128, 128, 128),
+        hidden_layer_sizes: Sequence[int] | int = (96, 96),
         *,
         n_components: int | str = "auto",
         lipschitz: str = "penalty",
@@ -172,7 +176,7 @@ class WGANSampler(AdversarialSampler):
         n_critic: int = 1,
         max_iter: int | str = "auto",
         batch_size: int = 256,
-        learning_rate_init: float | str = "auto",
+        learning_rate_init: float = 1e-3,
         critic_learning_rate_init: float = 3e-3,
         average_decay: float = 0.998,
         validation_fraction: float = 0.1,
@@ -207,4 +211,6 @@ class WGANSampler(AdversarialSampler):
         return Wasserstein
 
     def _make_objective(self, critic: nn.Module, rng: torch.Generator) -> Wasserstein:
-        return LIPSCHITZ_METHODS[self.lipschitz](critic, rng, self.penalty_weight)
+        objective = LIPSCHITZ_METHODS[self.lipschitz](critic, rng, self.penalty_weight)
+        objective.drift = 0.0 if self.n_components == 1 else DRIFT
+        return objective

@@ -19,7 +19,7 @@ from sklearn_ml480.generative.gan._critics import Critic
 from sklearn_ml480.generative.gan._training import PairedBatch
 from sklearn_ml480.generative.gan._wasserstein import LIPSCHITZ_METHODS
 from sklearn_ml480.generative.tables import _sampler
-from sklearn_ml480.metrics import energy_distance
+from sklearn_ml480.metrics import energy_distance, two_sample_auc
 from tests.generative.helpers import normal, quick_wgan
 
 
@@ -49,6 +49,23 @@ def test_the_classic_wgan_converges_by_itself():
     model = WGANSampler((32, 32), random_state=0, **CLASSIC).fit(parabola(400))
     assert bend(model.sample(2000, 0)) > 0.7
     assert model.validation_scores_.max() > model.validation_scores_[0] + 0.2
+
+
+@pytest.mark.system
+def test_the_game_gains_on_the_mixture_at_default_settings():
+    def rows(n, seed):
+        """Return a sharp peak with long tails in six of twelve directions."""
+        z = normal(n, 12, seed)
+        z[:, 6:] = z[:, :6] + 0.5 * z[:, 6:] ** 3
+        return z
+
+    def auc(model):
+        return two_sample_auc(rows(5000, 1), model.fit(rows(5000, 0)).sample(5000, 0))
+
+    model = WGANSampler(rejection=False, random_state=0)
+    untrained = clone(model).set_params(max_iter=1, learning_rate_init=1e-12)
+    assert auc(model) < auc(untrained) - 0.02
+    assert model.best_iter_ > 0
 
 
 def test_a_game_that_only_harms_stops_and_leaves_the_untrained_generator():
@@ -192,7 +209,7 @@ def test_training_length_follows_the_data_unless_set():
 def test_the_best_checkpoint_is_kept(monkeypatch):
     seen = []
 
-    def validator(self, generator, held, rng):
+    def validator(self, generator, real, held, rng):
         def score():
             seen.append(generator.network[-1].weight.detach().numpy().copy())
             return [1.0, 3.0, 2.0][len(seen) - 1]
