@@ -299,12 +299,6 @@ class AdaBoostHedge(ScoreClassifier, Booster):
     ) -> list[Round]:
         rounds = list(self._boost(X, sample, rng))
         self.n_iter_, self.validation_scores_ = len(rounds), None
-        is_stuck = len(rounds) == 1 < self.n_estimators and abs(rounds[0].error - 0.5) < 1e-9
-        if self.estimator is not None and is_stuck:
-            raise ValueError(
-                f"{self.estimator!r} is no better than chance in the first round, so there is "
-                "nothing to boost. Use a stronger estimator, or other columns."
-            )
         if self.calibrate:
             refit = partial(self._boost, X, rng=rng, label="AdaBoostHedge, calibrating")
             folds = list(calibration_folds(sample, rounds, self.estimator is None, refit))
@@ -340,6 +334,12 @@ class AdaBoostHedge(ScoreClassifier, Booster):
                 "is higher than before the first round. Use a learning rate below 2.",
                 ConvergenceWarning,
             )
+        elif np.allclose(self.estimator_errors_, 0.5, rtol=0, atol=1e-9):
+            warn(
+                "The weak learner is no better than chance, so the model has learnt nothing. If "
+                "the columns matter only together, boost deeper trees as the estimator.",
+                ConvergenceWarning,
+            )
 
     @property
     def estimators_(self) -> list[Any]:
@@ -351,7 +351,8 @@ class AdaBoostHedge(ScoreClassifier, Booster):
     def _as_classifier(self, hypothesis: Any, weight: float) -> Any:
         if self.estimator_ is not None and self.n_classes_ == 2:
             return hypothesis
-        # Its scores are its bare votes. At their full weight, they would be half the log-odds.
+        # The member scores with unweighted votes. Times weight / learning_rate they are half the
+        # log-odds, so that factor goes into its temperature.
         temperature = IDEAL_TEMPERATURE * self.learning_rate / max(abs(weight), 1e-100)
         alone = snapshot(
             self,

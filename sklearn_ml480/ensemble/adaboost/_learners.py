@@ -21,6 +21,7 @@ from .._label_parameters import against_the_rest
 from .._members import identifier_columns
 from .._sample import WeightedSample
 from ._algorithm import Hypothesis, Round, Rule, initial_shares, min_error
+from ._decision_trees import TreeFitter
 
 # A weight that reached zero could never grow again. Raising one keeps the error bound true.
 MIN_WEIGHT = 1e-150
@@ -166,24 +167,20 @@ class VoteReader(NamedTuple):
     def of(cls, estimator: Any, classes: Array, rule: Rule) -> "VoteReader":
         """Return the reader for clones of this estimator."""
         is_soft = rule.uses_probabilities and hasattr(estimator, "predict_proba")
-        positive = classes[1] if _learns_labels(estimator, classes) else None
+        # On two classes, a classifier learns the user's labels, which its parameters may name.
+        positive = classes[1] if len(classes) == 2 and is_classifier(estimator) else None
         return cls("predict_proba" if is_soft else "predict", positive)
 
-    def votes(self, model: Any, X: Any) -> Floats:
+    def votes(self, model: Any, X: Any, **params: Any) -> Floats:
         """Return h - 1/2, with a column for each label."""
         clones = clones_of(model)
-        answers = [np.asarray(getattr(clone, self.method)(X)) for clone in clones]
+        answers = [np.asarray(getattr(clone, self.method)(X, **params)) for clone in clones]
         h = np.column_stack([answer.reshape(len(answer), -1)[:, -1] for answer in answers])
         if self.method == "predict" and self.positive is not None:
             h = h == self.positive
         if not np.isfinite(h).all():
             raise ValueError(f"{type(clones[0]).__name__}.{self.method} gave NaN or infinity.")
         return np.clip(h.astype(np.float64), 0, 1) - 0.5
-
-
-def _learns_labels(estimator: Any, classes: Array) -> bool:
-    """Say whether clones learn the user's labels, which their parameters may name, or 0 and 1."""
-    return len(classes) == 2 and is_classifier(estimator)
 
 
 class EstimatorLearner:
@@ -202,6 +199,7 @@ class EstimatorLearner:
         self._X, self._identifiers = _safe_indexing(X, sample.rows), identifier_columns(X)
         self._estimator, self._classes, self._rng = estimator, classes, rng
         self._reader = VoteReader.of(estimator, classes, rule)
+        self._trees = TreeFitter.of(estimator, self._X)
         labels = [1] if len(classes) == 2 else np.arange(len(classes))
         self._y = sample.labels[:, None] == labels
         shares = np.where(self._y, *initial_shares(len(classes)))
@@ -211,7 +209,10 @@ class EstimatorLearner:
         with known_identifiers(self._identifiers):
             clones = [self._fit_clone(k) for k in range(self._y.shape[1])]
         model = clones if len(clones) > 1 else clones[0]
-        votes = self._reader.votes(model, self._X)
+        if self._trees:
+            votes = self._reader.votes(model, self._trees.table, check_input=False)
+        else:
+            votes = self._reader.votes(model, self._X)
         margin = np.where(self._y, votes, -votes)
         error = min(float(np.sum(self._p * (0.5 - margin))), 1.0)  # sum p |h - y|
         return Hypothesis(model, self._p, margin, error, has_optimal_votes=False)
@@ -228,14 +229,16 @@ class EstimatorLearner:
     def _fit_clone(self, k: int) -> Any:
         sample, y, p = self._sample, self._y[:, k], self._p[:, k]
         p = np.maximum(p / p.sum(), np.finfo(np.float64).eps)
-        clone, target = seeded_clone(self._estimator, self._rng), y.astype(np.intp)
-        if _learns_labels(clone, self._classes):
-            target = self._classes[sample.labels]
-        elif is_classifier(clone):
+        # Weights that sum to the row count leave the estimator's own penalty its meaning.
+        weight, learns_labels = p * sample.weight.sum(), self._reader.positive is not None
+        target = self._classes[sample.labels] if learns_labels else y.astype(np.intp)
+        if self._trees:
+            return self._trees.fit(target, y, weight, self._rng)
+        clone = seeded_clone(self._estimator, self._rng)
+        if is_classifier(clone) and not learns_labels:
             clone = against_the_rest(clone, self._classes, k, sample.by_class(p))
         if has_fit_parameter(clone, "sample_weight"):
-            # Weights that sum to the row count leave the estimator's own penalty its meaning.
-            return clone.fit(self._X, target, sample_weight=p * sample.weight.sum())
+            return clone.fit(self._X, target, sample_weight=weight)
         drawn = np.concatenate([self._draw(p, y), self._draw(p, ~y)])
         self._rng.shuffle(drawn)
         return clone.fit(_safe_indexing(self._X, drawn), target[drawn])

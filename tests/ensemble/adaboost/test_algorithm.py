@@ -184,7 +184,8 @@ def test_stops_when_a_stump_is_perfect_or_useless(algorithm):
     assert model.fit([[0], [1], [2], [3]], [0, 0, 1, 1]).n_iter_ == 1
     assert model.estimators_[0]["threshold"] == 1.5
     parity = [[0, 0], [0, 1], [1, 0], [1, 1]]
-    assert model.fit(parity, [0, 1, 1, 0]).n_iter_ == 1
+    with pytest.warns(ConvergenceWarning, match="no better than chance"):
+        assert model.fit(parity, [0, 1, 1, 0]).n_iter_ == 1
     assert_allclose(model.predict_proba(parity), 0.5)
     assert_array_equal(model.feature_importances_, 0)
 

@@ -17,6 +17,7 @@ from sklearn.datasets import (
     make_classification,
 )
 from sklearn.ensemble import AdaBoostClassifier
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression, RidgeClassifier
 from sklearn.metrics import log_loss, recall_score
 from sklearn.model_selection import train_test_split
@@ -354,6 +355,9 @@ def test_one_class_is_predicted_with_certainty():
     assert model.predict_proba(np.eye(3)).tolist() == [[1]] * 3
 
 
-def test_an_estimator_that_learns_nothing_is_refused():
-    with pytest.raises(ValueError, match="no better than chance"):
-        AdaBoostHedge(DecisionTreeClassifier()).fit(np.ones((4, 1)), [0, 1, 0, 1])
+@pytest.mark.parametrize("estimator", [None, DecisionTreeClassifier(max_depth=1)])
+def test_stumps_on_xor_warn_and_give_even_odds(estimator):
+    X, y = [[0, 0], [0, 1], [1, 0], [1, 1]], [0, 1, 1, 0]
+    with pytest.warns(ConvergenceWarning, match="no better than chance"):
+        model = AdaBoostHedge(estimator).fit(X, y)
+    assert_allclose(model.predict_proba(X), 0.5)
