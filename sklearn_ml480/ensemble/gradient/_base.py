@@ -22,6 +22,7 @@ from ..._kernels.stumps import draw_bag
 from .._boosting import MAX_BYTES, limit_rounds, stop_early
 from .._members import check_targets, finite
 from .._sample import WeightedSample, validation_split
+from .._target_statistics import with_statistics
 from .._weak_regressors import MemberSum, RegressorBooster, TreeSettings
 from ._algorithm import Round, gradient_boosting, members_of
 from ._losses import Loss
@@ -46,6 +47,7 @@ class Data(NamedTuple):
     y: Any
     sample: WeightedSample
     start: Floats | None = None  # the scores that an initial estimator gives each row of X
+    as_predicted: Any = None  # X as the fitted members read it, if a warm start changed the data
 
 
 class HeldOut(NamedTuple):
@@ -153,11 +155,15 @@ class GradientBooster(RegressorBooster):
         self._check_options(data.sample)
         earlier = self.target_statistics_ if self._is_warm else None
         X, y, sample = self._add_statistics(data.X, data.y, data.sample)
-        start = data.start
-        if start is not None and self.target_statistics_:  # the rows are now the sample's own
-            start = start[data.sample.unmerged().rows]
-        self.target_statistics_ = earlier or self.target_statistics_
-        return Data(X, y, sample, start)
+        if not self.target_statistics_:
+            return data
+        rows, as_predicted = data.sample.unmerged().rows, None  # X now has only these rows
+        if earlier:
+            pairs = zip(earlier, self.target_statistics_, strict=True)
+            if not all(np.allclose(old["values"], new["values"]) for old, new in pairs):
+                as_predicted = with_statistics(data.X[rows], earlier)
+            self.target_statistics_ = earlier
+        return Data(X, y, sample, None if data.start is None else data.start[rows], as_predicted)
 
     def _keep(
         self,
@@ -167,7 +173,7 @@ class GradientBooster(RegressorBooster):
         is_bagged: bool,
         rounds: list[Round],
     ) -> None:
-        """Store the model whose attributes and members were these ``before``, with more rounds."""
+        """Store the earlier ``members`` and the new ``rounds``. ``before`` is the earlier state."""
         self._store(members + members_of(rounds))
         deviances = deviance_factor * np.array([each.loss for each in rounds])
         self.train_score_ = np.append(before["train_score_"], deviances)
@@ -196,7 +202,8 @@ class GradientBooster(RegressorBooster):
         for latest in rounds:
             played.append(latest)
             keep(played)
-            stops = monitor(self.n_estimators_ - 1, self, shown | {"raw_predictions": scores.T + 0})
+            shown["raw_predictions"] = scores.T.copy()
+            stops = monitor(self.n_estimators_ - 1, self, shown.copy())
             yield latest
             if stops:
                 return
@@ -339,7 +346,7 @@ class GradientBooster(RegressorBooster):
         scores: Floats,
     ) -> Iterator[Round]:
         """Yield each round with the loss of the rows outside its bag, if there are any."""
-        waiting: list[Floats] = []
+        waiting: list[Floats] = []  # hands each bag to the booster once its other rows are scored
         rounds = boost(waiting.pop() for _ in count())
         for bag in bags:
             waiting.append(bag)
@@ -358,9 +365,8 @@ class GradientBooster(RegressorBooster):
         if data.start is not None:
             scores += data.start[data.sample.rows]
         if members:
-            MemberSum.of(members).add_to(
-                scores, _safe_indexing(data.X, data.sample.rows), self.n_jobs
-            )
+            X = data.X if data.as_predicted is None else data.as_predicted
+            MemberSum.of(members).add_to(scores, _safe_indexing(X, data.sample.rows), self.n_jobs)
         return np.ascontiguousarray(scores.T)
 
     def _held_out_loss(
@@ -460,13 +466,13 @@ class PointwiseBooster(GradientBooster):
 
     def _fit(
         self,
-        given: tuple[Any, Any],
+        X: Any,
+        sample_weight: Any,
         data: Data,
         monitor: Monitor | None,
         validation: tuple[Any, Any, Any],
     ) -> None:
-        """Boost on ``data``, which was read from the X and the weights that were ``given``."""
-        X, sample_weight = given
+        """Boost on ``data``, which was read from the user's own X and weights."""
         if not self._is_warm:
             self._init = self._fit_init(X, data.y, sample_weight)
         data = self._prepare(data._replace(start=self._start(X)))

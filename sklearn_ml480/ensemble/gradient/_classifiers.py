@@ -83,14 +83,16 @@ class GradientBoostedClassifier(ScoreClassifier, PointwiseBooster):
         self : object
             The fitted model.
         """
-        given = X, sample_weight
+        raw_X = X
         X, y = self._read_fit(X, y, sample_weight, reset=not self._is_warm)
         classes, sample = classification_sample(X, y, sample_weight, self.class_weight)
         if self._is_warm and not np.array_equal(classes, self.classes_):
             raise ValueError(f"warm_start needs the classes {self.classes_}, and y has {classes}.")
         self._keep_loss(self.loss)
         self.classes_, self.n_classes_ = classes, len(classes)
-        self._fit(given, Data(X, y, sample), monitor, (X_val, y_val, sample_weight_val))
+        self._fit(
+            raw_X, sample_weight, Data(X, y, sample), monitor, (X_val, y_val, sample_weight_val)
+        )
         return self
 
     def _validation_targets(self, y: Any, weight: Floats) -> tuple[Any, Indices, Floats]:
@@ -364,6 +366,8 @@ class GradBoostClassifier(GradientBoostedClassifier):
         The least fall in a tree's mean squared error that earns a split.
     ccp_alpha : float, default=0.0
         The price of a leaf in cost-complexity pruning, in the same unit.
+    criterion : {"squared_error", "friedman_mse"}, default="squared_error"
+        Two names for the rule that picks a split: the greatest fall in squared error.
     init : estimator or "zero", default=None
         What the scores start from: an estimator, which is fitted first and gets X as it is, or
         zero. ``None`` is the constant of least loss.
@@ -489,6 +493,7 @@ class GradBoostClassifier(GradientBoostedClassifier):
         min_weight_fraction_leaf: float = 0.0,
         min_impurity_decrease: float = 0.0,
         ccp_alpha: float = 0.0,
+        criterion: str = "squared_error",
         init: Any = None,
         monotonic_cst: Any = None,
         class_weight: dict[Any, float] | str | None = None,
@@ -517,6 +522,7 @@ class GradBoostClassifier(GradientBoostedClassifier):
         self.min_weight_fraction_leaf = min_weight_fraction_leaf
         self.min_impurity_decrease = min_impurity_decrease
         self.ccp_alpha = ccp_alpha
+        self.criterion = criterion
         self.init = init
         self.monotonic_cst = monotonic_cst
         self.class_weight = class_weight

@@ -94,13 +94,13 @@ class GradientBoostedRegressor(RegressorMixin, PointwiseBooster):
         self : object
             The fitted model.
         """
-        given = X, sample_weight
+        raw_X = X
         X, y = self._read_fit(X, y, sample_weight, reset=not self._is_warm)
         y = real_targets(y)
         # A user's function is not kept a second time: predict returns its scores as they are.
         self._keep_loss(self.loss if isinstance(self.loss, str) else None)
         data = Data(X, y, regression_sample(X, y, sample_weight))
-        self._fit(given, data, monitor, (X_val, y_val, sample_weight_val))
+        self._fit(raw_X, sample_weight, data, monitor, (X_val, y_val, sample_weight_val))
         return self
 
     def _validation_targets(self, y: Any, weight: Floats) -> tuple[Any, Indices, Floats]:
@@ -346,6 +346,8 @@ class GradBoostRegressor(GradientBoostedRegressor):
         The least fall in a tree's mean squared error that earns a split.
     ccp_alpha : float, default=0.0
         The price of a leaf in cost-complexity pruning, in the same unit.
+    criterion : {"squared_error", "friedman_mse"}, default="squared_error"
+        Two names for the rule that picks a split: the greatest fall in squared error.
     init : estimator or "zero", default=None
         What the scores start from: an estimator, which is fitted first and gets X as it is, or
         zero. ``None`` is the constant of least loss.
@@ -466,6 +468,7 @@ class GradBoostRegressor(GradientBoostedRegressor):
         min_weight_fraction_leaf: float = 0.0,
         min_impurity_decrease: float = 0.0,
         ccp_alpha: float = 0.0,
+        criterion: str = "squared_error",
         init: Any = None,
         monotonic_cst: Any = None,
         alpha: float = 0.9,
@@ -494,6 +497,7 @@ class GradBoostRegressor(GradientBoostedRegressor):
         self.min_weight_fraction_leaf = min_weight_fraction_leaf
         self.min_impurity_decrease = min_impurity_decrease
         self.ccp_alpha = ccp_alpha
+        self.criterion = criterion
         self.init = init
         self.monotonic_cst = monotonic_cst
         self.alpha = alpha

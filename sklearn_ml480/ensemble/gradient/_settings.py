@@ -44,6 +44,7 @@ OPTION_CONSTRAINTS: dict[str, list[Any]] = {
     "min_weight_fraction_leaf": [Interval(Real, 0, 0.5, closed="both")],
     "min_impurity_decrease": [Interval(Real, 0, None, closed="left")],
     "ccp_alpha": [Interval(Real, 0, None, closed="left")],
+    "criterion": [StrOptions({"squared_error", "friedman_mse"})],
     "monotonic_cst": ["array-like", dict, None],
     "warm_start": ["boolean"],
 }

@@ -122,6 +122,17 @@ def test_a_warm_start_continues_the_same_fit(options):
         model.set_params(n_estimators=9).fit(X, labels + 1)
 
 
+def test_a_warm_start_on_new_rows_starts_from_the_model_s_own_predictions():
+    rng = np.random.default_rng(0)
+    levels = rng.integers(100, size=(1060, 1))
+    y = np.sin(7.0 * levels[:, 0]) + 0.1 * rng.normal(size=1060)
+    model = GradBoostRegressor(n_estimators=40, categorical_features=[0], warm_start=True)
+    error = np.mean((model.fit(levels[60:], y[60:]).predict(levels[:60]) - y[:60]) ** 2)
+    model.set_params(n_estimators=41, learning_rate=1e-9).fit(levels[:60], y[:60])
+    assert model.target_statistics_
+    assert model.train_score_[-1] == pytest.approx(error)
+
+
 def test_patience_alone_stops_early():
     model = GradBoostRegressor(n_estimators=500, n_iter_no_change=5, random_state=0)
     assert model.fit(X, y).n_estimators_ < model.n_iter_ < 300
