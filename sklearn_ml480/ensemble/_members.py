@@ -12,7 +12,7 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.utils import _safe_indexing, check_consistent_length, column_or_1d, get_tags
 
 from .._base.types import Array, Mask
-from .._data.frames import Frame
+from .._data.frames import Frame, holds_only_numbers
 from .._data.labels import label_codes
 from .._data.schema import identifier_names
 from .._data.validation import (
@@ -44,21 +44,16 @@ class MemberSequence:
 def check_member_input(owner: BaseEstimator, X: Any, *, reset: bool) -> Any:
     """Return X for the members, with its shape checked. They check its values themselves."""
     is_frame = nw.dependencies.is_into_dataframe(X)
-    if is_frame and not _holds_only_numbers(X):
+    if is_frame and not holds_only_numbers(X):
         return validate_data(owner, X, reset=reset, skip_check_array=True)
     options = {"accept_sparse": ["csr", "csc"], "ensure_all_finite": False, "allow_nd": True}
     checked = check_fit_input(owner, X, reset=reset, dtype=None, **options)
     return X if is_frame else checked
 
 
-def _holds_only_numbers(frame: Any) -> bool:
-    dtypes = nw.from_native(frame).schema.dtypes()
-    return all(dtype.is_numeric() or dtype == nw.Boolean for dtype in dtypes)
-
-
 def comparable_rows(X: Any) -> Any:
     """Return numbers whose rows are equal where those of X are, or None if there are none."""
-    if nw.dependencies.is_into_dataframe(X) and _holds_only_numbers(X):
+    if nw.dependencies.is_into_dataframe(X) and holds_only_numbers(X):
         X = check_array(X, accept_sparse="csr", ensure_all_finite=False, dtype=None)
     if sparse.issparse(X):
         return X.tocsr()
@@ -178,7 +173,7 @@ def raw_class_votes(
 ) -> Array:
     """Return a member's probabilities, or 1 for its prediction, in the columns of ``classes``."""
     votes = np.zeros((X.shape[0], len(classes)))
-    params = {} if type(member) is DummyClassifier else params  # the constant of fit_member
+    params = {} if type(member) is DummyClassifier else params  # it stands in for the member
     if soft and hasattr(member, "predict_proba"):
         codes = label_codes(member.classes_, classes, "A member")
         votes[:, codes] = member.predict_proba(X, **params)

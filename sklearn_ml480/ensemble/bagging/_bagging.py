@@ -1,6 +1,7 @@
 """Bagging of any classifier or regressor."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from numbers import Integral
 from typing import Any
 
@@ -10,6 +11,7 @@ from sklearn.base import MetaEstimatorMixin
 from sklearn.frozen import FrozenEstimator
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from sklearn.utils import Tags, get_tags
+from sklearn.utils.metadata_routing import MetadataRequest, MetadataRouter, get_routing_for_object
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
@@ -17,6 +19,7 @@ from ..._base.estimator import public
 from ..._base.seeds import Seed
 from ..._base.sklearn_private import HasMethods, Interval, RealNotInt
 from ..._base.types import Array, Mask
+from ..._base.wrappers import requested
 from ..._data.features import inherit_input_tags
 from .._members import check_member, informative_cells, take
 from ._base import Bagger
@@ -31,6 +34,18 @@ _CONSTRAINTS: dict[str, list[Any]] = {
     ],
     "bootstrap_features": ["boolean"],
 }
+
+
+def _metadata_names(routing: Any) -> set[str]:
+    """Return the names of the metadata that any method of a model, or of its parts, could take."""
+    if isinstance(routing, MetadataRouter):
+        return {name for _, part in routing for name in _metadata_names(part.router)}
+    methods = (getattr(method, "requests", {}) for method in vars(routing).values())
+    return {
+        alias if isinstance(alias, str) else name
+        for requests in methods
+        for name, alias in requests.items()
+    }
 
 
 class _EstimatorBagger(MetaEstimatorMixin, Bagger):
@@ -50,6 +65,23 @@ class _EstimatorBagger(MetaEstimatorMixin, Bagger):
             bool(tags.regressor_tags) and member.target_tags.multi_output
         )
         return tags
+
+    def get_metadata_routing(self) -> MetadataRequest:
+        """Return the bag's own requests for metadata, and where it has none, its estimator's."""
+        # A router would be sent the weights whenever its member takes any, even if declined.
+        request = get_routing_for_object(super().get_metadata_routing())
+        callees = dict.fromkeys(
+            ["predict", "predict_proba", "predict_log_proba"], self._vote_method
+        )
+        callees |= {"fit": "fit", "decision_function": "decision_function"}
+        with suppress(NotImplementedError):  # the estimator does not support routing
+            names = _metadata_names(get_routing_for_object(self.estimator))
+            for caller, callee in callees.items():
+                method = getattr(request, caller)
+                for name in requested(self.estimator, callee, names):
+                    if method.requests.get(name) is None:
+                        method.add_request(param=name, alias=True)
+        return request
 
     @property
     def estimators_features_(self) -> list[Array]:

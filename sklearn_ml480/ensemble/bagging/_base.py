@@ -435,7 +435,7 @@ class Bagger(MemberSequence, TableReader):
         rows = shuffled_bag(data.pool.group, counts, data.takes_weights, stream(state, ORDER))
         params = check_method_params(data.X, data.params, rows)
         if data.takes_weights:
-            params["sample_weight"] = counts[rows]
+            params["sample_weight"] = counts[rows] * params.get("sample_weight", 1)
         X, classes = take(data.X, rows, columns), getattr(self, "classes_", None)
         with known_identifiers(data.identifiers):
             return fit_member(member, X, self._decode_targets(y[rows]), classes, **params)

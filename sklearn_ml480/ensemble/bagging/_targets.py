@@ -144,8 +144,9 @@ class BaggedClassifier(ClassifierMixin, Bagger):
 
     @property
     def _vote_method(self) -> str:
-        is_soft = self._is_soft and hasattr(getattr(self, "estimator", None), "predict_proba")
-        return "predict_proba" if is_soft else "predict"
+        is_soft = getattr(self, "_is_soft", self.voting == "soft")  # routing asks before the fit
+        has_probabilities = hasattr(getattr(self, "estimator", None), "predict_proba")
+        return "predict_proba" if is_soft and has_probabilities else "predict"
 
     def _fit_tree(self, *args: Any) -> Any:
         tree = super()._fit_tree(*args)

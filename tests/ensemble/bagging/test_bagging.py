@@ -10,6 +10,7 @@ from sklearn import config_context, ensemble
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, clone
 from sklearn.compose import make_column_transformer
 from sklearn.datasets import load_digits, load_iris, make_friedman1
+from sklearn.dummy import DummyRegressor
 from sklearn.linear_model import LogisticRegression, Ridge, RidgeClassifier
 from sklearn.metrics import mean_absolute_error
 from sklearn.model_selection import GridSearchCV
@@ -427,3 +428,26 @@ def test_further_arguments_reach_the_members_with_their_rows():
     assert_array_equal(bag[0].tags_, -bag[0].rows_)
     with pytest.raises(TypeError, match="unexpected"):
         RandomForestRegressor(1).fit(X, y, tags=tags)
+
+
+def test_a_search_routes_to_the_members_what_they_request():
+    X, y, tags = numbered(30), np.arange(30.0), -np.arange(30)
+    with config_context(enable_metadata_routing=True):
+        member = Tagged().set_fit_request(tags="marks").set_predict_request(level=True)
+        bag = BaggingRegressor(make_pipeline(member), 2)
+        search = GridSearchCV(bag, {"n_estimators": [2]}, cv=2, error_score="raise")
+        fitted = search.fit(X, y, marks=tags).best_estimator_
+        assert_array_equal(fitted[0][-1].tags_, -fitted[0][-1].rows_)
+        assert_array_equal(make_pipeline(fitted).predict(X, level=3), 3)
+
+
+@pytest.mark.parametrize(
+    ("of_bag", "of_member", "name"),
+    [(True, None, "sample_weight"), (None, True, "sample_weight"), (None, "w", "w")],
+)
+def test_routed_weights_count_whether_the_bag_or_its_member_asks(of_bag, of_member, name):
+    X, y = numbered(40), np.arange(40) % 2
+    with config_context(enable_metadata_routing=True):
+        member = DummyRegressor().set_fit_request(sample_weight=of_member)
+        bag = BaggingRegressor(member, 2, random_state=0).set_fit_request(sample_weight=of_bag)
+        assert_allclose(make_pipeline(bag).fit(X, y, **{name: y}).predict(X), 1)
