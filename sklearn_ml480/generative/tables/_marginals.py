@@ -12,6 +12,8 @@ counted in steps from their minimum, along their calendar if they have one, whic
 *Grid indices* are whole exactly where a value is on the column's grid.
 """
 
+import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -30,6 +32,7 @@ Marginal = dict[str, Any]
 MAX_CATEGORIES = 1000
 # Beyond this many distinct values the quantile function is thinned, to keep the model small.
 MAX_KNOTS = 2000
+KOLMOGOROV_95 = 1.36
 # A numeric column with no more values than this is much like a category.
 FEW_VALUES = 12
 DAY = 86_400
@@ -154,7 +157,7 @@ def with_quantiles(marginal: Marginal, numbers: Floats, owners: Indices | None =
         one_owner[which] = owners[present]
         repeats = np.bincount(which, owners[present] != one_owner[which]) > 0
     levels, knots = _quantile_function(distinct, counts, repeats)
-    return marginal | {"levels": levels, "knots": knots, "is_thinned": len(distinct) > MAX_KNOTS}
+    return marginal | {"levels": levels, "knots": knots, "is_thinned": len(knots) < 2 * len(distinct)}
 
 
 def _quantile_function(distinct: Floats, counts: Indices, repeats: Mask) -> tuple[Floats, Floats]:
@@ -169,6 +172,9 @@ def _quantile_function(distinct: Floats, counts: Indices, repeats: Mask) -> tupl
         keep = np.convolve(is_point_mass, [1, 1, 1], mode="same") > 0  # with their neighbours
         keep[np.searchsorted(middle[:-1], wanted)] = True
         keep[[0, -1]] = True
+    for start, stop in _uniform_stretches(distinct, counts):
+        keep[start:stop] = False
+        keep[[start, stop]] = True
     half_width = np.where(repeats, share / 2, 0)
     levels = np.column_stack([middle - half_width, middle + half_width])[keep].ravel()
     return np.maximum.accumulate(levels), np.repeat(distinct[keep], 2)
@@ -257,6 +263,21 @@ def _grid(marginal: Marginal) -> tuple[int, int, int]:
     scale = 10 ** marginal["decimals"]
     ticks = np.rint(marginal["knots"] * scale).astype(np.int64)
     return ticks[0], max(1, np.gcd.reduce(ticks - ticks[0])), scale  # 5 for halves, 25 for quarters
+
+
+def _uniform_stretches(distinct: Floats, counts: Indices) -> Iterator[tuple[int, int]]:
+    """Yield runs of root-n single values that could be uniform, and so need no knots inside.
+
+    A knot at every value would follow chance clumps, and so draw too near the training rows. The
+    tails stay as they are, and so does a run that fails Kolmogorov's test or has a wide gap.
+    """
+    size = math.isqrt(len(distinct))
+    for start in range(size, len(distinct) - 2 * size, size):
+        run = slice(start, start + size + 1)
+        ranks = size * (distinct[run] - distinct[start]) / np.ptp(distinct[run])
+        is_even = np.abs(ranks - np.arange(size + 1)).max() < KOLMOGOROV_95 * math.sqrt(size)
+        if is_even and np.diff(ranks).max() < 2 * math.log(size) and counts[run].max() == 1:
+            yield start, start + size
 
 
 def resolution(marginal: Marginal) -> float:

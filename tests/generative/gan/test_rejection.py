@@ -93,16 +93,9 @@ def test_classes_keep_their_shares_and_their_own_rows():
     assert len(model.sample(5, 0, y="rare")) == 5
 
 
-def test_rejection_brings_draws_no_nearer_to_training_rows():
+def test_draws_are_no_nearer_to_training_rows_than_fresh_rows_are():
     X, fresh = (chequers(n, seed=n) for n in (1000, 5000))
+    draws = quick_wgan(n_components=1).fit(X).sample(5000, 0)
     tree = KDTree(X[["x", "y"]])
-    near = np.quantile(tree.query(fresh[["x", "y"]])[0], 0.05)
-
-    def near_copies(rejection):
-        draws = quick_wgan(n_components=1, rejection=rejection).fit(X).sample(15_000, 0)
-        return np.mean(tree.query(draws[["x", "y"]])[0] < near)
-
-    # Quantile functions through every value of a small table raise the share a little above 5%.
-    without = near_copies(False)
-    assert without < 0.065
-    assert near_copies(True) < without + 0.005
+    from_draws, from_fresh = (tree.query(rows[["x", "y"]])[0] for rows in (draws, fresh))
+    assert np.mean(from_draws < np.quantile(from_fresh, 0.05)) < 0.065

@@ -9,7 +9,7 @@ from scipy import stats
 
 from sklearn_ml480._data.frames import Frame
 from sklearn_ml480._data.writing import write_table
-from sklearn_ml480.generative.tables._marginals import _widen
+from sklearn_ml480.generative.tables._marginals import _quantile_function, _widen
 from tests._data.mixed_frames import N
 from tests.generative.helpers import quick_wgan
 
@@ -64,3 +64,14 @@ def test_rounding_noise_in_a_constant_column_does_not_count_in_the_score(dtype):
     noisy[::2, 1] = np.nextafter(X[0, 1], 1)
     model = quick_wgan().fit(noisy)
     assert model.score(X) == pytest.approx(model.score(noisy), abs=1e-4)
+
+
+@given(seed=st.integers(0, 1000), n=st.integers(30, 3000))
+def test_the_quantile_function_smooths_chance_clumps_and_keeps_real_gaps(seed, n):
+    rng = np.random.default_rng(seed)
+    values = np.sort(rng.normal(size=n) + 20 * (rng.random(n) < 0.4))
+    levels, knots = _quantile_function(values, np.ones(n, int), np.zeros(n, bool))
+    cdf = np.interp([*values, 5, 15], knots, levels)
+    assert np.abs(cdf[:n] - (np.arange(n) + 0.5) / n).max() < 1.36 * n**-0.75 + 4 / n
+    assert cdf[-1] - cdf[-2] < np.log(n) / n
+    assert n < 300 or len(knots) / 2 < n / 2
