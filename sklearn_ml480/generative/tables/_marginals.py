@@ -157,7 +157,11 @@ def with_quantiles(marginal: Marginal, numbers: Floats, owners: Indices | None =
         one_owner[which] = owners[present]
         repeats = np.bincount(which, owners[present] != one_owner[which]) > 0
     levels, knots = _quantile_function(distinct, counts, repeats)
-    return marginal | {"levels": levels, "knots": knots, "is_thinned": len(knots) < 2 * len(distinct)}
+    return marginal | {
+        "levels": levels,
+        "knots": knots,
+        "is_thinned": len(knots) < 2 * len(distinct),
+    }
 
 
 def _quantile_function(distinct: Floats, counts: Indices, repeats: Mask) -> tuple[Floats, Floats]:
