@@ -134,6 +134,8 @@ def _model_layers(model: Any, has_gaps: bool) -> list[nn.Module]:
     check_is_fitted(model)
     if hasattr(model, "to_torch"):
         layers = list(model.to_torch())[: -1 if is_classifier(model) else None]
+        if getattr(layers[0], "only_fills_gaps", False) and not has_gaps:
+            layers[:1] = layers[0].scaling  # Fewer layers are quicker, and have tighter bounds.
     elif hasattr(model, "coef_") and (is_classifier(model) or is_regressor(model)):
         encoding = getattr(model, "_encoding", None)
         if encoding is not None and (has_gaps or not model._is_plain):

@@ -17,6 +17,9 @@ One fold alone is too small a sample for that rule, so a plain network, which ha
 alone, takes its strength from the generalisation gap::
 
     level = clip((loss of the fold - loss of the other rows) / (FULL_GAP * null loss), 0, 1)
+
+That level spans a range which suits the automatic layers. For a regressor's own layers the first
+rule can take the strength past it, on overconfidence that is more than the fold's standard error.
 """
 
 from abc import ABC, abstractmethod
@@ -80,6 +83,11 @@ def withheld_shares(
     return shares
 
 
+def standard_error(n_rows: int) -> float:
+    """Return about how far chance moves the overconfidence of one fold of so many rows."""
+    return min(n_rows / MIN_FOLDS, ENOUGH_WITHHELD) ** -0.5
+
+
 def _joined(parts: tuple[Any, ...]) -> Floats:
     """Return arrays or tensors end to end, having waited for their device only once."""
     if isinstance(parts[0], Tensor):
@@ -105,6 +113,7 @@ class Regularization(ABC):
     width: int  # Of the narrowest hidden layer.
     # A run that is drawn out beyond so many steps decays at each step as a run of that many does.
     usual_steps: float
+    tolerance: float = TOLERANCE
     n_steps: int = 0
     null_loss: float = 1.0
     watched: range = range(0)
@@ -123,6 +132,11 @@ class Regularization(ABC):
     @property
     def decay_steps(self) -> int:
         return int(min(self.n_steps, self.usual_steps))
+
+    @property
+    def most(self) -> float:
+        """The decay at which a step at the peak rate leaves nothing of the earlier weights."""
+        return max(self.decay_steps, MIN_DECAY_STEPS) / 2
 
     def start(self, n_steps: int, null_loss: float, has_folds: bool) -> None:
         self.n_steps, self.null_loss = n_steps, null_loss
@@ -147,7 +161,7 @@ class Regularization(ABC):
         self.total = MEMORY * self.total + held.sum()
         self.squares = MEMORY * self.squares + a**2 @ held
         overconfidence = a @ held / held.sum() / np.sqrt(self.squares / self.total + 1e-30)
-        overconfidence[0] -= TOLERANCE
+        overconfidence[0] -= self.tolerance
         factors = np.exp(np.clip(GAIN * n_pooled / self.n_steps * overconfidence, -1, 1))
         if len(factors) > 1:
             # A gain scales both a vector and its steps.
@@ -206,11 +220,6 @@ class Calibrating(Regularization):
         super().start(n_steps, null_loss, has_folds)
         self.strength = self.first if self.watched else max(self.strength, 2 * self.least)
 
-    @property
-    def most(self) -> float:
-        """The decay at which a step at the peak rate leaves nothing of the earlier weights."""
-        return max(self.decay_steps, MIN_DECAY_STEPS) / 2
-
     def _adapt(self, factor: float, gap: float) -> None:
         if factor > 1:
             # Scores that have yet to find a pattern are overconfident however small they are.
@@ -241,3 +250,26 @@ class FollowingTheGap(Regularization):
         low, high = self.defaults.decay_range
         total = (low + (high - low) * self.strength) * min(1, self.width / REFERENCE_WIDTH) ** 0.5
         return 0.0 if part == "factors" else total
+
+
+class PastTheGap(FollowingTheGap):
+    """The strength is that level, times a boost that grows while the fold is overconfident."""
+
+    boost, max_boost = 1.0, 20.0
+    # The input noise follows the strength up to here.
+    noisiest = 4.0
+
+    def _adapt(self, factor: float, gap: float) -> None:
+        super()._adapt(factor, gap)
+        if factor > 1:
+            factor **= self.strength**2  # Without a gap, overconfidence is not overfitting.
+        self.boost = min(max(self.boost * factor, 1.0), self.max_boost)
+        self.strength *= self.boost
+
+    def _noise(self) -> float:
+        if self.strength <= 1:
+            return super()._noise()
+        return self.defaults.noise_range[1] * min(self.strength, self.noisiest)
+
+    def _total_decay(self, part: str) -> float:
+        return min(super()._total_decay(part), self.most)

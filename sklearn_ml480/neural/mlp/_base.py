@@ -62,7 +62,7 @@ from ._gaps import learn_gaps
 from ._lbfgs import minimize_lbfgs
 from ._loss import PerceptronLoss
 from ._network import Layers, Noise, Perceptron, as_weights, initial_layers
-from ._planning import plan_batch_size, plan_regularization, plan_run, schedule_of
+from ._planning import penalty_divisor, plan_batch_size, plan_regularization, plan_run, schedule_of
 from ._streaming import SETTLING_BATCHES, Pool, stream_scaling
 from ._training import Validation, minimize, perceptron_optimizer
 
@@ -259,7 +259,7 @@ class BaseMLP(TableReader, ConfigurableNetwork):
 
         if self.solver == "lbfgs":
             recipe = self._recipe(epochs=int(resolve(self.max_iter, OPEN_ENDED_EPOCHS)))
-            l2 = self.alpha / n_rows
+            l2 = self.alpha / penalty_divisor(self, data.weight.sum())
             outcome = Outcome(minimize_lbfgs(network, output_layer, data, l2, recipe, self.max_fun))
             self.input_noise_, self.weight_decay_, self._solver_memory = 0.0, 0.0, {}
         else:
@@ -293,7 +293,7 @@ class BaseMLP(TableReader, ConfigurableNetwork):
         ):
             network.learn_factors()
 
-        regularization = plan_regularization(self, recipe, batch_size, n_rows, usual_epochs)
+        regularization = plan_regularization(self, recipe, batch_size, data.weight, usual_epochs)
         # A network that has been trained before may have seen any fold.
         can_measure = is_new and n_rows >= MIN_ROWS and recipe.epochs >= defaults.MIN_EPOCHS
         if regularization.is_adaptive and planned and can_measure:

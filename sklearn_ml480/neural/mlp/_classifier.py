@@ -83,7 +83,7 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
         Whether to normalise each hidden layer over the batch, before its activation.
     alpha : float, default=0.0
         The L2 penalty. As in scikit-learn, it is divided by the batch size, which for "auto"
-        counts as 256 or all the rows.
+        counts as 256 or all the rows, copies included. "lbfgs" divides it by their total weight.
     l1_alpha : float, default=0.0
         The L1 penalty, also divided by the batch size.
     weight_decay : float or "auto", default="auto"

@@ -40,6 +40,7 @@ class ColumnEmbedding(nn.Module):
         self.scaling = scaling
         for name, array in embedding._asdict().items():
             self.register_buffer(name, torch.tensor(array))
+        self.only_fills_gaps = not embedding.n_embedded
 
     def forward(self, x: Tensor) -> Tensor:
         own: Any = self
@@ -91,8 +92,7 @@ def sequential(
     stack = nn.Sequential()
     if scaling is not None:
         stack.extend([*clip_layers(scaling.low, scaling.high), InputScaling(scaling)])
-    if embedding.n_embedded:
-        stack = nn.Sequential(ColumnEmbedding(stack, embedding))
+    stack = nn.Sequential(ColumnEmbedding(stack, embedding))
     first, table, n = layers.coefs[0], layers.table, layers.n_networks
     table = np.pad(table, [(0, 0), (0, 0), (0, first.shape[1] // n - table.shape[2])])
     first = np.vstack([first, layers.embeddings, table.reshape(-1, first.shape[1])])

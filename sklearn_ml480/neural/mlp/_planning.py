@@ -3,13 +3,23 @@
 from typing import Any
 
 import numpy as np
+from sklearn.base import is_regressor
 
+from ..._base.types import Floats
 from ..._torch import Recipe
 from ..._torch.network import OPEN_ENDED_EPOCHS, SOLVER_RATES
 from ..._torch.options import resolve
 from ..._torch.recipe import DECAY_SCHEDULES, PLANNED_SCHEDULES
 from . import _defaults as defaults
-from ._adaptive import MIN_ROWS, Calibrating, FollowingTheGap, Regularization
+from ._adaptive import (
+    MIN_ROWS,
+    TOLERANCE,
+    Calibrating,
+    FollowingTheGap,
+    PastTheGap,
+    Regularization,
+    standard_error,
+)
 
 
 def plan_batch_size(model: Any, n_rows: int, partial: bool) -> int:
@@ -67,10 +77,16 @@ def plan_run(model: Any, n_rows: int, batch_size: int, partial: bool) -> tuple[R
     return recipe, usual
 
 
+def penalty_divisor(model: Any, n_rows: float) -> float:
+    """Return the number of terms in the mean loss of so many rows, which share the penalties."""
+    return float(n_rows * (model.n_outputs_ if is_regressor(model) else 1))
+
+
 def plan_regularization(
-    model: Any, recipe: Recipe, batch_size: int, n_rows: int, usual_epochs: int
+    model: Any, recipe: Recipe, batch_size: int, weight: Floats, usual_epochs: int
 ) -> Regularization:
     """Return the regularisers: the user's amounts, and the rule for the automatic ones."""
+    n_rows = len(weight)
     decay = resolve(model.weight_decay, None if recipe.is_planned else defaults.OPEN_ENDED_DECAY)
     smoothing = getattr(model, "label_smoothing", 0.0)  # A regressor has none.
     is_plain = model.n_networks_ == 1 and model._n_bins == 1
@@ -82,9 +98,14 @@ def plan_regularization(
     knows_units = model.input_scaling_ is not None and model.input_scaling_["gain"].any()
     # In an epoch of a few batches, noise would pass for a stall.
     adds_noise = knows_units and not model._is_small_and_open
-    divisor = min(resolve(model.batch_size, defaults.BATCH_SIZE), n_rows)
+    # Copies of a row have been merged, but each still counts against the penalties.
+    in_batch = min(resolve(model.batch_size, defaults.BATCH_SIZE), max(n_rows, weight.sum()))
+    divisor = penalty_divisor(model, in_batch)
     is_capped = model.learning_rate == "auto" and recipe.epochs > usual_epochs
-    return (FollowingTheGap if is_plain else Calibrating)(
+    rule: type[Regularization] = FollowingTheGap if is_plain else Calibrating
+    if is_plain and is_regressor(model) and not isinstance(model.hidden_layer_sizes, str):
+        rule = PastTheGap
+    return rule(
         l2=model.alpha / divisor,
         l1=model.l1_alpha / divisor,
         fixed_decay=decay if model.solver == "adamw" else 0.0,
@@ -93,6 +114,7 @@ def plan_regularization(
         defaults=model._defaults,
         strength=Calibrating.first if is_guessed else model._strength,
         usual_steps=usual_epochs * -(-n_rows // batch_size) if is_capped else np.inf,
+        tolerance=standard_error(n_rows) if rule is PastTheGap else TOLERANCE,
         peak_rate=recipe.learning_rate,
         width=min(model._hidden_sizes, default=1),
     )

@@ -48,7 +48,7 @@ class MLPRegressor(MultiOutputMixin, RegressorMixin, BaseMLP):
 
     .. math::
 
-        \frac{1}{2 m d} \sum_i \lVert \hat y_i - y_i \rVert^2 + \frac{1}{m} \sum_l
+        \frac{1}{2 m d} \sum_i \lVert \hat y_i - y_i \rVert^2 + \frac{1}{m d} \sum_l
         \Bigl(\frac{\alpha}{2} \lVert W_l \rVert_2^2 + \alpha_1 \lVert W_l \rVert_1\Bigr).
 
     Here :math:`f` is ``activation``, :math:`W_l` and :math:`b_l` are ``coefs_`` and

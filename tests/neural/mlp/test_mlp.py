@@ -21,6 +21,7 @@ from skorch.callbacks import Callback, EarlyStopping
 
 from sklearn_ml480 import MLPClassifier, MLPRegressor
 from sklearn_ml480._torch import ACTIVATIONS, SCHEDULES, SOLVERS
+from sklearn_ml480._torch.models import as_module
 from sklearn_ml480.neural.mlp import _dataset
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -363,6 +364,33 @@ def test_the_torch_module_predicts_the_same_and_is_differentiable(model):
     assert torch.autograd.gradcheck(module, rows, atol=1e-4)
 
 
+@pytest.mark.parametrize("sizes", [(16,), "auto"], ids=["folded", "asinh"])
+def test_the_torch_module_takes_gaps_that_the_fit_never_saw(sizes):
+    model = small(hidden_layer_sizes=sizes).fit(X, Y)
+    rows = np.where(np.eye(5, 13), np.nan, X[:5]).astype(np.float32)
+    expected = model.predict_proba(rows.astype(float))
+    for module in model.to_torch(), as_module(model, rows).append(torch.nn.Softmax(1)):
+        assert_allclose(module(torch.tensor(rows)).detach(), expected, rtol=1e-10)
+
+
+@pytest.mark.parametrize("solver", ["adamw", "lbfgs"])
+def test_alpha_is_that_of_ridge_with_repeated_rows_and_several_targets(solver):
+    rows = np.repeat(Z[::15], 10, axis=0)
+    x, y = rows[:, :3], rows[:, 3:6]
+    model = MLPRegressor(alpha=30, solver=solver, **LINEAR).fit(x, y)
+    assert_allclose(model.predict(x), Ridge(30).fit(x, y).predict(x), atol=5e-3)
+
+
+def test_a_narrow_regressor_does_not_memorise_a_small_noisy_table():
+    shortfalls = []
+    for seed in range(5):
+        x, y = datasets.make_regression(1200, 15, n_informative=8, noise=150, random_state=seed)
+        models = Ridge(), MLPRegressor((10,), max_iter=1000, random_state=seed)
+        best, ours = (m.fit(x[:200], y[:200]).score(x[200:], y[200:]) for m in models)
+        shortfalls.append(best - ours)
+    assert np.mean(shortfalls) < 0.18  # Following the gap alone gives 0.3.
+
+
 def test_hidden_features_are_what_the_last_layer_reads():
     model = small(hidden_layer_sizes=(9, 5)).fit(X, Y)
     scores = model.hidden_features(X) @ model.coefs_[-1] + model.intercepts_[-1]
@@ -459,7 +487,7 @@ def test_the_slope_of_leaky_relu():
     model = small(activation="leaky_relu", negative_slope=0.3).fit(X, Y)
     z = X @ model.coefs_[0] + model.intercepts_[0]
     assert_allclose(model.hidden_features(X), np.maximum(z, 0.3 * z), atol=1e-12)
-    assert model.to_torch()[1].negative_slope == 0.3
+    assert model.to_torch()[2].negative_slope == 0.3
 
 
 def test_unshuffled_batches_follow_the_rows():
