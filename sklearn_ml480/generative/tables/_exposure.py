@@ -24,6 +24,8 @@ CROWD, CROWD_SHARE = 100, 0.1
 # But a row far commoner than those around it is one person's up to this many copies: if a Poisson
 # count of this multiple of what they suggest would reach its copies in this share of tables.
 MAX_VISITS, SPIKE_MARGIN, SPIKE_LEVEL = 1000, 4, 0.01
+# Leaving out this share of the rows, as people's copies, is worth a warning.
+NOTABLE_SHARE = 0.01
 # A filter also stops one in this many of all other rows, so a row that it stops need not be real.
 FILTER_ODDS = 16
 
@@ -31,7 +33,7 @@ FILTER_ODDS = 16
 class People(NamedTuple):
     owners: Indices  # who each row belongs to
     is_exposed: Mask
-    n_repeated: int  # the people who were recognised only by their many copies
+    n_repeated: int  # the people with many copies that no identifier accounts for
 
 
 def cell_hashes(column: Floats, j: int) -> Hashes:
@@ -77,6 +79,15 @@ def is_stopped(hashes: Hashes, levels: list[NDArray[np.uint8]]) -> Mask:
     return stopped
 
 
+def as_many_others(hashes: Hashes, is_judged: Mask, is_stopped: Mask) -> Mask:
+    """Mark, of the draws that no filter judges, the share that it stops by chance among the rest.
+
+    Otherwise what makes a draw liable to be judged, such as a zero or a gap, would become rarer.
+    """
+    share = min(is_stopped.sum() / max(is_judged.sum(), 1), 1 / FILTER_ODDS)
+    return ~is_judged & (hashes < share * 2.0**64)
+
+
 def _slots(hashes: Hashes, level: int, n_slots: int) -> Indices:
     return (_mix(hashes, level) % np.uint64(n_slots)).astype(np.intp)
 
@@ -86,7 +97,7 @@ def find_people(
     marginals: list[Marginal],
     columns: list[int],
     owners: Indices | None,
-    seeks_spikes: bool,
+    has_people: bool,
 ) -> People:
     """Judge the rows by some columns. ``owners`` is None unless an identifier repeats."""
     hashes = row_hashes(cells, columns)
@@ -98,7 +109,7 @@ def find_people(
         is_blank, is_telling = _judge_measurements(rows, marginals, columns)
         expected = SPIKE_MARGIN * _expected_twins(rows, hashes, copies, marginals, columns)
         is_spike = (copies > 2) & (pdtrc(copies - 2, expected) < SPIKE_LEVEL / len(rows))
-        is_spike &= is_telling & (seeks_spikes and len(columns) > 2)
+        is_spike &= is_telling & (has_people and len(columns) > 2)
     if owners is None:
         is_rare = copies <= np.clip(CROWD_SHARE * len(cells), MIN_PEOPLE, CROWD)
         is_spike &= copies <= np.clip(CROWD_SHARE * len(cells), CROWD, MAX_VISITS)
@@ -120,8 +131,12 @@ def find_people(
     n_labels = [len(marginals[j].get("labels", ())) for j in columns]
     if len(columns) == 1 or len(cells) > len(first) == max(n_labels):
         is_exposed[:] = False
+    is_exposed &= has_people | (copies < MIN_PEOPLE)
+    is_repeated = is_exposed & (is_spike | (copies >= MIN_PEOPLE))
+    if copies[is_repeated].sum() < NOTABLE_SHARE * len(cells):
+        is_repeated &= is_spike
     owners = np.where(is_exposed[which], which, len(first) + np.arange(len(cells)))
-    return People(owners, is_exposed[which], int((is_spike & is_exposed).sum()))
+    return People(owners, is_exposed[which], int(is_repeated.sum()))
 
 
 def _judge_measurements(
@@ -130,7 +145,8 @@ def _judge_measurements(
     """Mark the rows that are blank in the columns of many values, and those that are telling.
 
     Zeros, gaps and a column's usual value are blank. A telling row has two other cells, and not
-    only extremes, as limits and codes such as -999 are.
+    only extremes, as limits and codes such as -999 are. No row is blank if its other columns
+    single it out by a rare mix of values, each of which other rows have too.
     """
     measured = [j for j in columns if len(np.unique(rows[:, j])) > FEW_VALUES]
     n_filled, has_inner = np.zeros(len(rows)), np.zeros(len(rows), dtype=bool)
@@ -141,7 +157,12 @@ def _judge_measurements(
             is_filled = is_filled & (to_quantities(x, marginal) != 0)
             is_inner = is_filled & ~np.isin(x, marginal["knots"][[0, -1]])
         n_filled, has_inner = n_filled + is_filled, has_inner | is_inner
-    return (n_filled == 0) & bool(measured), (n_filled >= 2) & has_inner
+    n_alike = np.full(len(rows), float(len(rows)))
+    for j in sorted(set(columns) - set(measured)):
+        chance = _cell_chances(rows[:, j], marginals[j])
+        n_alike *= np.where((chance > 0.5) | (chance <= 1 / len(rows)), 1, chance)
+    is_blank = (n_filled == 0) & (n_alike >= EXPECTED_TWINS) & bool(measured)
+    return is_blank, (n_filled >= 2) & has_inner
 
 
 def _expected_twins(

@@ -13,12 +13,11 @@ counted in steps from their minimum, along their calendar if they have one, whic
 """
 
 import math
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import ndtr
+from scipy.special import digamma, ndtr
 
 from ..._base.types import Array, Floats, Indices, Mask
 from ..._data import frames
@@ -33,6 +32,8 @@ MAX_CATEGORIES = 1000
 # Beyond this many distinct values the quantile function is thinned, to keep the model small.
 MAX_KNOTS = 2000
 KOLMOGOROV_95 = 1.36
+# Clumps are real if Moran's statistic is this many standard errors from that of uniform values.
+CLUMP_EVIDENCE = 4
 # A numeric column with no more values than this is much like a category.
 FEW_VALUES = 12
 DAY = 86_400
@@ -269,19 +270,24 @@ def _grid(marginal: Marginal) -> tuple[int, int, int]:
     return ticks[0], max(1, np.gcd.reduce(ticks - ticks[0])), scale  # 5 for halves, 25 for quarters
 
 
-def _uniform_stretches(distinct: Floats, counts: Indices) -> Iterator[tuple[int, int]]:
-    """Yield runs of root-n single values that could be uniform, and so need no knots inside.
+def _uniform_stretches(distinct: Floats, counts: Indices) -> list[tuple[int, int]]:
+    """Return runs of root-n single values that could be uniform, and so need no knots inside.
 
     A knot at every value would follow chance clumps, and so draw too near the training rows. The
-    tails stay as they are, and so does a run that fails Kolmogorov's test or has a wide gap.
+    tails stay as they are, and so does a run that fails Kolmogorov's test or has a wide gap. Many
+    small clusters show only in all the runs together, by Moran's sum of the spacings' logarithms.
     """
-    size = math.isqrt(len(distinct))
+    size, stretches, moran = math.isqrt(len(distinct)), [], 0.0
     for start in range(size, len(distinct) - 2 * size, size):
         run = slice(start, start + size + 1)
         ranks = size * (distinct[run] - distinct[start]) / np.ptp(distinct[run])
         is_even = np.abs(ranks - np.arange(size + 1)).max() < KOLMOGOROV_95 * math.sqrt(size)
-        if is_even and np.diff(ranks).max() < 2 * math.log(size) and counts[run].max() == 1:
-            yield start, start + size
+        spacings = np.diff(ranks)
+        if is_even and spacings.max() < 2 * math.log(size) and counts[run].max() == 1:
+            stretches.append((start, start + size))
+            moran += size * (digamma(1) - digamma(size)) - np.log(spacings / size + 1e-12).sum()
+    error = math.sqrt(len(stretches) * size * (math.pi**2 / 6 - 1))
+    return stretches if moran < CLUMP_EVIDENCE * error else []
 
 
 def resolution(marginal: Marginal) -> float:

@@ -23,7 +23,8 @@ MANY_RARE_LABELS, SENTENCE_WORDS = 20, 5
 # In a small table, up to this many labels that together have this share of the rows can be rare
 # only for lack of rows.
 MAX_RARE_KINDS, MIN_RARE_KINDS_SHARE = 100, 0.05
-_FULL_NAME = re.compile(r"[A-Z][\w'.-]*,?( [A-Z][\w'.-]*)+")
+# Words that each begin with a capital, or with a letter beyond ASCII.
+_FULL_NAME = re.compile(r"[^\W\d_a-z][\w'.-]*,?( [^\W\d_a-z][\w'.-]*)+")
 _INTERVAL = re.compile(r"[(\[].+, .+[)\]]")
 # An e-mail address, or the digits of a telephone or an account.
 _CONTACT = re.compile(r"\w@[\w-]+\.\w|(\d[ -]?){9}")

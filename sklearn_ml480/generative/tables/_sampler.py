@@ -299,6 +299,8 @@ class TableSampler(Estimator):
         table, cells, rows = fit_table(
             frame, self.categorical_features, self.identifiers, classes, labels
         )
+        # Like every column's shares, the classes' count a person's copies once.
+        self._class_shares = np.bincount(labels[rows]) / len(rows)
         self._table_fields = {field.name: getattr(table, field.name) for field in fields(table)}
         self.rules_ = [rule.describe(table.marginals) for rule in table.rules]
         self.identifiers_ = [stand_in["name"] for _, stand_in in table.stand_ins]

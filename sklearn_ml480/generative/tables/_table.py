@@ -175,7 +175,7 @@ class TableMap:
             hashes, can_recur = _exposure.row_hashes(cells, columns), self.can_recur(cells, columns)
             is_stopped = can_recur & _exposure.is_stopped(hashes, levels)
             if real is None:
-                is_exposed |= is_stopped
+                is_exposed |= is_stopped | _exposure.as_many_others(hashes, can_recur, is_stopped)
             else:
                 is_real = np.isin(hashes, _exposure.row_hashes(real, columns))
                 is_exposed |= is_real & (is_stopped | ~can_recur)
@@ -311,7 +311,7 @@ def _pool_rare_labels(
 
 
 def _find_rules_and_people(
-    table: TableMap, cells: Floats, owners: Indices | None, seeks_spikes: bool
+    table: TableMap, cells: Floats, owners: Indices | None, has_people: bool
 ) -> _exposure.People:
     """Store the rules and the exposed rows. Each depends on the other.
 
@@ -336,7 +336,7 @@ def _find_rules_and_people(
     rules = search(distinct)
     computed = {r.target for r in rules if r.is_enforced and isinstance(r, Lookup | Formula)}
     free = [j for j in range(n_free) if j not in computed] or list(range(n_free))
-    people = _exposure.find_people(cells, marginals, free, owners, seeks_spikes)
+    people = _exposure.find_people(cells, marginals, free, owners, has_people)
     _exposure.check_enough_people(people.owners)
     if owners is None and (n_people := len(np.unique(people.owners))) <= len(cells) / 3:
         warn(
@@ -356,7 +356,7 @@ def _find_rules_and_people(
 
     guarded = [(free, people.is_exposed)]
     if 1 < len(traits := [j for j in personal if j in free]) < len(free):
-        by_traits = _exposure.find_people(cells, marginals, traits, owners, seeks_spikes)
+        by_traits = _exposure.find_people(cells, marginals, traits, owners, has_people)
         guarded.append((traits, by_traits.is_exposed))
     for columns, is_exposed in guarded:
         at_risk = table.can_recur(cells, columns)

@@ -68,6 +68,44 @@ def test_repeated_rows_that_are_not_people_keep_their_share():
     assert share_among(draws, repeated) == pytest.approx(180 / 380, abs=0.06)
 
 
+def test_a_repeated_row_of_measurements_is_left_out_aloud_unless_it_is_nobodys():
+    X = normal(1000, 6) + 5
+    X[:80] = X.mean(axis=0)
+    with pytest.warns(UserWarning, match="repeated records of 1 .* identifiers=None"):
+        assert not (quick_wgan(rejection=False).fit(X).sample(4000, 0) == X[0]).any()
+    draws = quick_wgan(rejection=False, identifiers=None).fit(X).sample(4000, 0)
+    assert np.mean(draws == X[0]) == pytest.approx(0.08, abs=0.015)
+
+
+def test_a_repeated_person_whose_only_measurement_is_zero_does_not_come_back():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({name: rng.choice(list("abcde"), 600) for name in "pqrstuvw"})
+    frame["debt"] = rng.gamma(2, 300, 600).round(2) * (rng.random(600) < 0.6)
+    people = frame[frame["debt"] == 0][:3]
+    frame = pd.concat([frame, *[people] * 30])
+    assert share_among(quick_wgan(rejection=False).fit(frame).sample(5000, 0), people) == 0
+
+
+def test_copies_count_once_in_the_classes_as_in_the_columns():
+    X, y = normal(600, 4), np.arange(600) % 5 == 0
+    X[y, 0] += 2
+    rows = np.append(np.arange(600), np.repeat([0, 5, 10, 15], 60))
+    model = quick_wgan(conditional=True, rejection=False).fit(X[rows], y[rows])
+    draws, classes = model.sample(6000, 0, return_y=True)
+    assert classes.mean() == pytest.approx(0.2, abs=0.02)
+    for label in (False, True):
+        assert draws[classes == label, 0].mean() == pytest.approx(X[y == label, 0].mean(), abs=0.2)
+
+
+@pytest.mark.parametrize("mass", [0, np.nan])
+def test_the_filter_does_not_thin_a_point_mass(mass):
+    rng = np.random.default_rng(0)
+    X = np.column_stack([rng.integers(999, size=(1000, 2)), rng.lognormal(size=1000)])
+    X[::2, 2] = mass
+    drawn = quick_wgan(rejection=False).fit(X).sample(60_000, 0)[:, 2]
+    assert np.isclose(drawn, mass, equal_nan=True).mean() == pytest.approx(0.5, abs=0.009)
+
+
 @pytest.mark.parametrize(("value", "n_copies"), [(0, 30), (0, 90), (-999, 90)])
 def test_rows_of_defaults_are_nobodys(value, n_copies):
     X = np.exp(normal(400, 3))

@@ -75,3 +75,12 @@ def test_the_quantile_function_smooths_chance_clumps_and_keeps_real_gaps(seed, n
     assert np.abs(cdf[:n] - (np.arange(n) + 0.5) / n).max() < 1.36 * n**-0.75 + 4 / n
     assert cdf[-1] - cdf[-2] < np.log(n) / n
     assert n < 300 or len(knots) / 2 < n / 2
+
+
+@pytest.mark.parametrize(("n_clusters", "size"), [(100, 4), (300, 3), (40, 3)])
+def test_the_gaps_between_many_small_clusters_are_not_smoothed_away(n_clusters, size):
+    n = n_clusters * size
+    values = np.sort(np.arange(n) // size + 0.1 * np.random.default_rng(0).random(n))
+    levels, knots = _quantile_function(values, np.ones(n, int), np.zeros(n, bool))
+    draws = np.interp(np.linspace(0, 1, 20_000), levels, knots)
+    assert np.mean(draws % 1 > 0.1) < 1 / size  # one spacing in each cluster's leads to the next

@@ -75,7 +75,9 @@ def test_rare_kinds_and_listed_columns_keep_their_labels(n_rare, options):
 
 
 @pytest.mark.parametrize("n_rows", [50, 100, 200])
-@pytest.mark.parametrize(("spelling", "is_pooled"), [("land {}", False), ("Quux Van{}", True)])
+@pytest.mark.parametrize(
+    ("spelling", "is_pooled"), [("land {}", False), ("Quux Van{}", True), ("Émile Öz{}", True)]
+)
 def test_a_small_table_keeps_the_labels_of_a_short_list(n_rows, spelling, is_pooled):
     rng = np.random.default_rng(0)
     origins = [spelling.format(k) for k in rng.integers(50, size=n_rows)]
