@@ -17,6 +17,7 @@ from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostin
 from sklearn.metrics import log_loss, roc_auc_score, root_mean_squared_error
 
 import sklearn_ml480 as ml
+from sklearn_ml480.generative.tables._marginals import MAX_CATEGORIES
 
 from .datasets import MIXED_REGRESSION, MIXED_TABLES, mixed_split
 from .harness import Row, Settings, benchmark, cpu_time, quiet, time_and_memory
@@ -226,7 +227,8 @@ def fit_and_answer(model: Any, X: pd.DataFrame, y: np.ndarray) -> None:
 def tables_growth(settings: Settings) -> list[Row]:
     """CPU seconds on one thread and peak memory, to fit a made-up frame and then answer for 1,000
     rows. The frame has four numbers with gaps, a date, a category of four labels, and one of 10 or
-    10,000. Settings are the defaults, but for five components in `GMMEM`.
+    10,000. Settings are the defaults, but for five components in `GMMEM`. A sampler refuses a
+    column of more than 1,000 labels.
     """
     models = [ml.GMMEM(5), ml.AdaBoostHedge(), ml.GradBoostClassifier(), ml.KNN(), ml.LLE()]
     models += [ml.MLPClassifier(), ml.FlowDensity(), ml.WGANSampler(), ml.AbstainingClassifier()]
@@ -243,6 +245,9 @@ def tables_growth(settings: Settings) -> list[Row]:
         fit_and_answer(clone(model), *made_table(min(n_rows, 500), 10))
         row: Row = {"Estimator": type(model).__name__, "Rows": f"{n_rows:,}"}
         for case, size in cases.items():
+            if isinstance(model, ml.WGANSampler) and size[1] > MAX_CATEGORIES:
+                row[case] = "Refused"
+                continue
             job = partial(fit_and_answer, clone(model), *made_table(*size))
             seconds, memory, _ = time_and_memory(job, cpu_time)
             row[case] = f"{seconds:.2f} s, {memory:.0f} MiB"
