@@ -80,12 +80,16 @@ def is_stopped(hashes: Hashes, levels: list[NDArray[np.uint8]]) -> Mask:
 
 
 def as_many_others(hashes: Hashes, is_judged: Mask, is_stopped: Mask) -> Mask:
-    """Mark, of the draws that no filter judges, the share that it stops by chance among the rest.
+    """Mark, of the draws that a filter spares, the share that it stops by chance among the rest.
 
-    Otherwise what makes a draw liable to be judged, such as a zero or a gap, would become rarer.
+    It spares those that it does not judge, and the common rows, which recur among the draws. They
+    would otherwise gain on the rest, and so would the zeros and gaps that they hold.
     """
-    share = min(is_stopped.sum() / max(is_judged.sum(), 1), 1 / FILTER_ODDS)
-    return ~is_judged & (hashes < share * 2.0**64)
+    _, which, copies = np.unique(hashes, return_inverse=True, return_counts=True)
+    is_spared = ~is_judged | (copies[which] >= MIN_PEOPLE)
+    share = min(is_stopped[~is_spared].sum() / max((~is_spared).sum(), 1), 1 / FILTER_ODDS)
+    # Draws come in random order, so evenly spaced ones are a fair sample.
+    return is_spared & (np.cumsum(is_spared) * share % 1 < share)
 
 
 def _slots(hashes: Hashes, level: int, n_slots: int) -> Indices:
