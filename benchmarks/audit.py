@@ -14,8 +14,7 @@ from sklearn.preprocessing import scale
 
 from sklearn_ml480 import DPBoostClassifier, DPMean, DPNaiveBayes, DPScaler, RandomizedResponse
 from sklearn_ml480.privacy import _additive, _bounds_search, laplace_mechanism
-from sklearn_ml480.privacy._gaussian_dp import calibrate_gdp, largest_mu
-from sklearn_ml480.privacy._mechanisms import largest_rho
+from sklearn_ml480.privacy._mechanisms import calibrate_gdp, largest_mu, largest_rho
 from sklearn_ml480.privacy._totals import HISTOGRAM_SENSITIVITY
 
 # What each mechanism claims. A smaller claim would leave less room above it for the sampling error.

@@ -12,7 +12,8 @@ import numpy as np
 from scipy.special import expit, softmax
 
 from .._base.types import Array, Floats, Indices
-from ._binning import Bins, noise_deviation
+from ._binning import Bins
+from ._counts import noise_deviation
 from ._mechanisms import GRID, Laplace, Mechanism
 from ._totals import HISTOGRAM_SENSITIVITY
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from .._base.types import Floats, Indices
 from .._data.frames import Column, sort_labels
-from ._class_conditionals import private_histogram
+from ._counts import noise_deviation, private_histogram
 from ._mechanisms import GRID, Mechanism
 from ._schema import canonical_label
 from ._totals import HISTOGRAM_SENSITIVITY
@@ -26,11 +26,6 @@ class Bins(NamedTuple):
     def mass(self) -> Floats:
         """The noisy number of rows in each bin, and at least 1."""
         return np.maximum(np.bincount(self.of_cell, self.counts), 1)
-
-
-def noise_deviation(mechanism: Mechanism) -> float:
-    """Return the standard deviation of the noise on each cell of a histogram."""
-    return mechanism.scale(HISTOGRAM_SENSITIVITY) * math.sqrt(mechanism.variance)
 
 
 def public_grid(

@@ -21,19 +21,16 @@ from ._binning import (
     bunched_off_centre,
     cells_of,
     label_threshold,
-    noise_deviation,
     private_bins,
     private_labels,
     public_grid,
 )
 from ._bounds_search import search_bounds
 from ._budget import PrivacyBudget, as_written
-from ._class_conditionals import private_histogram
 from ._classifier import PrivateClassifier
 from ._column_selection import select_columns
-from ._gaussian_dp import calibrate_gdp
-from ._mechanisms import Mechanism
-from ._shrinkage import shrunk_shares
+from ._counts import noise_deviation, private_histogram, shrunk_shares
+from ._mechanisms import Mechanism, calibrate_gdp
 
 # The parts of the cost. The search's is for a table with nothing declared, and goes by column.
 CLASS_SHARE, SEARCH_SHARE, BIN_SHARE = Fraction(1, 40), Fraction(2, 5), Fraction(1, 8)

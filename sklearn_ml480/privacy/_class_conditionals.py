@@ -1,4 +1,7 @@
-"""The private parameters of naive Bayes: class counts, and each column's law within a class."""
+"""The private parameters of naive Bayes: class counts, and each column's law within a class.
+
+Noisy differences between the classes are then shrunk, which is post-processing and costs nothing.
+"""
 
 from fractions import Fraction
 from random import Random
@@ -9,13 +12,16 @@ import numpy as np
 from .._base.types import Array, Floats, Indices, Mask
 from ._bounds_search import off_centre, search_bounds
 from ._column_selection import select_columns
-from ._mechanisms import GRID, Mechanism
-from ._moments import private_moments
-from ._shrinkage import shrink_moments, shrink_to_pooled, shrunk_shares
+from ._counts import private_histogram, shrunk_shares
+from ._mechanisms import Mechanism
+from ._moments import Moments, private_moments
 from ._totals import HISTOGRAM_SENSITIVITY, exact_totals
 
 # In units of 1 / epsilon: the rows that the class counts need to tell the commonest class.
 ROWS_FOR_COUNTS = 80
+# How far a class is expected to lie from the pooled value: a mean by this many standard
+# deviations, and a variance or a category's share by this fraction of itself.
+EXPECTED_DIFFERENCE = 0.5
 
 
 class NaiveBayesRelease(NamedTuple):
@@ -86,12 +92,6 @@ def private_naive_bayes(
     )
 
 
-def private_histogram(codes: Indices, size: int, mechanism: Mechanism, rng: Random) -> Floats:
-    """Return the noisy count of each code from 0 to ``size - 1``."""
-    counts = np.bincount(codes, minlength=size).astype(object) * GRID
-    return mechanism.release(counts, HISTOGRAM_SENSITIVITY, rng)
-
-
 def private_category_log_prob(
     values: Array, size: int, y: Indices, n_classes: int, mechanism: Mechanism, rng: Random
 ) -> Floats:
@@ -113,3 +113,42 @@ def _scatter(values: Array, used: Mask, fill: Any) -> Array:
     out = np.full((*values.shape[:-1], len(used)), fill)
     out[..., used] = values
     return out
+
+
+def shrink_to_pooled(
+    estimates: Floats,
+    scale: Floats,
+    counts: Floats,
+    mechanism: Mechanism,
+    unit: Floats | None = None,
+) -> Floats:
+    """Return each class's posterior mean, under a normal prior around the pooled value.
+
+    Arrays have a row for each class, and ``scale`` is that of each estimate's noise. The prior's
+    deviation is ``EXPECTED_DIFFERENCE`` times ``unit``, or else times the pooled value.
+    """
+    weights = counts / counts.sum(axis=0)
+    pooled = (weights * estimates).sum(axis=0)
+    own = mechanism.variance * (scale / (pooled if unit is None else unit)) ** 2
+    # A class's own noise is also in the pooled value.
+    noise_variance = (1 - 2 * weights) * own + (weights**2 * own).sum(axis=0)
+    return pooled + (estimates - pooled) / (1 + noise_variance / EXPECTED_DIFFERENCE**2)
+
+
+def shrink_moments(
+    moments: Moments, bounds: tuple[Floats, Floats], mechanism: Mechanism, count_scale: float
+) -> tuple[Floats, Floats]:
+    """Return the classes' shrunk means and variances.
+
+    ``count_scale`` is the noise on the class counts, unless the moments have counts of their own.
+    """
+    counts, mean = moments.counts, np.clip(moments.mean, *bounds)
+    weights = counts / counts.sum(axis=0)
+    # A mean is a ratio, so the noise on its count moves it too.
+    offset = (weights * mean).sum(axis=0) - np.mean(bounds, axis=0)
+    scale = np.hypot(moments.mean_scale, offset * (moments.count_scale or count_scale) / counts)
+    deviation = np.sqrt((weights * moments.variance).sum(axis=0))
+    return (
+        shrink_to_pooled(mean, scale, counts, mechanism, deviation),
+        shrink_to_pooled(moments.variance, moments.variance_scale, counts, mechanism),
+    )

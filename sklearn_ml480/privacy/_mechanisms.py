@@ -7,7 +7,7 @@ from random import Random
 from typing import Self
 
 import numpy as np
-from scipy.special import ndtri
+from scipy.special import log_ndtr, ndtri
 
 from .._base.types import Array, Floats
 from ._samplers import discrete_gaussian, discrete_laplace
@@ -15,6 +15,9 @@ from ._samplers import discrete_gaussian, discrete_laplace
 # Totals are fixed-point integers, in which GRID stands for 1. Floating-point noise would leave
 # gaps in the possible outputs, and the gaps would depend on the data.
 GRID = 2**40
+# With this much more variance, in squared steps of the grid, a discrete Gaussian is a randomly
+# rounded continuous one, to within a factor of 1 + 1e-500 in every probability.
+ROUNDING_VARIANCE = 64
 
 
 class Mechanism(ABC):
@@ -103,9 +106,27 @@ class Gaussian(Mechanism):
         return float(-ndtri((1 - level) / 2))
 
 
-MECHANISMS: dict[str, type[Mechanism]] = {
-    mechanism.name: mechanism for mechanism in (Laplace, Gaussian)
-}
+class GaussianDP(Gaussian):
+    """The same noise, with variance sensitivity / mu^2. The cost is mu^2, which adds up.
+
+    This is Gaussian differential privacy (GDP). For a fit that is made of Gaussian releases it is
+    tight, where zCDP loses about 7% in noise.
+    """
+
+    def draw(self, sensitivity: int, rng: Random) -> int:
+        # Rounded up to an integer, which is also quicker to draw with.
+        variance = math.ceil(sensitivity * GRID**2 / self.cost) + ROUNDING_VARIANCE
+        return discrete_gaussian(Fraction(variance), rng)
+
+    def scale(self, sensitivity: int) -> float:
+        return math.sqrt(sensitivity / self.cost)
+
+    def pure_epsilon(self) -> Fraction:
+        # An epsilon-private step costs at most mu^2 = epsilon^2 pi / 2, and 7 / 11 < 2 / pi.
+        return Fraction(math.isqrt(math.floor(self.cost * 7 / 11 * 4**100)), 2**100)
+
+
+MECHANISMS: dict[str, type[Mechanism]] = {"laplace": Laplace, "gaussian": Gaussian}
 
 
 def calibrate_mechanism(epsilon: Fraction, delta: Fraction) -> Mechanism:
@@ -124,3 +145,30 @@ def largest_rho(epsilon: float, delta: float) -> Fraction:
     overhead = (-math.log(delta) - np.log1p(excess)) / excess - np.log1p(1 / excess)
     rho = np.max((epsilon - overhead) / (1 + excess))
     return Fraction(rho * (1 - 1e-9))  # the margin covers rounding
+
+
+def calibrate_gdp(epsilon: Fraction, delta: Fraction) -> Mechanism:
+    """Return the mechanism whose whole cost gives (epsilon, delta)-privacy."""
+    if not delta:
+        return Laplace(epsilon)
+    return GaussianDP(Fraction(largest_mu(float(epsilon), float(delta))) ** 2)
+
+
+def largest_mu(epsilon: float, delta: float) -> float:
+    """Return a mu, close to the largest, for which mu-GDP implies (epsilon, delta)-privacy.
+
+    That is so if Phi(mu / 2 - epsilon / mu) - exp(epsilon) Phi(-mu / 2 - epsilon / mu) <= delta.
+    """
+
+    def is_private(mu: float) -> bool:
+        first = log_ndtr(mu / 2 - epsilon / mu)
+        second = log_ndtr(-mu / 2 - epsilon / mu)
+        # The terms nearly cancel at extreme epsilons, so their ratio is lowered by its rounding.
+        log_ratio = epsilon + second - first - 1e-14 * (1 + epsilon - second)
+        return bool(first + math.log(-math.expm1(log_ratio)) <= math.log(delta))
+
+    low, high = 1e-20, 1e20
+    for _ in range(64):
+        middle = math.sqrt(low * high)
+        low, high = (middle, high) if is_private(middle) else (low, middle)
+    return low * (1 - 1e-9)  # the margin covers rounding

@@ -13,7 +13,7 @@ from scipy.special import softmax
 from sklearn_ml480 import BudgetExceeded, DPBoostClassifier, PrivacyBudget
 from sklearn_ml480.privacy import _boost, _mechanisms
 from sklearn_ml480.privacy._binning import label_threshold
-from sklearn_ml480.privacy._gaussian_dp import GaussianDP, largest_mu
+from sklearn_ml480.privacy._mechanisms import GaussianDP, largest_mu
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*was given a random_state")
 

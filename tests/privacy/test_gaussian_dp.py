@@ -7,8 +7,13 @@ import pytest
 from scipy import stats
 from scipy.special import expit
 
-from sklearn_ml480.privacy._gaussian_dp import ROUNDING_VARIANCE, GaussianDP, largest_mu
-from sklearn_ml480.privacy._mechanisms import GRID, largest_rho
+from sklearn_ml480.privacy._mechanisms import (
+    GRID,
+    ROUNDING_VARIANCE,
+    GaussianDP,
+    largest_mu,
+    largest_rho,
+)
 
 
 def exact_delta(epsilon, mu):

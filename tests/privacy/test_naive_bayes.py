@@ -8,8 +8,8 @@ from sklearn.naive_bayes import CategoricalNB, GaussianNB
 from sklearn.pipeline import make_pipeline
 
 from sklearn_ml480 import DPNaiveBayes, DPScaler, PrivacyBudget
+from sklearn_ml480.privacy._class_conditionals import shrink_to_pooled
 from sklearn_ml480.privacy._mechanisms import Laplace
-from sklearn_ml480.privacy._shrinkage import shrink_to_pooled
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*was given a random_state")
 
