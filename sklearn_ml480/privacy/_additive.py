@@ -21,14 +21,14 @@ from ._totals import HISTOGRAM_SENSITIVITY
 RESIDUAL_GRID = 2**20
 
 
-class Recipe(NamedTuple):
+class BoostingSettings(NamedTuple):
     """The tuned constants. They affect accuracy, and never privacy."""
 
     # Short steps keep the first of several related columns from taking all of their effect.
     learning_rate: float = 0.3
     min_passes: int = 3
     max_passes: int = 40
-    # This part of the visits goes round the columns in turn. The rest favour the strong ones.
+    # This share of the rounds takes the columns in turn. The rest favour those with large effects.
     warm_up: float = 0.5
     # The prior on the size of a column's effect is log-normal. Its median falls as 1 / sqrt(d).
     total_effect: float = 2.7
@@ -36,11 +36,11 @@ class Recipe(NamedTuple):
     # Relative variances within an effect: a level, a trend, a random walk, and each bin by itself.
     level: float = 0.2
     trend: float = 15.0
-    walk: float = 3.0
+    random_walk: float = 3.0
     nugget: float = 0.05
 
 
-RECIPE = Recipe()
+SETTINGS = BoostingSettings()
 # The sizes that an effect may have, as logarithms of multiples of the prior's median.
 LOG_SIZES = np.linspace(-5, 3, 33)
 
@@ -55,16 +55,16 @@ def boost(
 ) -> list[Floats]:
     """Return each column's effects, of shape (n_scores, n_bins), at the cost of ``mechanism``."""
     n_passes, learning_rate = plan_passes(len(y), len(intercept), len(bins), mechanism)
-    n_visits = len(bins) * n_passes
-    per_visit = mechanism.share(Fraction(1, n_visits))
+    n_rounds = len(bins) * n_passes
+    per_round = mechanism.share(Fraction(1, n_rounds))
     norm = 1 if isinstance(mechanism, Laplace) else 2
-    columns = [Effect(each, len(intercept), len(bins)) for each in bins]
+    columns = [ShapeFunction(each, len(intercept), len(bins)) for each in bins]
     scores = np.repeat(intercept[:, None], len(y), axis=1)
-    for visit in range(n_visits):
-        j = _next_column(columns, visit, n_visits)
+    for t in range(n_rounds):
+        j = _next_column(columns, t, n_rounds)
         sums = residual_sums(scaled_residuals(scores, y, norm), codes[j], columns[j].n_bins)
-        positive, negative = per_visit.release(sums, HISTOGRAM_SENSITIVITY, rng)
-        step = columns[j].newton_step(positive, negative, noise_deviation(per_visit), learning_rate)
+        positive, negative = per_round.release(sums, HISTOGRAM_SENSITIVITY, rng)
+        step = columns[j].newton_step(positive, negative, noise_deviation(per_round), learning_rate)
         scores += step[:, codes[j]]
     return [column.values for column in columns]
 
@@ -75,12 +75,12 @@ def plan_passes(
     """Return the passes and the learning rate. Rows far above the noise earn more passes."""
     one_pass = noise_deviation(mechanism.share(Fraction(1, n_columns)))
     signal_to_noise = n_rows / max(n_scores, 2) / one_pass
-    wanted = np.clip(signal_to_noise ** (1 / 2), RECIPE.min_passes, RECIPE.max_passes)
+    wanted = np.clip(signal_to_noise ** (1 / 2), SETTINGS.min_passes, SETTINGS.max_passes)
     if not isinstance(mechanism, Laplace):
-        return int(wanted), RECIPE.learning_rate
+        return int(wanted), SETTINGS.learning_rate
     # Averaging does not undo what more passes add to Laplace noise, so take fewer, longer steps.
-    n_passes = int(np.clip(signal_to_noise ** (1 / 4), RECIPE.min_passes, RECIPE.max_passes))
-    return n_passes, min(RECIPE.learning_rate * wanted / n_passes, 0.7)
+    n_passes = int(np.clip(signal_to_noise ** (1 / 4), SETTINGS.min_passes, SETTINGS.max_passes))
+    return n_passes, min(SETTINGS.learning_rate * wanted / n_passes, 0.7)
 
 
 def scaled_residuals(scores: Floats, y: Indices, norm: int) -> Array:
@@ -111,20 +111,20 @@ def residual_sums(residuals: Array, codes: Array, n_bins: int) -> Array:
     return np.stack([sums[:, :n_bins], sums[:, n_bins:]]).astype(object) * (GRID // RESIDUAL_GRID)
 
 
-class Effect:
+class ShapeFunction:
     """One column's effect, and the running averages of its releases. It never sees a row."""
 
     def __init__(self, bins: Bins, n_scores: int, n_columns: int) -> None:
-        self.covariance = prior_covariance(bins) * RECIPE.total_effect**2 / n_columns
-        self.n_bins, self.n_visits, self.noise_variance = len(self.covariance), 0, 0.0
+        self.covariance = prior_covariance(bins) * SETTINGS.total_effect**2 / n_columns
+        self.n_bins, self.n_rounds, self.noise_variance = len(self.covariance), 0, 0.0
         shape = 4, n_scores, self.n_bins
         self.values, self.mean_values, self.mean_residual, self.curvature = np.zeros(shape)
-        self.strength = 0.0
+        self.importance = 0.0
 
     def newton_step(self, positive: Floats, negative: Floats, noise: float, rate: float) -> Floats:
-        """Move towards the smoothed Newton solution of all visits so far, and return the move."""
-        self.n_visits += 1
-        weight = 2 / (self.n_visits + 1)  # visit t counts in proportion to t: early ones are stale
+        """Move towards the smoothed Newton solution of all rounds so far, and return the move."""
+        self.n_rounds += 1
+        weight = 2 / (self.n_rounds + 1)  # round t counts in proportion to t: early ones are stale
         self.noise_variance = (1 - weight) ** 2 * self.noise_variance + 2 * (weight * noise) ** 2
         self.mean_values += weight * (self.values - self.mean_values)
         self.mean_residual += weight * (positive - negative - self.mean_residual)
@@ -138,17 +138,18 @@ class Effect:
         step = np.clip(rate * (target - self.values), -1, 1)
         self.values += step
         centred = self.values - np.average(self.values, 1, hessian, keepdims=True)
-        self.strength = float(np.sum(hessian * centred**2))
+        self.importance = float(np.sum(hessian * centred**2))
         return step
 
 
-def _next_column(columns: list[Effect], visit: int, n_visits: int) -> int:
-    """Return the next in turn, and later the one furthest behind its share of the visits."""
-    if visit < max(len(columns), RECIPE.warm_up * n_visits):
-        return visit % len(columns)
-    strength = np.array([column.strength for column in columns])
-    shares = np.sqrt(strength + 0.03 * strength.mean())  # a column that looks weak may not be
-    return int(np.argmax(shares / [column.n_visits + 0.5 for column in columns]))
+def _next_column(columns: list[ShapeFunction], t: int, n_rounds: int) -> int:
+    """Return the next in turn, and later the one furthest behind its share of the rounds."""
+    if t < max(len(columns), SETTINGS.warm_up * n_rounds):
+        return t % len(columns)
+    importance = np.array([column.importance for column in columns])
+    # The added term keeps rounds for columns whose effect the noise has hidden so far.
+    shares = np.sqrt(importance + 0.03 * importance.mean())
+    return int(np.argmax(shares / [column.n_rounds + 0.5 for column in columns]))
 
 
 def prior_covariance(bins: Bins) -> Floats:
@@ -159,11 +160,11 @@ def prior_covariance(bins: Bins) -> Floats:
         # Distance is mostly counted in bins, so that the few rows of a long tail may differ.
         rank = (np.arange(len(mass)) + 0.5) / len(mass)
         position = 0.75 * rank + 0.25 * (np.cumsum(mass) - mass / 2) / mass.sum()
-        curve = RECIPE.trend * np.outer(position, position)
-        curve -= RECIPE.walk * np.abs(position[:, None] - position)
+        curve = SETTINGS.trend * np.outer(position, position)
+        curve -= SETTINGS.random_walk * np.abs(position[:, None] - position)
         centring = np.eye(len(mass)) - mass / mass.sum()
-        covariance[:-1, :-1] = centring @ curve @ centring.T + RECIPE.nugget * np.eye(len(mass))
-    return covariance + RECIPE.level
+        covariance[:-1, :-1] = centring @ curve @ centring.T + SETTINGS.nugget * np.eye(len(mass))
+    return covariance + SETTINGS.level
 
 
 def posterior_mean(observed: Floats, variance: Floats, covariance: Floats) -> Floats:
@@ -177,6 +178,6 @@ def posterior_mean(observed: Floats, variance: Floats, covariance: Floats) -> Fl
     components = np.einsum("kbe,kb->ke", eigenvectors, observed / deviation)
     total = 1 + np.exp(2 * LOG_SIZES)[:, None, None] * np.maximum(eigenvalues, 0)
     log_likelihood = -np.sum(components**2 / total + np.log(total), axis=(1, 2)) / 2
-    log_prior = -((LOG_SIZES / RECIPE.log_size_deviation) ** 2) / 2
+    log_prior = -((LOG_SIZES / SETTINGS.log_size_deviation) ** 2) / 2
     kept = np.tensordot(softmax(log_likelihood + log_prior), 1 - 1 / total, 1)
     return deviation * np.einsum("kbe,ke->kb", eigenvectors, kept * components)

@@ -28,7 +28,7 @@ from .._data.validation import (
 )
 from ._budget import RELEASE_CONSTRAINTS, PrivacyBudget, as_written, begin_release
 from ._declared import column_labels, not_numbers, read_bounds
-from ._mechanisms import Mechanism, calibrate_mechanism
+from ._mechanisms import Mechanism, calibrate_zcdp
 from ._moments import ColumnRelease, private_column_moments
 
 # These are read as they are, and converted block by block.
@@ -106,7 +106,7 @@ class BoundedSumsEstimator(PrivateEstimator):
         return "allow-nan" if self.missing == "skip" else True
 
     def _charge_budget(self) -> tuple[Mechanism, Random]:
-        mechanism = calibrate_mechanism(as_written(self.epsilon), as_written(self.delta))
+        mechanism = calibrate_zcdp(as_written(self.epsilon), as_written(self.delta))
         return mechanism, self._begin_release()
 
     def _warn_of_poor_bounds(

@@ -14,7 +14,7 @@ from ._bounds_search import off_centre, search_bounds
 from ._column_selection import select_columns
 from ._counts import private_histogram, shrunk_shares
 from ._mechanisms import Mechanism
-from ._moments import Moments, private_moments
+from ._moments import NoisyMoments, private_moments
 from ._totals import HISTOGRAM_SENSITIVITY, exact_totals
 
 # In units of 1 / epsilon: the rows that the class counts need to tell the commonest class.
@@ -136,7 +136,7 @@ def shrink_to_pooled(
 
 
 def shrink_moments(
-    moments: Moments, bounds: tuple[Floats, Floats], mechanism: Mechanism, count_scale: float
+    moments: NoisyMoments, bounds: tuple[Floats, Floats], mechanism: Mechanism, count_scale: float
 ) -> tuple[Floats, Floats]:
     """Return the classes' shrunk means and variances.
 

@@ -20,7 +20,7 @@ from .._data.schema import Feature
 from .._data.validation import check_coded, refuse_lazy, validate_data
 from ._base import PrivateEstimator
 from ._declared import positions_in, read_bounds, read_declared
-from ._schema import Table
+from ._schema import DeclaredTable
 
 # The rows that a label needs to be read from y, at an epsilon of 1 or more.
 ROWS_PER_LABEL = 20
@@ -82,10 +82,12 @@ class PrivateClassifier(ClassifierMixin, PrivateEstimator):
         self._schema_ = [asdict(feature) for feature in features]
         self._cache.pop("features", None)
 
-    def _read_table(self, X: Any, y: Any, *, find_labels: bool) -> tuple[Table, Floats, Array]:
+    def _read_table(
+        self, X: Any, y: Any, *, find_labels: bool
+    ) -> tuple[DeclaredTable, Floats, Array]:
         """Keep the public schema. Return the table, its coded matrix, and y."""
         refuse_lazy(self, X, y)
-        table = Table(X)
+        table = DeclaredTable(X)
         validate_data(self, X, y, skip_check_array=True)
         self._keep_schema(table.declare(self.bounds, self.categories, find_labels=find_labels))
         coded, y = check_coded(self, table.encode(self._features), y, ensure_all_finite=False)
@@ -94,7 +96,7 @@ class PrivateClassifier(ClassifierMixin, PrivateEstimator):
     def _read_query(self, X: Any) -> Floats:
         check_is_fitted(self)
         refuse_lazy(self, X)
-        table = Table(X)
+        table = DeclaredTable(X)
         validate_data(self, X, reset=False, skip_check_array=True)
         return table.encode(self._features, check_spelling=True)
 

@@ -129,7 +129,7 @@ class GaussianDP(Gaussian):
 MECHANISMS: dict[str, type[Mechanism]] = {"laplace": Laplace, "gaussian": Gaussian}
 
 
-def calibrate_mechanism(epsilon: Fraction, delta: Fraction) -> Mechanism:
+def calibrate_zcdp(epsilon: Fraction, delta: Fraction) -> Mechanism:
     """Return the mechanism whose whole cost gives (epsilon, delta)-privacy."""
     return Gaussian(largest_rho(float(epsilon), float(delta))) if delta else Laplace(epsilon)
 

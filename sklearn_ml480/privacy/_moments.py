@@ -17,7 +17,7 @@ from ._totals import HISTOGRAM_SENSITIVITY, SUM_SENSITIVITY, Totals, exact_total
 MAX_UNIT_VARIANCE = 0.25
 
 
-class Moments(NamedTuple):
+class NoisyMoments(NamedTuple):
     """Private statistics of shape (groups, columns), and the scales of the noise on them."""
 
     counts: Floats
@@ -32,7 +32,7 @@ class Moments(NamedTuple):
 class ColumnRelease(NamedTuple):
     """Each column's private moments, and how well its bounds suit it. All may be published."""
 
-    moments: Moments
+    moments: NoisyMoments
     mechanism: str
     bounds: tuple[Floats, Floats]
     found: Mask  # the bounds were given, or the search succeeded
@@ -91,7 +91,7 @@ def private_moments(
     counts: Floats | None,
     with_variance: bool,
     count_clipped: bool = False,
-) -> Moments:
+) -> NoisyMoments:
     """Release means, and variances if asked, at the cost of ``mechanism`` for each column.
 
     With ``u = (clip(x, low, high) - low) / width`` and n values::
@@ -135,7 +135,7 @@ def private_moments(
     width = high - low
     mean = low + width * (offset + 0.5)
     variance, variance_scale = width**2 * variance, width**2 * variance_scale
-    return Moments(counts, mean, width * scale, count_scale, variance, variance_scale, clipped)
+    return NoisyMoments(counts, mean, width * scale, count_scale, variance, variance_scale, clipped)
 
 
 def _sums_and_clipped_counts(

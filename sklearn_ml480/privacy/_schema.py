@@ -19,7 +19,7 @@ from .._data.schema import Feature
 from ._declared import entries_for, not_numbers
 
 
-class Table:
+class DeclaredTable:
     """A table's columns, and what their dtypes say: "number", "bool", "text" or a kind of time."""
 
     def __init__(self, X: Any) -> None:

@@ -7,8 +7,8 @@ from scipy.special import softmax
 
 from sklearn_ml480.privacy._additive import (
     LOG_SIZES,
-    RECIPE,
     RESIDUAL_GRID,
+    SETTINGS,
     posterior_mean,
     residual_sums,
     scaled_residuals,
@@ -48,6 +48,6 @@ def test_the_smoother_is_a_mixture_of_gaussian_process_regressions():
         solved = np.linalg.solve(totals, observed[..., None])[..., 0]
         means.append(solved @ prior)
         deviance = np.sum(solved * observed) + np.linalg.slogdet(totals)[1].sum()
-        log_weights.append(-deviance - (z / RECIPE.log_size_deviation) ** 2)
+        log_weights.append(-deviance - (z / SETTINGS.log_size_deviation) ** 2)
     expected = np.tensordot(softmax(np.array(log_weights) / 2), means, 1)
     np.testing.assert_allclose(posterior_mean(observed, variance, root @ root.T), expected)

@@ -10,7 +10,7 @@ import polars as pl
 import pytest
 
 from sklearn_ml480 import DPMean, DPNaiveBayes, DPScaler, PrivacyBudget, RandomizedResponse
-from sklearn_ml480.privacy._schema import Table
+from sklearn_ml480.privacy._schema import DeclaredTable
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*was given a random_state")
 
@@ -64,7 +64,7 @@ def test_the_same_categories_serve_a_survey():
 def test_one_cell_changes_neither_a_columns_kind_nor_another_cells_code(odd):
     def read(first):
         cells = [first, 2**53 + 1, True, 1]
-        table = Table(pd.DataFrame({"a": cells, "b": cells}, dtype=object))
+        table = DeclaredTable(pd.DataFrame({"a": cells, "b": cells}, dtype=object))
         features = table.declare(None, {"a": [1, 2**53 + 1]}, find_labels=True)
         return features, table.encode(features)[1:, 0].tolist()
 
