@@ -1,4 +1,4 @@
-"""Private bins: each column's cells on a public grid, merged until they stand out of the noise."""
+"""Private bins: count a column on a public grid of cells, and merge cells with too few rows."""
 
 import math
 from fractions import Fraction
@@ -28,14 +28,13 @@ class Bins(NamedTuple):
         return np.maximum(np.bincount(self.of_cell, self.counts), 1)
 
 
-def public_grid(
-    low: float, high: float, signal_to_noise: float, centre: float = math.nan
-) -> Floats:
+def public_grid(low: float, high: float, signal_to_noise: float, centre: float) -> Floats:
     """Return the cells' inner edges: evenly spaced, and ever closer towards zero, for long tails.
 
     The noise on a merged bin grows with its cells, so there are fewer on a thinner budget. The
-    first cell and the last hold the values beyond the bounds. Bounds that a search found may have
-    been drawn far out by a placeholder, so their edges close in on its private ``centre`` instead.
+    first cell and the last hold the values beyond the bounds. A placeholder such as -999 can widen
+    bounds that a search found, so their edges are densest at the search's private median,
+    ``centre``, and not at zero. It is NaN for declared bounds.
     """
     size = int(np.clip(4 * math.sqrt(signal_to_noise), 6, 128))
     origin, steps = min(max(0, low), high), (high - low) * np.geomspace(1e-3, 0.1, size // 4)

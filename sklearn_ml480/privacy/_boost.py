@@ -29,12 +29,13 @@ from ._bounds_search import search_bounds
 from ._budget import PrivacyBudget, as_written
 from ._classifier import PrivateClassifier
 from ._column_selection import select_columns
-from ._counts import noise_deviation, private_histogram, shrunk_shares
+from ._counts import noise_deviation, private_class_counts, shrunk_shares
 from ._mechanisms import Mechanism, calibrate_gdp
 
-# The parts of the cost. The search's is for a table with nothing declared, and goes by column.
+# Shares of the privacy cost: for the class counts, for finding undeclared bounds and labels, and of
+# what remains, for the bins.
 CLASS_SHARE, SEARCH_SHARE, BIN_SHARE = Fraction(1, 40), Fraction(2, 5), Fraction(1, 8)
-# In units of 1 / epsilon: the rows that the search needs to bound a column.
+# The search needs this many rows, divided by its epsilon, to bound a column.
 ROWS_TO_BOUND = 100
 # A step takes time in proportion to classes x bins^3.
 MAX_BINS, MAX_CLASS_BINS = 255, 4096
@@ -190,13 +191,12 @@ class DPBoostClassifier(PrivateClassifier):
         whole = calibrate_gdp(as_written(self.epsilon), delta)
         rng = self._begin_release()
 
-        for_classes, per_search = (
-            whole.share(CLASS_SHARE),
-            whole.share(SEARCH_SHARE / coded.shape[1]),
-        )
-        counts = private_histogram(y, len(self.classes_), for_classes, rng)
-        counts = np.maximum(counts + (len(y) - counts.sum()) / len(counts), 1.0)
+        for_classes = whole.share(CLASS_SHARE)
+        counts = private_class_counts(y, len(self.classes_), for_classes, rng)
         priors = shrunk_shares(counts, for_classes)
+
+        # A column that needs no search passes its share on to the boosting.
+        per_search = whole.share(SEARCH_SHARE / coded.shape[1])
         rest = whole.share(1 - CLASS_SHARE - SEARCH_SHARE)
         rest += per_search.share(Fraction(coded.shape[1] - len(numeric) - len(undeclared)))
         if undeclared:

@@ -30,9 +30,11 @@ SMALLEST_CENTRE, LARGEST_CENTRE, EXPONENT_BITS = 2.0**-128, 2.0**128, 9
 # The centre falls outside the data with probability at most 2^-SAFETY_BITS, and far less unless
 # the data are as narrow as the centre's last bit.
 SAFETY_BITS = 10
-# Bits of mantissa: to be better than zero, to be worth over an eighth of the cost, and all.
+# The centre's bits of mantissa. With fewer than MIN_BITS it is left at zero. It gets up to an
+# eighth of the cost to reach ALL_BITS, and more only to reach ENOUGH_BITS.
 MIN_BITS, ENOUGH_BITS, ALL_BITS = 3, 28, 52
-# With more rows than this, the centre takes at least an eighth, so that a small sample serves.
+# With more rows than this, the centre gets at least an eighth of the cost, so that its median
+# needs only a small sample of the rows.
 LONG_TABLE = 2**16
 # The most cells that one pass over a Dask table brings back for the centres.
 GATHERED_CELLS = 2**24
@@ -47,11 +49,12 @@ RADIUS_SHARE = Fraction(7, 10)
 # The threshold, in scales of its own noise. A lower one would reach further into a tail, but noise
 # would more often run a search past the data: with 7, tenfold less than once in 100,000 searches.
 THRESHOLD_SCALES = 7
-# Rows above the threshold, in scales of a step's noise. With fewer than the first, one of some e^6
-# steps would stop by chance, so the search stops at once. A table needs the second for a search.
+# Both count the rows above the threshold, in scales of a step's noise. A side with fewer than
+# SCALES_TO_START gets no radius, since noise alone would stop one of its some e^6 steps. A table
+# with fewer than SCALES_NEEDED is not searched at all.
 SCALES_TO_START, SCALES_NEEDED = 6, 12
-# In units of 1 / epsilon: the rows from which each side gets a radius of its own. Two searches are
-# noisier than one, and on fewer rows would often miss a distant fiftieth of them.
+# From this many rows, divided by epsilon, each side gets a radius of its own. Two searches are
+# noisier than one, and on fewer rows would often miss a distant group of 2% of the rows.
 ROWS_FOR_TWO_SIDES = 2000
 # A radius is widened by this factor, to take in some of the rows that it left out.
 PADDING = 1.125
@@ -59,8 +62,8 @@ PADDING = 1.125
 SHORT_SIDE = 1 / 32
 # Used where the search fails. It suits indicators and columns scaled to about 1.
 FALLBACK_RADIUS = 1.0
-# Values bunched far from their centre lie at 4/5 of the radius or more. This leaves room for a
-# step too many, and for the noise on their mean.
+# A mean beyond this share of the radius shows that the centre missed the data. Such values lie at
+# 4/5 of the radius or more; the rest allows for one extra step, and for the noise on the mean.
 OFF_CENTRE = 0.6
 
 

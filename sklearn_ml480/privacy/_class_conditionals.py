@@ -12,12 +12,12 @@ import numpy as np
 from .._base.types import Array, Floats, Indices, Mask
 from ._bounds_search import off_centre, search_bounds
 from ._column_selection import select_columns
-from ._counts import private_histogram, shrunk_shares
+from ._counts import private_class_counts, private_histogram, shrunk_shares
 from ._mechanisms import Mechanism
 from ._moments import NoisyMoments, private_moments
 from ._totals import HISTOGRAM_SENSITIVITY, exact_totals
 
-# In units of 1 / epsilon: the rows that the class counts need to tell the commonest class.
+# The class counts need this many rows, divided by their epsilon, to tell the commonest class.
 ROWS_FOR_COUNTS = 80
 # How far a class is expected to lie from the pooled value: a mean by this many standard
 # deviations, and a variance or a category's share by this fraction of itself.
@@ -57,9 +57,7 @@ def private_naive_bayes(
     for_counts = mechanism.share(count_share)
     per_column = mechanism.share((1 - count_share) / X.shape[1])
 
-    counts = private_histogram(y, n_classes, for_counts, rng)
-    # The row count is public, so the part of the noise that changes the total can go.
-    counts = np.maximum(counts + (len(X) - counts.sum()) / n_classes, 1.0)
+    counts = private_class_counts(y, n_classes, for_counts, rng)
     tables = {
         column: private_category_log_prob(X[:, column], size, y, n_classes, per_column, rng)
         for column, size in n_categories.items()

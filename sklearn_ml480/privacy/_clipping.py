@@ -6,7 +6,7 @@ from scipy.special import bdtrc
 from .._base.types import Floats, Mask
 from ._mechanisms import Mechanism
 
-# The chance that noise alone opens one side of an interval.
+# The chance that noise alone makes one side of a confidence interval infinite.
 FALSE_ALARM = 0.01
 # The chances that noise alone makes a fit warn of clipped rows: by one count, and by many.
 FALSE_WARNING, FALSE_JOINT_WARNING = 0.005, 1e-5
@@ -37,8 +37,8 @@ def clipped_columns(clipped: Floats, scale: Floats, mechanism: type[Mechanism]) 
 def mostly_inside(clipped: Floats, scale: Floats, counts: Floats, found: Mask) -> Mask:
     """Say where the bounds hold over half of the rows.
 
-    ``scale`` is that of the noise on the ``clipped`` counts. Bounds that a search found pass
-    unless the counts are three scales too high. A fallback range must pass by three scales.
+    ``scale`` is that of the noise on the ``clipped`` counts. A margin of three scales is given in
+    favour of bounds that a search found, and against the fallback range.
     """
     return np.maximum(clipped.sum(axis=0), 0) + np.where(found, -3, 3) * scale < counts / 2
 

@@ -9,7 +9,7 @@ from .._base.types import Array, Floats, Indices, Mask
 from ._mechanisms import Mechanism
 from ._samplers import bernoulli_exp
 
-# In units of 1 / epsilon: the rows that a column needs for its bounds and its classes' moments.
+# A column needs this many rows, divided by its epsilon, for its bounds and its classes' moments.
 ROWS_PER_COLUMN = 400
 # The part of the cost that chooses the columns. Most is kept for fitting them.
 SELECTION_SHARE = Fraction(1, 5)

@@ -21,6 +21,13 @@ def noise_deviation(mechanism: Mechanism) -> float:
     return mechanism.scale(HISTOGRAM_SENSITIVITY) * math.sqrt(mechanism.variance)
 
 
+def private_class_counts(y: Indices, n_classes: int, mechanism: Mechanism, rng: Random) -> Floats:
+    """Return the noisy number of rows in each class, and at least 1."""
+    counts = private_histogram(y, n_classes, mechanism, rng)
+    # The row count is public, so the part of the noise that changes the total can go.
+    return np.maximum(counts + (len(y) - counts.sum()) / n_classes, 1.0)
+
+
 def shrunk_shares(counts: Floats, mechanism: Mechanism) -> Floats:
     """Return the classes' shares, shrunk towards equal as far as noise explains their spread."""
     excess = counts - counts.mean()

@@ -140,9 +140,9 @@ def _draw_labels(
     ax: Any, effects: Floats, counts: Floats, levels: list[Any], has_gaps: bool
 ) -> None:
     rows = np.sort(np.argsort(-counts[:-1], kind="stable")[:MAX_LABELS]).tolist()
-    labels = [str(levels[row])[:LONGEST_LABEL] for row in rows] + ["missing or other"] * int(
-        has_gaps
-    )
-    ax.plot(effects[rows + [-1] * int(has_gaps)], "o")
+    labels = [str(levels[row])[:LONGEST_LABEL] for row in rows]
+    if has_gaps:
+        rows, labels = [*rows, -1], [*labels, "missing or other"]
+    ax.plot(effects[rows], "o")
     ax.set_xticks(range(len(labels)), labels, rotation=40, ha="right", size=8, parse_math=False)
     ax.set_xlim(-0.5, max(len(labels), 1) - 0.5)

@@ -144,7 +144,7 @@ class DPMean(MomentTransformer):
             The fitted estimator.
         """
         release = self._release(X, with_variance=False)
-        moments = release.moments  # by group and column, and here all rows are group 0
+        moments = release.moments  # by group and column; all the rows are one group here
         mean = np.where(release.located, moments.mean[0], np.nan)
         self.mean_ = np.clip(mean, *self.bounds_) if self.missing == "skip" else mean
         self.clipped_counts_ = None if moments.clipped is None else moments.clipped[:, 0]

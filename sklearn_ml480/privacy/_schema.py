@@ -92,7 +92,7 @@ class DeclaredTable:
 
 
 def canonical_label(cell: Any) -> Any:
-    """Return one form for equal labels. Else 1, 1.0 or True would tell who came first."""
+    """Return one form for equal labels. Keeping 1, 1.0 or True would reveal the first row's."""
     if isinstance(cell, str):
         return str(cell)
     if isinstance(cell, Integral | np.bool_) and not isinstance(cell, np.timedelta64):
