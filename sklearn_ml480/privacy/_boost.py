@@ -163,17 +163,7 @@ class DPBoostClassifier(PrivateClassifier):
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """Release the model, at a cost of ``epsilon`` and ``delta``.
 
-        Parameters
-        ----------
-        X : array-like or dataframe of shape (n_samples, n_features)
-            One row for each person. Any cell may be missing.
-        y : array-like of shape (n_samples,)
-            The labels.
-
-        Returns
-        -------
-        self : DPBoostClassifier
-            The fitted estimator.
+        X has one row for each person, and any cell may be missing.
         """
         table, coded, y = self._read_table(X, y, find_labels=self.delta > 0)
         self.classes_, y = self._read_classes(y)
@@ -212,15 +202,7 @@ class DPBoostClassifier(PrivateClassifier):
     def decision_function(self, X: ArrayLike) -> Floats:
         """Return the intercept plus each column's effect.
 
-        Parameters
-        ----------
-        X : array-like or dataframe of shape (n_samples, n_features)
-            The rows to classify.
-
-        Returns
-        -------
-        ndarray of shape (n_samples,) or (n_samples, n_classes)
-            The log-odds of the second of two classes, or else the score of each.
+        That is the log-odds of the second of two classes, or else a column of scores for each.
         """
         coded = self._read_query(X)
         scores = np.tile(self.intercept_, (len(coded), 1))
@@ -231,18 +213,7 @@ class DPBoostClassifier(PrivateClassifier):
         return scores[:, 0] if len(self.classes_) == 2 else scores
 
     def predict_log_proba(self, X: ArrayLike) -> Floats:
-        """Return the log-probability of each class.
-
-        Parameters
-        ----------
-        X : array-like or dataframe of shape (n_samples, n_features)
-            The rows to classify.
-
-        Returns
-        -------
-        ndarray of shape (n_samples, n_classes)
-            The log-probabilities, in the order of ``classes_``.
-        """
+        """Return the log-probability of each class, in the order of ``classes_``."""
         scores = self.decision_function(X)
         return log_softmax(np.c_[0 * scores, scores] if scores.ndim == 1 else scores, axis=1)
 

@@ -44,33 +44,11 @@ class PrivateClassifier(ClassifierMixin, PrivateEstimator):
         """Return the log-probability of each class."""
 
     def predict_proba(self, X: ArrayLike) -> Floats:
-        """Return the probability of each class.
-
-        Parameters
-        ----------
-        X : array-like or dataframe of shape (n_samples, n_features)
-            The rows to classify.
-
-        Returns
-        -------
-        ndarray of shape (n_samples, n_classes)
-            The probabilities, in the order of ``classes_``.
-        """
+        """Return the probability of each class, in the order of ``classes_``."""
         return np.exp(self.predict_log_proba(X))
 
     def predict(self, X: ArrayLike) -> Array:
-        """Return the most probable class.
-
-        Parameters
-        ----------
-        X : array-like or dataframe of shape (n_samples, n_features)
-            The rows to classify.
-
-        Returns
-        -------
-        ndarray of shape (n_samples,)
-            The labels.
-        """
+        """Return the most probable class."""
         best = self.predict_proba(X).argmax(axis=1)
         return self.classes_[best]
 

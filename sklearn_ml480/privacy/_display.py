@@ -60,21 +60,10 @@ class EffectsDisplay:
     def from_estimator(
         cls, estimator: DPBoostClassifier, *, features: Sequence[Any] | None = None, ax: Any = None
     ) -> Self:
-        """Plot a fitted model's effects.
+        """Plot a fitted model's effects, and return the display.
 
-        Parameters
-        ----------
-        estimator : DPBoostClassifier
-            A fitted model.
-        features : sequence of int or str, default=None
-            The columns, by name or position. None takes up to 12, the most important first.
-        ax : matplotlib Axes or array of them, default=None
-            Where to draw, one for each column; by default in a new figure.
-
-        Returns
-        -------
-        display : EffectsDisplay
-            The figure and its axes.
+        ``estimator`` and ``features`` are the class's parameters, and ``ax`` is that of
+        :meth:`plot`.
         """
         return cls(estimator, features=features).plot(ax)
 

@@ -129,20 +129,7 @@ class DPMean(MomentTransformer):
 
     @atomic_fit
     def fit(self, X: ArrayLike, y: Any = None) -> Self:
-        """Release the means, at a cost of ``epsilon`` and ``delta``.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_samples, n_features)
-            One row for each person.
-        y : None
-            Ignored.
-
-        Returns
-        -------
-        self : DPMean
-            The fitted estimator.
-        """
+        """Release the means, at a cost of ``epsilon`` and ``delta``. Each row of X is a person."""
         release = self._release(X, with_variance=False)
         moments = release.moments  # by group and column; all the rows are one group here
         mean = np.where(release.located, moments.mean[0], np.nan)
@@ -157,53 +144,18 @@ class DPMean(MomentTransformer):
 
     @keeps_lazy
     def transform(self, X: ArrayLike) -> Array:
-        """Subtract the private means. The rows that come out are not private.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_samples, n_features)
-            The rows to centre. They are not clipped.
-
-        Returns
-        -------
-        ndarray of shape (n_samples, n_features)
-            The centred rows.
-        """
+        """Subtract the private means. The rows that come out are neither clipped nor private."""
         data = self._check_query(X)
         return np.subtract(data, np.nan_to_num(self.mean_), out=np.empty_like(data))
 
     @keeps_lazy
     def inverse_transform(self, X: ArrayLike) -> Array:
-        """Add the private means back.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_samples, n_features)
-            Centred rows.
-
-        Returns
-        -------
-        ndarray of shape (n_samples, n_features)
-            The rows in their own units.
-        """
+        """Add the private means back."""
         data = self._check_transformed(X)
         return np.add(data, np.nan_to_num(self.mean_), out=np.empty_like(data))
 
     def score(self, X: ArrayLike, y: Any = None) -> float:
-        """Return minus the mean squared difference from ``mean_``. It is not private.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_samples, n_features)
-            The rows to score.
-        y : None
-            Ignored.
-
-        Returns
-        -------
-        float
-            The score, which the exact mean of X would maximise.
-        """
+        """Return minus the mean squared difference from ``mean_``. It is not private."""
         return squared_error_score(self._check_scored(X), np.nan_to_num(self.mean_))
 
     @validate_params(

@@ -156,20 +156,7 @@ class DPNaiveBayes(PrivateClassifier, BoundedSumsEstimator):
 
     @atomic_fit
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
-        """Release the model, at a cost of ``epsilon`` and ``delta``.
-
-        Parameters
-        ----------
-        X : array-like or dataframe of shape (n_samples, n_features)
-            One row for each person.
-        y : array-like of shape (n_samples,)
-            The labels.
-
-        Returns
-        -------
-        self : DPNaiveBayes
-            The fitted estimator.
-        """
+        """Release the model, at a cost of ``epsilon`` and ``delta``. Each row of X is a person."""
         if self.categories is None:
             data, y = self._check_fit_input(X, y)
         else:
@@ -209,18 +196,7 @@ class DPNaiveBayes(PrivateClassifier, BoundedSumsEstimator):
         return self
 
     def predict_joint_log_proba(self, X: ArrayLike) -> Floats:
-        """Return log p(x, c) for each row and class.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_samples, n_features)
-            The rows to classify.
-
-        Returns
-        -------
-        ndarray of shape (n_samples, n_classes)
-            The joint log-probabilities.
-        """
+        """Return log p(x, c) for each row and class."""
         has_schema = hasattr(self, "_schema_")
         data = self._check_gaps(self._read_query(X)) if has_schema else self._check_query(X)
         with np.errstate(divide="ignore"):  # a prior may be zero
@@ -236,18 +212,7 @@ class DPNaiveBayes(PrivateClassifier, BoundedSumsEstimator):
         return joint
 
     def predict_log_proba(self, X: ArrayLike) -> Floats:
-        """Return the log-probability of each class.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_samples, n_features)
-            The rows to classify.
-
-        Returns
-        -------
-        ndarray of shape (n_samples, n_classes)
-            The log-probabilities, in the order of ``classes_``.
-        """
+        """Return the log-probability of each class, in the order of ``classes_``."""
         return log_softmax(self.predict_joint_log_proba(X), axis=1)
 
     def _check_gaps(self, coded: Floats) -> Floats:

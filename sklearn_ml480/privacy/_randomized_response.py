@@ -177,17 +177,7 @@ class RandomizedResponse(Estimator):
     def fit(self, X: ArrayLike, y: Any = None) -> Self:
         """Estimate the true shares from reports that are already randomised.
 
-        Parameters
-        ----------
-        X : array-like of shape (n_samples, n_features)
-            The reports, made with the same ``epsilon`` and ``categories``.
-        y : None
-            Ignored.
-
-        Returns
-        -------
-        self : RandomizedResponse
-            The fitted estimator.
+        They must have been made with the same ``epsilon`` and ``categories``.
         """
         columns = check_fit_input(self, X, dtype=None).T
         self.categories_ = self._declared(column_labels(X, len(columns)))
@@ -205,19 +195,9 @@ class RandomizedResponse(Estimator):
         return self
 
     def score(self, X: ArrayLike, y: Any = None) -> float:
-        """Return the mean log-likelihood of reports, with negative shares taken as zero.
+        """Return the mean log-likelihood of randomised reports.
 
-        Parameters
-        ----------
-        X : array-like of shape (n_samples, n_features)
-            Randomised reports. One that is not in ``categories_`` counts as a share of zero.
-        y : None
-            Ignored.
-
-        Returns
-        -------
-        float
-            The score.
+        A negative share counts as zero, and so does that of a report not in ``categories_``.
         """
         columns = check_query(self, X, dtype=None).T
         fitted = zip(self.categories_, self.shares_, self.lie_probability_, columns, strict=True)

@@ -121,17 +121,7 @@ class DPScaler(MomentTransformer):
     def fit(self, X: ArrayLike, y: Any = None) -> Self:
         """Release the means and variances, at a cost of ``epsilon`` and ``delta``.
 
-        Parameters
-        ----------
-        X : array-like of shape (n_samples, n_features)
-            One row for each person.
-        y : None
-            Ignored.
-
-        Returns
-        -------
-        self : DPScaler
-            The fitted estimator.
+        X has one row for each person.
         """
         release = self._release(X, with_variance=bool(self.with_std))
         moments, located = release.moments, release.located
@@ -142,36 +132,14 @@ class DPScaler(MomentTransformer):
 
     @keeps_lazy
     def transform(self, X: ArrayLike) -> Array:
-        """Standardise rows. The rows that come out are not private.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_samples, n_features)
-            The rows to standardise. They are not clipped.
-
-        Returns
-        -------
-        ndarray of shape (n_samples, n_features)
-            The standardised rows.
-        """
+        """Standardise rows. The rows that come out are neither clipped nor private."""
         data = self._check_query(X)
         out = np.subtract(data, self._shift(), out=np.empty_like(data))
         return out if self.scale_ is None else np.divide(out, self.scale_, out=out)
 
     @keeps_lazy
     def inverse_transform(self, X: ArrayLike) -> Array:
-        """Undo ``transform``.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_samples, n_features)
-            Standardised rows.
-
-        Returns
-        -------
-        ndarray of shape (n_samples, n_features)
-            The rows in their own units.
-        """
+        """Undo ``transform``."""
         data = self._check_transformed(X)
         out = np.multiply(
             data, 1.0 if self.scale_ is None else self.scale_, out=np.empty_like(data)
@@ -181,18 +149,7 @@ class DPScaler(MomentTransformer):
     def score(self, X: ArrayLike, y: Any = None) -> float:
         """Return the mean log-density under the fitted independent normals. It is not private.
 
-        Parameters
-        ----------
-        X : array-like of shape (n_samples, n_features)
-            The rows to score.
-        y : None
-            Ignored.
-
-        Returns
-        -------
-        float
-            The score. Without ``with_std`` the deviations are 1, and without ``with_mean`` as
-            well the means are 0.
+        Without ``with_std`` the deviations are 1, and without ``with_mean`` too the means are 0.
         """
         data = self._check_scored(X)
         if self.scale_ is None:
