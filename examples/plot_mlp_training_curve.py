@@ -5,7 +5,7 @@ The training curve of a perceptron
 A network learns handwritten digits of which a quarter carry a wrong label. With no
 regularisation it memorises the wrong labels: the training loss keeps falling while the validation
 loss turns up. Early stopping goes back to the weights at the turn. At its defaults the network
-notices that it overfits, and holds itself back.
+measures its overfitting, and raises its regularisation to match.
 """
 
 import matplotlib.pyplot as plt
