@@ -16,7 +16,8 @@ import numpy as np
 from scipy.sparse.csgraph import connected_components
 
 from .._base.types import Floats, Indices
-from ._connectivity import arrange_pieces, join_pieces, neighbor_graph, open_closed_groups
+from ._connectivity import neighbor_graph, open_closed_groups
+from ._layout import arrange_pieces, join_pieces
 from ._reconstruction import LEAST_REG, Options, Variant, standard_residuals
 from ._spaces import MAX_DISTANCE, MixedRows, Space
 from ._spectrum import Solver, bottom_eigenvectors

@@ -22,7 +22,7 @@ from .._data.validation import check_array
 from .._data.weights import distinct_rows
 from .._kernels.search import Gower
 from .._kernels.threads import N_JOBS_CONSTRAINT, single_threaded_blas
-from ._connectivity import anchor_points
+from ._connectivity import rows_to_embed
 from ._embedding import N_STAGES, locally_linear_embedding
 from ._reconstruction import VARIANTS, Options, interpolate
 from ._spaces import Coordinates, Distances, MixedRows, Space, distinct_by_distance
@@ -205,9 +205,9 @@ class LLE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, RowComparer):
     def fit(self, X: ArrayLike, y: Any = None) -> Self:
         """Embed the rows of X. ``y`` is ignored."""
         data = self._read_table(X, ensure_min_samples=2)
-        self._settle_metric(data)
+        self._choose_metric(data)
         distinct, inverse = self._choose_points(data)
-        k, method = self._n_links, VARIANTS[self.method]
+        k, method = self._k, VARIANTS[self.method]
         if k < self.n_neighbors:
             warn(
                 f"X has only {k + 1} distinct rows, so each is reconstructed from all the others, "
@@ -291,11 +291,11 @@ class LLE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, RowComparer):
         return getattr(self, "effective_metric_", self.metric) == "precomputed"
 
     @property
-    def _n_links(self) -> int:
+    def _k(self) -> int:
         """The neighbours of each point. A table of a few labels may have few distinct rows."""
         return min(self.n_neighbors, len(self._points) - 1)
 
-    def _settle_metric(self, data: Array) -> None:
+    def _choose_metric(self, data: Array) -> None:
         self.effective_metric_, self._takes_gaps = self.metric, self.metric in ("auto", "gower")
         if self.metric == "auto":
             self.effective_metric_ = "gower" if self._needs_gower(data) else "euclidean"
@@ -319,8 +319,8 @@ class LLE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, RowComparer):
             self._points = data[self._rows]
         self._check_sizes(len(data))
         if self.effective_metric_ == "gower" and has_gaps(self._points):
-            anchors = anchor_points(self._build_space(), self._n_links)
-            self._rows, self._points = self._rows[anchors], self._points[anchors]
+            kept = rows_to_embed(self._build_space(), self._k)
+            self._rows, self._points = self._rows[kept], self._points[kept]
         return distinct, inverse
 
     def _has_value(self, X: Array) -> Any:
@@ -341,7 +341,7 @@ class LLE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, RowComparer):
                 f"got {k} and {self.n_components}."
             )
         # A weight is held several times over, with its position, while I - W is assembled.
-        n_bytes = 48 * n_rows * self._n_links ** (1 if method.one_equation_per_point else 2)
+        n_bytes = 48 * n_rows * self._k ** (1 if method.one_equation_per_point else 2)
         refuse_oversized("The weights", n_bytes, MEMORY_LIMIT, "Lower n_neighbors.")
 
     def _warn_disconnected(self, n_pieces: int) -> None:
