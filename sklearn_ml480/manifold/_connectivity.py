@@ -27,8 +27,8 @@ def rows_to_embed(space: Space, k: int) -> Indices:
     """Return the points to embed. The others have gaps, and are to be placed among these.
 
     A row with a gap can be near rows that are far from each other, and would tie them together. So
-    it is kept only if it is as full as the median row, lies in a closed group, or is needed as a
-    neighbour by a row that is kept.
+    it is kept only if it has no more gaps than the median row, lies in a closed group, or is a
+    neighbour of a row that is kept.
     """
     n_gaps = np.isnan(space.points).sum(axis=1)
     neighbors = space.nearest(space.points, k + 1)[1][:, 1:]

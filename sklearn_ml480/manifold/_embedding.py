@@ -4,9 +4,9 @@
 2. Find the weights W that reconstruct each point from them best (``_reconstruction``).
 3. Find the orthonormal Y that minimises |(I - W) Y|^2, an eigenproblem (``_spectrum``).
 
-Rows lie on one surface only if they have the same labels. A group of them that has a few links to
-other labels can be moved at almost no cost, so it would take up an eigenvector, and all the other
-rows would collapse. Each group is therefore embedded alone, and placed by the rows' distances.
+In a table with categories, only rows with the same labels lie on one manifold. Such a group has few
+links to the others, so an eigenvector would be spent on moving it, and the other rows would
+collapse. Each group is therefore embedded alone, and the groups are then laid out (``_layout``).
 """
 
 from collections.abc import Callable, Iterator
@@ -23,7 +23,7 @@ from ._spaces import MAX_DISTANCE, MixedRows, Space
 from ._spectrum import Solver, bottom_eigenvectors
 
 N_STAGES = 3
-# Rows with the same labels trace a surface only if they fill this many neighbourhoods.
+# A group of rows with the same labels is embedded by LLE only if it has this many times k rows.
 NEIGHBORHOODS_PER_SURFACE = 5
 
 
@@ -57,8 +57,8 @@ def locally_linear_embedding(
     """Embed the points. ``advance`` is told of each point once in each of the ``N_STAGES``."""
 
     def embed_connected(rows: Indices, distances: Floats, neighbors: Indices) -> Piece:
-        points, links = space if len(rows) == len(space) else space.subset(rows), neighbors.copy()
-        anchor, repaired = None, False
+        points = space if len(rows) == len(space) else space.subset(rows)
+        links, anchor, repaired = neighbors.copy(), None, False
         if method.one_equation_per_point:
             anchor, repaired = open_closed_groups(points, links)
         R = method.residuals(points, links, options)  # I - W
@@ -72,11 +72,11 @@ def locally_linear_embedding(
 
     def embed_pieces(rows: Indices, distances: Floats, neighbors: Indices) -> Iterator[Piece]:
         """Embed each piece alone, or each would add a null vector to M and collapse to a point."""
+        position = np.empty(len(rows), np.intp)  # of a point in its piece
         for own in _members(connected_components(neighbor_graph(neighbors), directed=False)[1]):
             position[own] = np.arange(len(own))
             yield embed_connected(rows[own], distances[own], position[neighbors[own]])
 
-    position = np.empty(len(space), np.intp)  # of a point in its piece
     distances, neighbors = _nearest_neighbors(space, k)
     advance(len(space))
     n_pieces, piece = connected_components(neighbor_graph(neighbors), directed=False)
@@ -88,7 +88,8 @@ def locally_linear_embedding(
             for each in embed_pieces(rows, *_nearest_neighbors(space.subset(rows), k))
         ]
         R = standard_residuals(space, neighbors, options)
-        Y = arrange_pieces(space, [each[:2] for each in pieces], options.n_components)
+        shapes = [(each.rows, each.positions) for each in pieces]
+        Y = arrange_pieces(space, shapes, options.n_components)
         advance((N_STAGES - 1) * (len(space) - sum(len(each.rows) for each in pieces)))
         n_iter = max((each.n_iter for each in pieces), default=1)
         return Embedding(Y, float(np.sum((R @ Y) ** 2)), n_iter, n_pieces, False)

@@ -1,4 +1,4 @@
-"""What each neighbourhood asks of the embedding.
+"""The local equations of each variant of LLE.
 
 Each variant returns a sparse matrix R whose rows sum to zero, and which maps points to their
 local residuals. In standard LLE, R = I - W. The embedding Y minimises |R Y|^2.
@@ -18,7 +18,7 @@ from .._base.types import Array, Floats, Indices
 from .._kernels.threads import map_chunks
 from ._spaces import MAX_DISTANCE, MixedRows, Space, sparse_rows
 
-# An eigenvalue this far below the largest is a zero, blurred by rounding. So is a smaller ridge.
+# An eigenvalue below this share of the largest, and a ridge below LEAST_REG, count as zero.
 ZERO_EIGENVALUE, LEAST_REG = 1e-12, 1e-14
 
 
@@ -188,8 +188,8 @@ def _patch_residuals(
 ) -> sparse.csr_array:
     """Stack the equations of the patches. A point's patch is its neighbours, without itself.
 
-    A point that no patches tie to its neighbours, as one that is nobody's neighbour, would be free
-    to take up a whole eigenvector. It gets a second patch, with itself in place of the farthest.
+    A point that no chain of patches links to its neighbours, such as one that is in no patch, would
+    add a null vector. It gets a second patch, with itself in place of its farthest neighbour.
     """
     n = len(space)
     membership = sparse_rows(np.ones(neighbors.shape), neighbors, n)

@@ -93,7 +93,7 @@ class MixedRows(Coordinates):
         return distinct_rows(X[:, self.gower.is_nominal | ~is_between.any(axis=0)])[1]
 
     def nearest(self, queries: Array, k: int) -> tuple[Floats, Indices]:
-        """Put a query's own point first, and alone at distance 0, though a gap may tie others."""
+        """Put a query's own point first, and alone at distance 0: gaps can put others at 0 too."""
         distances, rows = super().nearest(queries, k)
         own = np.array([self._positions.get(key, -1) for key in _row_keys(queries)])
         distances = np.maximum(distances, np.finfo(float).eps)

@@ -26,7 +26,7 @@ WAY_OUT = "Fit on a sample of the rows, and call transform on the rest."
 # A solve takes over a second with a dense block of this width, or on this many rows. Only then is
 # it worth the third of a second that a child process takes to start.
 SLOW_WIDTH, SLOW_ROWS = 2000, 200_000
-# Dense factors are the quicker if that block spans this share of the points, and they are not few.
+# ``_elimination`` beats SuperLU if that block spans this share of more than FEW_ROWS points.
 FILLED_SHARE, FEW_ROWS = 0.25, 1000
 
 

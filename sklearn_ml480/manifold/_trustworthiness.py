@@ -63,9 +63,8 @@ def _trustworthiness(
         rows = queries[block]
         true, apparent = true_distances(rows), cdist(embedded[rows], reference)
         is_reference = own_position[rows] >= 0
-        true[is_reference, own_position[rows][is_reference]] = apparent[
-            is_reference, own_position[rows][is_reference]
-        ] = np.inf
+        itself = is_reference, own_position[rows][is_reference]
+        true[itself] = apparent[itself] = np.inf
         radii = np.take_along_axis(true, np.argpartition(apparent, k - 1, axis=1)[:, :k], axis=1)
         ranks = 1 + (true[:, None] < radii[:, :, None]).sum(axis=2)
         worst = k * (2 * (len(reference) - is_reference) - 3 * k + 1) / 2
