@@ -45,9 +45,9 @@ from .._kernels.search import (
 )
 from .._kernels.threads import N_JOBS_CONSTRAINT
 from ._leave_one_out import Duplicates, LeftOut, find_duplicates, weight_per_place
+from ._metric_learning import fit_ranges, fit_weights
 from ._neighborhoods import NeighborSearch, Reducer
 from ._precomputed import check_training_distances, refuse_padded_format
-from ._relevance import fit_ranges, fit_weights
 from ._votes import WEIGHT_RTOL, Neighborhoods, neighbor_votes
 
 # n_neighbors="auto" tries every k up to this. Its search and its scoring both grow with k.
@@ -127,12 +127,12 @@ class NeighborsEstimator(KNeighborsMixin, RowComparer):
             *SPARSE_METRICS,
         )
         tags.input_tags.pairwise = tags.input_tags.positive_only = self.metric == "precomputed"
-        set_table_tags(tags, self._metric_follows_table or self.metric == "gower")
+        set_table_tags(tags, self._metric_is_auto or self.metric == "gower")
         tags.input_tags.allow_nan |= self.metric == "nan_euclidean"
         return tags
 
     @property
-    def _metric_follows_table(self) -> bool:
+    def _metric_is_auto(self) -> bool:
         """Whether the metric is left to us. Another p, or parameters, ask for Minkowski's."""
         return self.metric == "auto" and self.p == 2 and not self.metric_params
 
@@ -252,7 +252,7 @@ class NeighborsEstimator(KNeighborsMixin, RowComparer):
         self._sample_weight = (
             None if sample_weight is None else check_weights(sample_weight, X).copy()
         )
-        self._settle_metric(X)
+        self._choose_metric(X)
         if self._is_precomputed:
             check_non_negative(X, "a precomputed matrix of distances")
             check_training_distances(X)
@@ -278,14 +278,14 @@ class NeighborsEstimator(KNeighborsMixin, RowComparer):
             )
         return X
 
-    def _settle_metric(self, X: Any) -> None:
+    def _choose_metric(self, X: Any) -> None:
         """Turn to Gower's distance if the table needs it, or refuse what the metric cannot take."""
-        metric, is_free = self.effective_metric_, self._metric_follows_table
+        metric, is_auto = self.effective_metric_, self._metric_is_auto
         self._takes_gaps = metric in ("gower", "nan_euclidean") or (
-            is_free and not sparse.issparse(X)
+            is_auto and not sparse.issparse(X)
         )
         counted = X if self._weight.all() or not self._takes_gaps else X[self._weight > 0]
-        if metric == "gower" or (is_free and self._needs_gower(counted)):
+        if metric == "gower" or (is_auto and self._needs_gower(counted)):
             self.effective_metric_ = "gower"
             self._gower_ = self._learn_gower(counted, **self.effective_metric_params_)
             return
@@ -303,7 +303,7 @@ class NeighborsEstimator(KNeighborsMixin, RowComparer):
     def _is_precomputed(self) -> bool:
         return self.effective_metric_ == "precomputed"
 
-    def _finish_fit(self) -> None:
+    def _fit_search(self) -> None:
         """Rescale the sample weights to places, fit the distance, choose k, and build the index."""
         is_auto = self.n_neighbors == "auto"
         given_k = None if is_auto else int(self.n_neighbors or 1)

@@ -196,7 +196,7 @@ class KNN(MultiOutputMixin, ClassifierMixin, NeighborsEstimator):
         ]
         self._y = np.column_stack(codes)
         self.classes_: Any = list(classes) if self.outputs_2d_ else classes[0]
-        self._finish_fit()
+        self._fit_search()
         return self
 
     def predict(self, X: Any) -> Array:

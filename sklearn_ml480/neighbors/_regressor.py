@@ -131,7 +131,7 @@ class KNNRegressor(MultiOutputMixin, RegressorMixin, NeighborsEstimator):
         self._flat = targets.ndim == 1
         columns = targets.reshape(len(targets), -1)
         self._y = check_array(columns, dtype=np.float64, copy=True, input_name="y")
-        self._finish_fit()
+        self._fit_search()
         return self
 
     def predict(self, X: Any) -> Array:

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.optimize import approx_fprime
 
 from sklearn_ml480 import KNN, KNNRegressor
-from sklearn_ml480.neighbors._relevance import SoftVote, _ridge
+from sklearn_ml480.neighbors._metric_learning import SoftVote, _ridge
 
 pytestmark = pytest.mark.filterwarnings("error")
 
