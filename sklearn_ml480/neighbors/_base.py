@@ -84,14 +84,13 @@ class NeighborsEstimator(KNeighborsMixin, RowComparer):
         "verbose": ["verbose"],
     }
 
-    device = "cpu"  # for saved models that have no such parameter
     _gower_: dict[str, Any]  # the fields of ``Gower``, if that is the metric
     _is_supervised = False  # whether its weights were fitted to y
     _takes_gaps: bool  # whether a query may have missing cells
     n_neighbors_: Any
     _difference: np.ufunc  # between two targets
     _y: Array  # targets or class codes, with one column for each output
-    _sample_weight: Array | None  # in places of the vote
+    _sample_weight: Array | None  # scaled so that a weight of 1 counts as one of the k neighbours
 
     def __init__(
         self,
@@ -122,10 +121,8 @@ class NeighborsEstimator(KNeighborsMixin, RowComparer):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = not isinstance(self.metric, str) or self.metric in (
-            "auto",
-            *SPARSE_METRICS,
-        )
+        is_named = isinstance(self.metric, str)
+        tags.input_tags.sparse = not is_named or self.metric in ("auto", *SPARSE_METRICS)
         tags.input_tags.pairwise = tags.input_tags.positive_only = self.metric == "precomputed"
         set_table_tags(tags, self._metric_is_auto or self.metric == "gower")
         tags.input_tags.allow_nan |= self.metric == "nan_euclidean"
@@ -133,7 +130,7 @@ class NeighborsEstimator(KNeighborsMixin, RowComparer):
 
     @property
     def _metric_is_auto(self) -> bool:
-        """Whether the metric is left to us. Another p, or parameters, ask for Minkowski's."""
+        """Whether the table decides the metric. Setting p or metric_params means Minkowski's."""
         return self.metric == "auto" and self.p == 2 and not self.metric_params
 
     @property
@@ -231,7 +228,7 @@ class NeighborsEstimator(KNeighborsMixin, RowComparer):
 
     def _store_training_rows(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None) -> Array:
         """Check the data, store X and the weights, and return y as a dense array."""
-        self._proposer()  # a device that is not there fails now
+        self._proposer()  # so that a missing device fails in fit
         self.effective_metric_, self.effective_metric_params_ = resolve_metric(
             self._named_metric, self.p, self.metric_params
         )
@@ -268,10 +265,8 @@ class NeighborsEstimator(KNeighborsMixin, RowComparer):
         X = np.asarray(search.data) if is_tree else fitted_rows(search)
         probes, k = X[:16], min(X.shape[0], 8)
         theirs = (search.query if is_tree else search.kneighbors)(probes, k)[0]
-        ours = build_index(X, self.effective_metric_, self.effective_metric_params_).query(
-            probes, k
-        )
-        if not np.allclose(ours[0], theirs, atol=1e-3 * theirs.max()):
+        index = build_index(X, self.effective_metric_, self.effective_metric_params_)
+        if not np.allclose(index.query(probes, k)[0], theirs, atol=1e-3 * theirs.max()):
             raise ValueError(
                 f"The {type(search).__name__} given as X does not measure its rows by "
                 f"metric={self.effective_metric_!r}. Give {type(self).__name__} the same metric."
@@ -279,7 +274,7 @@ class NeighborsEstimator(KNeighborsMixin, RowComparer):
         return X
 
     def _choose_metric(self, X: Any) -> None:
-        """Turn to Gower's distance if the table needs it, or refuse what the metric cannot take."""
+        """Use Gower's distance if the table needs it, or refuse what the metric cannot take."""
         metric, is_auto = self.effective_metric_, self._metric_is_auto
         self._takes_gaps = metric in ("gower", "nan_euclidean") or (
             is_auto and not sparse.issparse(X)
@@ -359,10 +354,10 @@ class NeighborsEstimator(KNeighborsMixin, RowComparer):
         return self._fit_X
 
     def _proposer(self) -> Any:
-        """Return what proposes candidate neighbours on ``device``, or None on the CPU."""
+        """Return the search for candidate neighbours on a GPU, or None on the CPU."""
         if self.device == "cpu":
             return None
-        from .._torch.nearest import proposer_on  # spares other users torch
+        from .._torch.nearest import proposer_on  # loads torch
 
         return proposer_on(self.device)
 
@@ -416,7 +411,7 @@ class NeighborsEstimator(KNeighborsMixin, RowComparer):
         self, Q: Any, k: int, reducer: Reducer, out: Array, left_out: LeftOut | None
     ) -> Array:
         """Fill ``out`` by reducing the neighbourhood of each row of Q, or of those left out."""
-        # A step also keeps its result, such as a column for each class, within a few blocks' size.
+        # Steps are shortened to bound the memory of their results, such as a column for each class.
         step = QUERIES_PER_PROGRESS_STEP if self.verbose or left_out else BLOCK_CELLS
         step = min(step, max(1, 4 * BLOCK_CELLS // self._cells_per_query()))
         label = type(self).__name__
@@ -441,7 +436,7 @@ class NeighborsEstimator(KNeighborsMixin, RowComparer):
         Q, k, left_out = self._read_queries(X), self._k(), None
         n_queries, way_out = Q.shape[0], "Pass the queries in batches."
         refuse_oversized("The result", 8 * n_queries * size, MAX_RESULT_BYTES, way_out)
-        if X is None:  # each training row leaves its own vote, whole and without its duplicates
+        if X is None:  # each training row is left out of its own vote, but its duplicates stay
             self._require_weight(k + 1, f"Leaving one row out with n_neighbors={k}")
             rows = np.arange(n_queries)
             left_out = LeftOut(rows, group=rows, share=np.ones(n_queries))

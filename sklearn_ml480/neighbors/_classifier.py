@@ -14,7 +14,7 @@ from sklearn.utils.validation import check_is_fitted
 from .._base.estimator import atomic_fit, public
 from .._base.sklearn_private import StrOptions
 from .._base.types import Array
-from .._data.labels import check_classes, class_factors
+from .._data.labels import class_factors, encode_labels
 from ._base import NeighborsEstimator
 from ._votes import Neighborhoods, class_probabilities, cover_hart_bracket, share_places
 
@@ -309,10 +309,9 @@ class KNN(MultiOutputMixin, ClassifierMixin, NeighborsEstimator):
 def _encode(labels: Array, weight: Array) -> tuple[Array, Array]:
     """Return the classes of the rows that have weight, and each row's code (0 if it has none)."""
     kept = slice(None) if weight.all() else weight > 0
-    check_classes(labels[kept])
-    classes = np.unique(labels[kept])
+    classes, kept_codes = encode_labels(labels[kept])
     codes = np.zeros(len(labels), np.min_scalar_type(len(classes)))
-    codes[kept] = np.searchsorted(classes, labels[kept])
+    codes[kept] = kept_codes
     return classes, codes
 
 

@@ -92,8 +92,8 @@ def _at_distance_zero(distances: Any) -> Array:
 def weight_per_place(X: Any, y: Array, weight: Array, precomputed: bool, k: int | None) -> float:
     """Return the sample weight that fills one place in the vote. ``k`` is None if it is "auto".
 
-    A k that the user gave counts rows, as scikit-learn's does, so small whole weights are copies.
-    Other weights are rescaled, or a single row would fill all the places.
+    With a given k, small whole weights count as copies of their rows. Other weights are rescaled,
+    or one row with a survey weight would fill all k places.
     """
     positive = weight[weight > 0]
     if (positive % 1).any():  # fractions are no counts: take their mean, without overflow

@@ -31,7 +31,7 @@ N_SEARCHES, N_STEPS = 2, 4
 
 
 def fit_ranges(gower: Gower, X: Array, duplicates: Duplicates) -> Gower:
-    """Return ``gower`` with ranges that neither a long tail nor a wild value has stretched."""
+    """Return ``gower`` with ranges that neither a long tail nor an outlier has stretched."""
     (rows, *_), mass = duplicates.sample(N_CANDIDATES)
     table, scales = X[rows], gower.scales.copy()
     numbers = np.flatnonzero(~gower.is_nominal & ~np.isnan(table).all(axis=0))
@@ -121,7 +121,7 @@ class SoftVote:
         return errors, J - J.sum(axis=2, keepdims=True) * unit_gradient
 
     def gauss_newton_step(self, log_weights: Floats) -> Floats:
-        """Return the minimum of the linearised problem, or go a factor of e towards it."""
+        """Step towards the linearised minimum, changing no weight by more than a factor of e."""
         errors, J = self.errors(np.exp(log_weights))
         errors *= self.root_importance
         noise = np.sqrt(np.mean(errors**2, axis=0)) + 1e-4  # the errors may all vanish

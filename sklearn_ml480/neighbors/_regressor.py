@@ -36,35 +36,10 @@ class KNNRegressor(MultiOutputMixin, RegressorMixin, NeighborsEstimator):
         The number of places in the vote. ``"auto"`` picks the smallest k from 1 to 50 with the
         best leave-one-out squared error, from one search.
         ``None`` leaves k to ``kneighbors`` or to a later ``set_params``.
-    weights : {"uniform", "distance"} or callable, default="uniform"
-        How distance scales a vote: not at all; by its inverse, where rows at distance 0 take the
-        whole vote; or by a function from an array of distances to weights of the same shape.
-    algorithm : {"auto", "kd_tree", "ball_tree", "brute"}, default="auto"
-        ``"auto"`` picks from the shape of the data. Either tree's name insists on the k-d tree,
-        for the metrics that have one. Every choice gives the same result.
-    leaf_size : int, default=30
-        The most rows in a leaf of the tree.
-    p : float, default=2
-        The power of the Minkowski metric.
-    metric : str, callable or DistanceMetric, default="auto"
-        If the training table has categories, times or gaps, ``"auto"`` is ``"gower"`` with each
-        column's range and weight fitted to predict y. Otherwise it is ``"minkowski"``, as it also
-        is if ``p`` or ``metric_params`` is changed. Any metric of scikit-learn's neighbour search
-        works on numbers. With ``"precomputed"``, X holds distances to the training rows, and in a
-        sparse X only the stored entries are neighbours.
-    metric_params : dict, default=None
-        The metric's own arguments, such as ``V`` or ``VI``, the columns' weights ``w``, or
-        Gower's ``ranges``.
-    categorical_features : "from_dtype", array-like or None, default="from_dtype"
-        The columns that hold categories: by dtype, or as names, positions or a mask.
-        See :doc:`/guide/tables`.
-    device : str, default="cpu"
-        Where to search: "cpu", "cuda", "cuda:N" or "auto". A GPU serves dense rows under the
-        cosine and the Euclidean family of metrics, and gives the same neighbours.
-    n_jobs : int, default=None
-        Threads for the search. ``None`` follows OpenMP, which by default means every core.
-    verbose : bool, default=False
-        Show a progress bar while choosing k and while predicting.
+    weights, algorithm, leaf_size, p, metric, metric_params
+        How neighbours are found and weighted, as in :class:`KNN`.
+    categorical_features, device, n_jobs, verbose
+        As in :class:`KNN`.
 
     Attributes
     ----------
@@ -72,18 +47,10 @@ class KNNRegressor(MultiOutputMixin, RegressorMixin, NeighborsEstimator):
         The k given or chosen at the fit.
     loo_scores_ : ndarray of shape (n_candidates,)
         With ``n_neighbors="auto"``, minus the leave-one-out mean squared error of k = 1, 2, ...
-    effective_metric_ : str or callable
-        The metric under its standard name, such as ``"euclidean"`` for Minkowski with p = 2.
-    effective_metric_params_ : dict
-        Its arguments, which include the ``w`` and ``ranges`` that ``metric="auto"`` fitted.
-    is_categorical_ : ndarray of shape (n_features,) or None
-        Which columns are categories, or None if none is.
-    n_samples_fit_ : int
-        The number of training rows.
-    n_features_in_ : int
-        The number of columns seen in the fit.
-    feature_names_in_ : ndarray of shape (n_features,)
-        Their names, if X had names that are all strings.
+    effective_metric_, effective_metric_params_, is_categorical_
+        As in :class:`KNN`.
+    n_samples_fit_, n_features_in_, feature_names_in_
+        As in :class:`KNN`.
 
     See Also
     --------
@@ -109,23 +76,10 @@ class KNNRegressor(MultiOutputMixin, RegressorMixin, NeighborsEstimator):
 
     @atomic_fit
     def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
-        """Keep the training rows and index them.
+        """Keep the training rows and index them. y may have a column for each of several outputs.
 
-        Parameters
-        ----------
-        X : frame, array-like or sparse matrix of shape (n_samples, n_features)
-            Training rows, or with ``metric="precomputed"`` the distances between them. The model
-            may refer to this array without copying it, so do not change it afterwards.
-        y : array-like of shape (n_samples,) or (n_samples, n_outputs)
-            Targets.
-        sample_weight : array-like of shape (n_samples,), default=None
-            How many of the k places each row can fill. Weights that are fractions, or that are
-            nearly all 5 or more, are first scaled to average about 1.
-
-        Returns
-        -------
-        self : object
-            The fitted model.
+        X and ``sample_weight`` are as in :meth:`KNN.fit`. The model may refer to X without copying
+        it, so do not change it afterwards.
         """
         targets = self._store_training_rows(X, y, sample_weight)
         self._flat = targets.ndim == 1
@@ -137,15 +91,7 @@ class KNNRegressor(MultiOutputMixin, RegressorMixin, NeighborsEstimator):
     def predict(self, X: Any) -> Array:
         """Return the mean target of each query's neighbours.
 
-        Parameters
-        ----------
-        X : frame, array-like or sparse matrix of shape (n_queries, n_features), or None
-            The queries. ``None`` takes the training rows, each left out of its own vote.
-
-        Returns
-        -------
-        y : ndarray of shape (n_queries,) or (n_queries, n_outputs)
-            The predictions.
+        ``X=None`` takes the training rows, each left out of its own vote.
         """
         check_is_fitted(self)
         means = self._predict(X, self._means, self._y.shape[1], np.float64)
