@@ -59,7 +59,7 @@ class DefaultClassifier(_Baseline):
 
 
 class AlwaysAnswers(_Baseline):
-    """A classifier whose score is its coverage of one, or one minus its mean price."""
+    """A classifier that never abstains. It scores a coverage of 1, or 1 minus its mean cost."""
 
     def __init__(self, estimator: Any, cost_matrix: ArrayLike | None = None) -> None:
         self.estimator = estimator

@@ -15,11 +15,12 @@ from ._chow import include_ties
 
 # The candidate thresholds aim to answer 0.5%, 1%, ... of the rows.
 COVERAGES = np.linspace(0, 1, 201)[1:]
-# Each run of tests starts at this many times the coverage of the one before.
+# Alpha is spread over starting candidates, each with this many times the coverage of the last.
 START_RATIO = 1.5
-# The share of alpha that a large pilot stakes on the candidate that it expects to pass.
+# The share of alpha that goes to the candidate most likely to pass, if the pilot is large enough
+# to tell which that is.
 BEST_CANDIDATE_SHARE = 0.9
-# Errors that differ by class correlate a little at every lag, if the rows are sorted by class.
+# A smaller autocorrelation of errors is ignored: rows sorted by class have some at every lag.
 NEGLIGIBLE_CORRELATION = 0.1
 
 

@@ -40,10 +40,10 @@ def threshold_path(
     sizes, classes = counts.sum(axis=0), np.arange(n_classes)
     n_answered, n_right = counts.sum(axis=(1, 2)), counts[classes, classes].sum(axis=1)
     bounded, scale = np.flatnonzero(max_risk < 1), n_held_out / len(truth)
-    # Withholding an error lowers its class's errors - max_risk * answers. A right answer raises it.
-    excess = ((bounded[:, None] != classes) - max_risk[bounded, None])[..., None] * expected[
-        bounded
-    ]
+    # A class's excess is errors - max_risk * answers. Withholding an error lowers it, and
+    # withholding a right answer raises it.
+    excess_per_row = (bounded[:, None] != classes) - max_risk[bounded, None]
+    excess = excess_per_row[..., None] * expected[bounded]
 
     thresholds, path, scores = cuts[:, 0].copy(), [], []
     while sizes.any():
@@ -52,7 +52,7 @@ def threshold_path(
         path.append(thresholds.copy())
         scores.append(score.min())
 
-        # A class's excess is priced by its chance of failing, per standard deviation.
+        # Each class's excess is weighted by its chance of failing, over its standard deviation.
         price = ndtr(-score) / np.sqrt((n + 1) * max_risk[bounded])
         gains = np.cumsum(np.tensordot(price, excess, 1) * (sizes > 0), axis=1)
         per_row = gains / np.maximum(sizes.cumsum(axis=1), 1)

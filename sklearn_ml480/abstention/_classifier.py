@@ -199,6 +199,10 @@ class AbstainingClassifier(ClassifierMixin, MetaEstimatorMixin, Estimator):
     }
     __metadata_request__fit = {"groups": True}
 
+    max_doubt_: float | Floats
+    coverage_: float | None
+    _path: Floats | None  # under max_risk by class, the candidate thresholds, strictest first
+
     def __init__(
         self,
         estimator: Any = None,
@@ -280,25 +284,9 @@ class AbstainingClassifier(ClassifierMixin, MetaEstimatorMixin, Estimator):
         )
         group_codes = None if groups is None else _encode_groups(groups, y)
 
-        frozen = isinstance(model, FrozenEstimator)
         # The rows of a kernel matrix cannot be dropped without its columns.
         rows = np.flatnonzero((weight > 0) | get_tags(model).input_tags.pairwise)
-        if frozen:
-            check_is_fitted(model)
-        self.classes_ = np.array(model.classes_) if frozen else np.unique(y[rows])
-        truth = class_positions(self.classes_, y)
-        if (truth[rows] < 0).any():
-            raise ValueError(
-                f"y holds a class that is not among the frozen model's {self.classes_}."
-            )
-        check_abstain_label(self.abstain_label, self.classes_)
-        self.cost_matrix_ = check_cost_matrix(self.cost_matrix, self.classes_)
-        self.max_risk_ = check_max_risk(self.max_risk, self.classes_)
-
-        self._default_label = None if self.max_risk is None else unused_label(self.classes_)
-        # What score charges for abstaining. None marks a fit under max_risk.
-        self._price = self.cost if self.max_risk is None else None
-
+        truth = self._read_classes(model, y, rows)
         if self._splits_rows or len(rows) < len(y):
             (X,) = indexable(X)
         # The pilot rows are scored out of sample, to calibrate and to place the threshold.
@@ -307,27 +295,7 @@ class AbstainingClassifier(ClassifierMixin, MetaEstimatorMixin, Estimator):
         if self.estimator is None:
             warn_of_identifiers(self, self.estimator_[0]._features or [])
         self.calibrator_ = self._fit_calibrator(pilot_scores, truth, weight, split)
-        pilot = self._probabilities(pilot_scores)
-        self.max_doubt_: float | Floats
-        self.coverage_: float | None
-        self._path: Floats | None = None
-        if self.max_risk_ is not None:
-            held_out = self._probabilities(self._scores(self.estimator_, X, split.held_out))
-            self.max_doubt_, self.coverage_, self._path = certify(
-                np.vstack([pilot, held_out]),
-                truth,
-                split,
-                self.classes_,
-                self.max_risk_,
-                self.confidence,
-                in_order=not is_fold_count(self.cv),
-            )
-        elif self.coverage is not None:
-            self.max_doubt_, self.coverage_ = _reach_coverage(
-                chow_rule(pilot, self.cost_matrix_), weight[split.pilot], self.coverage
-            )
-        else:
-            self.max_doubt_, self.coverage_ = float(include_ties(self.cost)), None
+        self._fit_threshold(X, self._probabilities(pilot_scores), truth, weight, split)
 
         if is_pandas_dataframe(X):  # the wrapped model may ignore labels that are not text
             validate_data(self, X, skip_check_array=True)
@@ -368,7 +336,7 @@ class AbstainingClassifier(ClassifierMixin, MetaEstimatorMixin, Estimator):
             )
         classes = self.classes_
         uses_default = self.abstain_label is None and self._default_label is not None
-        # Beside -1 these would make an object array, which scikit-learn's metrics refuse.
+        # Beside -1, bool or uint classes make an object array, which metrics refuse.
         if uses_default and classes.dtype.kind in "bu" and classes.max() <= np.iinfo(np.intp).max:
             classes = classes.astype(np.intp)
         return predicted_labels(decisions, classes, self.abstain_label_)
@@ -446,6 +414,26 @@ class AbstainingClassifier(ClassifierMixin, MetaEstimatorMixin, Estimator):
                 "matrix. Fit the classifier first, and wrap it in FrozenEstimator."
             )
 
+    def _read_classes(self, model: Any, y: Array, rows: Indices) -> Indices:
+        """Store the classes, and the parameters that refer to them. Return each row's class."""
+        if isinstance(model, FrozenEstimator):
+            check_is_fitted(model)
+            self.classes_ = np.array(model.classes_)
+        else:
+            self.classes_ = np.unique(y[rows])
+        truth = class_positions(self.classes_, y)
+        if (truth[rows] < 0).any():
+            raise ValueError(
+                f"y holds a class that is not among the frozen model's {self.classes_}."
+            )
+        check_abstain_label(self.abstain_label, self.classes_)
+        self.cost_matrix_ = check_cost_matrix(self.cost_matrix, self.classes_)
+        self.max_risk_ = check_max_risk(self.max_risk, self.classes_)
+        self._default_label = None if self.max_risk is None else unused_label(self.classes_)
+        # What score charges for abstaining. None marks a fit under max_risk.
+        self._price = self.cost if self.max_risk is None else None
+        return truth
+
     def _fit_arguments(
         self, model: Any, weight: Floats | None, groups: Any, params: dict[str, Any]
     ) -> dict[str, Any]:
@@ -470,7 +458,7 @@ class AbstainingClassifier(ClassifierMixin, MetaEstimatorMixin, Estimator):
             return RowSplit(rows)
         if frozen and self.max_risk is None:
             return RowSplit(rows, pilot=rows)
-        # Splits that are listed row by row stand as they are, unless a guarantee rests on them.
+        # A list of splits is not changed to keep near-copies together, unless max_risk needs it.
         is_listed = not (is_fold_count(self.cv) or hasattr(self.cv, "split"))
         if groups is None and (self.max_risk is not None or not is_listed):
             groups = near_copy_groups(X, y)
@@ -524,6 +512,29 @@ class AbstainingClassifier(ClassifierMixin, MetaEstimatorMixin, Estimator):
         rows, is_proba = split.pilot[used], hasattr(self.estimator_, "predict_proba")
         return fit_calibrator(self.calibration, scores[used], is_proba, truth[rows], weight[rows])
 
+    def _fit_threshold(
+        self, X: Any, pilot: Floats, truth: Indices, weight: Floats, split: RowSplit
+    ) -> None:
+        """Set ``max_doubt_`` by ``max_risk``, ``coverage`` or ``cost``, given the pilot rows."""
+        self._path = None
+        if self.max_risk_ is not None:
+            held_out = self._probabilities(self._scores(self.estimator_, X, split.held_out))
+            self.max_doubt_, self.coverage_, self._path = certify(
+                np.vstack([pilot, held_out]),
+                truth,
+                split,
+                self.classes_,
+                self.max_risk_,
+                self.confidence,
+                in_order=not is_fold_count(self.cv),
+            )
+        elif self.coverage is not None:
+            self.max_doubt_, self.coverage_ = _reach_coverage(
+                chow_rule(pilot, self.cost_matrix_), weight[split.pilot], self.coverage
+            )
+        else:
+            self.max_doubt_, self.coverage_ = float(include_ties(self.cost)), None
+
     def _scores(self, fitted: Any, X: Any, rows: Indices) -> Floats:
         if not len(rows):
             return np.empty((0, len(self.classes_)))
@@ -536,7 +547,7 @@ class AbstainingClassifier(ClassifierMixin, MetaEstimatorMixin, Estimator):
         return chow_rule(self.predict_proba(X), self.cost_matrix_, self.max_doubt_)
 
     def _ranked(self, decisions: Decisions) -> Decisions:
-        """Put the doubts on the one scale along which the rule was chosen."""
+        """Replace each doubt by its position on the path, if there is a threshold for each class."""
         if self._path is None:
             return decisions
         return decisions._replace(doubt=first_to_answer(self._path, *decisions[:2]))

@@ -61,7 +61,7 @@ def certify(
     if isinstance(max_risk, np.ndarray):
         bounds = [(truth == c, max_risk[c]) for c in np.flatnonzero(max_risk < 1)]
         path, scores = threshold_path(proba[pilot], truth[pilot], max_risk, n_held_out, confidence)
-        # A row's place on the path serves as its doubt, and a candidate's as its threshold.
+        # Positions on the path stand in for doubts and thresholds, so the same tests apply.
         doubt, thresholds = first_to_answer(path, best, doubt), np.arange(len(path), dtype=float)
         coverages = np.searchsorted(np.sort(doubt[pilot]), thresholds, "right") / len(split.pilot)
         least = sum(rows_needed(risk, confidence) for _, risk in bounds) / n_held_out
@@ -72,12 +72,14 @@ def certify(
             doubt[pilot], wrong[pilot], n_held_out, max_risk, confidence
         )
 
+    # The exact test takes one row of each group, spaced out if their errors are autocorrelated.
     tested = len(split.pilot) + np.searchsorted(split.held_out, split.independent)
     if in_order:
         tested = tested[:: max(decorrelation_lag((wrong & among)[tested]) for among, _ in bounds)]
     is_held_out = np.arange(len(rows)) >= len(split.pilot)
     is_tested = _mask(tested, len(rows))
-    # The pilot may show large groups erring together where the held-out ones were lucky.
+    # Design effects use every row once, the pilot's too: by chance, the held-out rows alone may
+    # not show that a group's errors are correlated.
     is_first = _mask(np.unique(rows, return_index=True)[1], len(rows))
     p_values, sizes = [], []
     for among, risk in bounds:
@@ -118,7 +120,7 @@ def _overall_failure(n_rows: int, max_risk: float, confidence: float) -> str:
 def _class_failure(
     labels: list[object], risks: Floats, n_rows: Indices, p_values: Floats, confidence: float
 ) -> str:
-    """Name the classes that are too small, or else those that fail where all come closest."""
+    """Name the classes with too few rows, or else those that fail under the best candidate."""
     needed = np.array([rows_needed(risk, confidence) for risk in risks])
     if (is_named := n_rows < needed).any():
         cause, remedy = "too few rows", "Give more rows, or raise its risk or leave it out."

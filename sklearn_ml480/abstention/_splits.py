@@ -61,7 +61,7 @@ def certificate_split(
 ) -> RowSplit:
     """Hold out a ``fraction`` of the groups, which nothing but the certificate's tests will see.
 
-    A ``large_pilot`` is for learning from its labels, as a calibration or a bound by class does.
+    A calibration or a bound by class learns from the pilot's labels, and needs a ``large_pilot``.
     """
     rows = np.arange(len(y))
     codes = rows if groups is None else groups
@@ -114,9 +114,8 @@ def make_folds(
     """Return (train, test) positions in X that lie within ``rows`` and divide no group."""
     if not is_fold_count(cv):
         # scikit-learn's other splitters would warn that they ignore the groups.
-        ignores_groups = type(cv).__module__.startswith("sklearn.") and not requests_groups(
-            cv, "split"
-        )
+        is_builtin = type(cv).__module__.startswith("sklearn.")
+        ignores_groups = is_builtin and not requests_groups(cv, "split")
         splits = cv.split(X, y, None if ignores_groups else groups) if hasattr(cv, "split") else cv
         position = np.arange(len(y))
         folds = [(np.sort(position[train]), np.sort(position[test])) for train, test in splits]
