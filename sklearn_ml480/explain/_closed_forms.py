@@ -22,7 +22,7 @@ from .._data.missing import missing_as_nan
 from .._data.schema import trusting_labels
 from .._data.statistics import column_moments
 from ..ensemble import NotTrees, is_tree_sum, tree_sum
-from ._explainer import apply_steps, pull_back
+from ._pipelines import apply_steps, pull_back
 from ._tree_shapley import TreeShapley
 
 LINEAR_MODELS = {

@@ -28,9 +28,10 @@ from .._data.near_copies import near_copy_groups
 from .._data.validation import refuse_lazy
 from .._kernels.threads import N_JOBS_CONSTRAINT
 from ..neighbors import KNN
-from ._budget import EVALUATIONS_CONSTRAINT, check_evaluations, fewest_evaluations
-from ._explainer import BaseExplainer, apply_steps, defensive_copy
+from ._allocation import EVALUATIONS_CONSTRAINT, check_evaluations, fewest_evaluations
+from ._explainer import BaseExplainer
 from ._knn_shapley import add_knn_shapley
+from ._pipelines import apply_steps, defensive_copy
 from ._refits import Refits, RidgeRefits
 from ._shapley_values import auto_permutations_cost, solve_game
 from ._standard_errors import allow_for_unseen

@@ -13,7 +13,7 @@ from .._base.estimator import public
 from .._base.plotting import pyplot
 from .._data.frames import is_missing
 from .._data.stacking import container_of
-from ._hybrid_rows import check_table
+from ._hybrid_rows import check_rows
 
 RAISES, LOWERS = "#d55e00", "#0072b2"
 LONGEST_LABEL = 48
@@ -106,7 +106,7 @@ class ShapleyDisplay:
             The values and their artists.
         """
         names = explainer.get_feature_names_out()
-        X = check_table(explainer, X, reset=False)
+        X = check_rows(explainer, X, reset=False)
         check_scalar(row, "row", Integral, min_val=-len(X), max_val=len(X) - 1)
         one = _safe_indexing(X, [row % len(X)])
         cells = one.row(0) if container_of(X) == "polars" else np.asarray(one.astype(object))[0]

@@ -1,11 +1,11 @@
-"""The explainers' base class, and the steps of a pipeline before its last."""
+"""The explainers' base class, which chooses and fits the model to explain."""
 
 from typing import Any
 
 import numpy as np
 from narwhals.dependencies import is_pandas_dataframe
 from numpy.typing import ArrayLike
-from sklearn import decomposition, get_config, preprocessing
+from sklearn import get_config
 from sklearn.base import MetaEstimatorMixin, clone
 from sklearn.frozen import FrozenEstimator
 from sklearn.utils import Tags, get_tags
@@ -19,6 +19,7 @@ from .._base.types import Array
 from .._base.wrappers import weight_arguments
 from .._data.validation import refuse_lazy, validate_data
 from ..linear import LinearClassifier, LinearRegressor
+from ._pipelines import defensive_copy
 
 # With no estimator given, a target with more distinct whole numbers is read as a quantity.
 MOST_WHOLE_NUMBER_CLASSES = 20
@@ -110,38 +111,3 @@ def holds_classes(y: Any) -> bool:
     distinct = np.unique(values)
     few = len(distinct) <= MOST_WHOLE_NUMBER_CLASSES and np.array_equal(distinct, distinct.round())
     return few and values.size == len(np.atleast_1d(values))
-
-
-def defensive_copy(X: Any) -> Any:
-    """Return rows that a model may overwrite, as a scaler with ``copy=False`` does."""
-    return X.copy() if hasattr(X, "copy") else X
-
-
-def apply_steps(steps: list[Any], X: Any) -> Any:
-    """Return X as the model after these steps sees it."""
-    X = defensive_copy(X) if steps else X
-    for step in steps:
-        X = step.transform(X)
-    return X
-
-
-def pull_back(steps: list[Any], gradients: Array) -> Array | None:
-    """Turn gradients in the steps' outputs into gradients in their inputs, if all are affine."""
-    for step in reversed(steps):
-        kind = type(step)
-        if getattr(step, "clip", False):
-            return None
-        if kind in (preprocessing.StandardScaler, preprocessing.RobustScaler):
-            gradients = gradients if step.scale_ is None else gradients / step.scale_
-        elif kind is preprocessing.MaxAbsScaler:
-            gradients = gradients / step.scale_
-        elif kind is preprocessing.MinMaxScaler:
-            gradients = gradients * step.scale_
-        elif kind in (decomposition.PCA, decomposition.TruncatedSVD):
-            if getattr(step, "whiten", False):
-                spread = np.sqrt(step.explained_variance_)
-                gradients = gradients / np.maximum(spread, np.finfo(spread.dtype).eps)
-            gradients = gradients @ step.components_
-        else:
-            return None
-    return gradients

@@ -20,9 +20,9 @@ import numpy as np
 
 from .._base.types import Array
 from .._kernels.jit import kernel
-from ._budget import Budget, allocate
+from ._allocation import Budget, allocate
 from ._permutations import herded_permutations, longest_block
-from ._standard_errors import Moments, background_variance, permutation_variance
+from ._standard_errors import ContributionMoments, background_variance, permutation_variance
 
 # Bounds the memory that one job holds for its outputs and permutations.
 JOB_ROWS = 2**16
@@ -91,7 +91,7 @@ class Game:
             n_players, background.weight, self._baselines, budget, self._rng
         )
         self._n_players = n_players[self._allocation.rows]
-        self._moments = Moments.zeros(len(self._n_players), len(x))
+        self._moments = ContributionMoments.zeros(len(self._n_players), len(x))
         # For each background row, the variance of its mean over that of one permutation.
         self._variance_ratio = np.zeros(len(self._n_players))
         self._n_evaluations = 0

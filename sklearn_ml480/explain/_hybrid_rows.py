@@ -28,7 +28,7 @@ class EncodedRows(NamedTuple):
     decode: Callable[[Array], Any]
 
 
-def check_table(explainer: Any, X: Any, *, reset: bool) -> Any:
+def check_rows(explainer: Any, X: Any, *, reset: bool) -> Any:
     """Return a frame as it is, or else an array. The model judges the values for itself."""
     refuse_lazy(explainer, X)
     if sparse.issparse(X):

@@ -19,10 +19,11 @@ from .._data.encoding import NUMBER, TableEncoder
 from .._data.labels import class_factors
 from .._data.validation import FLOATS, check_array, refuse_lazy
 from .._data.weights import check_weights
-from ._explainer import BaseExplainer, apply_steps, pull_back
+from ._explainer import BaseExplainer
 from ._linear_risk import LinearRisk
 from ._objectives import OBJECTIVES
 from ._outputs import encode_targets
+from ._pipelines import apply_steps, pull_back
 from ._risk import Risk, perturbation_influence, upweighting_influence
 
 MAX_RESULT_BYTES = 2**32

@@ -18,7 +18,7 @@ from .._data.stacking import container_of
 from .._data.validation import check_array, refuse_lazy
 from .._torch.layers import ACTIVATIONS
 from .._torch.models import as_module
-from ._explainer import defensive_copy
+from ._pipelines import defensive_copy
 
 
 def flat_rows(caller: str, estimator: Any, X: Any) -> tuple[Array, tuple[int, ...]]:

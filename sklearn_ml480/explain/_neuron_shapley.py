@@ -17,7 +17,7 @@ from .._base.progress import progress_bar
 from .._base.seeds import Seed, make_rng
 from .._base.sklearn_private import HasMethods, StrOptions, validate_params
 from .._base.types import Array
-from ._budget import EVALUATIONS_CONSTRAINT
+from ._allocation import EVALUATIONS_CONSTRAINT
 from ._networks import module_and_rows, rows_per_block, split_at
 from ._outputs import encode_targets
 from ._shapley_values import auto_permutations_cost, solve_game

@@ -14,7 +14,7 @@ from .._base.types import Array
 from .._data.coder import is_raw
 from .._data.schema import trusting_labels
 from .._data.validation import check_array
-from ._explainer import defensive_copy
+from ._pipelines import defensive_copy
 
 # If the model refuses more than this share of the rows, the cause is not a lack of rows.
 SMALL_SET = 0.5

@@ -22,14 +22,14 @@ from .._data.schema import trusting_labels
 from .._data.stacking import in_container_of
 from .._data.weights import canonical_rows, check_weights
 from .._kernels.threads import N_JOBS_CONSTRAINT, map_chunks
+from ._allocation import EVALUATIONS_CONSTRAINT, Budget, check_evaluations, fewest_evaluations
 from ._batches import default_batch_size, solve_games
-from ._budget import EVALUATIONS_CONSTRAINT, Budget, check_evaluations, fewest_evaluations
 from ._closed_forms import LinearForm, TreeForm, additive_terms, closed_form, is_additive
 from ._explainer import MOST_WHOLE_NUMBER_CLASSES, BaseExplainer
 from ._game import Background, Game
 from ._hybrid_rows import (
     EncodedRows,
-    check_table,
+    check_rows,
     encode_rows,
     restore_table,
     sort_keys,
@@ -196,7 +196,7 @@ class ShapleyExplainer(OneToOneFeatureMixin, TransformerMixin, BaseExplainer):
                 f"holds text or at most {MOST_WHOLE_NUMBER_CLASSES} whole numbers. Pass a "
                 "classifier as estimator."
             )
-        X = check_table(self, X, reset=True)
+        X = check_rows(self, X, reset=True)
         weight = check_weights(sample_weight, X)
         rows = self._choose_background(X, weight)
         self._seed = draw_seed(make_rng(self.random_state))
@@ -253,7 +253,7 @@ class ShapleyExplainer(OneToOneFeatureMixin, TransformerMixin, BaseExplainer):
         """
         check_is_fitted(self)
         background, classes = self._background_table(), self._classes()
-        X = in_container_of(check_table(self, X, reset=False), background)
+        X = in_container_of(check_rows(self, X, reset=False), background)
         X = blank_columns(X, self._unread)
         game = self.estimator_, self.output_, background, self._weight, Budget(*self._budget).most
         form = self._cached("closed form", lambda: closed_form(*game))

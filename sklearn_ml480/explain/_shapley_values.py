@@ -10,8 +10,8 @@ import numpy as np
 from .._base.seeds import Seed, draw_seed, make_rng
 from .._base.sklearn_private import Interval, validate_params
 from .._base.types import Array
+from ._allocation import EVALUATIONS_CONSTRAINT, Budget, check_evaluations, fewest_evaluations
 from ._batches import default_batch_size, solve_games
-from ._budget import EVALUATIONS_CONSTRAINT, Budget, check_evaluations, fewest_evaluations
 from ._game import Background, Game, ShapleyEstimate
 
 # The defaults: up to 14 players are enumerated, and more get enough permutations for their errors.

@@ -11,7 +11,7 @@ import numpy as np
 from scipy.special import ndtri, stdtrit
 
 from .._base.types import Array
-from ._budget import Allocation
+from ._allocation import Allocation
 
 # This many permutations show a row's variance with no help from other rows and players.
 AMPLE_PERMUTATIONS = 8
@@ -21,7 +21,7 @@ UNSEEN_DRAWS = 4
 ROUNDING = 1e-24
 
 
-class Moments(NamedTuple):
+class ContributionMoments(NamedTuple):
     """Running moments of the contributions, by background row and then by player."""
 
     # The permutations seen so far.
@@ -37,7 +37,9 @@ class Moments(NamedTuple):
         return cls(np.zeros(n_rows), *np.zeros((3, n_rows, n_players)))
 
 
-def permutation_variance(allocation: Allocation, moments: Moments, variance_ratio: Array) -> Array:
+def permutation_variance(
+    allocation: Allocation, moments: ContributionMoments, variance_ratio: Array
+) -> Array:
     """Return the variance that comes from sampling the permutations.
 
     The direct estimate needs two permutations of a background row. But even one shows, by the gap
