@@ -204,10 +204,8 @@ class FeasibleSet:
         self.centre, self.low, self.high = centre, low, high
         self.radius = radius if norm == 2 else None
         if radius is not None and norm != 2:
-            self.low, self.high = (
-                np.maximum(low, centre - radius),
-                np.minimum(high, centre + radius),
-            )
+            self.low = np.maximum(low, centre - radius)
+            self.high = np.minimum(high, centre + radius)
 
     def step(self, x: Array, gradient: Array) -> Array:
         """Return the steepest step that is as long as the set is wide."""

@@ -122,7 +122,7 @@ def _cost(
     for row in range(len(weight)):
         wanted = rate * weight[row]
         rounded = np.floor(max(floor, wanted) + offset[row])
-        # Enumeration leaves no error, which is worth up to twice the evaluations of a sample.
+        # Enumeration is exact, so it is preferred at up to twice the cost of sampling.
         if enumeration[row] > permutation[row] * max(rounded, 2 * wanted):
             n_permutations[row] = rounded
             total += rounded * permutation[row]

@@ -222,7 +222,7 @@ class DataShapley(BaseExplainer):
                 (rows, _safe_indexing(X, held), y[held]) for rows, held in (halves, halves[::-1])
             ]
         else:
-            self.estimator_.predict(defensive_copy(X_val))  # the refits will trust its labels
+            self.estimator_.predict(defensive_copy(X_val))  # checks labels, which the refits do not
             games = [(np.arange(len(y)), X_val, y_val)]
         budget = self._fits_per_game(max(len(game[0]) for game in games), len(games))
         self.values_, self.standard_errors_ = np.zeros(len(y)), np.zeros(len(y))
@@ -246,7 +246,7 @@ class DataShapley(BaseExplainer):
                 game = partial(utility, refits)
                 estimate = solve_game(game, len(rows), budget, rng, FITS_PER_BATCH)
                 self.values_[rows] = estimate.values / len(games)
-                # A row adds most in the few permutations that it starts, and some start none.
+                # A row's largest contributions come when it is first, which a sample may never see.
                 n_permutations = estimate.n_evaluations / (2 * len(rows))
                 variance = allow_for_unseen(estimate.standard_errors**2, n_permutations)
                 self.standard_errors_[rows] = np.sqrt(variance) / len(games)
@@ -331,7 +331,7 @@ def _votes_equally(model: Any, y: Array) -> bool:
 
 
 def _seeded(model: Any, rng: np.random.Generator) -> Any:
-    """Return a clone that gives one answer for one set of rows."""
+    """Return a clone with every ``random_state`` set, so that a set of rows has one utility."""
     parameters = model.get_params()
     seeds = [name for name in parameters if name.rpartition("__")[2] == "random_state"]
     return clone(model).set_params(**{k: draw_seed(rng) for k in seeds if parameters[k] is None})

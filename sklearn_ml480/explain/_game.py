@@ -4,8 +4,8 @@ They are the weighted mean of the values against each background row b, where th
 the k columns in which b differs from x. Each b is solved in one of two ways:
 
     enumeration     phi_j = sum over S without j of (v(S + j) - v(S)) / (k C(k - 1, |S|))
-    sampling        phi_j = mean over permutations of v(before j, and j) - v(before j)
-
+    sampling        phi_j = mean over permutations, each with its reverse, of
+                            v(the players before j, and j) - v(the players before j)
 A coalition S is evaluated as a hybrid row, with x's cells on S and b's elsewhere. Cells here are
 unsigned integers (see ``_hybrid_rows``). A ``Game`` never calls the model: it yields jobs, so that
 ``_batches`` can fill each call of the model with the rows of many games.
@@ -26,21 +26,6 @@ from ._standard_errors import ContributionMoments, background_variance, permutat
 
 # Bounds the memory that one job holds for its outputs and permutations.
 JOB_ROWS = 2**16
-
-
-def antithetic_contributions(value: Callable[[Array], float], permutation: Array) -> Array:
-    """Return each player's marginal contribution, averaged over a permutation and its reverse.
-
-    This is the plain version of ``_write_prefixes`` and ``_add_contributions``.
-    """
-    contributions = np.zeros(len(permutation))
-    for players in permutation, permutation[::-1]:
-        coalition = np.zeros(len(players), dtype=bool)
-        for j in players:
-            without = value(coalition)
-            coalition[j] = True
-            contributions[j] += (value(coalition) - without) / 2
-    return contributions
 
 
 class Background(NamedTuple):
@@ -114,7 +99,7 @@ class Game:
             # The sum of the values is known for the whole background: a control variate.
             correction = (self._total - values.sum()) * _slopes_on_sum(means, allocation.weight)
             values = values + correction
-            # What the sample missed may belong to other columns than the slopes say.
+            # The slopes may give the correction to the wrong columns, so it counts as error too.
             variance += background_variance(allocation, means) + correction**2
         return ShapleyEstimate(values, np.sqrt(variance), self._n_evaluations)
 

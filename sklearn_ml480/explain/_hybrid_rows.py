@@ -29,7 +29,7 @@ class EncodedRows(NamedTuple):
 
 
 def check_rows(explainer: Any, X: Any, *, reset: bool) -> Any:
-    """Return a frame as it is, or else an array. The model judges the values for itself."""
+    """Return a frame as it is, or else an array. The values are the model's to check."""
     refuse_lazy(explainer, X)
     if sparse.issparse(X):
         raise TypeError(
@@ -135,10 +135,10 @@ def _ranks(X: Any) -> list[Array]:
         column = _stored_column(X, frame, j)[0]
         if column.kind == "category" and not column.declared:
             keys: Any = level_codes(column, sort_labels(column.levels))
+        elif column.values.dtype == object:
+            keys = list(map(repr, column.values))
         else:
-            keys = (
-                list(map(repr, column.values)) if column.values.dtype == object else column.values
-            )
+            keys = column.values
         ranks.append(np.where(column.missing, 0, 1 + np.unique(keys, return_inverse=True)[1]))
     return ranks
 

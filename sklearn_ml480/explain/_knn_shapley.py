@@ -1,26 +1,16 @@
 """The Shapley values of a nearest-neighbour classifier's training rows, in closed form.
 
 For one query, a set of rows is worth 1/k for each of its k nearest that has the query's label.
-"""
+Rank the rows from the nearest, let m_i be 1 if row i has that label, and a_i = 1 / max(i, k). Then
 
-import numpy as np
+    phi_i = m_i a_i - sum over j > i of m_j (a_(j-1) - a_j).
+"""
 
 from .._base.types import Array
 from .._kernels.jit import kernel
 
 # Distances that differ by less than this share of themselves are tied.
 TIE_TOLERANCE = 1e-12
-
-
-def knn_shapley(matches: Array, k: int) -> Array:
-    """Return the values of rows ranked from the nearest; m_i is 1 if row i has the query's label.
-
-    With a_i = 1 / max(i, k), phi_i = m_i a_i - sum over j > i of m_j (a_(j-1) - a_j). This is the
-    plain version of ``add_knn_shapley``, for one query and no ties.
-    """
-    a = 1 / np.maximum(np.arange(1, len(matches) + 1), k)
-    displaced = matches[1:] * (a[:-1] - a[1:])
-    return matches * a - np.append(np.cumsum(displaced[::-1])[::-1], 0)
 
 
 @kernel()

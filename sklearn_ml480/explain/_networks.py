@@ -35,7 +35,7 @@ def flat_rows(caller: str, estimator: Any, X: Any) -> tuple[Array, tuple[int, ..
 
 def module_and_rows(caller: str, estimator: Any, X: Any) -> tuple[nn.Sequential, Array, Any]:
     """Return a model as a module, and the results of ``flat_rows``."""
-    module = as_module(estimator)  # a step such as an encoder is named before its text is met
+    module = as_module(estimator)  # first, so that an error names the step, not its input
     rows, shape = flat_rows(caller, estimator, X)
     return as_module(estimator, rows) if np.isnan(rows).any() else module, rows, shape
 
@@ -73,7 +73,7 @@ def split_at(module: nn.Sequential, layer: int) -> tuple[nn.Sequential, nn.Seque
         at + 1
         for at, part in enumerate(layers)
         if (activates[at] or (isinstance(part, nn.ModuleList) and not any(activates[at + 1 :][:1])))
-        and any(True for later in layers[at + 1 :] for _ in later.parameters())
+        and any(list(later.parameters()) for later in layers[at + 1 :])
     ]
     if not ends:
         raise ValueError("The model has no hidden layer.")

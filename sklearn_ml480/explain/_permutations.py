@@ -23,7 +23,8 @@ SWEEPS = 2
 # How much interactions of five and more players count in the similarity, beside those of three.
 SHARPNESS = 0.6
 # Standard errors take this much of the variance to come from interactions of three players, which
-# herding cancels well, and the rest from those of five. Fitted models have more, so they err high.
+# herding cancels well, and the rest from those of five. Fitted models have more of the first kind,
+# so the errors are conservative.
 SHARE_OF_TRIPLES = 0.25
 
 

@@ -16,7 +16,7 @@ from .._data.schema import trusting_labels
 from .._data.validation import check_array
 from ._pipelines import defensive_copy
 
-# If the model refuses more than this share of the rows, the cause is not a lack of rows.
+# If a fit fails on more than this share of the rows, the error is real and is raised.
 SMALL_SET = 0.5
 # Beyond this many columns a fit's arithmetic outweighs its checks, so RidgeRefits saves little.
 MAX_RIDGE_COLUMNS = 32

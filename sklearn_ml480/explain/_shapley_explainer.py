@@ -37,8 +37,8 @@ from ._hybrid_rows import (
 )
 from ._outputs import CLASS_OUTPUTS, OUTPUTS, choose_column, choose_output, read_output
 
-# max_evaluations="auto" enumerates 16 columns against one background row. To reach every row of a
-# large background it goes on, up to a number of rows and of cells that takes seconds.
+# max_evaluations="auto" is enough to enumerate 16 columns against one background row. To reach
+# every row of a large background it rises, up to numbers of rows and of cells that take seconds.
 USUAL_EVALUATIONS = 2**16
 MOST_EVALUATIONS = 2**20
 MOST_CELLS = 2**28
@@ -221,18 +221,7 @@ class ShapleyExplainer(OneToOneFeatureMixin, TransformerMixin, BaseExplainer):
         return self
 
     def transform(self, X: Any) -> Array:
-        """Return each row's Shapley values.
-
-        Parameters
-        ----------
-        X : array-like or dataframe of shape (n_samples, n_features)
-            The rows to explain.
-
-        Returns
-        -------
-        values : ndarray of shape (n_samples, n_features)
-            What each column adds to the base value, in the unit of the output.
-        """
+        """Return each row's Shapley values: what each column adds to the base value."""
         return self.explain(X).shapley_values
 
     def explain(self, X: Any) -> Bunch:
@@ -258,7 +247,7 @@ class ShapleyExplainer(OneToOneFeatureMixin, TransformerMixin, BaseExplainer):
         game = self.estimator_, self.output_, background, self._weight, Budget(*self._budget).most
         form = self._cached("closed form", lambda: closed_form(*game))
         if form is not None and (coded := form.read(X)) is not None:
-            with trusting_labels():  # ``read`` has judged them
+            with trusting_labels():  # ``read`` has checked their spelling
                 outputs, columns = self._explained(self._read_all(X))
             values = self._closed_values(form, coded, columns)
             errors, spent = np.zeros(X.shape), np.ones(len(X), dtype=int)
@@ -266,13 +255,15 @@ class ShapleyExplainer(OneToOneFeatureMixin, TransformerMixin, BaseExplainer):
             first = first_step(self.estimator_)
             read = first._read_query if is_reader(first) else None
             encoded = encode_rows(background, X, read)
-            # ``read`` has judged the labels, and one that is unseen may now stand for every gap.
+            # ``read`` has checked the labels' spelling. It codes unseen labels and gaps alike, so
+            # one unseen label may now fill every gap, and must not be refused.
             with trusting_labels() if read else nullcontext():
                 answers = self._read_all(encoded.rows, decode=encoded.decode)
             outputs, columns = self._explained(answers)
-            is_sum = is_additive(self.estimator_, self.output_)
-            solve = self._add_terms if is_sum else self._solve_games
-            values, errors, spent = solve(encoded, outputs, columns)
+            if is_additive(self.estimator_, self.output_):
+                values, errors, spent = self._add_terms(encoded, columns)
+            else:
+                values, errors, spent = self._solve_games(encoded, outputs, columns)
         return Bunch(
             shapley_values=values,
             standard_errors=errors,
@@ -318,7 +309,7 @@ class ShapleyExplainer(OneToOneFeatureMixin, TransformerMixin, BaseExplainer):
 
     def _closed_values(self, form: LinearForm | TreeForm, X: Array, columns: Array) -> Array:
         """Return each row's values for its column of the outputs."""
-        is_shared = form.n_scores < self._outputs.shape[1]  # by two classes, with opposite signs
+        is_shared = form.n_scores < self._outputs.shape[1]  # two classes share one, with both signs
         score, sign = (0 * columns, 2 * columns - 1) if is_shared else (columns, np.ones(len(X)))
         values = np.empty(X.shape)
 
@@ -332,9 +323,7 @@ class ShapleyExplainer(OneToOneFeatureMixin, TransformerMixin, BaseExplainer):
                 bar.update(n_rows)
         return values
 
-    def _add_terms(
-        self, encoded: EncodedRows, outputs: Array, columns: Array
-    ) -> tuple[Array, Array, Array]:
+    def _add_terms(self, encoded: EncodedRows, columns: Array) -> tuple[Array, Array, Array]:
         """Return what ``_solve_games`` does, for a model that is a sum of column terms."""
 
         def terms_of(rows: Array) -> Iterator[Array]:

@@ -13,9 +13,9 @@ from scipy.special import ndtri, stdtrit
 from .._base.types import Array
 from ._allocation import Allocation
 
-# This many permutations show a row's variance with no help from other rows and players.
+# With this many permutations, a background row's own sample variance is reliable.
 AMPLE_PERMUTATIONS = 8
-# An outcome that n draws never met can still have a chance of about this over n.
+# An outcome that did not occur in n draws can still have a probability of about this over n.
 UNSEEN_DRAWS = 4
 # Variances below this share of the largest are rounding.
 ROUNDING = 1e-24
@@ -79,7 +79,7 @@ def background_variance(allocation: Allocation, means: Array) -> Array:
 
 
 def allow_for_unseen(variance: Array, n_draws: float) -> Array:
-    """Add a share of the players' mean variance to each, for large draws that it has not met."""
+    """Add a share of the players' mean variance to each, for large draws that did not occur."""
     varies = variance > ROUNDING * variance.max()
     return variance + varies * variance.sum() / max(varies.sum(), 1) * UNSEEN_DRAWS / n_draws
 

@@ -28,6 +28,25 @@ def of_model(function, background, x):
     return by_definition(lambda mask: function(np.where(mask, x, background)).mean(), len(x))
 
 
+def antithetic_contributions(value, permutation):
+    """Each player's marginal contribution, averaged over a permutation and its reverse."""
+    contributions = np.zeros(len(permutation))
+    for players in permutation, permutation[::-1]:
+        coalition = np.zeros(len(players), dtype=bool)
+        for j in players:
+            without = value(coalition)
+            coalition[j] = True
+            contributions[j] += (value(coalition) - without) / 2
+    return contributions
+
+
+def knn_shapley(matches, k):
+    """The closed form for one query and no ties. ``matches`` is by rank, the nearest first."""
+    a = 1 / np.maximum(np.arange(1, len(matches) + 1), k)
+    displaced = matches[1:] * (a[:-1] - a[1:])
+    return matches * a - np.append(np.cumsum(displaced[::-1])[::-1], 0)
+
+
 class Function(BaseEstimator):
     def __init__(self, function):
         self.function, self.calls_ = function, []

@@ -18,8 +18,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.tree import ExtraTreeClassifier
 
 from sklearn_ml480 import KNN, DataShapley, LinearRegressor
-from sklearn_ml480.explain._knn_shapley import knn_shapley
-from tests.explain.oracle import by_definition
+from tests.explain.oracle import by_definition, knn_shapley
 
 MSE = "neg_mean_squared_error"
 

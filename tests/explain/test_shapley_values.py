@@ -5,8 +5,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 from sklearn_ml480.explain import shapley_values
-from sklearn_ml480.explain._game import antithetic_contributions
-from tests.explain.oracle import by_definition, normal, of_model, tangled
+from tests.explain.oracle import antithetic_contributions, by_definition, normal, of_model, tangled
 
 
 def table_game(table):
