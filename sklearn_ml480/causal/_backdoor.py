@@ -42,7 +42,6 @@ from ._graphs import (
     node_list,
 )
 from ._learners import refuse_large_design
-from ._outliers import inlier_rows
 from ._table import (
     CATEGORICAL_CONSTRAINT,
     CausalEstimator,
@@ -52,6 +51,7 @@ from ._table import (
     check_enough_rows,
     encode,
     indicator_widths,
+    inlier_rows,
     learn_labels,
     numeric_columns,
     positive_rows,

@@ -17,12 +17,12 @@ from .._base.types import Floats, Indices
 from .._data.statistics import column_moments
 from .._data.weights import distinct_rows
 from ._independence_kernels import cell_statistics, count_statistics, wilks_statistics
-from ._outliers import inlier_rows
 from ._table import (
     CodedTable,
     cardinalities,
     check_enough_rows,
     indicator_widths,
+    inlier_rows,
     numeric_columns,
     with_indicators,
 )

@@ -1,37 +1,21 @@
 """Compiled statistics of conditional independence. A test is a row (a, b, given...) of columns.
 
-The two ``plain_`` functions say what the kernels compute, and the tests hold the kernels to them.
+Among labels, with observed counts O and counts E expected under independence in each stratum:
+
+    Pearson = sum (O - E)^2 / E,    G = 2 sum O log(O / E).
+
+With numbers, from the correlation matrix R of the columns a, b and the given ones z:
+
+    Wilks' lambda = det R[z, a, b] det R[z] / (det R[z, a] det R[z, b]).
 """
 
 import numpy as np
-from scipy.special import xlogy
 
 from .._base.types import Floats, Indices
 from .._kernels.jit import kernel
 
 # A column that keeps less than this share of its variance follows from those before it.
 DETERMINED = 1e-12
-
-
-def plain_count_statistics(counts: Floats) -> Floats:
-    """Return Pearson's statistic, G and the degrees of freedom of ``counts[stratum, a, b]``."""
-    totals = np.zeros(3)
-    for stratum in counts[counts.any(axis=(1, 2))]:
-        observed = stratum[np.ix_(stratum.any(axis=1), stratum.any(axis=0))]
-        expected = np.outer(observed.sum(axis=1), observed.sum(axis=0)) / observed.sum()
-        pearson = ((observed - expected) ** 2 / expected).sum()
-        ratio = 2 * xlogy(observed, observed / expected).sum()
-        totals += [pearson, ratio, np.prod(np.subtract(observed.shape, 1))]
-    return totals
-
-
-def plain_wilks_statistic(correlation: Floats, a: list[int], b: list[int], z: list[int]) -> float:
-    """Return -log of Wilks' lambda for the sets of rows a and b given z, if they have full rank."""
-
-    def log_det(rows: list[int]) -> float:
-        return np.linalg.slogdet(correlation[np.ix_(rows, rows)])[1]
-
-    return log_det(z + a) + log_det(z + b) - log_det(z + a + b) - log_det(z)
 
 
 @kernel()

@@ -4,7 +4,7 @@ The schema that a causal model stores has the columns' ``names``, each one's ``l
 numbers) and the ``library`` that the table came from. Missing cells and times are refused.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,10 +16,11 @@ from sklearn.utils.validation import check_is_fitted
 
 from .._base.estimator import Estimator
 from .._base.sklearn_private import StrOptions
-from .._base.types import Array, Floats
+from .._base.types import Array, Floats, Mask
 from .._data import frames
 from .._data.columns import column_positions
 from .._data.frames import Column, Schema
+from .._data.outliers import unexplained_outliers
 from .._data.validation import refuse_lazy, validate_data
 from .._data.weights import canonical_rows, check_weights
 from .._data.writing import table_of_arrays
@@ -29,6 +30,8 @@ Labels = list[Any] | None
 MAX_LABELS = 1000
 # Squares and products of numbers up to this size stay finite.
 MAX_MAGNITUDE = 1e100
+# If dropping outliers leaves less of the weight, a result would describe too little of the table.
+MIN_SHARE_KEPT = 0.25
 CATEGORICAL_CONSTRAINT = ["array-like", StrOptions({"all"}), None]
 
 
@@ -231,3 +234,22 @@ def with_indicators(values: Floats, sizes: Sequence[int], columns: Iterable[int]
 
 def indicator_widths(sizes: Sequence[int], columns: Iterable[int]) -> list[int]:
     return [sizes[j] - 1 if sizes[j] else 1 for j in columns]
+
+
+def inlier_rows(
+    values: Floats, weight: Floats, names: Mapping[int, Hashable], way_out: str
+) -> Mask:
+    """Mark the rows to keep: those with no unexplained outlier in the named columns.
+
+    One mistyped value or placeholder, such as -999, dominates its column's variance and so hides
+    its correlations. Dropping those rows biases nothing: they are like the rest in other columns.
+    """
+    outliers = unexplained_outliers(values, weight, names)
+    kept = ~np.any([np.zeros(len(weight), bool), *outliers.values()], axis=0)
+    if weight @ kept < MIN_SHARE_KEPT * weight.sum():
+        raise ValueError(
+            f"Most rows hold an outlier or a placeholder in one of the columns "
+            f"{preview([names[j] for j in outliers])}, which hides how those relate to the "
+            f"others. {way_out}"
+        )
+    return kept
