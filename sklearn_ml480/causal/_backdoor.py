@@ -363,11 +363,9 @@ class BackdoorEffect(CausalEstimator):
         return Observations(X, treatment, encode(outcome, self.outcome_labels_), table.weight)
 
     def _method(self) -> EffectMethod:
-        return (
-            AIPW(self.estimand == "treated", self.min_propensity)
-            if self._arms
-            else PartiallyLinear()
-        )
+        if not self._arms:
+            return PartiallyLinear()
+        return AIPW(self.estimand == "treated", self.min_propensity)
 
     def _estimate(self, rows: Observations) -> None:
         method, rng = self._method(), make_rng(self.random_state)

@@ -145,7 +145,7 @@ class BayesianNetwork(DAGModel):
         return dict(zip(names, nodes, strict=True))
 
     def do(self, interventions: dict[Any, Any]) -> Self:
-        """Return a copy in which some columns are set by force, and so have no parents.
+        """Return a copy in which some columns are set by force. It needs a ``dag`` that was given.
 
         ``interventions`` maps columns to values. This model is left as it is.
         """

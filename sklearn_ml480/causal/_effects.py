@@ -18,6 +18,8 @@ from . import _learners as learners
 
 # The arms. OTHER is any value of the treatment that the contrast leaves out.
 CONTROL, TREATED, OTHER = range(3)
+# A normal interval needs this many rows with each value of a binary outcome, in each arm.
+MIN_EVENTS = 5
 
 
 class Observations(NamedTuple):
@@ -98,9 +100,8 @@ def cross_fit(
         held_out.append(rows.reweighted(inside))
         models = method.fit(rows.reweighted(outside), estimators, rng)
         predicted.append(method.predict(models, held_out[-1].X))
-    return Observations(*map(np.concatenate, zip(*held_out, strict=True))), np.concatenate(
-        predicted
-    )
+    stacked = Observations(*map(np.concatenate, zip(*held_out, strict=True)))
+    return stacked, np.concatenate(predicted)
 
 
 def standard_error(influence: Floats, weight: Floats) -> float:
@@ -151,12 +152,8 @@ class AIPW:
         return average_effect(rows, m0, m1, e0, e1)
 
     def naive(self, rows: Observations) -> Estimate:
-        control, treated = (
-            _solve_moment(
-                rows.outcome * (rows.treatment == arm), rows.treatment == arm, rows.weight
-            )
-            for arm in (CONTROL, TREATED)
-        )
+        arms = rows.treatment == CONTROL, rows.treatment == TREATED
+        control, treated = (_solve_moment(rows.outcome * arm, arm, rows.weight) for arm in arms)
         return Estimate(treated.effect - control.effect, treated.influence - control.influence)
 
     def score(self, rows: Observations, predicted: Floats) -> float:
@@ -254,12 +251,11 @@ def _mean_r2(actual: list[Any], predicted: list[Any], weight: Floats) -> float:
     )
 
 
-def _warn_if_few_events(rows: Observations, in_arm: Mask, minimum: int = 5) -> None:
-    """The interval is normal, which needs some rows with each value of a binary outcome."""
+def _warn_if_few_events(rows: Observations, in_arm: Mask) -> None:
     values = np.unique(rows.outcome)
     if len(values) == 2:
         fewest = ((in_arm.T * rows.weight) @ (rows.outcome[:, None] == values)).min()
-        if fewest < minimum:
+        if fewest < MIN_EVENTS:
             warn(
                 f"Few events: one of the outcome's two values has {fewest:g} rows in one arm. "
                 "The interval may be too narrow.",

@@ -63,7 +63,7 @@ def out_of_fold_residuals(
 def fit_classification(
     estimator: Any, X: Floats, codes: Indices, weight: Floats, rng: np.random.Generator
 ) -> Any:
-    """The default is the continuation-ratio model: a logit of P(k | not below k) for each label."""
+    """The default is the continuation-ratio model: a logit of P(y = k | y >= k) for each label."""
     kept = weight > 0
     X, codes, weight = X[kept], codes[kept], weight[kept]
     classes = np.unique(codes)

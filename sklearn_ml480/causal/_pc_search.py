@@ -144,7 +144,7 @@ class PCSearch:
     def _refuse_long_rounds(
         self, graph: nx.Graph, edges: list[tuple[int, int]], depth: int, look_ahead: bool
     ) -> None:
-        """Check this round. Once rounds stop dropping edges, the later ones can be foreseen too."""
+        """Refuse a long round, or with ``look_ahead``, a later one on the graph as it stands."""
         last = min(self.max_depth, max(map(len, graph.adj.values()))) if look_ahead else depth
         for size in range(depth, last + 1):
             self._refuse_long(sum(_count_subsets(graph, *edge, size) for edge in edges), size)

@@ -36,7 +36,7 @@ Model = dict[str, Any]
 MAX_HINGES = MAX_PRODUCTS = 150
 ROWS_PER_TERM = 4
 KNOT_LEVELS = [0.1, 0.3, 0.5, 0.7, 0.9]
-# A hinge differs little from a straight line, so at its own size it would be penalised too much.
+# A hinge is nearly collinear with its column, so unscaled it would be penalised too much.
 HINGE_SCALE = 2.0
 # Products are taken of standardised columns clipped to this, so that far rows do not explode.
 CLIP = 4.0

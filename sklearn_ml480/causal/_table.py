@@ -123,10 +123,10 @@ def positive_rows(column: Column, weight: Floats) -> Column:
     return column if weight.all() else column.take(weight > 0)
 
 
-def preview(items: Sequence[Any], limit: int = 12) -> str:
+def preview(items: Sequence[Any]) -> str:
     """Return the start of a list, for a message."""
-    shown = ", ".join(repr(frames.plain_label(item)) for item in items[:limit])
-    return f"[{shown}{', ...' if len(items) > limit else ''}]"
+    shown = ", ".join(repr(frames.plain_label(item)) for item in items[:12])
+    return f"[{shown}{', ...' if len(items) > 12 else ''}]"
 
 
 def learn_labels(column: Column) -> Labels:
