@@ -28,19 +28,19 @@ from .._data.features import TableReader
 from ._adapter import Adapter
 
 
-class Demands(NamedTuple):
+class DataNeeds(NamedTuple):
     """What the data asks of a baseline, beyond taking finite numbers."""
 
     raw: bool = False
     weights: bool = False
 
     @classmethod
-    def of(cls, X: Any, params: dict[str, Any]) -> "Demands":
+    def of(cls, X: Any, params: dict[str, Any]) -> "DataNeeds":
         # Under metadata routing, weights may go by any name.
         return cls(is_raw(X), weights=bool(params))
 
 
-NO_DEMANDS = Demands()
+PLAIN_DATA = DataNeeds()
 
 
 def is_tuner(model: Any) -> bool:
@@ -57,24 +57,24 @@ def describe(model: Any) -> str:
     return getattr(model, "display_name", type(model).__name__)
 
 
-def swap_for_baselines(model: Any, demands: Demands = NO_DEMANDS) -> Any:
+def swap_for_baselines(model: Any, needs: DataNeeds = PLAIN_DATA) -> Any:
     """Return a copy with each of ours swapped, at any depth, or the model itself if it has none."""
     if is_tuner(model):
-        return _swap_search(model, demands)
+        return _swap_search(model, needs)
     if hasattr(model, "_baseline") and not isinstance(model, FrozenEstimator):
-        baseline = clone(swap_for_baselines(model._baseline(), demands))
+        baseline = clone(swap_for_baselines(model._baseline(), needs))
         copy_requests_and_output(model, baseline)
-        return _adapted(model, baseline, demands)
-    return _swap_parts(model, demands)
+        return _adapted(model, baseline, needs)
+    return _swap_parts(model, needs)
 
 
-def _adapted(model: Any, baseline: Any, demands: Demands) -> Any:
+def _adapted(model: Any, baseline: Any, needs: DataNeeds) -> Any:
     """Return a model's baseline, in an ``Adapter`` if it may not take what the model takes."""
     tags = get_tags(baseline).input_tags
     if isinstance(baseline, Adapter) or tags.pairwise:
         return baseline
     listed = model.categorical_features if isinstance(model, TableReader) else "from_dtype"
-    raw = demands.raw or not isinstance(listed, str | None)
+    raw = needs.raw or not isinstance(listed, str | None)
     if getattr(model, "estimator", None) is not None or getattr(model, "estimators", None):
         # The user's members read X for themselves, unless scikit-learn's ensemble converts it.
         has_pipeline = any(isinstance(part, Pipeline) for part in baseline.get_params().values())
@@ -83,7 +83,7 @@ def _adapted(model: Any, baseline: Any, demands: Demands) -> Any:
     raw &= not isinstance(baseline, Estimator) and (
         isinstance(model, TableReader) or not isinstance(baseline, Pipeline)
     )
-    if not raw and (not demands.weights or weight_arguments(baseline)):
+    if not raw and (not needs.weights or weight_arguments(baseline)):
         return baseline
     adapter = Adapter(baseline, raw=raw, categorical_features=listed)
     copy_requests_and_output(model, adapter)
@@ -107,10 +107,10 @@ def _is_estimator(value: Any) -> bool:
     return isinstance(value, BaseEstimator)
 
 
-def _swap_parts(model: Any, demands: Demands) -> Any:
+def _swap_parts(model: Any, needs: DataNeeds) -> Any:
     """Swap within the items of a list or the parameters of an estimator."""
     if type(model) in (list, tuple):
-        items = [swap_for_baselines(item, demands) for item in model]
+        items = [swap_for_baselines(item, needs) for item in model]
         unchanged = all(new is old for new, old in zip(items, model, strict=True))
         return model if unchanged else type(model)(items)
     if not _is_estimator(model) or isinstance(model, FrozenEstimator):
@@ -118,7 +118,7 @@ def _swap_parts(model: Any, demands: Demands) -> Any:
     changed = {
         name: swapped
         for name, part in model.get_params(deep=False).items()
-        if (swapped := swap_for_baselines(part, demands)) is not part
+        if (swapped := swap_for_baselines(part, needs)) is not part
         and _accepts(model, name, swapped)
     }
     return clone(model).set_params(**changed) if changed else model
@@ -134,13 +134,13 @@ def _accepts(model: Any, name: str, value: Any) -> bool:
     return True
 
 
-def _swap_search(search: Any, demands: Demands) -> Any:
+def _swap_search(search: Any, needs: DataNeeds) -> Any:
     """Swap every candidate, so that the baseline is tuned over whatever carries across."""
-    base = swap_for_baselines(search.estimator, demands)
+    base = swap_for_baselines(search.estimator, needs)
     ours = candidates(search)
     if ours is None:
         return search if base is search.estimator else _swap_space(search, base)
-    theirs = [swap_for_baselines(candidate, demands) for candidate in ours]
+    theirs = [swap_for_baselines(candidate, needs) for candidate in ours]
     if all(new is old for new, old in zip(theirs, ours, strict=True)):
         return search
     # set_params cannot change the class of the outermost model, but can replace a pipeline step.

@@ -5,25 +5,20 @@ from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
-from sklearn import config_context
 from sklearn.base import is_classifier
-from sklearn.exceptions import FitFailedWarning
 from sklearn.model_selection import GroupKFold, StratifiedGroupKFold, StratifiedKFold, check_cv
 from sklearn.utils import indexable
 from sklearn.utils.parallel import Parallel, delayed
 
-from .._base.errors import warn
 from .._base.progress import progress_bar
 from .._base.sklearn_private import HasMethods, Interval, StrOptions, validate_parameter_constraints
 from .._base.wrappers import flatten, is_search
 from .._data.validation import refuse_lazy
-from ._baselines import Demands, describe, swap_for_baselines
-from ._comparison import Comparison, PerFold
-from ._fit_params import FitArguments, fit_arguments, split_arguments
+from ._baselines import DataNeeds, describe, swap_for_baselines
+from ._comparison import Comparison
+from ._fit_params import fit_arguments, split_arguments
+from ._folds import report_failures, run_named, scores_by_fold, withhold_unlike_measures
 from ._scoring import make_scorer, metric_name, refuse_unlike_scores, refuse_unlike_units
-from ._timing import FoldResult, run_fold
-
-Runs = dict[str, list[FoldResult]]
 
 _MODELS = [HasMethods(["fit"]), dict, list]
 
@@ -147,7 +142,7 @@ def compare(
     params = dict(params or {})
     routed_groups = params.pop("groups", None)
     X, y, groups = indexable(X, y, routed_groups if groups is None else groups)
-    all_models, pairs = _pair_with_baselines(models, baselines, Demands.of(X, params))
+    all_models, pairs = _pair_with_baselines(models, baselines, DataNeeds.of(X, params))
     if scoring is None:
         if baselines is not None:
             refuse_unlike_scores(all_models, pairs)
@@ -165,7 +160,7 @@ def compare(
     options = {"return_train_score": return_train_score, "return_estimator": return_estimator}
     # Models alternate within a fold, so that a change in machine load affects their times alike.
     results = Parallel(n_jobs=n_jobs, pre_dispatch=pre_dispatch, return_as="generator")(
-        delayed(_run_named)(
+        delayed(run_named)(
             name,
             name not in models,
             metadata[name],
@@ -181,11 +176,11 @@ def compare(
     with progress_bar(results, label=next(iter(models)), total=total, verbose=verbose) as bar:
         done = list(bar)
     runs = {name: done[at :: len(all_models)] for at, name in enumerate(all_models)}
-    notes = [*_report_failures(runs), *(note for run in done for note in run.notes)]
+    notes = [*report_failures(runs), *(note for run in done for note in run.notes)]
     keys = next(run.scores for run in done if run.scores)
     headings = {"score": metric_name(first, scoring)} if len(keys) == 1 else {}
     metrics, train_metrics = (
-        {headings.get(key, key): _scores(runs, rows, key, error_score) for key in keys}
+        {headings.get(key, key): scores_by_fold(runs, rows, key, error_score) for key in keys}
         if is_wanted
         else {}
         for rows, is_wanted in [("scores", True), ("train_scores", return_train_score)]
@@ -193,7 +188,7 @@ def compare(
     scores = next(iter(metrics.values()))
     if scoring is None:
         chosen = list(models if baselines is None else runs)
-        notes += _withhold_unlike_measures([scores, *train_metrics.values()], runs, chosen)
+        notes += withhold_unlike_measures([scores, *train_metrics.values()], runs, chosen)
     return Comparison(
         scores,
         {name: np.array([run.fit_time for run in own]) for name, own in runs.items()},
@@ -224,67 +219,6 @@ def _splitter(cv: Any, y: Any, groups: Any, model: Any) -> Any:
     return splitter
 
 
-def _scores(runs: Runs, rows: str, metric: str, error_score: Any) -> PerFold:
-    """Return each model's ``scores`` or ``train_scores`` of one metric, by fold."""
-    scores = {
-        name: np.array([getattr(run, rows).get(metric, error_score) for run in own], dtype=float)
-        for name, own in runs.items()
-    }
-    for name, values in scores.items():
-        if error_score == "raise" and not np.isfinite(values).all():
-            raise ValueError(f"{name} has a {metric} that is not finite: {values}.")
-    return scores
-
-
-def _report_failures(runs: Runs) -> list[str]:
-    """Warn of each model that failed on some folds, and raise if one failed on all of them."""
-    notes = []
-    for name, own in runs.items():
-        errors = [run.error for run in own if run.error is not None]
-        if len(errors) == len(own):
-            raise errors[0]
-        if errors:
-            notes.append(f"{name} failed on {len(errors)} of {len(own)} folds: {errors[0]!r}")
-            warn(notes[-1], FitFailedWarning)
-    return notes
-
-
-def _withhold_unlike_measures(tables: list[PerFold], runs: Runs, chosen: list[str]) -> list[str]:
-    """Blank the scores of twins on another measure than the first model's, and say why.
-
-    If such a model is among those that the user has ``chosen``, the comparison is refused.
-    """
-    measures = {name: {run.measure for run in own if run.scores} for name, own in runs.items()}
-    notes, first = [], chosen[0]
-    for name in (name for name in runs if measures[name] != measures[first]):
-        causes = [f"{each} {way}" for each in (first, name) if (way := max(measures[each]))]
-        reason = (
-            f"The scores of {first} and {name} are not on the same measure: "
-            f"{', and '.join(causes)}. Pass a scoring that has no units."
-        )
-        if name in chosen:
-            raise ValueError(reason)
-        for scores in tables:
-            scores[name][:] = np.nan
-        notes.append(reason)
-    return notes
-
-
-def _run_named(
-    name: str, is_baseline: bool, metadata: FitArguments, raises: bool, *args: Any, **options: Any
-) -> FoldResult:
-    """Run one fold, and add the name of the model to any error."""
-    try:
-        with config_context(enable_metadata_routing=metadata.routed):
-            return run_fold(*args, params=metadata.params, **options)
-    except Exception as error:
-        note = f"Raised by the baseline {name}. Pass baselines= for another, or [] for none."
-        error.add_note(note if is_baseline else f"Raised by {name}.")
-        if raises:
-            raise
-        return FoldResult(error=error)
-
-
 def _named(models: Any) -> dict[str, Any]:
     """Return a model, a list or a dict of them as a dict with distinct names."""
     if isinstance(models, Mapping):
@@ -305,13 +239,13 @@ def _register(all_models: dict[str, Any], name: str, model: Any) -> str:
 
 
 def _pair_with_baselines(
-    models: dict[str, Any], baselines: Any, demands: Demands
+    models: dict[str, Any], baselines: Any, needs: DataNeeds
 ) -> tuple[dict[str, Any], list[tuple[str, str]]]:
     """Return the models and baselines by name, and the (model, baseline) pairs to report."""
     all_models, pairs = dict(models), []
     for name, model in models.items():
         if baselines is None:
-            twin = swap_for_baselines(model, demands)
+            twin = swap_for_baselines(model, needs)
             suffix = " [scikit-learn]" if describe(twin) == describe(model) else ""
             own_baselines = {} if twin is model else {describe(twin) + suffix: twin}
         else:

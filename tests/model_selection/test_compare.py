@@ -51,7 +51,7 @@ from sklearn_ml480 import (
     WGANSampler,
     compare,
 )
-from sklearn_ml480.model_selection import _timing
+from sklearn_ml480.model_selection import _folds
 from sklearn_ml480.model_selection._baselines import swap_for_baselines
 from tests.abstention.known import patients
 from tests.discovery import ESTIMATORS, build, make_data
@@ -276,7 +276,7 @@ def test_compilation_is_not_timed(monkeypatch):
             return 1
 
     options = {"return_estimator": False, "return_train_score": True}
-    result = _timing.run_fold(Slow(), X, y, ([0], [1]), **options)
+    result = _folds.run_fold(Slow(), X, y, ([0], [1]), **options)
     assert (result.scores, result.fit_time, result.score_time) == ({"score": 1}, 3, 2)
 
 
