@@ -19,6 +19,7 @@ from sklearn.utils.metaestimators import available_if
 from .._base.types import Floats, Indices
 from .._base.wrappers import weight_arguments
 from .._data.coder import TableCoder
+from .._data.distances import has_gaps
 from .._data.schema import trusting_labels
 from .._data.weights import check_weights
 from ._mixed_likelihood import MixedLikelihood
@@ -47,7 +48,7 @@ class Adapter(BaseEstimator):
     """A counterpart behind the preprocessing that it needs, and no more.
 
     What it needs is decided in ``fit``, since earlier steps of a pipeline may have done the work.
-    ``notes_`` says what was done.
+    ``changes_`` says whether X is preprocessed, and ``notes_`` says how.
     """
 
     coder_: Any
@@ -114,12 +115,7 @@ class Adapter(BaseEstimator):
             self.notes_.append(f"{self.display_name} takes no weights, so its rows were {how}.")
         with config_context(enable_metadata_routing=False):
             result = getattr(self.estimator_, method)(X, y, **params)
-        if (
-            coded is not None
-            and self.coder_
-            and self.changes_
-            and hasattr(self.estimator_, "mixture_")
-        ):
+        if coded is not None and self.changes_ and hasattr(self.estimator_, "mixture_"):
             mixture = self.estimator_.mixture_
             self.likelihood_ = MixedLikelihood(mixture, self.coder_, coded[rows], X)
         return result
@@ -131,8 +127,8 @@ class Adapter(BaseEstimator):
         self.coder_ = TableCoder(self.categorical_features, 255 if is_native else 2**31)
         coded = self.coder_.fit_transform(X)
         is_label, is_mixed = self.coder_._n_levels > 0, self.coder_._features is not None
-        has_gaps = not tags.input_tags.allow_nan and not _full(coded[:, ~is_label])
-        self.changes_ = is_mixed or has_gaps
+        imputes = not tags.input_tags.allow_nan and has_gaps(coded[:, ~is_label])
+        self.changes_ = is_mixed or imputes
         if is_native:
             self.preprocessor_ = None
             if is_mixed:
@@ -142,11 +138,11 @@ class Adapter(BaseEstimator):
         is_supervised = tags.target_tags.required
         # Columns of plain numbers keep their units, except for a solver that takes gradient steps.
         scales = not _is_of_trees(model) and (
-            is_mixed or (has_gaps and is_supervised and hasattr(model, "max_iter"))
+            is_mixed or (imputes and is_supervised and hasattr(model, "max_iter"))
         )
         # Even with no gap here, the test rows may have one.
         imputer = SimpleImputer(
-            strategy="median" if has_gaps else "mean", add_indicator=is_supervised
+            strategy="median" if imputes else "mean", add_indicator=is_supervised
         )
         steps = [imputer] * (not tags.input_tags.allow_nan) + [StandardScaler()] * scales
         encoder = OneHotEncoder(
@@ -163,7 +159,7 @@ class Adapter(BaseEstimator):
             model.set_params(reg_param=REG_PARAM)
             self.notes_.append(f"{self.display_name} got reg_param={REG_PARAM} for the indicators.")
         if self.changes_:
-            used = ["SimpleImputer"] * has_gaps + ["OneHotEncoder"] * bool(is_label.any())
+            used = ["SimpleImputer"] * imputes + ["OneHotEncoder"] * bool(is_label.any())
             used += ["StandardScaler"] * scales
             self.notes_.append(
                 f"{self.display_name} cannot take these columns, so they were preprocessed for it: "
@@ -172,14 +168,15 @@ class Adapter(BaseEstimator):
         return coded, self.preprocessor_.fit_transform(coded)
 
     def _code(self, X: Any) -> Floats:
-        with trusting_labels():  # they are for our estimator to judge
+        with trusting_labels():  # misspelt labels are our estimator's to refuse
             return self.coder_.transform(X)
 
     def _prepare(self, X: Any) -> Any:
         if self.coder_ is None:
             return X
         coded = self._code(X)
-        if not self.changes_ and (get_tags(self.estimator_).input_tags.allow_nan or _full(coded)):
+        takes_gaps = get_tags(self.estimator_).input_tags.allow_nan
+        if not self.changes_ and (takes_gaps or not has_gaps(coded)):
             return X
         return coded if self.preprocessor_ is None else self.preprocessor_.transform(coded)
 
@@ -192,10 +189,6 @@ class Adapter(BaseEstimator):
 def _is_of_trees(model: Any) -> bool:
     member = getattr(model, "estimator", None)
     return isinstance(model, BaseEnsemble) and isinstance(member, BaseDecisionTree | None)
-
-
-def _full(coded: Floats) -> bool:
-    return not np.isnan(coded).any()
 
 
 def rows_by_weight(weight: Floats) -> tuple[Indices, str]:

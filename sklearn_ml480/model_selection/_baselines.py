@@ -29,7 +29,7 @@ from ._adapter import Adapter
 
 
 class DataNeeds(NamedTuple):
-    """What the data asks of a baseline, beyond taking finite numbers."""
+    """Whether a baseline must take a raw table (text, dates or gaps), and weights."""
 
     raw: bool = False
     weights: bool = False
@@ -44,7 +44,7 @@ PLAIN_DATA = DataNeeds()
 
 
 def is_tuner(model: Any) -> bool:
-    """Tell whether a model searches among settings of its ``estimator``, in any library."""
+    """Tell whether a model is a search, from any library, with a space of parameters to try."""
     return isinstance(model, BaseSearchCV) or (is_search(model) and bool(_space_name(model)))
 
 

@@ -1,6 +1,7 @@
 """The ``compare`` function."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from numbers import Integral, Real
 from typing import Any
 
@@ -15,7 +16,7 @@ from .._base.sklearn_private import HasMethods, Interval, StrOptions, validate_p
 from .._base.wrappers import flatten, is_search
 from .._data.validation import refuse_lazy
 from ._baselines import DataNeeds, describe, swap_for_baselines
-from ._comparison import Comparison
+from ._comparison import Comparison, PerFold
 from ._fit_params import fit_arguments, split_arguments
 from ._folds import report_failures, run_named, scores_by_fold, withhold_unlike_measures
 from ._scoring import make_scorer, metric_name, refuse_unlike_scores, refuse_unlike_units
@@ -152,23 +153,21 @@ def compare(
     folds = list(splitter.split(X, y, **split_arguments(splitter, params, groups)))
     if not folds:
         raise ValueError("cv gave no folds. A generator of splits can be used only once.")
-    metadata = {}
+    options = {}
     for name, scorer in scorers.items():
         parts = list(scorer.values()) if isinstance(scorer, dict) else [scorer]
-        metadata[name] = fit_arguments(all_models[name], parts, splitter, params, groups)
+        metadata = fit_arguments(all_models[name], parts, splitter, params, groups)
+        options[name] = {"scoring": scorer, "metadata": metadata}
 
-    options = {"return_train_score": return_train_score, "return_estimator": return_estimator}
+    run = partial(
+        run_named,
+        raises=error_score == "raise",
+        return_train_score=return_train_score,
+        return_estimator=return_estimator,
+    )
     # Models alternate within a fold, so that a change in machine load affects their times alike.
     results = Parallel(n_jobs=n_jobs, pre_dispatch=pre_dispatch, return_as="generator")(
-        delayed(run_named)(
-            name,
-            name not in models,
-            metadata[name],
-            error_score == "raise",
-            *(model, X, y, fold),
-            scoring=scorers[name],
-            **options,
-        )
+        delayed(run)(name, model, X, y, fold, is_baseline=name not in models, **options[name])
         for fold in folds
         for name, model in all_models.items()
     )
@@ -176,35 +175,35 @@ def compare(
     with progress_bar(results, label=next(iter(models)), total=total, verbose=verbose) as bar:
         done = list(bar)
     runs = {name: done[at :: len(all_models)] for at, name in enumerate(all_models)}
-    notes = [*report_failures(runs), *(note for run in done for note in run.notes)]
-    keys = next(run.scores for run in done if run.scores)
+    notes = [*report_failures(runs), *(note for each in done for note in each.notes)]
+    keys = next(each.scores for each in done if each.scores)
     headings = {"score": metric_name(first, scoring)} if len(keys) == 1 else {}
-    metrics, train_metrics = (
-        {headings.get(key, key): scores_by_fold(runs, rows, key, error_score) for key in keys}
-        if is_wanted
-        else {}
-        for rows, is_wanted in [("scores", True), ("train_scores", return_train_score)]
-    )
+
+    def by_metric(field: str) -> dict[str, PerFold]:
+        return {headings.get(k, k): scores_by_fold(runs, field, k, error_score) for k in keys}
+
+    def by_model(field: str, collect: Callable[[list[Any]], Any]) -> dict[str, Any]:
+        return {name: collect([getattr(each, field) for each in runs[name]]) for name in runs}
+
+    metrics = by_metric("scores")
+    train_metrics = by_metric("train_scores") if return_train_score else {}
     scores = next(iter(metrics.values()))
     if scoring is None:
         chosen = list(models if baselines is None else runs)
         notes += withhold_unlike_measures([scores, *train_metrics.values()], runs, chosen)
+    train_rows, test_rows = zip(*folds, strict=True)
     return Comparison(
-        scores,
-        {name: np.array([run.fit_time for run in own]) for name, own in runs.items()},
-        {name: np.array([run.score_time for run in own]) for name, own in runs.items()},
-        pairs,
-        float(np.mean([len(test) / len(train) for train, test in folds])),
-        confidence,
-        metrics,
-        tuple(dict.fromkeys(notes)),
-        train_metrics or None,
-        {name: [run.estimator for run in runs[name]] for name in runs}
-        if return_estimator
-        else None,
-        dict(zip(("train", "test"), zip(*folds, strict=True), strict=True))
-        if return_indices
-        else None,
+        scores=scores,
+        fit_times=by_model("fit_time", np.array),
+        score_times=by_model("score_time", np.array),
+        pairs=pairs,
+        test_train_ratio=float(np.mean([len(test) / len(train) for train, test in folds])),
+        confidence=confidence,
+        metrics=metrics,
+        notes=tuple(dict.fromkeys(notes)),
+        train_metrics=train_metrics or None,
+        estimators=by_model("estimator", list) if return_estimator else None,
+        indices={"train": train_rows, "test": test_rows} if return_indices else None,
     )
 
 

@@ -25,7 +25,7 @@ class FoldResult(NamedTuple):
     score_time: float = np.nan
     # What was done so that a baseline could take the data.
     notes: tuple[str, ...] = ()
-    measure: str = ""
+    measure: str = ""  # see ``measure_of``
     estimator: Any = None
     error: Exception | None = None
 
@@ -37,9 +37,10 @@ Runs = dict[str, list[FoldResult]]
 def run_fold(
     model: Any, X: Any, y: Any, fold: Any, *, return_estimator: bool, **options: Any
 ) -> FoldResult:
-    """Subtract the time under numba's compiler lock, which also covers loading from its cache.
+    """Fit and score, with the time spent compiling kernels taken out.
 
-    A warm-up fit would instead cost time, could miss a kernel, and could spend a privacy budget.
+    That is the time under numba's compiler lock, which also covers loading from its cache. A
+    warm-up fit would instead cost time, could miss a kernel, and could spend a privacy budget.
     ``options`` are those of ``cross_validate``.
     """
     with event.install_recorder("numba:compiler_lock") as recorder:
@@ -72,9 +73,9 @@ def run_fold(
 
 
 def run_named(
-    name: str, is_baseline: bool, metadata: FitArguments, raises: bool, *args: Any, **options: Any
+    name: str, *args: Any, is_baseline: bool, metadata: FitArguments, raises: bool, **options: Any
 ) -> FoldResult:
-    """Run one fold, and add the name of the model to any error."""
+    """Return ``run_fold(*args, **options)``, and add the name of the model to any error."""
     try:
         with config_context(enable_metadata_routing=metadata.routed):
             return run_fold(*args, params=metadata.params, **options)
@@ -86,10 +87,10 @@ def run_named(
         return FoldResult(error=error)
 
 
-def scores_by_fold(runs: Runs, rows: str, metric: str, error_score: Any) -> PerFold:
+def scores_by_fold(runs: Runs, field: str, metric: str, error_score: Any) -> PerFold:
     """Return each model's ``scores`` or ``train_scores`` of one metric, by fold."""
     scores = {
-        name: np.array([getattr(run, rows).get(metric, error_score) for run in own], dtype=float)
+        name: np.array([getattr(run, field).get(metric, error_score) for run in own], dtype=float)
         for name, own in runs.items()
     }
     for name, values in scores.items():
@@ -112,9 +113,9 @@ def report_failures(runs: Runs) -> list[str]:
 
 
 def withhold_unlike_measures(tables: list[PerFold], runs: Runs, chosen: list[str]) -> list[str]:
-    """Blank the scores of twins on another measure than the first model's, and say why.
+    """Set to NaN the scores that measure something else than the first model's, and say why.
 
-    If such a model is among those that the user has ``chosen``, the comparison is refused.
+    That is for automatic baselines. If the user has ``chosen`` such a model, raise instead.
     """
     measures = {name: {run.measure for run in own if run.scores} for name, own in runs.items()}
     notes, first = [], chosen[0]
