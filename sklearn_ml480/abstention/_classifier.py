@@ -547,7 +547,7 @@ class AbstainingClassifier(ClassifierMixin, MetaEstimatorMixin, Estimator):
         return chow_rule(self.predict_proba(X), self.cost_matrix_, self.max_doubt_)
 
     def _ranked(self, decisions: Decisions) -> Decisions:
-        """Replace each doubt by its position on the path, if there is a threshold for each class."""
+        """Replace each doubt by its position on ``_path``, if the thresholds are by class."""
         if self._path is None:
             return decisions
         return decisions._replace(doubt=first_to_answer(self._path, *decisions[:2]))
