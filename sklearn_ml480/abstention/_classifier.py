@@ -261,11 +261,6 @@ class AbstainingClassifier(ClassifierMixin, MetaEstimatorMixin, Estimator):
             rows that are copies or near-copies of each other are found and grouped.
         **params : dict
             Passed to the wrapped classifier's ``fit``.
-
-        Returns
-        -------
-        self : AbstainingClassifier
-            The fitted model.
         """
         refuse_lazy(self, X, y)
         if (model := self.estimator) is None:

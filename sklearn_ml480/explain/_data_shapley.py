@@ -163,11 +163,6 @@ class DataShapley(BaseExplainer):
             row is scored on its own copies or near-copies.
         y_val : array-like of shape (n_validation,), default=None
             Their targets.
-
-        Returns
-        -------
-        self : DataShapley
-            The fitted explainer.
         """
         model = self._choose_model(X, y)
         refuse_lazy(self, X_val, y_val)

@@ -126,11 +126,6 @@ class InfluenceExplainer(BaseExplainer):
             Their targets.
         sample_weight : array-like of shape (n_samples,), default=None
             Frequencies.
-
-        Returns
-        -------
-        self : InfluenceExplainer
-            The fitted explainer.
         """
         model = self._choose_model(X, y)
         last = flatten(model)[-1]
@@ -190,20 +185,8 @@ class InfluenceExplainer(BaseExplainer):
     def removal_effect(self, X: Any, y: ArrayLike, *, per_row: bool = False) -> Array:
         """Return the change in the test loss from leaving out each training row.
 
-        Parameters
-        ----------
-        X : any input of the model
-            The test rows.
-        y : array-like of shape (n_test,) or (n_test, n_targets)
-            Their targets.
-        per_row : bool, default=False
-            Treat each test row's loss by itself, and not their mean.
-
-        Returns
-        -------
-        effect : ndarray of shape (n_train,), or (n_test, n_train) with ``per_row``
-            ``influence`` times minus the row's share of the weight. Negative for a row that the
-            model is better without.
+        It is :meth:`influence`, whose arguments and shape it has, times minus the row's share of
+        the weight. It is negative for a row that the model is better without.
         """
         effect = self.influence(X, y, per_row=per_row)
         effect *= -self._weight / self._weight.sum()

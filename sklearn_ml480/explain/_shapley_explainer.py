@@ -183,11 +183,6 @@ class ShapleyExplainer(OneToOneFeatureMixin, TransformerMixin, BaseExplainer):
             The targets, if the model is to be fitted.
         sample_weight : array-like of shape (n_samples,), default=None
             Frequencies, in the background and in the model's fit.
-
-        Returns
-        -------
-        self : ShapleyExplainer
-            The fitted explainer.
         """
         model = self._choose_model(X, y)
         if self.estimator is None and self.output in CLASS_OUTPUTS and not is_classifier(model):

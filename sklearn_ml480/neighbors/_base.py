@@ -185,21 +185,10 @@ class NeighborsEstimator(KNeighborsMixin, RowComparer):
     def kneighbors_graph(
         self, X: Any = None, n_neighbors: int | None = None, mode: str = "connectivity"
     ) -> Any:
-        """Return the result of :meth:`kneighbors` as a sparse matrix.
+        """Return :meth:`kneighbors` as a CSR matrix of shape (n_queries, n_samples_fit).
 
-        Parameters
-        ----------
-        X : array-like or sparse matrix of shape (n_queries, n_features), default=None
-            The queries. ``None`` takes the training rows, and none is its own neighbour.
-        n_neighbors : int, default=None
-            How many to find. ``None`` means ``n_neighbors_``.
-        mode : {"connectivity", "distance"}, default="connectivity"
-            Whether an edge holds 1 or its length.
-
-        Returns
-        -------
-        graph : CSR matrix of shape (n_queries, n_samples_fit)
-            An edge from each query to each of its neighbours.
+        Each query has an edge to each of its neighbours. It holds 1 if ``mode`` is "connectivity",
+        and their distance if it is "distance".
         """
         if mode not in ("connectivity", "distance"):
             raise ValueError(f"mode must be 'connectivity' or 'distance', not {mode!r}.")

@@ -179,11 +179,6 @@ class KNN(MultiOutputMixin, ClassifierMixin, NeighborsEstimator):
         sample_weight : array-like of shape (n_samples,), default=None
             How many of the k places each row can fill. Weights that are fractions, or that are
             nearly all 5 or more, are first scaled to average about 1.
-
-        Returns
-        -------
-        self : object
-            The fitted model.
         """
         labels = self._store_training_rows(X, y, sample_weight)
         self.outputs_2d_ = labels.ndim == 2 and labels.shape[1] > 1
@@ -200,17 +195,9 @@ class KNN(MultiOutputMixin, ClassifierMixin, NeighborsEstimator):
         return self
 
     def predict(self, X: Any) -> Array:
-        """Return the class that wins each query's vote.
+        """Return the class that wins each query's vote, with a column for each of several outputs.
 
-        Parameters
-        ----------
-        X : frame, array-like or sparse matrix of shape (n_queries, n_features), or None
-            The queries. ``None`` takes the training rows, each left out of its own vote.
-
-        Returns
-        -------
-        y : ndarray of shape (n_queries,) or (n_queries, n_outputs)
-            The labels.
+        ``X=None`` takes the training rows, each left out of its own vote.
         """
         check_is_fitted(self)
         codes = self._predict(X, self._winners, self._y.shape[1], np.intp)
@@ -219,17 +206,10 @@ class KNN(MultiOutputMixin, ClassifierMixin, NeighborsEstimator):
         return np.column_stack([names[codes[:, i]] for i, names in enumerate(self.classes_)])
 
     def predict_proba(self, X: Any) -> Array | list[Array]:
-        """Return each class's share of the vote. The first largest is what ``predict`` gives.
+        """Return each class's share of the vote, in the order of ``classes_``.
 
-        Parameters
-        ----------
-        X : frame, array-like or sparse matrix of shape (n_queries, n_features), or None
-            The queries. ``None`` takes the training rows, each left out of its own vote.
-
-        Returns
-        -------
-        proba : ndarray of shape (n_queries, n_classes), or a list of them
-            In the order of ``classes_``, for each output if there are several.
+        The first largest is what :meth:`predict` gives, and X is as there. Several outputs give a
+        list of arrays.
         """
         check_is_fitted(self)
 
