@@ -316,41 +316,14 @@ class FlowDensity(
         return self._fitted().log_density(data, self._conditions(y, len(data), "score_samples"))
 
     def score(self, X: ArrayLike, y: Any = None, sample_weight: ArrayLike | None = None) -> float:
-        """Return the mean log-density.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_samples, n_features)
-            The rows.
-        y : array-like or scalar, default=None
-            For a conditional density, one condition for each row or one for all.
-        sample_weight : array-like of shape (n_samples,), default=None
-            How many times each row occurs.
-
-        Returns
-        -------
-        float
-            The mean of ``score_samples``.
-        """
+        """Return the weighted mean of ``score_samples``, which describes X and y."""
         return mean_score(self.score_samples(X, y), sample_weight)
 
     def transform(self, X: ArrayLike, y: Any = None) -> Floats:
-        """Map rows to the standard normal.
+        """Map rows within ``bounds`` to the standard normal. y is as in ``score_samples``.
 
         A label, a gap or a point mass maps to the middle of the interval of scores that
         ``inverse_transform`` takes back to it. A gap or a label that fit never saw maps to 0.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_samples, n_features)
-            The rows, within ``bounds``.
-        y : array-like or scalar, default=None
-            For a conditional density, one condition for each row or one for all.
-
-        Returns
-        -------
-        ndarray of shape (n_samples, n_features)
-            The normal scores.
         """
         data = self._read_query(X)
         outside = np.flatnonzero(self._fitted().support.outside(data).any(axis=0))
@@ -359,38 +332,13 @@ class FlowDensity(
         return self._fitted().to_normal(data, self._conditions(y, len(data), "transform"))
 
     def fit_transform(self, X: ArrayLike, y: Any = None, sample_weight: Any = None) -> Floats:
-        """Fit the density, then map the same rows to the standard normal.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_samples, n_features)
-            The rows.
-        y : array-like of shape (n_samples,) or (n_samples, n_conditions), default=None
-            What to condition on. Ignored unless ``conditional``.
-        sample_weight : array-like of shape (n_samples,), default=None
-            How many times each row occurs.
-
-        Returns
-        -------
-        ndarray of shape (n_samples, n_features)
-            The normal scores.
-        """
+        """Fit the density, then map the same rows to the standard normal."""
         return self.fit(X, y, sample_weight).transform(X, y)
 
     def inverse_transform(self, X: ArrayLike, y: Any = None) -> Any:
-        """Map normal scores back to the units of the data.
+        """Map normal scores back to rows, in the form that ``sample`` gives.
 
-        Parameters
-        ----------
-        X : array-like of shape (n_samples, n_features)
-            The normal scores.
-        y : array-like or scalar, default=None
-            For a conditional density, one condition for each row or one for all.
-
-        Returns
-        -------
-        ndarray or frame of shape (n_samples, n_features)
-            The rows, in the form that ``sample`` gives.
+        y is as in ``score_samples``.
         """
         Z = read_latent(self, X)
         conditions = self._conditions(y, len(Z), "inverse_transform")
@@ -424,18 +372,9 @@ class FlowDensity(
     def cdf(self, X: ArrayLike, y: Any = None) -> Floats:
         """Return each value's probability given the columns before it (Knothe-Rosenblatt).
 
-        Parameters
-        ----------
-        X : array-like of shape (n_samples, n_features)
-            The rows.
-        y : array-like or scalar, default=None
-            For a conditional density, one condition for each row or one for all.
-
-        Returns
-        -------
-        ndarray of shape (n_samples, n_features)
-            ``P(X_j <= x_j | the columns before j in order)``, uniform on the cube under the model.
-            A label, a point mass or a gap counts half of its own probability. Gaps sort last.
+        That is ``P(X_j <= x_j | the columns before j in order)``, which is uniform on the cube
+        under the model. A label, a point mass or a gap counts half of its own probability. Gaps
+        sort last. y is as in ``score_samples``.
         """
         data = self._read_query(X)
         flow = self._triangular("cdf")
@@ -446,19 +385,9 @@ class FlowDensity(
         )
 
     def quantile(self, X: ArrayLike, y: Any = None) -> Any:
-        """Invert ``cdf``.
+        """Invert ``cdf``: map probabilities to rows, in the form that ``sample`` gives.
 
-        Parameters
-        ----------
-        X : array-like of shape (n_samples, n_features)
-            Probabilities. 0 and 1 are read as 1e-16 and 1 - 1e-16.
-        y : array-like or scalar, default=None
-            For a conditional density, one condition for each row or one for all.
-
-        Returns
-        -------
-        ndarray or frame of shape (n_samples, n_features)
-            The rows that have these probabilities, in the form that ``sample`` gives.
+        0 and 1 are read as 1e-16 and 1 - 1e-16. y is as in ``score_samples``.
         """
         levels = read_latent(self, X).astype(np.float64)
         if levels.min() < 0 or levels.max() > 1:

@@ -88,12 +88,8 @@ class FlowNoveltyDetector(OutlierMixin, TableFlow):
     dropout, max_iter, batch_size, learning_rate_init
         How to train, as in ``FlowDensity``, with the same defaults. Below 800 rows, "auto" is an
         epoch for every 10 rows, and at least 15.
-    early_stopping, validation_fraction, n_iter_no_change, tol
-        When to stop, likewise.
-    device : str, default="cpu"
-        Where to train: "cpu", "cuda", "cuda:N" or "auto". Other methods run on the CPU.
-    verbose : bool, default=False
-        Show a progress bar.
+    early_stopping, validation_fraction, n_iter_no_change, tol, device, verbose
+        As in ``FlowDensity``, with the same defaults.
     random_state : int, RandomState or None, default=None
         Seeds the fit.
 
@@ -107,14 +103,8 @@ class FlowNoveltyDetector(OutlierMixin, TableFlow):
         The mean negative log-density of the blurred training rows in each epoch, up to a constant.
     validation_scores_ : list of float or None
         The mean log-density of the blurred held-out rows after each epoch, up to a constant.
-    point_masses_ : dict
-        The values that have a probability of their own, by the name or position of their column.
-    is_categorical_ : ndarray of shape (n_features,) or None
-        Which columns are categories, or ``None`` if none is.
-    n_features_in_ : int
-        The number of columns seen in ``fit``.
-    feature_names_in_ : ndarray of shape (n_features,)
-        The column names, if X had names that are all strings.
+    point_masses_, is_categorical_, n_features_in_, feature_names_in_
+        As in ``FlowDensity``.
 
     See Also
     --------
@@ -196,21 +186,9 @@ class FlowNoveltyDetector(OutlierMixin, TableFlow):
 
     @atomic_fit
     def fit(self, X: ArrayLike, y: Any = None, sample_weight: ArrayLike | None = None) -> Self:
-        """Fit the flow, and set the threshold.
+        """Fit the flow to rows that are all, or nearly all, normal, and set the threshold.
 
-        Parameters
-        ----------
-        X : array-like of shape (n_samples, n_features)
-            Rows that are all, or nearly all, normal.
-        y : None
-            Ignored.
-        sample_weight : array-like of shape (n_samples,), default=None
-            How many times each row occurs.
-
-        Returns
-        -------
-        FlowNoveltyDetector
-            This estimator.
+        A weight counts as that many copies of its row, and y is ignored.
         """
         data = self._read_table(X, sample_weight=sample_weight, ensure_min_samples=2)
         rows = distinct_rows(data, sample_weight)
@@ -279,71 +257,24 @@ class FlowNoveltyDetector(OutlierMixin, TableFlow):
         return layout | {"n_inputs": n_reduced, "n_columns": n_kept} if n_reduced else layout
 
     def score_samples(self, X: ArrayLike) -> Floats:
-        """Return how normal each row is by ``criterion``. Lower is more novel.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_samples, n_features)
-            The rows.
-
-        Returns
-        -------
-        ndarray of shape (n_samples,)
-            The scores.
-        """
+        """Return how normal each row is by ``criterion``. Lower is more novel."""
         data = self._read_query(X)
         return self._scores(data) + self._log_odds_of_new_labels(X, data)
 
     def decision_function(self, X: ArrayLike) -> Floats:
-        """Return ``score_samples(X) - offset_``, which is negative for a novel row.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_samples, n_features)
-            The rows.
-
-        Returns
-        -------
-        ndarray of shape (n_samples,)
-            The shifted scores.
-        """
+        """Return ``score_samples(X) - offset_``, which is negative for a novel row."""
         return self.score_samples(X) - self.offset_
 
     def predict(self, X: ArrayLike) -> Indices:
-        """Return -1 for a novel row and 1 for a normal one.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_samples, n_features)
-            The rows.
-
-        Returns
-        -------
-        ndarray of shape (n_samples,)
-            The verdicts.
-        """
+        """Return -1 for a novel row and 1 for a normal one."""
         return np.where(self.decision_function(X) >= 0, 1, -1)
 
     def score(self, X: ArrayLike, y: Any = None, sample_weight: ArrayLike | None = None) -> float:
-        """Return the mean log-density in the units of X, whatever the criterion.
+        """Return the weighted mean log-density in the units of X, whatever the criterion.
 
-        It needs no labels, and compares across ``n_components`` and ``noise``. Some of those
-        settings blur a point mass, so in the others it counts as spread over about one standard
-        deviation of its column.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_samples, n_features)
-            Normal rows.
-        y : None
-            Ignored.
-        sample_weight : array-like of shape (n_samples,), default=None
-            How many times each row occurs.
-
-        Returns
-        -------
-        float
-            The mean log-density.
+        It takes normal rows, ignores y, and compares across ``n_components`` and ``noise``. Some of
+        those settings blur a point mass, so in the others it counts as spread over about one
+        standard deviation of its column.
         """
         data = self._read_query(X)
         fitted = self._fitted()

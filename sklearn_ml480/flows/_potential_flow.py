@@ -75,30 +75,18 @@ class PotentialFlow(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMi
         "auto" is an epoch for every 10 rows, and at least 15.
     learning_rate_init : float, default=0.05
         The peak step size of AdamW.
-    early_stopping, validation_fraction, n_iter_no_change, tol
+    early_stopping, validation_fraction, n_iter_no_change, tol, device, verbose, random_state
         As in ``FlowDensity``, with the same defaults.
-    device : str, default="cpu"
-        Where to train: "cpu", "cuda", "cuda:N" or "auto". Other methods run on the CPU.
-    verbose : bool, default=False
-        Show a progress bar.
-    random_state : int, RandomState or None, default=None
-        Seeds the fit. ``sample`` has a seed of its own.
 
     Attributes
     ----------
     mean_, scale_ : ndarray of shape (n_features,)
         Each column's mean and standard deviation, with far outliers moved in; 1 for a constant
         column. Only with ``coordinates="standardized"``.
-    n_iter_ : int
-        The number of epochs run.
     loss_curve_ : list of float
         The mean negative log-density of the training rows in each epoch, up to a constant.
-    validation_scores_ : list of float or None
-        The mean log-density of the held-out rows after each epoch, up to a constant.
-    n_features_in_ : int
-        The number of columns seen in ``fit``.
-    feature_names_in_ : ndarray of shape (n_features,)
-        The column names, if X had names that are all strings.
+    n_iter_, validation_scores_, n_features_in_, feature_names_in_
+        As in ``FlowDensity``.
 
     See Also
     --------
@@ -158,22 +146,7 @@ class PotentialFlow(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMi
 
     @atomic_fit
     def fit(self, X: ArrayLike, y: Any = None, sample_weight: ArrayLike | None = None) -> Self:
-        """Fit the potential.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_samples, n_features)
-            The rows.
-        y : None
-            Ignored.
-        sample_weight : array-like of shape (n_samples,), default=None
-            How many times each row occurs.
-
-        Returns
-        -------
-        PotentialFlow
-            This estimator.
-        """
+        """Fit the potential. A weight counts as that many copies of its row, and y is ignored."""
         data = check_fit_input(self, X, ensure_min_samples=2)
         rows = distinct_rows(data, sample_weight)
         layout = self._layout(len(rows.rows), data.shape[1])
@@ -224,52 +197,18 @@ class PotentialFlow(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMi
         return columns._replace(asinh=linear_transform(mean - columns.support.origin, scale)), unit
 
     def score_samples(self, X: ArrayLike) -> Floats:
-        """Return the log-density of each row, in the units of X.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_samples, n_features)
-            The rows.
-
-        Returns
-        -------
-        ndarray of shape (n_samples,)
-            The log-densities.
-        """
+        """Return the log-density of each row, in the units of X."""
         data = check_query(self, X)
         return self._fitted().log_density(data, no_context(data))
 
     def score(self, X: ArrayLike, y: Any = None, sample_weight: ArrayLike | None = None) -> float:
-        """Return the mean log-density.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_samples, n_features)
-            The rows.
-        y : None
-            Ignored.
-        sample_weight : array-like of shape (n_samples,), default=None
-            How many times each row occurs.
-
-        Returns
-        -------
-        float
-            The mean of ``score_samples``.
-        """
+        """Return the weighted mean of ``score_samples``. y is ignored."""
         return mean_score(self.score_samples(X), sample_weight)
 
     def potential(self, X: ArrayLike) -> Floats:
-        """Return the convex potential, whose gradient in ``coordinates`` is ``transform``.
+        """Return each row's convex potential, up to a constant. X is in the units of the data.
 
-        Parameters
-        ----------
-        X : array-like of shape (n_samples, n_features)
-            The rows, in the units of the data.
-
-        Returns
-        -------
-        ndarray of shape (n_samples,)
-            The potential, up to a constant.
+        Its gradient in ``coordinates`` is ``transform``.
         """
         data = check_query(self, X)
         fitted = self._fitted()
@@ -277,51 +216,19 @@ class PotentialFlow(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMi
         return self._state["unit"] * fitted.evaluate(function, data)
 
     def transform(self, X: ArrayLike) -> Floats:
-        """Map rows to the standard normal.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_samples, n_features)
-            The rows.
-
-        Returns
-        -------
-        ndarray of shape (n_samples, n_features)
-            The gradient of the potential.
-        """
+        """Map rows to the standard normal, by the gradient of the potential."""
         data = check_query(self, X)
         return self._fitted().to_normal(data, no_context(data))
 
     def inverse_transform(self, X: ArrayLike) -> Floats:
-        """Map normal scores back to the units of the data, by Newton's method.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_samples, n_features)
-            The normal scores.
-
-        Returns
-        -------
-        ndarray of shape (n_samples, n_features)
-            The rows.
-        """
+        """Map normal scores back to the units of the data, by Newton's method."""
         Z = read_latent(self, X)
         return self._fitted().from_normal(Z, no_context(Z))
 
     def sample(self, n_samples: int = 1, random_state: Seed = None) -> Floats:
         """Draw rows from the density, leaving out its tails beyond one range past the data.
 
-        Parameters
-        ----------
-        n_samples : int, default=1
-            The number of draws.
-        random_state : int, RandomState or None, default=None
-            Seeds the draws. Without it, each call gives fresh ones.
-
-        Returns
-        -------
-        ndarray of shape (n_samples, n_features)
-            The draws.
+        Without ``random_state``, each call gives fresh draws.
         """
         check_is_fitted(self)
         check_scalar(n_samples, "n_samples", Integral, min_val=1)

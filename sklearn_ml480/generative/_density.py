@@ -71,40 +71,12 @@ class NeuralDensity(DensityMixin, Network, ABC):
         """Return the rows' mean log-density, as a function with fixed noise."""
 
     def score(self, X: ArrayLike, y: Any = None, sample_weight: ArrayLike | None = None) -> float:
-        """Return the mean log-density.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_samples, n_features)
-            The rows.
-        y : None
-            Ignored.
-        sample_weight : array-like of shape (n_samples,), default=None
-            How many times each row occurs.
-
-        Returns
-        -------
-        float
-            The mean of ``score_samples``.
-        """
+        """Return the weighted mean of ``score_samples``. y is ignored."""
         scores = self.score_samples(X)
         return float(np.average(scores, weights=check_weights(sample_weight, scores)))
 
     def sample(self, n_samples: int = 1, random_state: Seed = None) -> Floats:
-        """Draw rows from the density.
-
-        Parameters
-        ----------
-        n_samples : int, default=1
-            The number of draws.
-        random_state : int, RandomState instance or None, default=None
-            Makes the draws repeatable. Without it each call gives fresh ones.
-
-        Returns
-        -------
-        ndarray of shape (n_samples, n_features)
-            The draws.
-        """
+        """Draw rows from the density. Without ``random_state``, each call gives fresh ones."""
         check_is_fitted(self)
         check_scalar(n_samples, "n_samples", Integral, min_val=1)
         rng, draws = make_rng(random_state), np.empty((n_samples, self.n_features_in_))

@@ -95,16 +95,8 @@ class GraphGenerator(DensityMixin, GraphNetwork):
     def score_samples(self, X: Any) -> Floats:
         """Return a lower bound on the log-probability of each graph, in nats.
 
-        Parameters
-        ----------
-        X : list of graphs
-            In any of the forms that ``fit`` takes.
-
-        Returns
-        -------
-        ndarray of shape (n_graphs,)
-            The bounds. They do not depend on how the nodes are numbered, except in rare graphs
-            such as some strongly regular ones.
+        It does not depend on how the nodes are numbered, except in rare graphs such as some
+        strongly regular ones.
         """
         check_is_fitted(self)
         return self._lower_bounds(self._read(X))
@@ -115,19 +107,9 @@ class GraphGenerator(DensityMixin, GraphNetwork):
         return float(np.average(scores, weights=check_weights(sample_weight, scores)))
 
     def sample(self, n_samples: int = 1, random_state: Seed = None) -> list[nx.Graph]:
-        """Draw new graphs.
+        """Draw simple undirected graphs on the nodes 0, 1, and so on, as a list of networkx graphs.
 
-        Parameters
-        ----------
-        n_samples : int, default=1
-            The number of graphs.
-        random_state : int, RandomState or None, default=None
-            Seeds the draws. Without it, each call gives fresh ones.
-
-        Returns
-        -------
-        list of networkx.Graph
-            Simple undirected graphs on the nodes 0, 1, and so on.
+        Without ``random_state``, each call gives fresh ones.
         """
         check_is_fitted(self)
         check_scalar(n_samples, "n_samples", Integral, min_val=1)

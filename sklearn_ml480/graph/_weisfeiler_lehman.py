@@ -94,19 +94,9 @@ class WeisfeilerLehman(TransformerMixin, Estimator):
 
     @atomic_fit
     def fit(self, X: Any, y: Any = None) -> Self:
-        """Learn which colours occur.
+        """Learn which colours occur in a list of graphs. y is ignored.
 
-        Parameters
-        ----------
-        X : list of graphs
-            networkx graphs, adjacency matrices, or pairs (adjacency, dict of node attributes).
-        y : None
-            Ignored.
-
-        Returns
-        -------
-        WeisfeilerLehman
-            This estimator.
+        They are networkx graphs, adjacency matrices, or pairs (adjacency, dict of node attributes).
         """
         raw_graphs = read_graph_list(self, X)
         self._schema = learn_schema(raw_graphs, self.get_params())
@@ -115,18 +105,7 @@ class WeisfeilerLehman(TransformerMixin, Estimator):
         return self
 
     def transform(self, X: Any) -> Any:
-        """Count each graph's nodes of each colour.
-
-        Parameters
-        ----------
-        X : list of graphs
-            In any of the forms that ``fit`` takes.
-
-        Returns
-        -------
-        {sparse array, ndarray} of shape (n_graphs, n_colors)
-            The counts, round after round.
-        """
+        """Return a row for each graph: its number of nodes of each colour, round after round."""
         counts = self._count(X)
         if self.sparse_output:
             return counts
@@ -135,20 +114,10 @@ class WeisfeilerLehman(TransformerMixin, Estimator):
         return counts.toarray()
 
     def score(self, X: Any, y: ArrayLike) -> float:
-        """Return how well the kernel agrees with the classes: their centred alignment.
+        """Return how well the kernel agrees with the classes y: their centred alignment.
 
-        Parameters
-        ----------
-        X : list of graphs
-            In any of the forms that ``fit`` takes.
-        y : array-like of shape (n_graphs,)
-            The classes.
-
-        Returns
-        -------
-        float
-            From 0 to 1, the cosine between the centred kernel and the centred matrix that tells
-            which graphs share a class. It is 0 if either is constant.
+        That is the cosine, from 0 to 1, between the centred kernel and the centred matrix that
+        tells which graphs share a class. It is 0 if either is constant.
         """
         counts = self._count(X)
         check_consistent_length(counts, labels := label_column(y))

@@ -280,17 +280,7 @@ class VariationalLossClassifier(LinearClassifierBase):
     def label_weights(self, X: Any, y: ArrayLike) -> Floats:
         """Return how much the model believes each label, to find those worth checking.
 
-        Parameters
-        ----------
-        X : array-like of shape (n_samples, n_features)
-            The rows.
-        y : array-like of shape (n_samples,)
-            Their labels.
-
-        Returns
-        -------
-        ndarray of shape (n_samples,)
-            Each row's eta, from 0 for a label taken for noise to 1.
+        That is each row's eta, from 0 for a label taken for noise to 1.
         """
         scores, labels = self._scores(X), self._read_query(X, y=y, accept_sparse="csr")[1]
         codes = label_codes(labels, self.classes_)

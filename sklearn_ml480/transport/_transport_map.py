@@ -161,19 +161,7 @@ class TransportMap(OneToOneFeatureMixin, TransformerMixin, Estimator):
     def fit(self, X: ArrayLike, y: Any = None, sample_weight: ArrayLike | None = None) -> Self:
         """Find the plan from the rows of X to the target.
 
-        Parameters
-        ----------
-        X : array-like of shape (n_samples, n_features)
-            The source rows.
-        y : None
-            Ignored.
-        sample_weight : array-like of shape (n_samples,), default=None
-            How many times each row occurs.
-
-        Returns
-        -------
-        TransportMap
-            This estimator.
+        A weight counts as that many copies of its row, and y is ignored.
         """
         data = check_fit_input(self, X)
         check_magnitude(data, "X")
@@ -259,34 +247,13 @@ class TransportMap(OneToOneFeatureMixin, TransformerMixin, Estimator):
         return self._cached("plan", lambda: self._coupling("source", "target").plan()[given])
 
     def transform(self, X: ArrayLike) -> Floats:
-        """Move rows onto the target. The result lies within the convex hull of ``target_``.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_samples, n_features)
-            Rows of the source, fitted or new.
-
-        Returns
-        -------
-        ndarray of shape (n_samples, n_features)
-            Their images.
-        """
+        """Move rows, fitted or new, onto the target: into the convex hull of ``target_``."""
         return self._push(X)
 
     def inverse_transform(self, X: ArrayLike) -> Floats:
-        """Move rows of the target onto the source, by the same plan read backwards.
+        """Move rows of the target into the convex hull of ``source_``, by the plan read backwards.
 
         It undoes ``transform`` exactly only where the plan pairs rows one to one.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_samples, n_features)
-            Rows of the target, fitted or new.
-
-        Returns
-        -------
-        ndarray of shape (n_samples, n_features)
-            Their images, within the convex hull of ``source_``.
         """
         check_is_fitted(self)
         refuse_lazy(self, X)
@@ -299,19 +266,8 @@ class TransportMap(OneToOneFeatureMixin, TransformerMixin, Estimator):
     def score(self, X: ArrayLike, y: Any = None, sample_weight: ArrayLike | None = None) -> float:
         """Return minus the sliced 2-Wasserstein distance from the images of X to the target.
 
-        Parameters
-        ----------
-        X : array-like of shape (n_samples, n_features)
-            Rows of the source, best held out.
-        y : None
-            Ignored.
-        sample_weight : array-like of shape (n_samples,), default=None
-            How many times each row occurs.
-
-        Returns
-        -------
-        float
-            Zero if the images are distributed exactly as ``target_``, and otherwise negative.
+        It is zero if the images, weighted by ``sample_weight``, are distributed exactly as
+        ``target_``, and otherwise negative. The rows are best held out. y is ignored.
         """
         return -wasserstein_distance(
             self._push(X),

@@ -78,10 +78,8 @@ class EnergyDensity(NeuralDensity):
         The share of rows, at most 2,000, held out to pick the epoch of the best likelihood. With
         0, or fewer than 100 distinct rows, none is held out and the last epoch is kept, unless the
         start was better.
-    device : str, default="cpu"
-        Where to train: "cpu", "cuda", "cuda:N" or "auto". Other methods run on the CPU.
-    verbose : bool or int, default=False
-        Whether to show a progress bar.
+    device, verbose
+        As in :class:`VAE`.
     random_state : int, RandomState instance or None, default=None
         Seeds the fit. ``sample`` has a seed of its own.
 
@@ -167,19 +165,7 @@ class EnergyDensity(NeuralDensity):
     def fit(self, X: ArrayLike, y: Any = None, sample_weight: ArrayLike | None = None) -> Self:
         """Fit the reference, train the network and estimate the normaliser.
 
-        Parameters
-        ----------
-        X : array-like of shape (n_samples, n_features)
-            The rows.
-        y : None
-            Ignored.
-        sample_weight : array-like of shape (n_samples,), default=None
-            How many times each row occurs.
-
-        Returns
-        -------
-        self
-            The fitted model.
+        A weight counts as that many copies of its row, and y is ignored.
         """
         device = _torch.check_device(self.device)
         data, rows = self._read_fit_input(X, sample_weight)
@@ -207,18 +193,7 @@ class EnergyDensity(NeuralDensity):
         return self
 
     def score_samples(self, X: ArrayLike) -> Floats:
-        """Return the log-density of each row, ``-E(x) - log Z``, in the units of X.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_samples, n_features)
-            The rows.
-
-        Returns
-        -------
-        ndarray of shape (n_samples,)
-            The log-densities.
-        """
+        """Return the log-density of each row, ``-E(x) - log Z``, in the units of X."""
         data = check_query(self, X)
         energies = self._map_rows(self._module(), data)
         return -energies - self.log_normalizer_ + self._units.log_determinant(data)

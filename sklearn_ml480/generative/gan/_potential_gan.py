@@ -127,19 +127,9 @@ class PotentialGAN(AdversarialSampler):
         self.random_state = random_state
 
     def potentials(self, X: Any, y: ArrayLike | None = None) -> Floats:
-        """Return both potentials of each row. They are functions of the row as it is encoded.
+        """Return ``u`` and ``v`` of each row, as two columns. X and y are as for ``critic``.
 
-        Parameters
-        ----------
-        X : array-like or frame of shape (n_samples, n_features)
-            The rows, as for ``critic``.
-        y : array-like of shape (n_samples,), default=None
-            Their classes, which a conditional model needs.
-
-        Returns
-        -------
-        ndarray of shape (n_samples, 2)
-            ``u`` and ``v``.
+        They are functions of the row as it is encoded.
         """
         return self._apply_critic(X, y, lambda u, *rows: torch.column_stack([u(*rows), u.v(*rows)]))
 

@@ -171,22 +171,7 @@ class VAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, NeuralDensity):
 
     @atomic_fit
     def fit(self, X: ArrayLike, y: Any = None, sample_weight: ArrayLike | None = None) -> Self:
-        """Train the encoder and the decoder.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_samples, n_features)
-            The rows.
-        y : None
-            Ignored.
-        sample_weight : array-like of shape (n_samples,), default=None
-            How many times each row occurs.
-
-        Returns
-        -------
-        self
-            The fitted model.
-        """
+        """Train both networks. A weight counts as that many copies of its row, and y is ignored."""
         device = _torch.check_device(self.device)
         data, rows = self._read_fit_input(X, sample_weight)
         self._output = self.output
@@ -225,15 +210,7 @@ class VAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, NeuralDensity):
     def score_samples(self, X: ArrayLike) -> Floats:
         """Return the importance-weighted estimate of each row's log-density, in the units of X.
 
-        Parameters
-        ----------
-        X : array-like of shape (n_samples, n_features)
-            The rows.
-
-        Returns
-        -------
-        ndarray of shape (n_samples,)
-            The log-densities, or log-probabilities for Bernoulli output.
+        For Bernoulli output it is a log-probability.
         """
         data = self._check_range(check_query(self, X))
         epsilon = torch.tensor(self._normals)
@@ -242,34 +219,12 @@ class VAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, NeuralDensity):
         return scores + self._units.log_determinant(data)
 
     def transform(self, X: ArrayLike) -> Floats:
-        """Return the mean of each row's code under the encoder.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_samples, n_features)
-            The rows.
-
-        Returns
-        -------
-        ndarray of shape (n_samples, n_components)
-            The codes.
-        """
+        """Return the mean of each row's code under the encoder, in ``n_components_`` columns."""
         data = self._check_range(check_query(self, X))
         return self._map_rows(lambda x: self._module().encoder(x)[0], data)
 
     def inverse_transform(self, X: ArrayLike) -> Floats:
-        """Return the mean row of each code under the decoder.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_samples, n_components)
-            The codes.
-
-        Returns
-        -------
-        ndarray of shape (n_samples, n_features)
-            The rows, which are probabilities for Bernoulli output.
-        """
+        """Return the decoder's mean row for each code: probabilities, for Bernoulli output."""
         check_is_fitted(self)
         refuse_lazy(self, X)
         names = list(self.get_feature_names_out())

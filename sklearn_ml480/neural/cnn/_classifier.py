@@ -330,18 +330,7 @@ class CNNClassifier(ClassifierMixin, ConfigurableNetwork):
         return special.log_softmax(one_per_class(self._forward(X, stop=-1)), axis=1)
 
     def hidden_features(self, X: ArrayLike) -> Floats:
-        """Return the activations of the last hidden layer, as features for another model.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_samples, ...) or (n_samples, n_features)
-            The images, or flat rows.
-
-        Returns
-        -------
-        ndarray of shape (n_samples, n_hidden)
-            The activations.
-        """
+        """Return the activations of the last hidden layer, as features for another model."""
         return self._forward(X, stop=-2)
 
     def to_torch(self) -> nn.Sequential:

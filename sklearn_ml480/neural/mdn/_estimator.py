@@ -285,20 +285,7 @@ class MixtureDensityNetwork(MultiOutputMixin, RegressorMixin, TableReader, Confi
         return self
 
     def predict(self, X: ArrayLike, return_std: bool = False) -> Any:
-        """Return the mean of y given each row.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_samples, n_features)
-            The rows.
-        return_std : bool, default=False
-            Whether to return the standard deviation of y too.
-
-        Returns
-        -------
-        mean, std : ndarray of shape (n_samples,) or (n_samples, n_targets)
-            The second only with ``return_std``.
-        """
+        """Return the mean of y given each row, and with ``return_std`` its standard deviation."""
         if not return_std:
             return self._unstandardize(self._summarize(X, RowMixtures.mean))
         both = self._summarize(X, lambda p: np.stack([p.mean(), p.std()], axis=1))
@@ -307,15 +294,7 @@ class MixtureDensityNetwork(MultiOutputMixin, RegressorMixin, TableReader, Confi
     def predict_mode(self, X: ArrayLike) -> Floats:
         """Return the likeliest y given each row: on a branch, where the mean lies between two.
 
-        Parameters
-        ----------
-        X : array-like of shape (n_samples, n_features)
-            The rows.
-
-        Returns
-        -------
-        ndarray of shape (n_samples,) or (n_samples, n_targets)
-            The peak of the density that is reached from the likeliest component's mean.
+        It is the peak of the density that is reached from the likeliest component's mean.
         """
         return self._unstandardize(self._summarize(X, RowMixtures.mode))
 
@@ -360,20 +339,7 @@ class MixtureDensityNetwork(MultiOutputMixin, RegressorMixin, TableReader, Confi
         return np.exp(log_weights), self._unstandardize(means), self._unscale(scales)
 
     def log_density(self, X: ArrayLike, y: ArrayLike) -> Floats:
-        """Return the log-density of each row's targets, in their own units.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_samples, n_features)
-            The rows.
-        y : array-like of shape (n_samples,) or (n_samples, n_targets)
-            The targets.
-
-        Returns
-        -------
-        ndarray of shape (n_samples,)
-            The log-densities.
-        """
+        """Return the log-density of each row's targets y, in their own units."""
         check_is_fitted(self)
         data, targets = self._check_rows(X, y, reset=False)
         parts = [

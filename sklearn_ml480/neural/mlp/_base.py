@@ -599,15 +599,7 @@ class BaseMLP(TableReader, ConfigurableNetwork):
     def hidden_features(self, X: ArrayLike) -> Floats:
         """Return the activations of the last hidden layer, as features for another model.
 
-        Parameters
-        ----------
-        X : {array-like, sparse matrix} of shape (n_samples, n_features)
-            The rows.
-
-        Returns
-        -------
-        ndarray of shape (n_samples, n_networks * hidden_layer_sizes[-1])
-            Each network's activations in turn. With no hidden layer, the inputs.
+        The networks' layers lie side by side. With no hidden layer, these are the inputs.
         """
         features, dtype = self._forward(X, hidden=True)
         return features.astype(dtype, copy=False)

@@ -57,12 +57,8 @@ class MLPRegressor(MultiOutputMixin, RegressorMixin, BaseMLP):
 
     Parameters
     ----------
-    hidden_layer_sizes : array-like of int or "auto", default="auto"
-        The width of each network's hidden layers. ``()`` gives a model with none. "auto" is
-        (96, 96), or (192, 192) for a single network. It is (100,), as in scikit-learn, for a run on
-        under 3,000 rows that goes on until the loss stalls.
-    activation : str, default="auto"
-        The function after each hidden layer, as in :class:`~sklearn_ml480.MLPClassifier`.
+    hidden_layer_sizes, activation
+        The hidden layers and the function after each, as in :class:`~sklearn_ml480.MLPClassifier`.
     loss : {"squared_error", "poisson"}, default="squared_error"
         "poisson" is the Poisson deviance under a log link, for counts and other non-negative
         targets.
