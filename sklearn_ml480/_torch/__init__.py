@@ -14,7 +14,7 @@ and a prediction ``map_blocks(for_inference(new_module, weights), X)``.
 """
 
 from .batches import Batches
-from .devices import DEVICE_CONSTRAINT, check_device, make_generator, tensor_like, to_tensor
+from .devices import check_device, make_generator, tensor_like, to_tensor
 from .layers import (
     ACTIVATIONS,
     BatchNorm,
@@ -39,7 +39,6 @@ from .state import (
 
 __all__ = [
     "ACTIVATIONS",
-    "DEVICE_CONSTRAINT",
     "SCHEDULES",
     "SOLVERS",
     "BatchNorm",

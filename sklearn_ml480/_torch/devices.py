@@ -8,8 +8,6 @@ import torch
 from .._base.seeds import draw_seed
 from .._base.types import Array
 
-DEVICE_CONSTRAINT = [str]
-
 
 def check_device(name: str) -> torch.device:
     """Return the device called "cpu", "cuda" or "cuda:N"; "auto" is CUDA if there is any."""

@@ -76,11 +76,7 @@ class ToImages(nn.Module):
 
 
 def check_images(
-    estimator: BaseEstimator,
-    X: Any,
-    y: Any,
-    image_shape: Any = None,
-    channels_first: bool | str = "auto",
+    estimator: BaseEstimator, X: Any, y: Any, image_shape: Any, channels_first: bool | str
 ) -> tuple[Array, Array, Layout]:
     """Return flat rows, y and the layout, and set ``n_features_in_`` to the flat width.
 

@@ -15,6 +15,7 @@ from torch import nn
 from torch.nn import functional
 
 from .._base.types import Array
+from .state import load_weights
 
 Layer = TypeVar("Layer", bound=nn.Module)
 
@@ -50,6 +51,13 @@ class Dense(nn.Linear):
 
     def reset_parameters(self) -> None:
         """Do nothing: ``nn.Linear`` would draw from the global generator here."""
+
+
+def linear_layer(weight: Array, bias: Array) -> nn.Linear:
+    """Return the float64 layer ``x @ weight.T + bias``."""
+    n_out, n_in = weight.shape
+    layer = nn.Linear(n_in, n_out, device="meta", dtype=torch.float64)
+    return load_weights(layer.to_empty(device="cpu"), {"weight": weight, "bias": bias})
 
 
 def seeded(build: Callable[[], Layer], generator: torch.Generator) -> Layer:

@@ -2,11 +2,14 @@
 
 from dataclasses import replace
 
+import numpy as np
 import torch
+from numpy.typing import ArrayLike
 
 from .._base.errors import refuse_oversized
+from .._base.types import Array
 from .._base.work import bounded_length
-from .._data.weights import WeightedRows
+from .._data.weights import WeightedRows, canonical_rows, check_weights
 from .recipe import Recipe
 
 # Weights, gradients and two moments, in float32.
@@ -22,10 +25,14 @@ def refuse_oversized_network(
     refuse_oversized(f"Training {n_weights:,} weights{detail}", n_bytes, MAX_NETWORK_BYTES, way_out)
 
 
-def refuse_point_mass(rows: WeightedRows) -> None:
-    """Raise if all the weight is on one distinct row, which has no density."""
+def density_rows(X: Array, sample_weight: ArrayLike | None, y: Array | None = None) -> WeightedRows:
+    """Merge equal rows, with equal y, into weights. A density needs at least two to remain."""
+    if y is not None and y.dtype.kind not in "biuf":
+        y = np.unique(y, return_inverse=True)[1]
+    rows = canonical_rows(X, y, check_weights(sample_weight, X))
     if len(rows.rows) < 2:
         raise ValueError("A density needs 2 distinct rows of positive weight, and X has 1.")
+    return rows
 
 
 def cut_short(

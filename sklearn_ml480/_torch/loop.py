@@ -75,7 +75,7 @@ def train(
     )
     repeatable = DETERMINISTIC_CUDNN if next(module.parameters()).is_cuda else nullcontext()
     with bar, repeatable, torch.enable_grad(), one_thread() as allowed:
-        run = _TrainingRun(module, recipe, optimizers, average, bar, loss, step, score, allowed)
+        run = TrainingRun(module, recipe, optimizers, average, bar, loss, step, score, allowed)
         if recipe.callbacks:
             run_with_callbacks(run, batches)  # The same calls, with skorch's events between them.
         else:
@@ -88,7 +88,7 @@ def train(
 
 
 @dataclass
-class _TrainingRun:
+class TrainingRun:
     """The state of one run: its step, schedule, averaging and early stopping."""
 
     module: nn.Module

@@ -25,7 +25,7 @@ from .._base.types import Array, Floats, Indices
 from .._base.wrappers import flatten
 from .._data.encoding import LABEL, STEP, Encoding
 from .._data.features import TableReader
-from .state import load_weights
+from .layers import linear_layer
 
 # Probes cannot prove that a step is affine everywhere, so it must also be of one of these types.
 AFFINE_STEPS = {
@@ -116,13 +116,6 @@ def as_module(model: Any, rows: Array | None = None) -> nn.Sequential:
             "since it was fitted on none. Fill them first."
         )
     return module
-
-
-def linear_layer(weight: Array, bias: Array) -> nn.Linear:
-    """Return the float64 layer ``x @ weight.T + bias``."""
-    n_out, n_in = weight.shape
-    layer = nn.Linear(n_in, n_out, device="meta", dtype=torch.float64)
-    return load_weights(layer.to_empty(device="cpu"), {"weight": weight, "bias": bias})
 
 
 def _model_layers(model: Any, has_gaps: bool) -> list[nn.Module]:

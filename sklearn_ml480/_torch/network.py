@@ -6,13 +6,16 @@ import numpy as np
 import torch
 
 from .._base.estimator import Estimator
+from .._base.seeds import make_rng
 from .._base.types import Array
 from .._base.work import affordable_length
 from .._data.splits import hold_out
 from .._data.weights import WeightedRows
 from .convergence import warn_if_unfinished
+from .devices import check_device, make_generator
 from .options import NETWORK_CONSTRAINTS, TRAINING_CONSTRAINTS, resolve
 from .recipe import PLANNED_SCHEDULES, Outcome, Recipe
+from .state import for_inference
 
 # Fewer rows give too noisy a score to choose weights by, and more only cost time.
 MIN_ROWS_TO_VALIDATE = 100
@@ -45,6 +48,17 @@ class Network(Estimator):
     """
 
     _parameter_constraints: dict[str, list[Any]] = NETWORK_CONSTRAINTS
+
+    def _generators(self) -> tuple[np.random.Generator, torch.Generator]:
+        """Return the fit's random generators: NumPy's, and torch's on the training device."""
+        rng = make_rng(self.random_state)
+        return rng, make_generator(rng, check_device(self.device))
+
+    def _module(self) -> Any:
+        """Return the subclass's ``_make_module`` with its ``_weights``, in float64 on the CPU."""
+        return self._cached(
+            "module", lambda: for_inference(self._make_module(torch.Generator()), self._weights)
+        )
 
     def _recipe(self, **fields: Any) -> Recipe:
         """Return the training options: ``fields``, and the estimator's own for the rest."""

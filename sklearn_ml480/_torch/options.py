@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from .._base.sklearn_private import Interval, StrOptions
-from .devices import DEVICE_CONSTRAINT
 from .optimizers import SOLVERS
 from .recipe import DECAY_SCHEDULES, SCHEDULES
 
@@ -22,7 +21,7 @@ NETWORK_CONSTRAINTS: dict[str, list[Any]] = {
     "batch_size": [COUNT],
     "learning_rate_init": [POSITIVE],
     "validation_fraction": [RATE],
-    "device": DEVICE_CONSTRAINT,
+    "device": [str],
     "verbose": ["verbose"],
     "random_state": ["random_state"],
 }

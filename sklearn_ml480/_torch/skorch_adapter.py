@@ -1,10 +1,10 @@
 """Drive a training run through skorch, so that skorch's callbacks work on every network."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import partial
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any
 
 import torch
 from skorch import NeuralNet
@@ -20,28 +20,14 @@ from skorch.callbacks import (
 )
 from skorch.utils import TeeGenerator
 from torch import nn
-from torch.optim import Optimizer
 
-from .recipe import Outcome, Recipe
+from .recipe import Recipe
 
-
-class Run(Protocol):
-    """What the adapter needs of the training loop."""
-
-    module: nn.Module
-    recipe: Recipe
-    optimizers: Sequence[Optimizer]
-    outcome: Outcome
-
-    def train_epoch(self, batches: Any, take_step: Callable[[Any], torch.Tensor]) -> None: ...
-    def take_step(
-        self, batch: Any, on_gradient: Callable[[], None] | None = None
-    ) -> torch.Tensor: ...
-    def validate_epoch(self) -> None: ...
-    def finish(self) -> None: ...
+if TYPE_CHECKING:
+    from .loop import TrainingRun
 
 
-def run_with_callbacks(run: Run, batches: Any) -> None:
+def run_with_callbacks(run: "TrainingRun", batches: Any) -> None:
     """Take a run through its epochs, and notify the recipe's callbacks of each event."""
     net = _SkorchNet(run).initialize()
     # skorch's fit would swallow Ctrl-C, so its three stages are called here.
@@ -85,7 +71,7 @@ class _StopTraining(Exception):
 class _SkorchNet(NeuralNet):
     """The skorch net that callbacks see, without skorch's data loader and per-row work."""
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: "TrainingRun") -> None:
         super().__init__(
             run.module,
             nn.Identity,

@@ -11,15 +11,21 @@ from numpy.typing import ArrayLike
 from sklearn.exceptions import ConvergenceWarning
 
 from .._base.errors import warn
-from .._base.seeds import make_rng
+from .._base.sklearn_private import StrOptions
 from .._base.types import Array, Floats, Indices, Mask
-from .._data.features import TableReader
-from .._data.weights import WeightedRows, canonical_rows, check_weights
-from .._torch import check_device, dump_weights, make_generator
-from .._torch.limits import refuse_point_mass
+from .._data.features import CATEGORICAL_FEATURES, TableReader
+from .._data.weights import WeightedRows, check_weights
+from .._torch import dump_weights
 from .._torch.network import Network
-from .._torch.options import AUTO, COUNT, EARLY_STOPPING_CONSTRAINTS, NETWORK_CONSTRAINTS, resolve
-from ._network import DensityNetwork
+from .._torch.options import (
+    AUTO,
+    COUNT,
+    EARLY_STOPPING_CONSTRAINTS,
+    NETWORK_CONSTRAINTS,
+    RATE,
+    resolve,
+)
+from ._network import ARCHITECTURES, DensityNetwork
 from ._states import States, find_atoms, fit_states
 from ._training import (
     MIN_AUTO_EPOCHS,
@@ -30,17 +36,6 @@ from ._training import (
 )
 
 MAX_VALIDATION_ROWS = 10_000
-
-
-def distinct_rows(
-    X: Array, sample_weight: ArrayLike | None, y: Array | None = None
-) -> WeightedRows:
-    """Merge equal rows, with equal y, into weights. A density needs at least two to remain."""
-    if y is not None and y.dtype.kind not in "biuf":
-        y = np.unique(y, return_inverse=True)[1]
-    rows = canonical_rows(X, y, check_weights(sample_weight, X))
-    refuse_point_mass(rows)
-    return rows
 
 
 def mean_score(scores: Floats, sample_weight: ArrayLike | None) -> float:
@@ -64,10 +59,6 @@ class BaseFlow(Network):
 
     def _dropout(self, n_rows: int) -> float:
         return float(resolve(self.dropout, auto_dropout(n_rows)))
-
-    def _generators(self) -> tuple[np.random.Generator, torch.Generator]:
-        rng = make_rng(self.random_state)
-        return rng, make_generator(rng, check_device(self.device))
 
     def _train(
         self,
@@ -128,6 +119,14 @@ class BaseFlow(Network):
 class TableFlow(TableReader, BaseFlow):
     """A flow that takes raw tables."""
 
+    _parameter_constraints = {
+        **BaseFlow._parameter_constraints,
+        **CATEGORICAL_FEATURES,
+        "flow": [StrOptions(set(ARCHITECTURES))],
+        "n_layers": [COUNT, AUTO],
+        "warp": ["boolean"],
+        "dropout": [RATE, AUTO],
+    }
     # Each label has a probability of its own, so the reader pools none.
     _max_levels = sys.maxsize
 

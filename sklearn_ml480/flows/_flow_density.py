@@ -16,10 +16,10 @@ from .._base.sklearn_private import StrOptions
 from .._base.types import Array, Floats
 from .._data.columns import fitted_columns
 from .._data.decoding import TableWriter
-from .._data.features import CATEGORICAL_FEATURES
 from .._data.validation import refuse_lazy
-from .._torch.options import AUTO, COUNT, RATE
-from ._base import BaseFlow, TableFlow, distinct_rows, mean_score
+from .._torch.limits import density_rows
+from .._torch.options import AUTO, COUNT
+from ._base import TableFlow, mean_score
 from ._baseline import KernelBaseline
 from ._context import (
     as_table,
@@ -30,7 +30,6 @@ from ._context import (
     no_context,
 )
 from ._fitted import FittedFlow, make_flow
-from ._network import ARCHITECTURES
 from ._options import read_bounds, read_latent, read_layout, read_order
 from ._states import States
 from ._training import auto_epochs, make_training_set, marginal_bins
@@ -180,16 +179,11 @@ class FlowDensity(
     """
 
     _parameter_constraints = {
-        "flow": [StrOptions(set(ARCHITECTURES))],
-        "n_layers": [COUNT, AUTO],
         "n_components": [COUNT, AUTO],
         "conditional": ["boolean", StrOptions({"labels", "numbers"})],
         "order": [None, StrOptions({"columns", "random"}), "array-like"],
         "bounds": [None, "array-like", dict],
-        "warp": ["boolean"],
-        "dropout": [RATE, AUTO],
-        **CATEGORICAL_FEATURES,
-        **BaseFlow._parameter_constraints,
+        **TableFlow._parameter_constraints,
     }
 
     def __init__(
@@ -262,7 +256,7 @@ class FlowDensity(
         bounds[:, self._is_label] = [[-np.inf], [np.inf]]
         order = read_order(self.order, n_columns, names)
         conditions = self._read_y(y, len(data), "fit") if self.conditional else no_context(data)
-        rows = distinct_rows(data, sample_weight, conditions if self.conditional else None)
+        rows = density_rows(data, sample_weight, conditions if self.conditional else None)
         # The conditions are y as a table. The context says how to encode them for the network.
         context = fit_context(conditions, rows, self.conditional)
         states = self._fit_states(data, rows)

@@ -11,17 +11,16 @@ from .._base.estimator import atomic_fit, public
 from .._base.seeds import Seed
 from .._base.sklearn_private import Interval, StrOptions
 from .._base.types import Array, Floats, Indices
-from .._data.features import CATEGORICAL_FEATURES
 from .._data.frames import Frame
 from .._data.outliers import inlier_range
 from .._data.weights import WeightedRows
-from .._torch.options import AUTO, COUNT, NON_NEGATIVE, RATE
-from ._base import BaseFlow, TableFlow, distinct_rows, mean_score
+from .._torch.limits import density_rows
+from .._torch.options import COUNT, NON_NEGATIVE
+from ._base import TableFlow, mean_score
 from ._baseline import KernelDetector
 from ._context import no_context
 from ._criteria import CRITERIA, ENOUGH_FLAGGED, fit_offset, folds, log_det_cap
 from ._fitted import FittedDensity, make_flow
-from ._network import ARCHITECTURES
 from ._options import read_layout
 from ._states import FIRST_ATOM, GAP, UNSEEN_PROBABILITY, States, find_atoms, fit_states
 from ._training import TrainingSet, make_training_set, marginal_bins, short_auto_epochs, subsample
@@ -131,12 +130,7 @@ class FlowNoveltyDetector(OutlierMixin, TableFlow):
         "contamination": [Interval(Real, 0, 0.5, closed="right")],
         "n_components": [COUNT, None],
         "noise": [NON_NEGATIVE],
-        "flow": [StrOptions(set(ARCHITECTURES))],
-        "n_layers": [COUNT, AUTO],
-        "warp": ["boolean"],
-        "dropout": [RATE, AUTO],
-        **CATEGORICAL_FEATURES,
-        **BaseFlow._parameter_constraints,
+        **TableFlow._parameter_constraints,
     }
 
     def __init__(
@@ -191,7 +185,7 @@ class FlowNoveltyDetector(OutlierMixin, TableFlow):
         A weight counts as that many copies of its row, and y is ignored.
         """
         data = self._read_table(X, sample_weight=sample_weight, ensure_min_samples=2)
-        rows = distinct_rows(data, sample_weight)
+        rows = density_rows(data, sample_weight)
         n_numbers = int(np.count_nonzero(~self._is_label))
         is_whole = self.n_components is None or self.n_components >= n_numbers
         # Among plain numbers the blur spreads a point mass, and finds extremes better by that.

@@ -16,8 +16,9 @@ from .._base.types import Array, Floats
 from .._data.statistics import column_moments
 from .._data.validation import check_fit_input, check_query
 from .._data.weights import WeightedRows
+from .._torch.limits import density_rows
 from .._torch.options import hidden_sizes, resolve
-from ._base import BaseFlow, distinct_rows, mean_score
+from ._base import BaseFlow, mean_score
 from ._baseline import KernelBaseline
 from ._columns import ColumnTransform
 from ._context import no_context
@@ -148,7 +149,7 @@ class PotentialFlow(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMi
     def fit(self, X: ArrayLike, y: Any = None, sample_weight: ArrayLike | None = None) -> Self:
         """Fit the potential. A weight counts as that many copies of its row, and y is ignored."""
         data = check_fit_input(self, X, ensure_min_samples=2)
-        rows = distinct_rows(data, sample_weight)
+        rows = density_rows(data, sample_weight)
         layout = self._layout(len(rows.rows), data.shape[1])
 
         rng, generator = self._generators()
@@ -168,9 +169,7 @@ class PotentialFlow(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMi
         return 0.0
 
     def _layout(self, n_rows: int, n_columns: int) -> dict[str, Any]:
-        hidden = hidden_sizes(resolve(self.hidden_layer_sizes, HIDDEN))
-        if not hidden:
-            raise ValueError("hidden_layer_sizes must have at least one layer.")
+        hidden = hidden_sizes(resolve(self.hidden_layer_sizes, HIDDEN), allow_empty=False)
         batch_size = min(n_rows, self._batch_size(n_rows))
         refuse_oversized(
             f"Training on the Hessians of {batch_size} rows of {n_columns} columns",

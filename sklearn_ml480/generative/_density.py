@@ -20,9 +20,9 @@ from .._base.errors import warn
 from .._base.seeds import Seed, make_rng
 from .._base.types import Array, Floats
 from .._data.validation import check_fit_input
-from .._data.weights import WeightedRows, canonical_rows, check_weights
+from .._data.weights import WeightedRows, check_weights
 from .._torch.convergence import slowed_down
-from .._torch.limits import refuse_point_mass
+from .._torch.limits import density_rows
 from .._torch.network import MAX_VALIDATION_ROWS, Network
 from .._torch.options import COUNT, NETWORK_CONSTRAINTS, hidden_sizes
 from ._scaling import ColumnScaling
@@ -57,7 +57,7 @@ class NeuralDensity(DensityMixin, Network, ABC):
         """Return the log-density of each row, in the units of X."""
 
     @abstractmethod
-    def _build(self, generator: torch.Generator) -> nn.Module:
+    def _make_module(self, generator: torch.Generator) -> nn.Module:
         """Return the untrained network."""
 
     @abstractmethod
@@ -93,12 +93,6 @@ class NeuralDensity(DensityMixin, Network, ABC):
         """The number of cells that one row takes in the widest layer."""
         return max([self.n_features_in_, *self._hidden])
 
-    def _module(self) -> Any:
-        """Return the trained network, in float64 on the CPU."""
-        return self._cached(
-            "module", lambda: _torch.for_inference(self._build(torch.Generator()), self._weights)
-        )
-
     def _map_rows(self, function: Callable[[Tensor], Tensor], X: Array, n_draws: int = 1) -> Floats:
         """Return ``function`` of the standardised rows, by blocks."""
         width = n_draws * self._width
@@ -109,9 +103,7 @@ class NeuralDensity(DensityMixin, Network, ABC):
     ) -> tuple[Array, WeightedRows]:
         data = check_fit_input(self, X, ensure_min_samples=2)
         self._hidden = hidden_sizes(self.hidden_layer_sizes)
-        rows = canonical_rows(data, None, check_weights(sample_weight, data))
-        refuse_point_mass(rows)
-        return data, rows
+        return data, density_rows(data, sample_weight)
 
     def _auto_steps(self, n_distinct: int, n_rows: int) -> float:
         """Return how many steps these rows allow before spikes form on single ones."""

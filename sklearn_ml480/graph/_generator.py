@@ -18,7 +18,6 @@ from .._base.estimator import atomic_fit
 from .._base.seeds import Seed, make_rng
 from .._base.types import Floats, Mask
 from .._data.weights import WeightedRows, canonical_rows, check_weights
-from .._torch import check_device, make_generator
 from .._torch.options import resolve
 from ._color_refinement import canonical_order
 from ._graph_batch import learn_schema, make_batch, read_graph_list
@@ -74,8 +73,7 @@ class GraphGenerator(DensityMixin, GraphNetwork):
         self
             This estimator.
         """
-        rng = make_rng(self.random_state)
-        generator = make_generator(rng, check_device(self.device))
+        rng, generator = self._generators()
         graphs = self._read(X)
         # Isomorphic graphs now have equal matrices, so they merge as repeated rows do.
         _, shapes = np.unique(np.array([_key(g) for g in graphs], object), return_inverse=True)

@@ -14,12 +14,12 @@ from torch.nn import functional
 
 from .._base.blocks import BLOCK_CELLS
 from .._base.estimator import atomic_fit, public
-from .._base.seeds import Seed, make_rng
+from .._base.seeds import Seed
 from .._base.sklearn_private import StrOptions
 from .._base.types import Floats, Indices
 from .._data.labels import label_column
 from .._data.weights import check_weights
-from .._torch import check_device, make_generator, tensor_like
+from .._torch import tensor_like
 from .._torch.options import COUNT, hidden_sizes, resolve
 from ._color_refinement import sort_by_color
 from ._edges import typical_weight
@@ -194,8 +194,7 @@ class GraphClassifier(GraphNetworkClassifier):
         GraphClassifier
             This estimator.
         """
-        rng = make_rng(self.random_state)
-        generator = make_generator(rng, check_device(self.device))
+        rng, generator = self._generators()
         hidden = hidden_sizes(self.hidden_layer_sizes, allow_empty=False)
         raw_graphs, labels = read_graph_list(self, X), label_column(y, warn=True)
         check_consistent_length(raw_graphs, labels)

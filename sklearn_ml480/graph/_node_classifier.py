@@ -21,7 +21,7 @@ from torch.nn import functional
 
 from .._base.errors import refuse_oversized
 from .._base.estimator import atomic_fit, public
-from .._base.seeds import Seed, make_rng
+from .._base.seeds import Seed
 from .._base.sklearn_private import Interval, StrOptions
 from .._base.types import Array, Floats, Indices
 from .._data.encoding import TableEncoder
@@ -29,7 +29,7 @@ from .._data.features import CATEGORICAL_FEATURES
 from .._data.labels import label_column
 from .._data.validation import refuse_lazy
 from .._data.weights import check_weights
-from .._torch import Recipe, check_device, make_generator, tensor_like
+from .._torch import Recipe, tensor_like
 from .._torch.options import AUTO, COUNT, NON_NEGATIVE, RATE, hidden_sizes, resolve
 from ._filters import FILTERS, AttributedGraph
 from ._node_network import NetworkInputs, NodeNetwork
@@ -277,8 +277,7 @@ class GraphNodeClassifier(TableEncoder, GraphNetworkClassifier):
             This estimator.
         """
         refuse_lazy(self, X, y, self.graph, self.node_features)
-        rng = make_rng(self.random_state)
-        generator = make_generator(rng, check_device(self.device))
+        rng, generator = self._generators()
         nodes, labels, weight = self._learn_graph(X, y, sample_weight)
         codes, rows = self._learn_classes(nodes, labels, weight)
         graph = self._placement().training_graph()

@@ -10,12 +10,11 @@ from scipy import special
 from sklearn.base import ClassifierMixin
 from torch import Tensor, nn
 
-from .._base.sklearn_private import StrOptions
 from .._base.types import Array, Floats, Indices
-from .._data.labels import class_factors, encode_labels
+from .._data.labels import CLASS_WEIGHT, class_factors, encode_labels
 from .._data.splits import validation_split
 from .._data.weights import WeightedRows, canonical_rows
-from .._torch import Batches, Recipe, dump_weights, for_inference, tensor_like, train
+from .._torch import Batches, Recipe, dump_weights, tensor_like, train
 from .._torch.network import ConfigurableNetwork
 from .._torch.options import RATE
 
@@ -26,12 +25,6 @@ class GraphNetwork(ConfigurableNetwork, metaclass=ABCMeta):
     @abstractmethod
     def _make_module(self, generator: torch.Generator) -> nn.Module:
         """Return an untrained module with the fitted architecture."""
-
-    def _module(self) -> Any:
-        """Return the fitted module, in float64 on the CPU."""
-        return self._cached(
-            "network", lambda: for_inference(self._make_module(torch.Generator()), self._weights)
-        )
 
     def _train(
         self,
@@ -68,7 +61,7 @@ class GraphNetworkClassifier(ClassifierMixin, GraphNetwork):
     _parameter_constraints = {
         **GraphNetwork._parameter_constraints,
         "dropout": [RATE],
-        "class_weight": [None, dict, StrOptions({"balanced"})],
+        "class_weight": CLASS_WEIGHT,
         "edge_weight": [None, str],
         "edge_features": [None, str, list, tuple],
     }

@@ -39,8 +39,9 @@ from .._torch.images import (
     check_images,
     perceptron_on_pixels,
 )
+from .._torch.layers import linear_layer
 from .._torch.limits import refuse_oversized_network
-from .._torch.models import ColumnAffine, ColumnEncoding, differentiating, linear_layer
+from .._torch.models import ColumnAffine, ColumnEncoding, differentiating
 from .._torch.network import ConfigurableNetwork
 from .._torch.options import AUTO, COUNT, TRAINING_CONSTRAINTS, hidden_sizes, resolve
 from ._network import auto_channels, layer_shapes, make_network
@@ -343,7 +344,7 @@ class RobustClassifier(ClassifierMixin, TableEncoder, ConfigurableNetwork):
             detail=f" for {len(self.classes_):,} classes",
         )
 
-    def _module(self) -> nn.Sequential:
+    def _logit_network(self) -> nn.Sequential:
         """Return a new float64 module from encoded rows to a logit per class."""
         layout = Layout(self.image_shape_, self.channels_first_)
         network = make_network(layout, self._channels, self._sizes, torch.Generator())
@@ -362,7 +363,7 @@ class RobustClassifier(ClassifierMixin, TableEncoder, ConfigurableNetwork):
             rows = check_image_query(self, X, self.image_shape_)
         shapes = layer_shapes(Layout(self.image_shape_, self.channels_first_), self._channels)
         width = max(*map(math.prod, shapes), *self._sizes)
-        return map_blocks(self._cached("module", self._module), rows, width=width)
+        return map_blocks(self._cached("module", self._logit_network), rows, width=width)
 
     def predict(self, X: Any) -> Array:
         """Return the class of each row or image."""
@@ -388,7 +389,7 @@ class RobustClassifier(ClassifierMixin, TableEncoder, ConfigurableNetwork):
             ``module[:-1]`` gives the logits.
         """
         check_is_fitted(self)
-        module = self._module()
+        module = self._logit_network()
         if (encoding := self._raw_encoding) is not None:
             module.insert(0, ColumnEncoding(encoding, self.n_features_in_))
         if len(self.classes_) > 2:

@@ -181,7 +181,7 @@ class EnergyDensity(NeuralDensity):
         mixture = self._fit_reference(data, fitted, rng)
         self.n_components_ = len(mixture[0]) - 1  # the wide one is not counted
         generator = _torch.make_generator(rng, device)
-        energy = self._build(generator).to(device, torch.float32)
+        energy = self._make_module(generator).to(device, torch.float32)
         energy.reference.set_components(*map(torch.from_numpy, mixture))
 
         n_rows = max(len(fitted.rows), int(fitted.weight.sum()))
@@ -251,7 +251,7 @@ class EnergyDensity(NeuralDensity):
                 ConvergenceWarning,
             )
 
-    def _build(self, generator: torch.Generator) -> Energy:
+    def _make_module(self, generator: torch.Generator) -> Energy:
         return Energy(self.n_components_ + 1, self.n_features_in_, self._hidden, generator)
 
     @property

@@ -272,7 +272,6 @@ class AdversarialSampler(TableSampler, Network, ABC):
         lengths = [min(n_steps // 3 + 1, objective.warm_up_steps), *np.diff(checkpoints).tolist()]
         recipe = self._recipe(
             epochs=len(lengths),
-            learning_rate=self.learning_rate_init,
             solver="adam",
             betas=(0.5, 0.99),
             schedule="one_cycle",

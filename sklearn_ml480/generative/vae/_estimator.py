@@ -192,7 +192,7 @@ class VAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, NeuralDensity):
         rng = make_rng(self.random_state)
         fitted, held = self._hold_out(rows, rng)
         generator = _torch.make_generator(rng, device)
-        module = self._build(generator).float()
+        module = self._make_module(generator).float()
         if has_spread:
             limit = max(MIN_PCA_ROWS, MAX_PCA_CELLS // n_columns)
             module.initialise_at_pca(*self._subset(data, fitted, limit, rng, device))
@@ -269,7 +269,7 @@ class VAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, NeuralDensity):
         blocks = list(row_blocks(len(rows.rows), N_VALIDATION_DRAWS * self._width))
         return lambda: float(sum(rows.weight[b] @ bound(rows.rows[b]) for b in blocks))
 
-    def _build(self, generator: torch.Generator) -> Autoencoder:
+    def _make_module(self, generator: torch.Generator) -> Autoencoder:
         return Autoencoder(
             self.n_features_in_, self.n_components_, self._hidden, self._likelihood, generator
         )

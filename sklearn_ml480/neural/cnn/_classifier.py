@@ -15,18 +15,16 @@ from torch import nn
 
 from ..._base.affine import one_per_class
 from ..._base.estimator import atomic_fit, public
-from ..._base.seeds import Seed, make_rng
+from ..._base.seeds import Seed
 from ..._base.sklearn_private import Interval, StrOptions
 from ..._base.types import Array, Floats
 from ..._data.labels import CLASS_WEIGHT, encode_labels, label_column, weighted_label_codes
 from ..._data.validation import refuse_lazy
 from ..._data.weights import WeightedRows, check_weights
 from ..._torch import (
-    check_device,
     clip_layers,
     dump_weights,
     for_inference,
-    make_generator,
     map_blocks,
 )
 from ..._torch.images import (
@@ -270,8 +268,7 @@ class CNNClassifier(ClassifierMixin, ConfigurableNetwork):
         CNNClassifier
             This estimator.
         """
-        rng = make_rng(self.random_state)
-        generator = make_generator(rng, check_device(self.device))
+        rng, generator = self._generators()
         rows, labels, layout = check_images(self, X, y, self.image_shape, self.channels_first)
         self.image_shape_, self.channels_first_ = layout
         weight = check_weights(sample_weight, rows)

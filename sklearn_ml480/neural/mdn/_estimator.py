@@ -21,7 +21,7 @@ from ..._base.types import Array, Floats
 from ..._data.features import CATEGORICAL_FEATURES, TableReader
 from ..._data.validation import check_array
 from ..._data.weights import check_weights
-from ..._torch import ACTIVATIONS, check_device, make_generator
+from ..._torch import ACTIVATIONS
 from ..._torch.limits import refuse_oversized_network
 from ..._torch.network import ConfigurableNetwork
 from ..._torch.options import COUNT, POSITIVE, hidden_sizes, resolve
@@ -244,8 +244,7 @@ class MixtureDensityNetwork(MultiOutputMixin, RegressorMixin, TableReader, Confi
         MixtureDensityNetwork
             This estimator.
         """
-        rng = make_rng(self.random_state)
-        generator = make_generator(rng, check_device(self.device))
+        rng, generator = self._generators()
         data, targets = self._check_rows(X, y, sample_weight, reset=True)
         examples = merge_copies(data, targets, check_weights(sample_weight, data))
         given = X_val, y_val, sample_weight_val

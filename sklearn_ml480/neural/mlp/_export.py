@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from ..._base.types import Array
 from ..._torch import clip_layers, load_weights
+from ..._torch.layers import linear_layer
 from .._embedding import Embedding
 from .._scaling import Scaling
 from ._network import Layers
@@ -63,13 +64,6 @@ class ColumnEmbedding(nn.Module):
         return torch.cat(parts + tables, -1)
 
 
-def linear(coef: Array, intercept: Array) -> nn.Linear:
-    """Return the float64 layer ``x @ coef + intercept``."""
-    n_in, n_out = coef.shape
-    layer = nn.Linear(n_in, n_out, device="meta", dtype=torch.float64).to_empty(device="cpu")
-    return load_weights(layer, {"weight": coef.T, "bias": intercept})
-
-
 class OutputScaling(nn.Module):
     """``center + scale * x``, column by column."""
 
@@ -98,7 +92,7 @@ def sequential(
     first = np.vstack([first, layers.embeddings, table.reshape(-1, first.shape[1])])
     coefs = [first, *layers.coefs[1:]]
     for position, (coef, intercept) in enumerate(zip(coefs, layers.intercepts, strict=True)):
-        stack.append(linear(coef, intercept))
+        stack.append(linear_layer(coef.T, intercept))
         if position < len(layers.norms):
             norm = nn.BatchNorm1d(len(intercept), dtype=torch.float64)
             stack.append(load_weights(norm, layers.norms[position]))

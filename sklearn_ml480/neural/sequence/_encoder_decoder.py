@@ -13,12 +13,12 @@ from torch import Tensor
 
 from ..._base.errors import refuse_oversized, warn
 from ..._base.estimator import atomic_fit, public
-from ..._base.seeds import Seed, make_rng
+from ..._base.seeds import Seed
 from ..._base.sklearn_private import StrOptions
 from ..._base.types import Array, Floats, Indices
 from ..._data.validation import refuse_lazy
 from ..._data.weights import WeightedRows, canonical_rows, check_weights
-from ..._torch import Batches, check_device, make_generator, tensor_like
+from ..._torch import Batches, tensor_like
 from ..._torch.limits import cut_short
 from ..._torch.options import AUTO, COUNT, hidden_sizes, resolve
 from .._scaling import fit_scaling
@@ -252,8 +252,7 @@ class EncoderDecoder(RecurrentNetwork):
         EncoderDecoder
             This estimator.
         """
-        rng = make_rng(self.random_state)
-        generator = make_generator(rng, check_device(self.device))
+        rng, generator = self._generators()
         refuse_lazy(self, X)
         self._aligned, self.input_type_ = bool(self.aligned), self.input_type
         if self.input_type == "auto":

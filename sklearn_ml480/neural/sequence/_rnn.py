@@ -12,9 +12,14 @@ from sklearn.pipeline import Pipeline
 
 from ..._base.estimator import public
 from ..._base.seeds import Seed
-from ..._base.sklearn_private import StrOptions
 from ..._base.types import Array, Floats
-from ..._data.labels import class_factors, encode_labels, label_column, weighted_label_codes
+from ..._data.labels import (
+    CLASS_WEIGHT,
+    class_factors,
+    encode_labels,
+    label_column,
+    weighted_label_codes,
+)
 from ..._data.validation import check_array
 from ..._data.weights import canonical_rows
 from .._output_layers import OutputLayer, Softmax, Squared
@@ -118,7 +123,7 @@ class RNNClassifier(ClassifierMixin, BaseRNN):
 
     _parameter_constraints = {
         **BaseRNN._parameter_constraints,
-        "class_weight": [None, dict, StrOptions({"balanced"})],
+        "class_weight": CLASS_WEIGHT,
     }
     _max_auto_noise = 0.6
 

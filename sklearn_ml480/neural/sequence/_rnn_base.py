@@ -15,12 +15,11 @@ from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
 from ..._base.estimator import atomic_fit
-from ..._base.seeds import make_rng
 from ..._base.sklearn_private import StrOptions
 from ..._base.types import Array, Floats, Indices
 from ..._data.validation import check_array, exact_labels, refuse_lazy
 from ..._data.weights import WeightedRows, canonical_rows, check_weights
-from ..._torch import Batches, check_device, make_generator, to_tensor
+from ..._torch import Batches, to_tensor
 from ..._torch.limits import cut_short
 from ..._torch.options import AUTO, NON_NEGATIVE, hidden_sizes, resolve
 from .._output_layers import OutputLayer
@@ -117,8 +116,7 @@ class BaseRNN(RecurrentNetwork):
         self
             This estimator.
         """
-        rng = make_rng(self.random_state)
-        generator = make_generator(rng, check_device(self.device))
+        rng, generator = self._generators()
         samples = self._check_samples(X, y, sample_weight, reset=True)
         given, check = (X_val, y_val, sample_weight_val), partial(self._check_samples, reset=False)
         strata = self._strata(samples.target)

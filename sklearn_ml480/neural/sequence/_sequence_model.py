@@ -20,7 +20,7 @@ from ..._base.types import Array, Floats
 from ..._data.splits import hold_out
 from ..._data.validation import refuse_lazy
 from ..._data.weights import WeightedRows, canonical_rows, check_weights
-from ..._torch import check_device, make_generator
+from ..._torch import make_generator
 from ..._torch.options import AUTO, COUNT, NON_NEGATIVE, hidden_sizes, resolve
 from . import _tokens as tokens
 from ._language_model import (
@@ -244,8 +244,7 @@ class SequenceModel(DensityMixin, RecurrentNetwork):
         SequenceModel
             This estimator.
         """
-        rng = make_rng(self.random_state)
-        generator = make_generator(rng, check_device(self.device))
+        rng, generator = self._generators()
         sequences, weight = self._read(X, sample_weight, "X")
         self.vocabulary_ = tokens.learn_vocabulary(sequences, weight, "X")
         self._as_text = tokens.are_texts(sequences)

@@ -12,7 +12,7 @@ from ..._base.errors import refuse_oversized
 from ..._base.sklearn_private import StrOptions
 from ..._base.types import Array, Indices
 from ..._data.weights import WeightedRows
-from ..._torch import Recipe, dump_weights, for_inference, tensor_like, train
+from ..._torch import Recipe, dump_weights, tensor_like, train
 from ..._torch.convergence import refuse_blow_up, warn_of_relapse
 from ..._torch.limits import refuse_oversized_network
 from ..._torch.network import ConfigurableNetwork
@@ -123,14 +123,8 @@ class RecurrentNetwork(ConfigurableNetwork):
         self._weights = dump_weights(module)
         self._record(outcome, recipe)
 
-    def _module(self) -> Any:
-        """Return the fitted module, in float64 on the CPU."""
-
-        def build() -> nn.Module:
-            module = self._module_class(torch.Generator(), **self._structure)
-            return for_inference(module, self._weights)
-
-        return self._cached("module", build)
+    def _make_module(self, generator: torch.Generator) -> nn.Module:
+        return self._module_class(generator, **self._structure)
 
 
 def count_weights(cell: str, sizes: Sequence[int], n_directions: int = 1) -> int:
