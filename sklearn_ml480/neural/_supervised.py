@@ -15,8 +15,8 @@ from .._data.weights import WeightedRows, canonical_rows
 class Examples(NamedTuple):
     """The distinct rows of X, as positions in X and in the targets, with their weights."""
 
-    X: Array
-    target: Array
+    X: Any
+    target: Any
     rows: Indices
     weight: Floats
 

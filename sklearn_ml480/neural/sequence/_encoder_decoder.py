@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -17,7 +17,7 @@ from ..._base.seeds import Seed
 from ..._base.sklearn_private import StrOptions
 from ..._base.types import Array, Floats, Indices
 from ..._data.validation import refuse_lazy
-from ..._data.weights import WeightedRows, canonical_rows, check_weights
+from ..._data.weights import check_weights
 from ..._torch import Batches, tensor_like
 from ..._torch.limits import cut_short
 from ..._torch.options import AUTO, COUNT, hidden_sizes, resolve
@@ -31,11 +31,11 @@ from ._training import (
     MAX_BATCH_BYTES,
     AutoSettings,
     RecurrentNetwork,
+    Samples,
     count_weights,
     refuse_oversized_run,
 )
 
-AUTO_SETTINGS = AutoSettings(epochs=10, batch_sizes=(32, 64), total_decay=1.0)
 # Few samples get extra epochs, to reach two updates for each sample, within this range.
 MIN_UPDATES = (60, 400)
 # Those extra epochs end once a run has read this many time steps, with padding.
@@ -43,20 +43,6 @@ MAX_STEPS_READ = 16_000_000
 # This many attention weights take about as long as one time step.
 ATTENTION_PER_STEP = 150
 ATTENTION_HINT = " Attention weighs every input step for every output; attention=False does not."
-
-
-class SequencePairs(NamedTuple):
-    """Weighted sources and targets. A target starts with the boundary, which is not predicted."""
-
-    source: Ragged
-    target: Ragged
-    weight: Floats
-
-    def take(self, rows: WeightedRows) -> "SequencePairs":
-        return SequencePairs(self.source.take(rows.rows), self.target.take(rows.rows), rows.weight)
-
-    def distinct(self) -> WeightedRows:
-        return canonical_rows(self.source.ranks()[:, None], self.target.ranks(), self.weight)
 
 
 @public
@@ -161,7 +147,7 @@ class EncoderDecoder(RecurrentNetwork):
         "beam_width": [COUNT],
         "max_length": [AUTO, COUNT],
     }
-    _auto = AUTO_SETTINGS
+    _auto = AutoSettings(epochs=10, batch_sizes=(32, 64), total_decay=1.0)
     _module_class = Seq2SeqNetwork
     source_vocabulary_: list[Any] | None
     target_vocabulary_: list[Any]
@@ -322,10 +308,11 @@ class EncoderDecoder(RecurrentNetwork):
             tokens.warn_if_mostly_unknown(codes, "X")
         return codes
 
-    def _pairs(
-        self, X: Any, y: Any, sample_weight: Any = None, *, reset: bool = False
-    ) -> SequencePairs:
-        """Return the encoded samples. ``reset`` learns the vocabularies first."""
+    def _pairs(self, X: Any, y: Any, sample_weight: Any = None, *, reset: bool = False) -> Samples:
+        """Return the encoded samples. ``reset`` learns the vocabularies first.
+
+        A target starts with the boundary, which is not predicted.
+        """
         refuse_lazy(self, y)
         outputs = tokens.read_tokens(y, "y")
         weight = check_weights(sample_weight, np.empty(len(outputs)))
@@ -341,10 +328,10 @@ class EncoderDecoder(RecurrentNetwork):
         if self._aligned:
             check_alignment(source.lengths, target.lengths - 2)
             target = target.without_last()
-        return SequencePairs(source, target, weight)
+        return Samples(source, target, weight)
 
     def _fit_network(
-        self, fitted: SequencePairs, held: SequencePairs | None, generator: torch.Generator
+        self, fitted: Samples, held: Samples | None, generator: torch.Generator
     ) -> None:
         source, target, weight = fitted
         batch_size = resolve(self.batch_size, np.clip(len(weight) // 128, *self._auto.batch_sizes))
@@ -375,7 +362,7 @@ class EncoderDecoder(RecurrentNetwork):
         null_loss = math.log(self._structure["n_codes"])
         self._train(network, batches, recipe, loss, held and score, null_loss)
 
-    def _choose_structure(self, pairs: SequencePairs, batch_size: int) -> None:
+    def _choose_structure(self, pairs: Samples, batch_size: int) -> None:
         widths = hidden_sizes(self.hidden_layer_sizes, allow_empty=False)
         known = self.source_vocabulary_
         n_inputs = (
@@ -414,12 +401,12 @@ class EncoderDecoder(RecurrentNetwork):
             "aligned": self._aligned,
         }
 
-    def _arrays(self, pairs: SequencePairs, rows: Indices) -> list[Array]:
+    def _arrays(self, pairs: Samples, rows: Indices) -> list[Array]:
         target = pairs.target.take(rows)
         return [*self._inputs(pairs.source.take(rows)), target.padded(), target.lengths - 1]
 
     def _blocks(
-        self, network: Seq2SeqNetwork, pairs: SequencePairs
+        self, network: Seq2SeqNetwork, pairs: Samples
     ) -> Iterator[tuple[Indices, list[Tensor]]]:
         if self._structure["attention"]:
             refuse_oversized(
@@ -432,7 +419,7 @@ class EncoderDecoder(RecurrentNetwork):
         for rows in blocks_by_length(lengths, max(network.cells_per_step, int(lengths.max()))):
             yield rows, [tensor_like(x, network.head.weight) for x in self._arrays(pairs, rows)]
 
-    def _log_likelihoods(self, network: Seq2SeqNetwork, pairs: SequencePairs) -> Floats:
+    def _log_likelihoods(self, network: Seq2SeqNetwork, pairs: Samples) -> Floats:
         totals = np.empty(len(pairs.weight))
         for rows, block in self._blocks(network, pairs):
             totals[rows] = network(*block).cpu().numpy()

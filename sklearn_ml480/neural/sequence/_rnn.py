@@ -15,7 +15,6 @@ from ..._base.seeds import Seed
 from ..._base.types import Array, Floats
 from ..._data.labels import (
     CLASS_WEIGHT,
-    class_factors,
     encode_labels,
     label_column,
     weighted_label_codes,
@@ -24,7 +23,8 @@ from ..._data.validation import check_array
 from ..._data.weights import canonical_rows
 from .._output_layers import OutputLayer, Softmax, Squared
 from .._supervised import target_moments
-from ._rnn_base import BaseRNN, LabelledSeries
+from ._rnn_base import BaseRNN
+from ._training import Samples
 
 
 @public
@@ -201,23 +201,9 @@ class RNNClassifier(ClassifierMixin, BaseRNN):
                 raise ValueError("RNNClassifier needs two or more classes, but y has only 1 class.")
         return weighted_label_codes(y, weight, self.classes_)
 
-    def _class_totals(self, samples: LabelledSeries) -> Array:
-        return np.bincount(samples.target, samples.weight, len(self.classes_))
-
-    def _output_layer(self, samples: LabelledSeries, device: torch.device) -> OutputLayer:
-        return Softmax(self._class_totals(samples) / samples.weight.sum(), device)
-
-    def _strata(self, target: Array) -> Array:
-        return target
-
-    def _apply_class_weights(
-        self, samples: LabelledSeries, fitted: LabelledSeries
-    ) -> LabelledSeries:
-        factors = class_factors(self.class_weight, self.classes_, self._class_totals(fitted))
-        weight = samples.weight * factors[samples.target]
-        if not weight.any():
-            raise ValueError("class_weight must leave some sample a weight.")
-        return samples._replace(weight=weight)
+    def _output_layer(self, samples: Samples, device: torch.device) -> OutputLayer:
+        totals = np.bincount(samples.target, samples.weight, len(self.classes_))
+        return Softmax(totals / samples.weight.sum(), device)
 
     def _baseline(self) -> Pipeline:
         peer = neural_network.MLPClassifier(random_state=self.random_state)
@@ -347,7 +333,7 @@ class RNNRegressor(MultiOutputMixin, RegressorMixin, BaseRNN):
             raise ValueError(f"y_val has {y.shape[1]} column(s); y has {len(self.target_scale_)}.")
         return (y - self.target_center_) / np.where(self.target_scale_ > 0, self.target_scale_, 1)
 
-    def _output_layer(self, samples: LabelledSeries, device: torch.device) -> OutputLayer:
+    def _output_layer(self, samples: Samples, device: torch.device) -> OutputLayer:
         return Squared(np.zeros_like(self.target_center_), device)
 
     def _baseline(self) -> Pipeline:

@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -18,7 +18,7 @@ from ..._base.estimator import atomic_fit
 from ..._base.sklearn_private import StrOptions
 from ..._base.types import Array, Floats, Indices
 from ..._data.validation import check_array, exact_labels, refuse_lazy
-from ..._data.weights import WeightedRows, canonical_rows, check_weights
+from ..._data.weights import check_weights
 from ..._torch import Batches, to_tensor
 from ..._torch.limits import cut_short
 from ..._torch.options import AUTO, NON_NEGATIVE, hidden_sizes, resolve
@@ -27,9 +27,8 @@ from .._scaling import fit_scaling
 from ._layers import POOLINGS, SeriesNetwork
 from ._ragged import Ragged, blocks_by_length
 from ._series import check_series, resample
-from ._training import AutoSettings, RecurrentNetwork, count_weights, refuse_oversized_run
+from ._training import AutoSettings, RecurrentNetwork, Samples, count_weights, refuse_oversized_run
 
-AUTO_SETTINGS = AutoSettings(epochs=20, batch_sizes=(32, 128), total_decay=0.5)
 # A batch with fewer time steps than this is no quicker, so short series come in larger batches.
 CHEAP_BATCH_STEPS = 512
 # Longer series take more updates to learn from: their squared length, within this range.
@@ -38,20 +37,6 @@ MIN_UPDATES = (20, 300)
 MAX_STEPS_READ = 8_000_000
 # Automatic noise is largest up to this many series, and then falls as their square root.
 FEW_SERIES = 300
-
-
-class LabelledSeries(NamedTuple):
-    """Series with their encoded targets and their weights."""
-
-    series: Ragged
-    target: Array
-    weight: Floats
-
-    def take(self, rows: WeightedRows) -> "LabelledSeries":
-        return LabelledSeries(self.series.take(rows.rows), self.target[rows.rows], rows.weight)
-
-    def distinct(self) -> WeightedRows:
-        return canonical_rows(self.series.ranks()[:, None], self.target, self.weight)
 
 
 class BaseRNN(RecurrentNetwork):
@@ -64,7 +49,7 @@ class BaseRNN(RecurrentNetwork):
         "scale_inputs": ["boolean"],
         "input_noise": [AUTO, NON_NEGATIVE],
     }
-    _auto = AUTO_SETTINGS
+    _auto = AutoSettings(epochs=20, batch_sizes=(32, 128), total_decay=0.5)
     _module_class = SeriesNetwork
     _max_auto_noise = 0.0
 
@@ -73,17 +58,8 @@ class BaseRNN(RecurrentNetwork):
         """Return y as the output layer takes it. ``reset`` learns its classes or its scale."""
 
     @abstractmethod
-    def _output_layer(self, samples: LabelledSeries, device: torch.device) -> OutputLayer:
+    def _output_layer(self, samples: Samples, device: torch.device) -> OutputLayer:
         """Return the output layer, which gives the loss and the best constant prediction."""
-
-    def _strata(self, target: Array) -> Array | None:
-        return None
-
-    def _apply_class_weights(
-        self, samples: LabelledSeries, fitted: LabelledSeries
-    ) -> LabelledSeries:
-        """Return ``samples`` reweighted by class. "balanced" counts the classes in ``fitted``."""
-        return samples
 
     @atomic_fit
     def fit(
@@ -119,13 +95,11 @@ class BaseRNN(RecurrentNetwork):
         rng, generator = self._generators()
         samples = self._check_samples(X, y, sample_weight, reset=True)
         given, check = (X_val, y_val, sample_weight_val), partial(self._check_samples, reset=False)
-        strata = self._strata(samples.target)
-        fitted, held = self._split_validation(samples, given, check, rng, strata)
-        held = None if held is None else self._apply_class_weights(held, fitted)
-        self._fit_network(self._apply_class_weights(fitted, fitted), held, generator)
+        fitted, held = self._split_validation(samples, given, check, rng)
+        self._fit_network(fitted, held, generator)
         return self
 
-    def _check_samples(self, X: Any, y: Any, sample_weight: Any, *, reset: bool) -> LabelledSeries:
+    def _check_samples(self, X: Any, y: Any, sample_weight: Any, *, reset: bool) -> Samples:
         refuse_lazy(self, y)
         if y is None:
             raise ValueError(
@@ -135,12 +109,12 @@ class BaseRNN(RecurrentNetwork):
         y = check_array(exact_labels(y), dtype=None, ensure_2d=False, input_name="y")
         check_consistent_length(series.lengths, y)
         weight = check_weights(sample_weight, y)
-        return LabelledSeries(series, self._encode_targets(y, weight, reset), weight)
+        return Samples(series, self._encode_targets(y, weight, reset), weight)
 
     def _fit_network(
-        self, fitted: LabelledSeries, held: LabelledSeries | None, generator: torch.Generator
+        self, fitted: Samples, held: Samples | None, generator: torch.Generator
     ) -> None:
-        series, device = fitted.series, generator.device
+        series, device = fitted.source, generator.device
         output_layer = self._output_layer(fitted, device)
         wanted = max(len(series) / 32, CHEAP_BATCH_STEPS / series.lengths.mean())
         batch_size = resolve(self.batch_size, np.clip(wanted, *self._auto.batch_sizes))
@@ -165,13 +139,13 @@ class BaseRNN(RecurrentNetwork):
             x = _add_noise(x, noise, generator) if noise else x
             return (output_layer.losses(network(x, lengths), target) * weight).mean()
 
-        def mean_loss(scores: Tensor, samples: LabelledSeries) -> float:
+        def mean_loss(scores: Tensor, samples: Samples) -> float:
             losses = output_layer.losses(scores, to_tensor(samples.target, device))
             return float(np.average(losses.cpu().numpy(), weights=samples.weight))
 
         def score() -> float:
             assert held is not None
-            return -mean_loss(self._map(network, network, held.series), held)
+            return -mean_loss(self._map(network, network, held.source), held)
 
         batches = Batches(take, fitted.weight, batch_size, generator)
         wanted = max(series.lengths.mean() ** 2, min(len(series), 2 * self._auto.batch_sizes[0]))

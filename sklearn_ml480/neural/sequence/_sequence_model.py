@@ -40,7 +40,6 @@ from ._training import (
     refuse_oversized_run,
 )
 
-AUTO_SETTINGS = AutoSettings(epochs=8, batch_sizes=(8, 32), total_decay=1.4)
 # A small text gets extra epochs, to reach this many updates.
 MIN_UPDATES = 100
 # The default length of a sample, if the model has not learnt where sequences end.
@@ -160,7 +159,7 @@ class SequenceModel(DensityMixin, RecurrentNetwork):
         "window": [COUNT],
         "learn_end": [AUTO, "boolean"],
     }
-    _auto = AUTO_SETTINGS
+    _auto = AutoSettings(epochs=8, batch_sizes=(8, 32), total_decay=1.4)
     _module_class = LanguageModel
 
     def __init__(

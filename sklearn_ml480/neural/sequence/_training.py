@@ -6,12 +6,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from sklearn.base import is_classifier
 from torch import Tensor, nn
 
 from ..._base.errors import refuse_oversized
 from ..._base.sklearn_private import StrOptions
-from ..._base.types import Array, Indices
-from ..._data.weights import WeightedRows
+from ..._base.types import Array, Floats, Indices
+from ..._data.weights import canonical_rows
 from ..._torch import Recipe, dump_weights, tensor_like, train
 from ..._torch.convergence import refuse_blow_up, warn_of_relapse
 from ..._torch.limits import refuse_oversized_network
@@ -19,7 +20,7 @@ from ..._torch.network import ConfigurableNetwork
 from ..._torch.optimizers import optimizer_decaying_matrices
 from ..._torch.options import COUNT, RATE, TRAINING_CONSTRAINTS, resolve
 from .._scaling import Scaling
-from .._supervised import Examples, split_validation
+from .._supervised import Examples, split_validation, weigh_classes
 from ._layers import CELLS
 from ._ragged import Ragged
 
@@ -45,6 +46,26 @@ class AutoSettings(NamedTuple):
     batch_sizes: tuple[int, int]  # The least and the most.
     # Over a short run, weight decay alone would scale the weights by exp(-total_decay).
     total_decay: float
+
+
+class Samples(NamedTuple):
+    """Weighted input sequences and their targets, which are an array or sequences of codes."""
+
+    source: Ragged
+    target: Any
+    weight: Floats
+
+    @classmethod
+    def of(cls, examples: Examples) -> "Samples":
+        """Return the samples that ``examples`` lists, with its weights."""
+        source, target, rows, weight = examples
+        target = target.take(rows) if isinstance(target, Ragged) else target[rows]
+        return cls(source.take(rows), target, weight)
+
+    def distinct(self) -> Examples:
+        keys = self.target.ranks() if isinstance(self.target, Ragged) else self.target
+        rows = canonical_rows(self.source.ranks()[:, None], keys, self.weight)
+        return Examples(self.source, self.target, *rows)
 
 
 class RecurrentNetwork(ConfigurableNetwork):
@@ -85,24 +106,19 @@ class RecurrentNetwork(ConfigurableNetwork):
 
     def _split_validation(
         self,
-        samples: Any,
+        samples: Samples,
         given: tuple[Any, Any, Any],
-        check: Callable[[Any, Any, Any], Any],
+        check: Callable[[Any, Any, Any], Samples],
         rng: np.random.Generator,
-        strata: Array | None = None,
-    ) -> list[Any]:
-        """Return the distinct samples to train on, and those to validate on or None.
-
-        ``samples`` has the methods ``distinct`` and ``take``. The rest is ``split_validation``'s.
-        """
-
-        def merge(part: Any) -> Examples:
-            return Examples(part, part.target, *part.distinct())
-
-        parts: Any = split_validation(
-            self, merge(samples), given, lambda *data: merge(check(*data)), rng, strata
+    ) -> tuple[Samples, Samples | None]:
+        """Return ``split_validation`` of the distinct samples, with any class weights applied."""
+        strata = samples.target if is_classifier(self) else None
+        fitted, held = split_validation(
+            self, samples.distinct(), given, lambda *data: check(*data).distinct(), rng, strata
         )
-        return [part and part.X.take(WeightedRows(part.rows, part.weight)) for part in parts]
+        if is_classifier(self):
+            fitted, held = weigh_classes(self.class_weight, self.classes_, fitted, held, "series")
+        return Samples.of(fitted), None if held is None else Samples.of(held)
 
     def _train(
         self,
