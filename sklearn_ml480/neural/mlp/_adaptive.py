@@ -37,7 +37,6 @@ from ..._data.splits import shuffle_within
 from ..._torch import tensor_like
 from .._regularization import MIN_DECAY_STEPS, decay_per_step, fading_smoothing
 from .._supervised import Examples
-from ._defaults import TaskDefaults
 
 # Fewer rows cannot tell how well a network generalises.
 MIN_ROWS = 20
@@ -107,7 +106,9 @@ class Regularization(ABC):
     fixed_decay: float | None
     fixed_noise: float | None
     fixed_smoothing: float | None
-    defaults: TaskDefaults
+    # The input noise and the total weight decay, with no overfitting and with the most.
+    noise_range: tuple[float, float]
+    decay_range: tuple[float, float]
     strength: float
     peak_rate: float
     width: int  # Of the narrowest hidden layer.
@@ -227,7 +228,7 @@ class Calibrating(Regularization):
         self.strength = min(max(self.strength * float(factor), self.least), self.most)
 
     def _noise(self) -> float:
-        return self.defaults.noise_range[1] * self.strength / (self.strength + self.half_noise)
+        return self.noise_range[1] * self.strength / (self.strength + self.half_noise)
 
     def _total_decay(self, part: str) -> float:
         total = min(self.strength + self.ramp_decay * (part == "ramps"), self.most)
@@ -243,11 +244,11 @@ class FollowingTheGap(Regularization):
         self.strength = min(max(gap / FULL_GAP, 0.0), 1.0)
 
     def _noise(self) -> float:
-        low, high = self.defaults.noise_range
+        low, high = self.noise_range
         return low + (high - low) * self.strength**2  # Noise blurs fine detail, so it comes late.
 
     def _total_decay(self, part: str) -> float:
-        low, high = self.defaults.decay_range
+        low, high = self.decay_range
         total = (low + (high - low) * self.strength) * min(1, self.width / REFERENCE_WIDTH) ** 0.5
         return 0.0 if part == "factors" else total
 
@@ -269,7 +270,7 @@ class PastTheGap(FollowingTheGap):
     def _noise(self) -> float:
         if self.strength <= 1:
             return super()._noise()
-        return self.defaults.noise_range[1] * min(self.strength, self.noisiest)
+        return self.noise_range[1] * min(self.strength, self.noisiest)
 
     def _total_decay(self, part: str) -> float:
         return min(super()._total_decay(part), self.most)

@@ -48,7 +48,7 @@ from .._embedding import (
 from .._output_layers import OUTPUT_LAYERS, OutputLayer
 from .._scaling import Scaling, fit_scaling, stays_sparse
 from .._supervised import Examples, merge_copies, split_validation
-from . import _defaults as defaults
+from . import _planning as planning
 from . import _units as units
 from ._adaptive import (
     MIN_ROWS,
@@ -61,8 +61,8 @@ from ._fused import FusedStep, can_fuse
 from ._gaps import learn_gaps
 from ._lbfgs import minimize_lbfgs
 from ._loss import PerceptronLoss
-from ._network import Layers, Noise, Perceptron, as_weights, initial_layers
-from ._planning import penalty_divisor, plan_batch_size, plan_regularization, plan_run, schedule_of
+from ._network import Layers, Perceptron, as_weights, initial_layers
+from ._noise import Noise
 from ._streaming import SETTLING_BATCHES, Pool, stream_scaling
 from ._training import Validation, minimize, perceptron_optimizer
 
@@ -118,7 +118,7 @@ class BaseMLP(TableReader, ConfigurableNetwork):
         "warm_start": ["boolean"],
     }
     _max_levels = MAX_LEVELS
-    _defaults: defaults.TaskDefaults
+    _defaults: planning.TaskDefaults
     _strength: float  # Of the regularisation: see _adaptive.
     _solver_memory: dict[str, list[Any]]  # The optimiser's state, under the solver's name.
     _folded: dict[str, Any]  # The scales that are in the weights: see _units.
@@ -259,7 +259,7 @@ class BaseMLP(TableReader, ConfigurableNetwork):
 
         if self.solver == "lbfgs":
             recipe = self._recipe(epochs=int(resolve(self.max_iter, OPEN_ENDED_EPOCHS)))
-            l2 = self.alpha / penalty_divisor(self, data.weight.sum())
+            l2 = self.alpha / planning.penalty_divisor(self, data.weight.sum())
             outcome = Outcome(minimize_lbfgs(network, output_layer, data, l2, recipe, self.max_fun))
             self.input_noise_, self.weight_decay_, self._solver_memory = 0.0, 0.0, {}
         else:
@@ -283,8 +283,8 @@ class BaseMLP(TableReader, ConfigurableNetwork):
     ) -> Outcome:
         """Train on mini-batches, and keep what a later call needs to continue."""
         n_rows, is_new, device = len(data.rows), not self.loss_curve_, network.columns.device
-        batch_size = plan_batch_size(self, n_rows, partial)
-        recipe, usual_epochs = plan_run(self, n_rows, batch_size, partial)
+        batch_size = planning.plan_batch_size(self, n_rows, partial)
+        recipe, usual_epochs = planning.plan_run(self, n_rows, batch_size, partial)
         planned = recipe.is_planned
         if (
             planned
@@ -293,9 +293,11 @@ class BaseMLP(TableReader, ConfigurableNetwork):
         ):
             network.learn_factors()
 
-        regularization = plan_regularization(self, recipe, batch_size, data.weight, usual_epochs)
+        regularization = planning.plan_regularization(
+            self, recipe, batch_size, data.weight, usual_epochs
+        )
         # A network that has been trained before may have seen any fold.
-        can_measure = is_new and n_rows >= MIN_ROWS and recipe.epochs >= defaults.MIN_EPOCHS
+        can_measure = is_new and n_rows >= MIN_ROWS and recipe.epochs >= planning.MIN_EPOCHS
         if regularization.is_adaptive and planned and can_measure:
             strata = self._strata(data.target)
             data.withheld = withheld_shares(data.examples, strata, self.n_networks_, rng)
@@ -369,9 +371,11 @@ class BaseMLP(TableReader, ConfigurableNetwork):
     def _reset(self, structure: dict[str, Any], partial: bool, X: Any, weight: Floats) -> None:
         """Forget any earlier training, and settle the shape of the networks."""
         sizes = structure["hidden_layer_sizes"]
-        is_planned = schedule_of(self, partial) in PLANNED_SCHEDULES and self.solver != "lbfgs"
+        is_planned = (
+            planning.schedule_of(self, partial) in PLANNED_SCHEDULES and self.solver != "lbfgs"
+        )
         self._is_small_and_open = not (is_planned or partial) and (
-            len(canonical_rows(X, None, weight).rows) < defaults.SMALL_TABLE_ROWS
+            len(canonical_rows(X, None, weight).rows) < planning.SMALL_TABLE_ROWS
         )
         # Bins need the adaptive decay. Layers given for plain numbers mean scikit-learn's network.
         is_tuned = is_planned and self.solver == "adamw"
@@ -379,12 +383,12 @@ class BaseMLP(TableReader, ConfigurableNetwork):
         if self._features is None:
             is_tuned &= sizes == "auto" and self._defaults.bins_numbers
         is_tuned &= sizes != []
-        is_tuned &= self.n_features_in_ <= defaults.MAX_ENSEMBLE_COLUMNS
-        n_networks = int(resolve(self.n_networks, defaults.N_NETWORKS if is_tuned else 1))
-        single = defaults.SMALL_LAYERS if self._is_small_and_open else defaults.SINGLE_LAYERS
-        sizes = resolve(sizes, defaults.ENSEMBLE_LAYERS if n_networks > 1 else single)
+        is_tuned &= self.n_features_in_ <= planning.MAX_ENSEMBLE_COLUMNS
+        n_networks = int(resolve(self.n_networks, planning.N_NETWORKS if is_tuned else 1))
+        single = planning.SMALL_LAYERS if self._is_small_and_open else planning.SINGLE_LAYERS
+        sizes = resolve(sizes, planning.ENSEMBLE_LAYERS if n_networks > 1 else single)
         self._hidden_sizes, self.n_networks_ = list(sizes), n_networks if sizes else 1
-        self._n_bins = int(resolve(self.n_bins, defaults.N_BINS if is_tuned else 1))
+        self._n_bins = int(resolve(self.n_bins, planning.N_BINS if is_tuned else 1))
         # Frames tend to hold thresholds and rules, and plain numbers smooth measurements.
         self._activation = self.activation
         if self.activation == "auto":
@@ -478,7 +482,7 @@ class BaseMLP(TableReader, ConfigurableNetwork):
         X, rows = examples.X, examples.rows
         if is_new:
             if self.n_bins == "auto" and self._n_bins > 1:
-                self._n_bins = defaults.n_bins(len(rows), int(self._is_number().sum()))
+                self._n_bins = planning.n_bins(len(rows), int(self._is_number().sum()))
             embedding = fit_embedding(
                 X, rows, scaling, self._n_levels, self._is_number(), self._n_bins
             )

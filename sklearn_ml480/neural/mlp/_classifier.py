@@ -20,7 +20,7 @@ from ..._data.labels import CLASS_WEIGHT, encode_labels, label_column, weighted_
 from ..._torch.options import AUTO, RATE
 from .._supervised import Examples, weigh_classes
 from ._base import BaseMLP
-from ._defaults import CLASSIFICATION
+from ._planning import CLASSIFICATION
 
 
 @public

@@ -10,7 +10,8 @@ from torch import Tensor
 from ..._torch import to_tensor
 from .._output_layers import OutputLayer
 from ._adaptive import Regularization
-from ._network import Noise, Perceptron
+from ._network import Perceptron
+from ._noise import Noise
 
 
 @dataclass

@@ -5,7 +5,7 @@ is how they are stored, and training and prediction multiply only the blocks.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -16,12 +16,10 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from ..._base.types import Array
-from ..._torch import BatchNorm, dump_weights, keep_mask, load_weights, make_generator
+from ..._torch import BatchNorm, dump_weights, load_weights
 from .._embedding import TABLE_WIDTH, Embedding
 from .._regularization import with_column_factors
-
-# A noise pool holds this many more values than a draw takes, so that draws rarely coincide.
-POOL_SLACK = 2**16
+from ._noise import Noise
 
 
 class Layers(NamedTuple):
@@ -100,74 +98,6 @@ def initial_layers(
     norms = [dump_weights(BatchNorm(n_networks * size)) for size in sizes[1:-1] if batch_norm]
     layers = Layers([], [], norms, embeddings, np.zeros(table_shape, np.float32))
     return layers.with_blocks(coefs, intercepts)
-
-
-class NoisePool:
-    """Noise drawn once and read at random offsets.
-
-    Drawing afresh for every batch costs a CPU as much as the network's own arithmetic.
-    """
-
-    def __init__(
-        self, draw: Callable[[Tensor], Tensor], rng: np.random.Generator, device: torch.device
-    ) -> None:
-        self.draw, self.rng = draw, rng
-        self.values = torch.empty(0, dtype=torch.float32, device=device)
-        self.length = 0
-        self.offsets: list[float] = []
-
-    def like(self, x: Tensor) -> Tensor:
-        span = self._span(x.numel())
-        return self.values[span].view(x.shape)
-
-    def array(self, size: int) -> Array:
-        """Return what ``like`` would for a vector on the CPU, as an array."""
-        span = self._span(size)
-        return self.values.numpy()[span]
-
-    def _span(self, size: int) -> slice:
-        if self.length < size + POOL_SLACK // 2:
-            self.length = size + POOL_SLACK
-            self.values = self.draw(self.values.new_empty(self.length))
-        self.offsets = self.offsets or self.rng.random(64).tolist()
-        start = int(self.offsets.pop() * (self.length - size))
-        return slice(start, start + size)
-
-
-class Noise:
-    """The noise of training: Gaussian on the inputs, dropout on units, DropConnect on weights."""
-
-    def __init__(
-        self,
-        dropout: Sequence[float],
-        weight_dropout: float,
-        rng: np.random.Generator,
-        device: torch.device,
-    ) -> None:
-        generator = make_generator(rng, device)
-
-        def masks(rate: float) -> NoisePool | None:
-            return NoisePool(lambda x: keep_mask(x, rate, generator), rng, device) if rate else None
-
-        self.gaussian = NoisePool(lambda x: x.normal_(generator=generator), rng, device)
-        self.unit_masks = [masks(rate) for rate in dropout]
-        self.weight_masks = masks(weight_dropout)
-
-    def on_inputs(self, x: Tensor, sd: float, n_columns: int) -> Tensor:
-        """Add noise to the columns' values, which are the first inputs."""
-        if not sd:
-            return x
-        x = x.clone()
-        values = x.values() if x.is_sparse else x[:, :n_columns]
-        values.add_(self.gaussian.like(values), alpha=sd)
-        return x
-
-    def on_units(self, x: Tensor, layer: int) -> Tensor:
-        masks = self.unit_masks[layer]
-        return x if masks is None else x * masks.like(x)
-
-    def on_weights(self, coef: Tensor) -> Tensor:
-        return coef if self.weight_masks is None else coef * self.weight_masks.like(coef)
 
 
 class Weights(NamedTuple):

@@ -21,9 +21,9 @@ from ..._data.weights import WeightedRows, canonical_rows
 from .._supervised import target_moments
 from . import _units as units
 from ._base import BaseMLP
-from ._defaults import REGRESSION
 from ._export import OutputScaling
-from ._strays import find_strays
+from ._outliers import find_strays
+from ._planning import REGRESSION
 from ._streaming import revise_target_scaling, settling_step, widening_factors
 
 OUTPUT_ACTIVATIONS = {"squared_error": "identity", "poisson": "exp"}

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from sklearn_ml480.neural.mlp._strays import find_strays
+from sklearn_ml480.neural.mlp._outliers import find_strays
 
 
 def strays(y, weight=None):
