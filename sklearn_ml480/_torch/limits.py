@@ -35,7 +35,7 @@ def density_rows(X: Array, sample_weight: ArrayLike | None, y: Array | None = No
     return rows
 
 
-def cut_short(
+def limit_epochs(
     recipe: Recipe, max_iter: int | str, most_epochs: int, device: torch.device
 ) -> Recipe:
     """Hold a planned run of automatic length to its ``bounded_length``."""

@@ -36,7 +36,7 @@ from ..._torch.images import (
     check_images,
     perceptron_on_pixels,
 )
-from ..._torch.limits import cut_short, refuse_oversized_network
+from ..._torch.limits import limit_epochs, refuse_oversized_network
 from ..._torch.network import ConfigurableNetwork
 from ..._torch.options import AUTO, COUNT, RATE, resolve
 from .._supervised import Examples, merge_copies, split_validation, weigh_classes
@@ -297,7 +297,7 @@ class CNNClassifier(ClassifierMixin, ConfigurableNetwork):
             callbacks=[*(self.callbacks or []), solved],
         )
         most_epochs = affordable_epochs(len(images.rows), layout)
-        recipe = cut_short(recipe, self.max_iter, most_epochs, generator.device)
+        recipe = limit_epochs(recipe, self.max_iter, most_epochs, generator.device)
         network = build(self._plan, generator, resolve(self.dropout, style.dropout))
         trainer = ImageTrainer(
             network=network,

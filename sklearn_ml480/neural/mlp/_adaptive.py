@@ -41,18 +41,18 @@ from .._supervised import Examples
 # Fewer rows cannot tell how well a network generalises.
 MIN_ROWS = 20
 # A network withholds a quarter of the rows at most, and less if it would withhold over so many.
-MIN_FOLDS, ENOUGH_WITHHELD = 4, 1000
+MIN_FOLDS, TARGET_WITHHELD = 4, 1000
 # The withheld rows of several steps are pooled, to make about so many updates.
 N_UPDATES, MAX_STEPS_PER_UPDATE = 60, 20
 # The decays suit this peak rate and width. A slower run decays less, and so does a narrower plain
 # network, which needs larger weights to express the same function.
 REFERENCE_RATE, REFERENCE_WIDTH = 0.02, 192
 # The strength of a run that cannot measure one.
-UNMEASURED_STRENGTH = 0.15
+DEFAULT_STRENGTH = 0.15
 
 GAIN = 100
 # A moving sum keeps this share of itself at each update.
-MEMORY = 0.85
+EMA_DECAY = 0.85
 # An ensemble is less confident than its networks, so they may be overconfident by this much.
 TOLERANCE = 0.005
 MAX_TABLE_GAIN = 4
@@ -69,7 +69,7 @@ def withheld_shares(
     exception is a row that recurs because the table is coarse: it is divided among the folds.
     """
     X, target, rows, weight = examples
-    n_folds = max(n_networks, MIN_FOLDS, min(len(rows) // ENOUGH_WITHHELD, 4 * MIN_FOLDS))
+    n_folds = max(n_networks, MIN_FOLDS, min(len(rows) // TARGET_WITHHELD, 4 * MIN_FOLDS))
     labels = np.zeros(len(rows), np.intp) if strata is None else strata[rows]
     groups = near_copies_among(X, rows)
     groups = np.arange(len(rows)) if groups is None else groups
@@ -84,10 +84,10 @@ def withheld_shares(
 
 def standard_error(n_rows: int) -> float:
     """Return about how far chance moves the overconfidence of one fold of so many rows."""
-    return min(n_rows / MIN_FOLDS, ENOUGH_WITHHELD) ** -0.5
+    return min(n_rows / MIN_FOLDS, TARGET_WITHHELD) ** -0.5
 
 
-def _joined(parts: tuple[Any, ...]) -> Floats:
+def _concatenate(parts: tuple[Any, ...]) -> Floats:
     """Return arrays or tensors end to end, having waited for their device only once."""
     if isinstance(parts[0], Tensor):
         parts = (torch.cat(parts, -1).numpy(force=True),)
@@ -99,7 +99,7 @@ class Regularization(ABC):
     """The amount of each regulariser as a run goes on. One that is not fixed is automatic."""
 
     # The shares of the run at which the folds are first watched, and at which they are released.
-    span: ClassVar[tuple[float, float]]
+    monitored_span: ClassVar[tuple[float, float]]
 
     l2: float
     l1: float
@@ -117,8 +117,8 @@ class Regularization(ABC):
     tolerance: float = TOLERANCE
     n_steps: int = 0
     null_loss: float = 1.0
-    watched: range = range(0)
-    pooled: list[tuple[Any, ...]] = field(default_factory=list)
+    monitored_steps: range = range(0)
+    pending: list[tuple[Any, ...]] = field(default_factory=list)
     # Moving sums over the withheld rows: of their weights, and of their weighted a^2.
     total: Any = 0.0
     squares: Any = 0.0
@@ -135,41 +135,41 @@ class Regularization(ABC):
         return int(min(self.n_steps, self.usual_steps))
 
     @property
-    def most(self) -> float:
+    def max_decay(self) -> float:
         """The decay at which a step at the peak rate leaves nothing of the earlier weights."""
         return max(self.decay_steps, MIN_DECAY_STEPS) / 2
 
     def start(self, n_steps: int, null_loss: float, has_folds: bool) -> None:
         self.n_steps, self.null_loss = n_steps, null_loss
         if has_folds and null_loss > 0:
-            self.watched = range(*(int(share * n_steps) for share in self.span))
+            self.monitored_steps = range(*(int(share * n_steps) for share in self.monitored_span))
 
-    def watch(self, batch: tuple[Any, ...], table_gains: Tensor) -> None:
+    def observe(self, batch: tuple[Any, ...], table_gains: Tensor) -> None:
         """Take in a batch's losses, weights, withheld shares and ``a``, and adapt now and then.
 
         ``a`` has a row for the scores, and one for each large category.
         """
-        self.pooled.append(batch)
-        n_pooled = len(self.pooled)
-        if n_pooled < min(len(self.watched) / N_UPDATES, MAX_STEPS_PER_UPDATE):
+        self.pending.append(batch)
+        n_pending = len(self.pending)
+        if n_pending < min(len(self.monitored_steps) / N_UPDATES, MAX_STEPS_PER_UPDATE):
             return
-        losses, weight, withheld, a = map(_joined, zip(*self.pooled, strict=True))
-        self.pooled.clear()
+        losses, weight, withheld, a = map(_concatenate, zip(*self.pending, strict=True))
+        self.pending.clear()
         held = weight * withheld
         if not (held.any() and np.isfinite(losses).all() and np.isfinite(a).all()):
             return  # The training loop reports any divergence.
         # A few errors dominate the squares, so a pool that has none must not set its own scale.
-        self.total = MEMORY * self.total + held.sum()
-        self.squares = MEMORY * self.squares + a**2 @ held
+        self.total = EMA_DECAY * self.total + held.sum()
+        self.squares = EMA_DECAY * self.squares + a**2 @ held
         overconfidence = a @ held / held.sum() / np.sqrt(self.squares / self.total + 1e-30)
         overconfidence[0] -= self.tolerance
-        factors = np.exp(np.clip(GAIN * n_pooled / self.n_steps * overconfidence, -1, 1))
+        factors = np.exp(np.clip(GAIN * n_pending / self.n_steps * overconfidence, -1, 1))
         if len(factors) > 1:
             # A gain scales both a vector and its steps.
             table_gains.div_(tensor_like(factors[1:, None, None] ** 0.5, table_gains))
             table_gains.clamp_(max=MAX_TABLE_GAIN)
         sides = np.array([weight - held, held])
-        self.sums = MEMORY * self.sums + np.array([sides @ losses, sides.sum(axis=1)])
+        self.sums = EMA_DECAY * self.sums + np.array([sides @ losses, sides.sum(axis=1)])
         if self.sums[1].all():
             trained_loss, withheld_loss = self.sums[0] / self.sums[1]
             self._adapt(float(factors[0]), float(withheld_loss - trained_loss) / self.null_loss)
@@ -203,15 +203,15 @@ class Regularization(ABC):
         """Return the decay over a whole run, which shrinks an unused weight by ``exp(-decay)``."""
 
 
-class Calibrating(Regularization):
+class CalibratedRegularization(Regularization):
     """The strength is the weights' total decay, and calibrates the out-of-fold predictions."""
 
-    span = 0.1, 0.8  # A network starts out underconfident.
+    monitored_span = 0.1, 0.8  # A network starts out underconfident.
     # The strength rises at its full pace only if the generalisation gap is this large.
     full_gap = 0.01
-    least, first = 0.5, 10.0
+    min_strength, initial_strength = 0.5, 10.0
     # At this strength the input noise is half of its largest.
-    half_noise = 25
+    half_noise_strength = 25
     # The ramps decay by this much more, so that an effect stays smooth unless the rows insist.
     ramp_decay = 15
     # The factors decay a little, or they would grow to undo the weights' decay.
@@ -219,26 +219,30 @@ class Calibrating(Regularization):
 
     def start(self, n_steps: int, null_loss: float, has_folds: bool) -> None:
         super().start(n_steps, null_loss, has_folds)
-        self.strength = self.first if self.watched else max(self.strength, 2 * self.least)
+        self.strength = (
+            self.initial_strength
+            if self.monitored_steps
+            else max(self.strength, 2 * self.min_strength)
+        )
 
     def _adapt(self, factor: float, gap: float) -> None:
         if factor > 1:
             # Scores that have yet to find a pattern are overconfident however small they are.
             factor **= min(max(gap / self.full_gap, 0), 1)
-        self.strength = min(max(self.strength * float(factor), self.least), self.most)
+        self.strength = min(max(self.strength * float(factor), self.min_strength), self.max_decay)
 
     def _noise(self) -> float:
-        return self.noise_range[1] * self.strength / (self.strength + self.half_noise)
+        return self.noise_range[1] * self.strength / (self.strength + self.half_noise_strength)
 
     def _total_decay(self, part: str) -> float:
-        total = min(self.strength + self.ramp_decay * (part == "ramps"), self.most)
+        total = min(self.strength + self.ramp_decay * (part == "ramps"), self.max_decay)
         return total * (self.factor_share if part == "factors" else 1)
 
 
-class FollowingTheGap(Regularization):
+class GapRegularization(Regularization):
     """The strength is the level of overfitting, from 0 to 1."""
 
-    span = 0.0, 0.6
+    monitored_span = 0.0, 0.6
 
     def _adapt(self, factor: float, gap: float) -> None:
         self.strength = min(max(gap / FULL_GAP, 0.0), 1.0)
@@ -253,12 +257,12 @@ class FollowingTheGap(Regularization):
         return 0.0 if part == "factors" else total
 
 
-class PastTheGap(FollowingTheGap):
+class BoostedGapRegularization(GapRegularization):
     """The strength is that level, times a boost that grows while the fold is overconfident."""
 
     boost, max_boost = 1.0, 20.0
     # The input noise follows the strength up to here.
-    noisiest = 4.0
+    max_noise_strength = 4.0
 
     def _adapt(self, factor: float, gap: float) -> None:
         super()._adapt(factor, gap)
@@ -270,7 +274,7 @@ class PastTheGap(FollowingTheGap):
     def _noise(self) -> float:
         if self.strength <= 1:
             return super()._noise()
-        return self.noise_range[1] * min(self.strength, self.noisiest)
+        return self.noise_range[1] * min(self.strength, self.max_noise_strength)
 
     def _total_decay(self, part: str) -> float:
-        return min(super()._total_decay(part), self.most)
+        return min(super()._total_decay(part), self.max_decay)

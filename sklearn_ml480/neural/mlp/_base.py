@@ -51,8 +51,8 @@ from .._supervised import Examples, merge_copies, split_validation
 from . import _planning as planning
 from . import _units as units
 from ._adaptive import (
+    DEFAULT_STRENGTH,
     MIN_ROWS,
-    UNMEASURED_STRENGTH,
     withheld_shares,
 )
 from ._dataset import ScaledExamples, cells_per_row, network_input
@@ -148,7 +148,7 @@ class BaseMLP(TableReader, ConfigurableNetwork):
         """Return the groups whose shares a split of the rows should keep."""
         return None
 
-    def _without_strays(self, X: Any, y: Array, weight: Floats) -> Array:
+    def _clip_outliers(self, X: Any, y: Array, weight: Floats) -> Array:
         return y
 
     def _check_warm_start(self, y: Array, weight: Floats) -> None:
@@ -160,7 +160,7 @@ class BaseMLP(TableReader, ConfigurableNetwork):
     def _unfold_target(self) -> None:
         """Undo ``_fold_target``."""
 
-    def _holds_target(self, dtype: Any) -> bool:
+    def _can_fold_target(self, dtype: Any) -> bool:
         """Tell whether predictions lose nothing that matters in this type."""
         return True
 
@@ -192,13 +192,13 @@ class BaseMLP(TableReader, ConfigurableNetwork):
         is_new = not (hasattr(self, "coefs_") and (partial or self.warm_start))
         X, y, weight = self._check_rows(X, y, sample_weight, reset=is_new, streaming=partial)
 
-        y = y if partial else self._without_strays(X, y, weight)
+        y = y if partial else self._clip_outliers(X, y, weight)
         n_weighted = int(np.count_nonzero(weight))
         settling = partial and not is_new and self.t_ <= SETTLING_BATCHES * n_weighted
         if is_new:
             self._reset(structure, partial, X, weight)
             self._fit_target(y, weight, classes)
-            is_single = X.dtype == np.float32 and self._holds_target(np.float32)
+            is_single = X.dtype == np.float32 and self._can_fold_target(np.float32)
             self._float = "float32" if is_single else "float64"
         else:
             self._unfold()
@@ -264,14 +264,16 @@ class BaseMLP(TableReader, ConfigurableNetwork):
             self.input_noise_, self.weight_decay_, self._solver_memory = 0.0, 0.0, {}
         else:
             noise = Noise(dropout, self.weight_dropout, rng, device)
-            outcome = self._descend(network, output_layer, noise, data, validation, rng, partial)
+            outcome = self._train_on_batches(
+                network, output_layer, noise, data, validation, rng, partial
+            )
         self._store(network.layers())
         if self._n_bins > 1 and not partial:
             self._learn_gaps(data, output_layer, rng)
         self.t_ += len(outcome.losses) * n_rows
         self._extend_curves(outcome, validation)
 
-    def _descend(
+    def _train_on_batches(
         self,
         network: Perceptron,
         output_layer: OutputLayer,
@@ -378,17 +380,17 @@ class BaseMLP(TableReader, ConfigurableNetwork):
             len(canonical_rows(X, None, weight).rows) < planning.SMALL_TABLE_ROWS
         )
         # Bins need the adaptive decay. Layers given for plain numbers mean scikit-learn's network.
-        is_tuned = is_planned and self.solver == "adamw"
-        is_tuned &= self.weight_decay == "auto"
+        is_ensemble = is_planned and self.solver == "adamw"
+        is_ensemble &= self.weight_decay == "auto"
         if self._features is None:
-            is_tuned &= sizes == "auto" and self._defaults.bins_numbers
-        is_tuned &= sizes != []
-        is_tuned &= self.n_features_in_ <= planning.MAX_ENSEMBLE_COLUMNS
-        n_networks = int(resolve(self.n_networks, planning.N_NETWORKS if is_tuned else 1))
+            is_ensemble &= sizes == "auto" and self._defaults.bins_numbers
+        is_ensemble &= sizes != []
+        is_ensemble &= self.n_features_in_ <= planning.MAX_ENSEMBLE_COLUMNS
+        n_networks = int(resolve(self.n_networks, planning.N_NETWORKS if is_ensemble else 1))
         single = planning.SMALL_LAYERS if self._is_small_and_open else planning.SINGLE_LAYERS
         sizes = resolve(sizes, planning.ENSEMBLE_LAYERS if n_networks > 1 else single)
         self._hidden_sizes, self.n_networks_ = list(sizes), n_networks if sizes else 1
-        self._n_bins = int(resolve(self.n_bins, planning.N_BINS if is_tuned else 1))
+        self._n_bins = int(resolve(self.n_bins, planning.N_BINS if is_ensemble else 1))
         # Frames tend to hold thresholds and rules, and plain numbers smooth measurements.
         self._activation = self.activation
         if self.activation == "auto":
@@ -397,7 +399,7 @@ class BaseMLP(TableReader, ConfigurableNetwork):
         self._is_linear, self._folded = False, {}
         self._seed = draw_seed(make_rng(self.random_state))
         self._solver_memory = {}
-        self._strength = UNMEASURED_STRENGTH
+        self._strength = DEFAULT_STRENGTH
         self._pool: Pool | None = None
         self.input_scaling_: dict[str, Floats] | None = None
         self.n_layers_ = len(sizes) + 2
@@ -465,13 +467,13 @@ class BaseMLP(TableReader, ConfigurableNetwork):
             scaling, self._pool = stream_scaling(X, rows, earlier, self._pool, self.t_, settling)
         else:
             scaling, self._pool = fit_scaling(X, rows, earlier), None
-        is_asked_for = self._structure["hidden_layer_sizes"] != "auto" or self.solver == "lbfgs"
+        is_like_sklearn = self._structure["hidden_layer_sizes"] != "auto" or self.solver == "lbfgs"
         is_plain = self.n_networks_ == self._n_bins == 1 and self._features is None
-        if is_new and is_asked_for and is_plain and not partial:
+        if is_new and is_like_sklearn and is_plain and not partial:
             self._is_linear = units.can_be_linear(scaling, X, rows, self._float)
         if self._is_linear:
             is_fresh = np.ones(X.shape[1], bool) if earlier is None else earlier.gain == 0
-            scaling = units.straightened(scaling, is_fresh)
+            scaling = units.linearized(scaling, is_fresh)
         self.input_scaling_ = scaling._asdict()
         return scaling
 
@@ -531,11 +533,11 @@ class BaseMLP(TableReader, ConfigurableNetwork):
         if self._is_linear:
             scaling, means = Scaling(**self.input_scaling_ or {}), self._inputs["means"]
             self._set_layer(0, *units.fold_inputs(self.coefs_[0], self.intercepts_[0], scaling))
-            raw = scaling.center + units.unscaled(scaling) * means[: self.n_features_in_]
+            raw = scaling.center + units.unit_sizes(scaling) * means[: self.n_features_in_]
             self._folded = {"scaling": self.input_scaling_, "means": means}
             self._inputs = self._inputs | {"means": np.append(raw, means[len(raw) :])}
             self.input_scaling_ = None
-        if self.input_scaling_ is None and self._holds_target(self._float):
+        if self.input_scaling_ is None and self._can_fold_target(self._float):
             self._fold_target()
         self.coefs_ = [coef.astype(self._float) for coef in self.coefs_]
         self.intercepts_ = [intercept.astype(self._float) for intercept in self.intercepts_]

@@ -95,10 +95,10 @@ class FusedStep:
             ]
         ]
         coefs: list[Any] = [
-            self.parts[p].reshape(4, n, *p.shape[-2:]) for p in network.fixed.coefs[1:]
+            self.parts[p].reshape(4, n, *p.shape[-2:]) for p in network.raw.coefs[1:]
         ]
         coefs.insert(0, [[aligned_zeros(n_inputs, width)] * n for _ in range(2)])
-        biases = [self.parts[p].reshape(4, n, 1, -1) for p in network.fixed.intercepts]
+        biases = [self.parts[p].reshape(4, n, 1, -1) for p in network.raw.intercepts]
         self.networks = [
             [
                 Layer(W[0][k], b[0, k, 0], W[1][k], b[1, k])
@@ -118,7 +118,7 @@ class FusedStep:
     def _flatten(self) -> None:
         """Move the parameters, their gradients and Adam's two moments into the rows of ``flat``."""
         network, optimizer = self.network, self.optimizer
-        first = [network.fixed.coefs[0], *network.embedded]
+        first = [network.raw.coefs[0], *network.embedded]
         groups = {p: at for at, group in enumerate(optimizer.param_groups) for p in group["params"]}
         order = list(dict.fromkeys([*first, *groups]))
         # The first layer's parts adjoin, and all others start on a cache line.
@@ -153,7 +153,9 @@ class FusedStep:
             kernels.add_noise(x, noise, self.n_columns, np.float32(sd))
         target = target.astype(np.float32, copy=False).reshape(m, -1)
         smoothing = float(regularization.label_smoothing(step))
-        trained_share = self.loss.trained_share if step < regularization.watched.stop else 0.0
+        trained_share = (
+            self.loss.trained_share if step < regularization.monitored_steps.stop else 0.0
+        )
         buffers = [[part[:m] for part in parts] for parts in self.buffers]
         scores, _, gradient = buffers[-1]
         losses, scale_derivatives = np.empty((2, n, m), np.float32)
@@ -173,10 +175,10 @@ class FusedStep:
             gradients = self.first[1], self.factors[0][1], self.factors[1][1]
             kernels.unfold_factors(*first, layers[0].dW, *gradients)
 
-        if step in regularization.watched:
+        if step in regularization.monitored_steps:
             weights = weight if n == 1 else np.tile(weight, n)
             batch = losses.ravel(), weights, withheld.T.ravel(), scale_derivatives.reshape(1, -1)
-            regularization.watch(batch, self.network.table_gains)
+            regularization.observe(batch, self.network.table_gains)
         self._update()
         return total / n
 

@@ -32,13 +32,13 @@ class PerceptronLoss:
         The value is the mean over the networks, and the gradient is each network's own.
         """
         network, n = self.network, self.network.n_networks
-        x = self.noise.on_inputs(x, self.regularization.input_noise(), len(network.fixed.coefs[0]))
+        x = self.noise.on_inputs(x, self.regularization.input_noise(), len(network.raw.coefs[0]))
         weights = network.weights()
         vectors = network.look_up(weights, x)
         scores = weights.forward(x, vectors, self.noise)
         losses = self.losses(step, scores, target)
         derivatives = None
-        if step in self.regularization.watched and losses.requires_grad:
+        if step in self.regularization.monitored_steps and losses.requires_grad:
             parts = [scores] if vectors is None or not vectors.requires_grad else [scores, vectors]
             gradients = torch.autograd.grad(losses.sum(), parts, retain_graph=True)
             derivatives = self.scale_derivatives(gradients, scores, vectors)
@@ -61,11 +61,11 @@ class PerceptronLoss:
     ) -> Tensor:
         """Return the weight of each loss. A withheld row has none, and tunes the regularisation."""
         n_rows, weight = len(weight), torch.cat([weight] * self.network.n_networks)
-        if step < self.regularization.watched.stop:
+        if step < self.regularization.monitored_steps.stop:
             withheld = withheld.T.flatten()
             if derivatives is not None:
                 batch = losses.detach(), weight, withheld, derivatives
-                self.regularization.watch(batch, self.network.table_gains)
+                self.regularization.observe(batch, self.network.table_gains)
             weight = weight * (1 - withheld) / self.trained_share
         return weight / n_rows
 

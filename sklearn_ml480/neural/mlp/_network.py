@@ -205,7 +205,7 @@ class Perceptron(nn.Module):
         }.items():
             self.register_parameter(name, nn.Parameter(part.clone()) if len(part) else None)
         # Indexing torch's containers is slow enough to show in a step.
-        self.fixed = weights._replace(coefs=coefs, intercepts=intercepts)
+        self.raw = weights._replace(coefs=coefs, intercepts=intercepts)
         self.embedded = [part for part in (self.ramps, self.indicators) if part is not None]
         self.n_networks, self.table_sizes = layers.n_networks, embedding.table_sizes
         self.register_buffer("columns", torch.from_numpy(embedding.columns), persistent=False)
@@ -225,7 +225,7 @@ class Perceptron(nn.Module):
 
     def weights(self) -> Weights:
         """Return the weights, with the factors folded into the first layer."""
-        first, *later = self.fixed.coefs
+        first, *later = self.raw.coefs
         factors: Tensor | None = self.column_factors
         if self.embedded:
             # Freezing "coefs.0" freezes the whole first layer.
@@ -238,8 +238,8 @@ class Perceptron(nn.Module):
                 factors = by_input[..., None] * self.input_factors
         if factors is not None:
             first = with_column_factors(first.view(len(first), self.n_networks, -1), factors)
-        table: Any = self.fixed.table if self.table is None else self.table
-        return self.fixed._replace(coefs=[first.flatten(1), *later], table=table)
+        table: Any = self.raw.table if self.table is None else self.table
+        return self.raw._replace(coefs=[first.flatten(1), *later], table=table)
 
     def look_up(self, weights: Weights, x: Tensor) -> Tensor | None:
         vectors = weights.look_up(x)

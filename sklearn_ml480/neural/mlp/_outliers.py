@@ -14,27 +14,27 @@ from ..._data.placeholders import GAP_RATIO
 from ..._data.weights import canonical_rows
 
 # At most so many observations are strays, and only among so many distinct values.
-MAX_STRAYS, MIN_VALUES = 3, 20
+MAX_OUTLIERS, MIN_VALUES = 3, 20
 # A gap must be RATIO times the mean of N_SPACINGS spacings. However heavy a Pareto tail is, the
 # chance of that is (1 + RATIO / N_SPACINGS) ** -N_SPACINGS, or 1 in 2,700.
 N_SPACINGS, RATIO = 10, 12
 
 
-def find_strays(X: Any, y: Floats, weight: Floats) -> Mask:
+def find_outliers(X: Any, y: Floats, weight: Floats) -> Mask:
     """Return the rows whose target lies beyond a gap that the other targets cannot explain."""
     values, none = np.unique(y[weight > 0]), np.zeros(len(y), bool)
     if len(values) < MIN_VALUES:
         return none
     median = values[len(values) // 2]
-    farthest = np.sort(np.abs(values - median))[::-1][: MAX_STRAYS + N_SPACINGS + 1]
+    farthest = np.sort(np.abs(values - median))[::-1][: MAX_OUTLIERS + N_SPACINGS + 1]
     gaps = -np.diff(np.log(farthest))
-    for n_values in range(MAX_STRAYS, 0, -1):
+    for n_values in range(MAX_OUTLIERS, 0, -1):
         spacings = gaps[n_values : n_values + N_SPACINGS] * np.arange(1, N_SPACINGS + 1)
         if gaps[n_values - 1] > max(np.log(GAP_RATIO), RATIO * spacings.mean()):
-            is_stray = (np.abs(y - median) > farthest[n_values]) & (weight > 0)
+            is_outlier = (np.abs(y - median) > farthest[n_values]) & (weight > 0)
             rows, totals = canonical_rows(X, y, weight)
             unit, _ = count_observations(X, y, rows, totals, weight)
             # A light row still counts as one.
-            count = np.maximum(totals[is_stray[rows]] / unit, 1).sum()
-            return is_stray if round(count) <= MAX_STRAYS else none
+            count = np.maximum(totals[is_outlier[rows]] / unit, 1).sum()
+            return is_outlier if round(count) <= MAX_OUTLIERS else none
     return none

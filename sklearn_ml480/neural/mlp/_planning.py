@@ -13,9 +13,9 @@ from ..._torch.recipe import DECAY_SCHEDULES, PLANNED_SCHEDULES
 from ._adaptive import (
     MIN_ROWS,
     TOLERANCE,
-    Calibrating,
-    FollowingTheGap,
-    PastTheGap,
+    BoostedGapRegularization,
+    CalibratedRegularization,
+    GapRegularization,
     Regularization,
     standard_error,
 )
@@ -125,9 +125,9 @@ REGRESSION = TaskDefaults(
 
 def plan_batch_size(model: Any, n_rows: int, partial: bool) -> int:
     """Return the most rows in a batch."""
-    is_cut_up = isinstance(model.hidden_layer_sizes, str)
-    is_cut_up &= schedule_of(model, partial) in PLANNED_SCHEDULES
-    automatic = small_batch_size(n_rows) if is_cut_up else BATCH_SIZE
+    uses_small_batches = isinstance(model.hidden_layer_sizes, str)
+    uses_small_batches &= schedule_of(model, partial) in PLANNED_SCHEDULES
+    automatic = small_batch_size(n_rows) if uses_small_batches else BATCH_SIZE
     return int(min(resolve(model.batch_size, automatic), n_rows))
 
 
@@ -195,17 +195,17 @@ def plan_regularization(
     is_tiny = n_rows < MIN_ROWS
     smooths = recipe.is_planned and (is_plain or is_tiny or model.out_activation_ == "softmax")
     # Too few rows to measure anything are too few to trust, so they get the usual first guess.
-    is_guessed = is_tiny and not is_plain and not model.loss_curve_
-    knows_units = model.input_scaling_ is not None and model.input_scaling_["gain"].any()
+    uses_initial_strength = is_tiny and not is_plain and not model.loss_curve_
+    is_scaled = model.input_scaling_ is not None and model.input_scaling_["gain"].any()
     # In an epoch of a few batches, noise would pass for a stall.
-    adds_noise = knows_units and not model._is_small_and_open
+    adds_noise = is_scaled and not model._is_small_and_open
     # Copies of a row have been merged, but each still counts against the penalties.
     in_batch = min(resolve(model.batch_size, BATCH_SIZE), max(n_rows, weight.sum()))
     divisor = penalty_divisor(model, in_batch)
     is_capped = model.learning_rate == "auto" and recipe.epochs > usual_epochs
-    rule: type[Regularization] = FollowingTheGap if is_plain else Calibrating
+    rule: type[Regularization] = GapRegularization if is_plain else CalibratedRegularization
     if is_plain and is_regressor(model) and not isinstance(model.hidden_layer_sizes, str):
-        rule = PastTheGap
+        rule = BoostedGapRegularization
     return rule(
         l2=model.alpha / divisor,
         l1=model.l1_alpha / divisor,
@@ -214,9 +214,11 @@ def plan_regularization(
         fixed_smoothing=resolve(smoothing, None if smooths else 0.0),
         noise_range=model._defaults.noise_range,
         decay_range=model._defaults.decay_range,
-        strength=Calibrating.first if is_guessed else model._strength,
+        strength=CalibratedRegularization.initial_strength
+        if uses_initial_strength
+        else model._strength,
         usual_steps=usual_epochs * -(-n_rows // batch_size) if is_capped else np.inf,
-        tolerance=standard_error(n_rows) if rule is PastTheGap else TOLERANCE,
+        tolerance=standard_error(n_rows) if rule is BoostedGapRegularization else TOLERANCE,
         peak_rate=recipe.learning_rate,
         width=min(model._hidden_sizes, default=1),
     )

@@ -22,7 +22,7 @@ from .._supervised import target_moments
 from . import _units as units
 from ._base import BaseMLP
 from ._export import OutputScaling
-from ._outliers import find_strays
+from ._outliers import find_outliers
 from ._planning import REGRESSION
 from ._streaming import revise_target_scaling, settling_step, widening_factors
 
@@ -300,16 +300,16 @@ class MLPRegressor(MultiOutputMixin, RegressorMixin, BaseMLP):
     def _output_layers(self) -> list[nn.Module]:
         return [*super()._output_layers(), OutputScaling(self.target_center_, self.target_scale_)]
 
-    def _without_strays(self, X: Any, y: Array, weight: Floats) -> Array:
+    def _clip_outliers(self, X: Any, y: Array, weight: Floats) -> Array:
         """Clip the few targets that lie so far out that the loss would notice no others."""
         targets = check_array(y.reshape(len(y), -1), dtype=np.float64, input_name="y", copy=True)
         for column in targets.T:
-            is_stray = find_strays(X, column, weight)
-            if is_stray.any():
-                inliers = column[~is_stray & (weight > 0)]
+            is_outlier = find_outliers(X, column, weight)
+            if is_outlier.any():
+                inliers = column[~is_outlier & (weight > 0)]
                 low, high = inliers.min(), inliers.max()
                 warn(
-                    f"y holds {np.unique(column[is_stray]).tolist()}, but all its other values lie "
+                    f"y holds {np.unique(column[is_outlier]).tolist()}, but all its other values lie "
                     f"from {low:.6g} to {high:.6g}. MLPRegressor clips it to that range. If such "
                     "values are real, model the logarithm of y."
                 )
@@ -354,9 +354,9 @@ class MLPRegressor(MultiOutputMixin, RegressorMixin, BaseMLP):
     def _is_log(self) -> bool:
         return self.out_activation_ == "exp"
 
-    def _holds_target(self, dtype: Any) -> bool:
+    def _can_fold_target(self, dtype: Any) -> bool:
         has_logarithm = not self._is_log or self.target_scale_.all()
-        return bool(has_logarithm) and units.has_room(
+        return bool(has_logarithm) and units.can_fold(
             self.target_center_, self.target_scale_, dtype
         )
 

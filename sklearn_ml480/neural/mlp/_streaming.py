@@ -27,7 +27,7 @@ POOLED_ROWS = 128
 # Settling ends once the stream before a batch is this many times as long as the batch.
 SETTLING_BATCHES = 4
 # Rows have outgrown a scale if their root mean square is this many times what it should be.
-OUTGROWN = 2.0
+MAX_RMS_RATIO = 2.0
 # In a column that is mostly zeros, a stream clips nothing within this many widths.
 UNCLIPPED_WIDTHS = 1000
 # The median of fewer targets is too easily an outlier.
@@ -62,7 +62,7 @@ def revise_scaling(X: Any, rows: Indices, earlier: Scaling, n_seen: int) -> Scal
     unclipped = Scaling(*earlier[:3], *no_limits(X.shape[1]))
     blocks = row_blocks(len(rows), X.nnz // X.shape[0] if stays_sparse(X) else X.shape[1])
     squares = sum((unclipped.apply(X[rows[block]]) ** 2).sum(axis=0) for block in blocks)
-    is_outgrown = (earlier.gain == 0) | (squares > OUTGROWN**2 * len(rows))
+    is_outgrown = (earlier.gain == 0) | (squares > MAX_RMS_RATIO**2 * len(rows))
     new = fit_scaling(X, rows)
     step = (new.gain > 0) * settling_step(len(rows), n_seen)
     center = earlier.center + step * (new.center - earlier.center)
@@ -92,7 +92,7 @@ def revise_target_scaling(
     center = np.where(is_pair, (center + old_center) / 2, center)
     distance = np.hypot(scale, center - old_center)  # The batch's RMS about the old center.
     distance[equal_up_to_rounding(old_center, old_center + distance)] = 0
-    is_replaced = (distance > OUTGROWN * old_scale) & ((old_scale == 0) | settling)
+    is_replaced = (distance > MAX_RMS_RATIO * old_scale) & ((old_scale == 0) | settling)
     new_scale = np.where(scale > 0, np.maximum(scale, old_scale), distance)
     return (
         np.where(is_replaced & (scale > 0), center, old_center),
@@ -108,7 +108,7 @@ def widening_factors(y: Floats, center: Floats, scale: Floats) -> Floats:
         return factors
     # The median, so that one outlier cannot coarsen the scale for good.
     typical = np.median(np.abs(y - center), axis=0)
-    is_outgrown = (typical > OUTGROWN**2 * scale) & (scale > 0)
+    is_outgrown = (typical > MAX_RMS_RATIO**2 * scale) & (scale > 0)
     return np.divide(typical, scale, out=factors, where=is_outgrown)
 
 

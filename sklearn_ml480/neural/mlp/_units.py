@@ -16,10 +16,10 @@ from .._scaling import Scaling
 # A column whose values all lie within this many widths of its center has no tail to compress.
 LIGHT_TAIL = 8
 # A width and a gain that are both this much larger leave only the part of asinh that is linear.
-STRAIGHT = 2.0**40
+LINEARIZING_FACTOR = 2.0**40
 
 
-def has_room(center: Floats, scale: Floats, dtype: Any) -> bool:
+def can_fold(center: Floats, scale: Floats, dtype: Any) -> bool:
     """Tell whether weights of this type can undo these offsets and scales, and keep most digits."""
     limits = np.finfo(dtype)
     largest = float(limits.max) ** 0.25
@@ -30,7 +30,7 @@ def has_room(center: Floats, scale: Floats, dtype: Any) -> bool:
 def can_be_linear(scaling: Scaling, X: Any, rows: Indices, dtype: Any) -> bool:
     """Tell whether no column of ``X[rows]`` has a placeholder, a heavy tail or a huge offset."""
     width = scaling.width * (scaling.gain > 0)
-    if np.isfinite([scaling.low, scaling.high]).any() or not has_room(scaling.center, width, dtype):
+    if np.isfinite([scaling.low, scaling.high]).any() or not can_fold(scaling.center, width, dtype):
         return False
     for block in row_blocks(len(rows), X.nnz // X.shape[0] if sparse.issparse(X) else X.shape[1]):
         cells = X[rows[block]]
@@ -44,9 +44,9 @@ def can_be_linear(scaling: Scaling, X: Any, rows: Indices, dtype: Any) -> bool:
     return True
 
 
-def straightened(scaling: Scaling, columns: Mask) -> Scaling:
+def linearized(scaling: Scaling, columns: Mask) -> Scaling:
     """Return the scaling that is linear in these columns, with the same slope at the center."""
-    factor = np.where(columns & (scaling.gain > 0), STRAIGHT, 1)
+    factor = np.where(columns & (scaling.gain > 0), LINEARIZING_FACTOR, 1)
     low, high = np.full((2, len(factor)), [[-np.inf], [np.inf]])
     return Scaling(scaling.center, factor * scaling.width, factor * scaling.gain, low, high)
 
@@ -59,10 +59,10 @@ def fold_inputs(W: Array, b: Array, scaling: Scaling) -> tuple[Floats, Floats]:
 
 def unfold_inputs(W: Array, b: Array, scaling: Scaling) -> tuple[Floats, Floats]:
     """Undo ``fold_inputs``."""
-    return unscaled(scaling)[:, None] * W, b + scaling.center @ W
+    return unit_sizes(scaling)[:, None] * W, b + scaling.center @ W
 
 
-def unscaled(scaling: Scaling) -> Floats:
+def unit_sizes(scaling: Scaling) -> Floats:
     """Return the size of one scaled unit in each column's own, or 0 if it is ignored."""
     return np.divide(
         scaling.width, scaling.gain, np.zeros(len(scaling.gain)), where=scaling.gain > 0

@@ -19,7 +19,7 @@ from ..._base.types import Array, Floats, Indices
 from ..._data.validation import refuse_lazy
 from ..._data.weights import check_weights
 from ..._torch import Batches, tensor_like
-from ..._torch.limits import cut_short
+from ..._torch.limits import limit_epochs
 from ..._torch.options import AUTO, COUNT, hidden_sizes, resolve
 from .._scaling import fit_scaling
 from . import _tokens as tokens
@@ -358,7 +358,7 @@ class EncoderDecoder(RecurrentNetwork):
         n_in, n_out = int(source.lengths.max()), int(target.lengths.max())
         n_steps = n_in + n_out + self._structure["attention"] * n_in * n_out // ATTENTION_PER_STEP
         max_epochs = max(self._auto.epochs, MAX_STEPS_READ // (len(weight) * n_steps))
-        recipe = cut_short(recipe, self.max_iter, max_epochs, generator.device)
+        recipe = limit_epochs(recipe, self.max_iter, max_epochs, generator.device)
         null_loss = math.log(self._structure["n_codes"])
         self._train(network, batches, recipe, loss, held and score, null_loss)
 

@@ -20,7 +20,7 @@ from ..._base.types import Array, Floats, Indices
 from ..._data.validation import check_array, exact_labels, refuse_lazy
 from ..._data.weights import check_weights
 from ..._torch import Batches, to_tensor
-from ..._torch.limits import cut_short
+from ..._torch.limits import limit_epochs
 from ..._torch.options import AUTO, NON_NEGATIVE, hidden_sizes, resolve
 from .._output_layers import OutputLayer
 from .._scaling import fit_scaling
@@ -151,7 +151,7 @@ class BaseRNN(RecurrentNetwork):
         wanted = max(series.lengths.mean() ** 2, min(len(series), 2 * self._auto.batch_sizes[0]))
         recipe = self._make_recipe(len(batches), np.clip(wanted, *MIN_UPDATES))
         affordable = MAX_STEPS_READ // (len(series) * int(series.lengths.max()))
-        recipe = cut_short(recipe, self.max_iter, max(self._auto.epochs, affordable), device)
+        recipe = limit_epochs(recipe, self.max_iter, max(self._auto.epochs, affordable), device)
         null_loss = mean_loss(null_scores.expand(len(series), -1), fitted)
         self._train(network, batches, recipe, loss, held and score, null_loss)
 

@@ -1,12 +1,14 @@
 import numpy as np
 import pytest
 
-from sklearn_ml480.neural.mlp._outliers import find_strays
+from sklearn_ml480.neural.mlp._outliers import find_outliers
 
 
 def strays(y, weight=None):
     X = np.arange(len(y), dtype=float)[:, None]
-    return np.flatnonzero(find_strays(X, y, np.ones(len(y)) if weight is None else weight)).tolist()
+    return np.flatnonzero(
+        find_outliers(X, y, np.ones(len(y)) if weight is None else weight)
+    ).tolist()
 
 
 @pytest.mark.parametrize("share_of_zeros", [0, 0.9])
