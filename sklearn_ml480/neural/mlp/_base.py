@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from itertools import pairwise
 from numbers import Real
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -15,11 +15,12 @@ from sklearn.utils.validation import check_is_fitted
 from torch import nn
 
 from ..._base.errors import warn
+from ..._base.estimator import atomic_fit
 from ..._base.seeds import draw_seed, make_rng
 from ..._base.sklearn_private import Interval, Options, StrOptions
 from ..._base.types import Array, Floats, Indices, Mask
 from ..._data.features import CATEGORICAL_FEATURES, TableReader
-from ..._data.weights import canonical_rows, check_weights
+from ..._data.weights import check_weights
 from ..._torch import (
     ACTIVATIONS,
     SCHEDULES,
@@ -34,7 +35,6 @@ from ..._torch.convergence import refuse_blow_up, warn_if_unfinished
 from ..._torch.limits import refuse_oversized_network
 from ..._torch.network import OPEN_ENDED_EPOCHS, ConfigurableNetwork
 from ..._torch.options import AUTO, COUNT, NON_NEGATIVE, POSITIVE, RATE, hidden_sizes, resolve
-from ..._torch.recipe import PLANNED_SCHEDULES
 from ..._torch.threads import one_thread
 from .._embedding import (
     MAX_LEVELS,
@@ -50,11 +50,7 @@ from .._scaling import Scaling, fit_scaling, stays_sparse
 from .._supervised import Examples, merge_copies, split_validation
 from . import _planning as planning
 from . import _units as units
-from ._adaptive import (
-    DEFAULT_STRENGTH,
-    MIN_ROWS,
-    withheld_shares,
-)
+from ._adaptive import DEFAULT_STRENGTH, MIN_ROWS, withheld_shares
 from ._dataset import ScaledExamples, cells_per_row, network_input
 from ._export import sequential
 from ._fused import FusedStep, can_fuse
@@ -174,6 +170,39 @@ class BaseMLP(TableReader, ConfigurableNetwork):
     ) -> tuple[Examples, Examples | None]:
         return examples, held
 
+    @atomic_fit
+    def fit(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        *,
+        X_val: ArrayLike | None = None,
+        y_val: ArrayLike | None = None,
+        sample_weight_val: ArrayLike | None = None,
+    ) -> Self:
+        """Train the network.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
+            The rows.
+        y : array-like of shape (n_samples,) or (n_samples, n_outputs)
+            For the classifier, the classes, or a matrix of zeros and ones for several labels. For
+            the regressor, the targets.
+        sample_weight : array-like of shape (n_samples,), default=None
+            Frequencies: weight 2 is the row twice.
+        X_val, y_val, sample_weight_val : array-like, default=None
+            A validation set, scored after each epoch. ``early_stopping`` then holds out no rows.
+
+        Returns
+        -------
+        self
+            This estimator.
+        """
+        self._fit(X, y, sample_weight, validation_set=(X_val, y_val, sample_weight_val))
+        return self
+
     def _fit(
         self,
         X: Any,
@@ -216,14 +245,8 @@ class BaseMLP(TableReader, ConfigurableNetwork):
         validation = (
             Validation(ScaledExamples(held, scaling, embedding), self._metric) if held else None
         )
-        self._train(
-            ScaledExamples(examples, scaling, embedding),
-            validation,
-            dropout,
-            device,
-            is_new,
-            partial,
-        )
+        data = ScaledExamples(examples, scaling, embedding)
+        self._train(data, validation, dropout, device, is_new, partial)
         self._fold()
 
     def _check_lbfgs(self, validation_set: tuple[Any, Any, Any]) -> None:
@@ -372,29 +395,9 @@ class BaseMLP(TableReader, ConfigurableNetwork):
 
     def _reset(self, structure: dict[str, Any], partial: bool, X: Any, weight: Floats) -> None:
         """Forget any earlier training, and settle the shape of the networks."""
-        sizes = structure["hidden_layer_sizes"]
-        is_planned = (
-            planning.schedule_of(self, partial) in PLANNED_SCHEDULES and self.solver != "lbfgs"
-        )
-        self._is_small_and_open = not (is_planned or partial) and (
-            len(canonical_rows(X, None, weight).rows) < planning.SMALL_TABLE_ROWS
-        )
-        # Bins need the adaptive decay. Layers given for plain numbers mean scikit-learn's network.
-        is_ensemble = is_planned and self.solver == "adamw"
-        is_ensemble &= self.weight_decay == "auto"
-        if self._features is None:
-            is_ensemble &= sizes == "auto" and self._defaults.bins_numbers
-        is_ensemble &= sizes != []
-        is_ensemble &= self.n_features_in_ <= planning.MAX_ENSEMBLE_COLUMNS
-        n_networks = int(resolve(self.n_networks, planning.N_NETWORKS if is_ensemble else 1))
-        single = planning.SMALL_LAYERS if self._is_small_and_open else planning.SINGLE_LAYERS
-        sizes = resolve(sizes, planning.ENSEMBLE_LAYERS if n_networks > 1 else single)
-        self._hidden_sizes, self.n_networks_ = list(sizes), n_networks if sizes else 1
-        self._n_bins = int(resolve(self.n_bins, planning.N_BINS if is_ensemble else 1))
-        # Frames tend to hold thresholds and rules, and plain numbers smooth measurements.
-        self._activation = self.activation
-        if self.activation == "auto":
-            self._activation = "relu" if self._features or self._is_small_and_open else "gelu"
+        self._is_small_and_open = planning.is_small_and_open_ended(self, X, weight, partial)
+        architecture = planning.plan_architecture(self, structure["hidden_layer_sizes"], partial)
+        self._hidden_sizes, self.n_networks_, self._n_bins, self._activation = architecture
         self._structure, self._slope = structure, float(self.negative_slope)
         self._is_linear, self._folded = False, {}
         self._seed = draw_seed(make_rng(self.random_state))
@@ -402,7 +405,7 @@ class BaseMLP(TableReader, ConfigurableNetwork):
         self._strength = DEFAULT_STRENGTH
         self._pool: Pool | None = None
         self.input_scaling_: dict[str, Floats] | None = None
-        self.n_layers_ = len(sizes) + 2
+        self.n_layers_ = len(self._hidden_sizes) + 2
         self.n_iter_ = self.t_ = 0
         self.loss_curve_: list[float] = []
         self.validation_loss_curve_: Any = None
@@ -484,7 +487,7 @@ class BaseMLP(TableReader, ConfigurableNetwork):
         X, rows = examples.X, examples.rows
         if is_new:
             if self.n_bins == "auto" and self._n_bins > 1:
-                self._n_bins = planning.n_bins(len(rows), int(self._is_number().sum()))
+                self._n_bins = planning.plan_bins(len(rows), int(self._is_number().sum()))
             embedding = fit_embedding(
                 X, rows, scaling, self._n_levels, self._is_number(), self._n_bins
             )

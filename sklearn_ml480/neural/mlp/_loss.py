@@ -31,48 +31,29 @@ class PerceptronLoss:
 
         The value is the mean over the networks, and the gradient is each network's own.
         """
-        network, n = self.network, self.network.n_networks
-        x = self.noise.on_inputs(x, self.regularization.input_noise(), len(network.raw.coefs[0]))
+        network, regularization, n = self.network, self.regularization, self.network.n_networks
+        n_rows, n_columns = len(weight), len(network.raw.coefs[0])
+        x = self.noise.on_inputs(x, regularization.input_noise(), n_columns)
         weights = network.weights()
         vectors = network.look_up(weights, x)
-        scores = weights.forward(x, vectors, self.noise)
-        losses = self.losses(step, scores, target)
-        derivatives = None
-        if step in self.regularization.monitored_steps and losses.requires_grad:
-            parts = [scores] if vectors is None or not vectors.requires_grad else [scores, vectors]
-            gradients = torch.autograd.grad(losses.sum(), parts, retain_graph=True)
-            derivatives = self.scale_derivatives(gradients, scores, vectors)
-        weight = self.row_weights(step, losses, withheld, weight, derivatives)
-        loss = self.add_penalties(losses.dot(weight), weights.coefs)
+        scores = weights.forward(x, vectors, self.noise)  # One network's rows after another's.
+        target, weight = torch.cat([target] * n), torch.cat([weight] * n)
+        losses = self.output_layer.losses(scores, target, regularization.label_smoothing(step))
+        if step < regularization.monitored_steps.stop:
+            # A withheld row sends back no gradient. It tunes the regularisation instead.
+            withheld = withheld.T.flatten()
+            if step in regularization.monitored_steps and losses.requires_grad:
+                derivatives = self._scale_derivatives(losses, scores, vectors)
+                batch = losses.detach(), weight, withheld, derivatives
+                regularization.observe(batch, network.table_gains)
+            weight = weight * (1 - withheld) / self.trained_share
+        loss = self.add_penalties(losses.dot(weight / n_rows), weights.coefs)
         return loss if n == 1 else loss - (1 - 1 / n) * loss.detach()
 
-    def losses(self, step: int, scores: Tensor, target: Tensor) -> Tensor:
-        """Return each row's loss, one network's rows after another's."""
-        target = torch.cat([target] * self.network.n_networks)
-        return self.output_layer.losses(scores, target, self.regularization.label_smoothing(step))
-
-    def row_weights(
-        self,
-        step: int,
-        losses: Tensor,
-        withheld: Tensor,
-        weight: Tensor,
-        derivatives: Tensor | None,
-    ) -> Tensor:
-        """Return the weight of each loss. A withheld row has none, and tunes the regularisation."""
-        n_rows, weight = len(weight), torch.cat([weight] * self.network.n_networks)
-        if step < self.regularization.monitored_steps.stop:
-            withheld = withheld.T.flatten()
-            if derivatives is not None:
-                batch = losses.detach(), weight, withheld, derivatives
-                self.regularization.observe(batch, self.network.table_gains)
-            weight = weight * (1 - withheld) / self.trained_share
-        return weight / n_rows
-
-    def scale_derivatives(
-        self, gradients: Sequence[Tensor], scores: Tensor, vectors: Tensor | None
-    ) -> Tensor:
+    def _scale_derivatives(self, losses: Tensor, scores: Tensor, vectors: Tensor | None) -> Tensor:
         """Return each loss's derivative in the log of a factor on the scores, and on vectors."""
+        parts = [scores] if vectors is None or not vectors.requires_grad else [scores, vectors]
+        gradients = torch.autograd.grad(losses.sum(), parts, retain_graph=True)
         derivatives = (gradients[0] * (scores.detach() - self.null_scores)).sum(1)[None]
         if vectors is None:
             return derivatives

@@ -194,15 +194,10 @@ class Perceptron(nn.Module):
         coefs = [nn.Parameter(coef.clone()) for coef in (values, *weights.coefs[1:])]
         intercepts = [nn.Parameter(intercept.clone()) for intercept in weights.intercepts]
         self.coefs, self.intercepts = nn.ParameterList(coefs), nn.ParameterList(intercepts)
-        self.norms, self.activation = (
-            nn.ModuleList(weights.norms).requires_grad_(),
-            weights.activation,
-        )
-        for name, part in {
-            "ramps": ramps,
-            "indicators": indicators,
-            "table": weights.table,
-        }.items():
+        self.norms = nn.ModuleList(weights.norms).requires_grad_()
+        self.activation = weights.activation
+        optional = {"ramps": ramps, "indicators": indicators, "table": weights.table}
+        for name, part in optional.items():
             self.register_parameter(name, nn.Parameter(part.clone()) if len(part) else None)
         # Indexing torch's containers is slow enough to show in a step.
         self.raw = weights._replace(coefs=coefs, intercepts=intercepts)

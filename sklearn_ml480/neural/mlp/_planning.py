@@ -1,4 +1,8 @@
-"""Turn an estimator's parameters into the settings of one run on mini-batches."""
+"""What "auto" stands for: a perceptron's architecture, and the settings of one training run.
+
+A *planned* run has a fixed length, over which its schedule shapes the learning rate. An
+*open-ended* run goes on until the loss stalls.
+"""
 
 from typing import Any, NamedTuple
 
@@ -6,6 +10,7 @@ import numpy as np
 from sklearn.base import is_regressor
 
 from ..._base.types import Floats
+from ..._data.weights import canonical_rows
 from ..._torch import Recipe
 from ..._torch.network import OPEN_ENDED_EPOCHS, SOLVER_RATES, SolverRates
 from ..._torch.options import resolve
@@ -46,25 +51,6 @@ SLOW_EPOCHS = 400
 FULL_RATE_ROWS = 3000
 # The weight decay of a run whose length is not known in advance.
 OPEN_ENDED_DECAY = 0.01
-
-
-def small_batch_size(n_rows: int) -> int:
-    """Return the most rows in a batch of a planned run with automatic layers."""
-    return min(BATCH_SIZE, max(SMALLEST_BATCH, -(-n_rows // MIN_BATCHES)))
-
-
-def n_bins(n_rows: int, n_numbers: int) -> int:
-    """Return the most bins that each number gets."""
-    return max(1, min(N_BINS, 2 + n_rows // ROWS_PER_BIN, MAX_RAMPS // max(1, n_numbers)))
-
-
-def capped_epochs(
-    usual: int, n_batches: int, slowness: float, max_iter: int | str, decays: bool
-) -> int:
-    """Return the length of a run whose rate is ``slowness`` times lower than the usual one."""
-    most = max(usual, min(SLOW_EPOCHS, MAX_STEPS // n_batches))
-    epochs = int(min(usual * max(1, slowness), most))
-    return epochs if isinstance(max_iter, str) else min(int(max_iter), LONGEST_RUN[decays] * epochs)
 
 
 class TaskDefaults(NamedTuple):
@@ -123,14 +109,6 @@ REGRESSION = TaskDefaults(
 )
 
 
-def plan_batch_size(model: Any, n_rows: int, partial: bool) -> int:
-    """Return the most rows in a batch."""
-    uses_small_batches = isinstance(model.hidden_layer_sizes, str)
-    uses_small_batches &= schedule_of(model, partial) in PLANNED_SCHEDULES
-    automatic = small_batch_size(n_rows) if uses_small_batches else BATCH_SIZE
-    return int(min(resolve(model.batch_size, automatic), n_rows))
-
-
 def schedule_of(model: Any, partial: bool) -> str:
     """Return the schedule that a call runs under. A stream has no end to plan for."""
     # SGD gets as far as the sum of its rates, which a cycle would halve.
@@ -138,6 +116,49 @@ def schedule_of(model: Any, partial: bool) -> str:
     schedule = automatic if model.learning_rate == "auto" else str(model.learning_rate)
     counts_epochs = schedule == "invscaling" or schedule in DECAY_SCHEDULES
     return "constant" if partial and not counts_epochs else schedule
+
+
+def is_small_and_open_ended(model: Any, X: Any, weight: Floats, partial: bool) -> bool:
+    """Tell whether ``fit`` runs until the loss stalls, on a small table."""
+    if partial or _is_planned(model, partial):
+        return False
+    return len(canonical_rows(X, None, weight).rows) < SMALL_TABLE_ROWS
+
+
+def _is_planned(model: Any, partial: bool) -> bool:
+    return model.solver != "lbfgs" and schedule_of(model, partial) in PLANNED_SCHEDULES
+
+
+def plan_architecture(model: Any, sizes: Any, partial: bool) -> tuple[list[int], int, int, str]:
+    """Return the hidden layers, the number of networks, the most bins and the activation."""
+    # An ensemble with bins needs the adaptive weight decay.
+    is_ensemble = _is_planned(model, partial) and model.solver == "adamw"
+    is_ensemble &= model.weight_decay == "auto"
+    is_ensemble &= sizes != [] and model.n_features_in_ <= MAX_ENSEMBLE_COLUMNS
+    if model._features is None:  # With layers given, plain numbers get scikit-learn's network.
+        is_ensemble &= sizes == "auto" and model._defaults.bins_numbers
+    n_networks = int(resolve(model.n_networks, N_NETWORKS if is_ensemble else 1))
+    n_bins = int(resolve(model.n_bins, N_BINS if is_ensemble else 1))
+    single = SMALL_LAYERS if model._is_small_and_open else SINGLE_LAYERS
+    sizes = list(resolve(sizes, ENSEMBLE_LAYERS if n_networks > 1 else single))
+    activation = model.activation
+    if activation == "auto":
+        # Frames tend to hold thresholds and rules, and plain numbers smooth measurements.
+        activation = "relu" if model._features or model._is_small_and_open else "gelu"
+    return sizes, n_networks if sizes else 1, n_bins, activation
+
+
+def plan_bins(n_rows: int, n_numbers: int) -> int:
+    """Return the most bins that each number gets."""
+    return max(1, min(N_BINS, 2 + n_rows // ROWS_PER_BIN, MAX_RAMPS // max(1, n_numbers)))
+
+
+def plan_batch_size(model: Any, n_rows: int, partial: bool) -> int:
+    """Return the most rows in a batch."""
+    automatic = BATCH_SIZE
+    if isinstance(model.hidden_layer_sizes, str) and _is_planned(model, partial):
+        automatic = min(BATCH_SIZE, max(SMALLEST_BATCH, -(-n_rows // MIN_BATCHES)))
+    return int(min(resolve(model.batch_size, automatic), n_rows))
 
 
 def plan_run(model: Any, n_rows: int, batch_size: int, partial: bool) -> tuple[Recipe, int]:
@@ -152,7 +173,7 @@ def plan_run(model: Any, n_rows: int, batch_size: int, partial: bool) -> tuple[R
         if model.learning_rate == "auto" and model.n_iter_no_change < np.inf:
             peak = task.peak_rate(rates, n_rows, usual * n_batches)
             slowness = peak / resolve(model.learning_rate_init, peak)
-            epochs = capped_epochs(
+            epochs = _capped_epochs(
                 usual, n_batches, slowness, model.max_iter, model.solver == "adamw"
             )
         rate = task.peak_rate(rates, n_rows, epochs * n_batches)
@@ -176,6 +197,15 @@ def plan_run(model: Any, n_rows: int, batch_size: int, partial: bool) -> tuple[R
         remedy=None if model.scale_inputs else "scale X, as scale_inputs=True does",
     )
     return recipe, usual
+
+
+def _capped_epochs(
+    usual: int, n_batches: int, slowness: float, max_iter: int | str, decays: bool
+) -> int:
+    """Return the length of a run whose rate is ``slowness`` times lower than the usual one."""
+    most = max(usual, min(SLOW_EPOCHS, MAX_STEPS // n_batches))
+    epochs = int(min(usual * max(1, slowness), most))
+    return epochs if isinstance(max_iter, str) else min(int(max_iter), LONGEST_RUN[decays] * epochs)
 
 
 def penalty_divisor(model: Any, n_rows: float) -> float:

@@ -236,38 +236,6 @@ class MLPRegressor(MultiOutputMixin, RegressorMixin, BaseMLP):
         self.verbose = verbose
         self.random_state = random_state
 
-    @atomic_fit
-    def fit(
-        self,
-        X: ArrayLike,
-        y: ArrayLike,
-        sample_weight: ArrayLike | None = None,
-        *,
-        X_val: ArrayLike | None = None,
-        y_val: ArrayLike | None = None,
-        sample_weight_val: ArrayLike | None = None,
-    ) -> Self:
-        """Train the network.
-
-        Parameters
-        ----------
-        X : {array-like, sparse matrix} of shape (n_samples, n_features)
-            The rows.
-        y : array-like of shape (n_samples,) or (n_samples, n_targets)
-            The targets.
-        sample_weight : array-like of shape (n_samples,), default=None
-            Frequencies: weight 2 is the row twice.
-        X_val, y_val, sample_weight_val : array-like, default=None
-            A validation set, scored after each epoch. ``early_stopping`` then holds out no rows.
-
-        Returns
-        -------
-        MLPRegressor
-            This estimator.
-        """
-        self._fit(X, y, sample_weight, validation_set=(X_val, y_val, sample_weight_val))
-        return self
-
     @available_if(BaseMLP._has_partial_fit)
     @atomic_fit
     def partial_fit(
