@@ -1,6 +1,6 @@
 """The base class of VAE and EnergyDensity: their input, their training, score and sample."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable
 from numbers import Integral
 from typing import Any, NamedTuple
@@ -45,7 +45,7 @@ class DeviceRows(NamedTuple):
     weight: Tensor
 
 
-class NeuralDensity(DensityMixin, Network, ABC):
+class NeuralDensity(DensityMixin, Network):
     """A subclass sets ``_scaling``, trains with ``_train`` and defines the abstract methods."""
 
     _scaling: dict[str, Any]

@@ -1,6 +1,6 @@
 """The base classes of the graph networks: training, the fitted module, and classification."""
 
-from abc import ABCMeta, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable
 from typing import Any
 
@@ -19,7 +19,7 @@ from .._torch.network import ConfigurableNetwork
 from .._torch.options import RATE
 
 
-class GraphNetwork(ConfigurableNetwork, metaclass=ABCMeta):
+class GraphNetwork(ConfigurableNetwork):
     """A network whose batches are the positions of samples, since graphs do not stack."""
 
     @abstractmethod

@@ -67,7 +67,7 @@ def rounding_mass(a: Floats, b: Floats) -> float:
     return float(min(rounding, a.min() / 1000, b.min() / 1000))
 
 
-def solve_exactly(a: Floats, b: Floats, cost: Floats, cap: float = np.inf) -> Solution:
+def solve_exactly(a: Floats, b: Floats, cost: Floats, cap: float) -> Solution:
     """Run the network simplex on costs cut at ``cap``. Then ``f[i] + g[j] <= cost[i, j]``."""
     # Its tolerances are absolute, so small costs would all look equal.
     scaled = np.minimum(cost, cap)

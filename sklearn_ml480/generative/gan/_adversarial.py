@@ -1,6 +1,6 @@
 """The base class of the adversarial samplers. A subclass supplies the objective."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable
 from functools import partial
 from numbers import Integral
@@ -23,14 +23,7 @@ from ..._base.types import Array, Floats, Indices
 from ..._base.work import PRODUCTS_PER_CELL
 from ..._data.weights import WeightedRows, canonical_rows
 from ..._torch.network import MAX_VALIDATION_ROWS, Network
-from ..._torch.options import (
-    AUTO,
-    COUNT,
-    NETWORK_CONSTRAINTS,
-    POSITIVE,
-    RATE,
-    hidden_sizes,
-)
+from ..._torch.options import AUTO, COUNT, NETWORK_CONSTRAINTS, POSITIVE, RATE, hidden_sizes
 from .._baseline import MixtureSampler
 from ..tables._codec import CodedRows, Ranks
 from ..tables._divergence import neighbour_divergence
@@ -69,7 +62,7 @@ MAX_MARGINAL_ERROR = 0.25
 N_SQUARE_PRODUCTS = 7
 
 
-class AdversarialSampler(TableSampler, Network, ABC):
+class AdversarialSampler(TableSampler, Network):
     """A generator that corrects the draws of a mixture, trained against a critic."""
 
     _parameter_constraints = {
@@ -128,7 +121,8 @@ class AdversarialSampler(TableSampler, Network, ABC):
         takes_waves = self._objective_type().takes_waves
         self._frequencies = wave_frequencies(scores.shape[1]) if takes_waves else []
         torch_rng = _torch.make_generator(rng, device)
-        generator, critic = self._build(torch_rng)
+        networks = self._make_module(torch_rng)
+        generator, critic = networks.values()
         generator.encoding.fit_whitening(torch.tensor(scores))
         generator.noise.set_components(mixtures)
         generator.to(device)
@@ -138,7 +132,7 @@ class AdversarialSampler(TableSampler, Network, ABC):
         real = rows.take(subset).with_code(labels[subset])
         score = None if held is None else self._validation_scorer(generator, real, held, rng)
         self._train(generator, self._make_objective(critic, torch_rng), batches, len(subset), score)
-        self._weights = _torch.dump_weights(_as_one_module(generator, critic))
+        self._weights = _torch.dump_weights(networks)
         self._calibration = self._calibrate(generator, scores, rng)
         self._rejection = self._fit_rejection(generator, real, held, rng)
         return self
@@ -322,11 +316,9 @@ class AdversarialSampler(TableSampler, Network, ABC):
         if not self.rejection or real.n_rows < _rejection.Settings.min_rows:
             return None
         real = real.take(rng.permutation(real.n_rows)[: _rejection.Settings.max_rows])
-        if held is None:  # the critics need rows of their own to be checked on
-            held, real = (
-                real.take(slice(real.n_rows // 10)),
-                real.take(slice(real.n_rows // 10, None)),
-            )
+        if held is None:  # the critics need validation rows
+            n_held = real.n_rows // 10
+            held, real = real.take(slice(n_held)), real.take(slice(n_held, None))
 
         def draw_pool(n_rows: int) -> CodedRows:
             labels = self._draw_labels(n_rows, rng)
@@ -335,21 +327,17 @@ class AdversarialSampler(TableSampler, Network, ABC):
         with self._progress("rejection", _rejection.Settings.max_critics) as bar:
             return _rejection.fit_rejection(real, held, draw_pool, rng, bar.update)
 
-    def _build(self, rng: torch.Generator) -> tuple[Generator, nn.Module]:
+    def _make_module(self, rng: torch.Generator) -> Any:
+        """Return the untrained generator and critic, in one ``ModuleDict``."""
         encoding = RowEncoding(self._codec, self._frequencies).float()
         n_classes, critic_type = len(self._class_shares), self._objective_type().critic_type
         generator = Generator(encoding, self.n_components_, n_classes, self._hidden, rng)
-        return generator, critic_type(encoding.width, n_classes, self._hidden, rng)
+        critic = critic_type(encoding.width, n_classes, self._hidden, rng)
+        return nn.ModuleDict({"generator": generator, "critic": critic})
 
     def _networks(self) -> tuple[Generator, nn.Module]:
         """Return the trained generator and critic, in float64 on the CPU."""
-
-        def load() -> tuple[Generator, nn.Module]:
-            networks = self._build(torch.Generator())
-            _torch.for_inference(_as_one_module(*networks), self._weights)
-            return networks
-
-        return self._cached("networks", load)
+        return self._module().generator, self._module().critic
 
     def _validation_scorer(
         self, generator: Generator, real: CodedRows, held: CodedRows, rng: np.random.Generator
@@ -382,10 +370,6 @@ class AdversarialSampler(TableSampler, Network, ABC):
             identifiers=self.identifiers,
             random_state=self.random_state,
         )
-
-
-def _as_one_module(generator: Generator, critic: nn.Module) -> nn.Module:
-    return nn.ModuleDict({"generator": generator, "critic": critic})
 
 
 def _repeat_by_weight(weight: Floats, limit: int, rng: np.random.Generator) -> Array:

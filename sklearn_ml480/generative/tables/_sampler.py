@@ -266,14 +266,18 @@ class TableSampler(Estimator):
             if position not in table.positions:
                 raise ValueError(f"The target {target!r} is an identifier, which nothing predicts.")
             column = table.positions.index(position)
-        train, test = self._evidence(X_train, y_train), self._evidence(X_test, y_test)
+
+        def read(X: Any, y: Any) -> _report.Evidence:
+            return _report.read_evidence(table, *self._read_frame(X, y))
+
+        train, test = read(X_train, y_train), read(X_test, y_test)
         rng = make_rng(self._reference_seed)
         if draws is None:
             n_draws = _report.n_draws_needed(len(train.cells), len(test.cells))
             cells, _ = self._draw_cells(Request(table, n_draws, None, None), None, rng)
             synthetic = _report.own_evidence(table, cells, rng)
         else:
-            synthetic = self._evidence(draws, y_draws)
+            synthetic = read(draws, y_draws)
         seed = draw_seed(make_rng(self._reference_seed))
         return Report(**_report.measure(table, train, test, synthetic, labelled, column, seed))
 
@@ -341,9 +345,6 @@ class TableSampler(Estimator):
         frame, labels = self._read_frame(X, y)
         rows = self._table.reduce(self._table.read(self._table.columns(frame)))
         return rows if labels is None else rows.with_code(labels)
-
-    def _evidence(self, X: Any, y: Any) -> _report.Evidence:
-        return _report.read_evidence(self._table, *self._read_frame(X, y))
 
     def _read_labels(self, y: Any, n_rows: int) -> Indices:
         given = label_column(y, warn=True)

@@ -250,23 +250,9 @@ class CNNClassifier(ClassifierMixin, ConfigurableNetwork):
         y_val: ArrayLike | None = None,
         sample_weight_val: ArrayLike | None = None,
     ) -> Self:
-        """Train the network.
+        """Train on an array or a list of images with two or three axes each, or on flat rows.
 
-        Parameters
-        ----------
-        X : array-like of shape (n_samples, ...) or (n_samples, n_features)
-            An array or a list of images with two or three axes each, or flat rows.
-        y : array-like of shape (n_samples,)
-            The classes.
-        sample_weight : array-like of shape (n_samples,), default=None
-            Frequencies: weight 2 is the image twice.
-        X_val, y_val, sample_weight_val : array-like, default=None
-            A validation set, scored after each epoch. ``early_stopping`` then holds out no images.
-
-        Returns
-        -------
-        CNNClassifier
-            This estimator.
+        y holds the classes. The weights and the validation set are as in :meth:`MLPClassifier.fit`.
         """
         rng, generator = self._generators()
         rows, labels, layout = check_images(self, X, y, self.image_shape, self.channels_first)

@@ -226,23 +226,9 @@ class MixtureDensityNetwork(MultiOutputMixin, RegressorMixin, TableReader, Confi
         y_val: ArrayLike | None = None,
         sample_weight_val: ArrayLike | None = None,
     ) -> Self:
-        """Train the networks.
+        """Train the networks. The arguments are as in :meth:`MLPRegressor.fit`.
 
-        Parameters
-        ----------
-        X : array-like of shape (n_samples, n_features)
-            The rows.
-        y : array-like of shape (n_samples,) or (n_samples, n_targets)
-            The targets. Several are modelled jointly.
-        sample_weight : array-like of shape (n_samples,), default=None
-            Frequencies: weight 2 is the row twice.
-        X_val, y_val, sample_weight_val : array-like, default=None
-            A validation set, scored after each epoch. ``early_stopping`` then holds out no rows.
-
-        Returns
-        -------
-        MixtureDensityNetwork
-            This estimator.
+        Several targets are modelled jointly, and X is dense.
         """
         rng, generator = self._generators()
         data, targets = self._check_rows(X, y, sample_weight, reset=True)
@@ -421,15 +407,10 @@ class MixtureDensityNetwork(MultiOutputMixin, RegressorMixin, TableReader, Confi
 
     def _mixture_blocks(self, X: Array, copies: int = 1) -> Iterator[tuple[slice, RowMixtures]]:
         """Yield blocks of checked rows, with their mixtures over the standardised targets."""
+        layers = self.coefs_, self.intercepts_, self.lookup_table_
         network = self._cached(
             "network",
-            lambda: (
-                MixtureNetworks(
-                    self.coefs_, self.intercepts_, self.lookup_table_, **self._structure
-                )
-                .double()
-                .requires_grad_(False)
-            ),
+            lambda: MixtureNetworks(*layers, **self._structure).double().requires_grad_(False),
         )
         scaling, sizes = Scaling(**self.input_scaling_), [bias.size for bias in self.intercepts_]
         n_networks, n_inputs, _ = self.coefs_[0].shape

@@ -276,8 +276,9 @@ class MLPRegressor(MultiOutputMixin, RegressorMixin, BaseMLP):
             if is_outlier.any():
                 inliers = column[~is_outlier & (weight > 0)]
                 low, high = inliers.min(), inliers.max()
+                outliers = np.unique(column[is_outlier]).tolist()
                 warn(
-                    f"y holds {np.unique(column[is_outlier]).tolist()}, but all its other values lie "
+                    f"y holds {outliers}, but all its other values lie "
                     f"from {low:.6g} to {high:.6g}. MLPRegressor clips it to that range. If such "
                     "values are real, model the logarithm of y."
                 )
