@@ -28,7 +28,7 @@ from .._baseline import MixtureSampler
 from ..tables._codec import CodedRows, Ranks
 from ..tables._divergence import neighbour_divergence
 from ..tables._sampler import TableSampler
-from . import _rejection, _start
+from . import _mixture, _rejection
 from ._calibration import Calibration, calibrate, decode, marginal_error
 from ._encoding import RowEncoding, wave_frequencies
 from ._generator import Generator
@@ -220,7 +220,7 @@ class AdversarialSampler(TableSampler, Network):
 
     def _fit_mixtures(
         self, ranks: Ranks, labels: Indices, rng: np.random.Generator
-    ) -> tuple[list[_start.MixtureParameters], Floats]:
+    ) -> tuple[list[_mixture.MixtureParameters], Floats]:
         """Return each class's mixture, and the rows' normal scores."""
         codec, n_classes = self._codec, len(self._class_shares)
         n_components = None if self.n_components == "auto" else int(self.n_components)
@@ -231,8 +231,10 @@ class AdversarialSampler(TableSampler, Network):
             "Use fewer components, classes or numeric columns.",
         )
         n_labels = [len(shares) for shares in codec.shares]
-        with self._progress("noise", _start.Settings.n_sweeps * n_classes) as bar:
-            return _start.fit_class_mixtures(ranks, n_labels, labels, n_components, rng, bar.update)
+        with self._progress("noise", _mixture.Settings.n_sweeps * n_classes) as bar:
+            return _mixture.fit_class_mixtures(
+                ranks, n_labels, labels, n_components, rng, bar.update
+            )
 
     def _progress(self, stage: str, total: int) -> Any:
         label = f"{type(self).__name__} {stage}"

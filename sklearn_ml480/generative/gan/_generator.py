@@ -19,7 +19,7 @@ from torch import Tensor, nn
 from ..._base.types import Array, Indices
 from ..._torch import dense_stack
 from ._encoding import RowEncoding
-from ._start import MixtureParameters
+from ._mixture import MixtureParameters
 
 # Normal inputs beside the mixture's draw, so that the correction can be random too.
 N_EXTRA_NOISE = 8

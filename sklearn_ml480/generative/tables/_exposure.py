@@ -7,13 +7,11 @@ Draws must repeat such rows. Any other is *exposed*: no draw may equal it.
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.special import pdtrc
 
 from ..._base.types import Array, Floats, Indices, Mask
+from ._bloom import FILTER_ODDS, Hashes, cell_hashes, row_hashes
 from ._marginals import FEW_VALUES, Marginal, to_grid, to_quantities
-
-Hashes = NDArray[np.uint64]
 
 MIN_PEOPLE = 5
 # A row is exposed if fewer others than this are expected to have it. Less doubt is left in a table
@@ -26,57 +24,12 @@ CROWD, CROWD_SHARE = 100, 0.1
 MAX_VISITS, SPIKE_MARGIN, SPIKE_LEVEL = 1000, 4, 0.01
 # Leaving out this share of the rows, as people's copies, is worth a warning.
 NOTABLE_SHARE = 0.01
-# A filter also stops one in this many of all other rows, so a row that it stops need not be real.
-FILTER_ODDS = 16
 
 
 class People(NamedTuple):
     owners: Indices  # who each row belongs to
     is_exposed: Mask
     n_repeated: int  # the people with many copies that no identifier accounts for
-
-
-def cell_hashes(column: Floats, j: int) -> Hashes:
-    """Return the finaliser of SplitMix64 on the cells' bits, salted with their column."""
-    return _mix(np.where(np.isnan(column), np.inf, column + 0.0).view(np.uint64), j)
-
-
-def _mix(bits: Hashes, salt: int) -> Hashes:
-    bits = bits + np.uint64((salt + 1) * 0x9E3779B97F4A7C15 % 2**64)
-    for shift, factor in [(30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)]:
-        bits = (bits ^ (bits >> np.uint64(shift))) * np.uint64(factor)
-    return bits ^ (bits >> np.uint64(31))
-
-
-def row_hashes(cells: Floats, columns: list[int]) -> Hashes:
-    total = np.zeros(len(cells), dtype=np.uint64)
-    for j in columns:
-        total += cell_hashes(cells[:, j], j)
-    return total
-
-
-def fit_filter(hashes: Hashes, is_exposed: Mask) -> list[NDArray[np.uint8]]:
-    """Return a cascade of bit sets that stops each exposed row, and none of the common ones.
-
-    The first holds the exposed rows. Each later one holds the rows that the last caught wrongly.
-    """
-    others = np.unique(hashes[~is_exposed])
-    held, levels = np.setdiff1d(hashes[is_exposed], others), list[NDArray[np.uint8]]()
-    while len(held):
-        bits = np.zeros(FILTER_ODDS * len(held), dtype=bool)
-        bits[_slots(held, len(levels), len(bits))] = True
-        held, others = others[bits[_slots(others, len(levels), len(bits))]], held
-        levels.append(np.packbits(bits))
-    return levels
-
-
-def is_stopped(hashes: Hashes, levels: list[NDArray[np.uint8]]) -> Mask:
-    stopped, rows = np.zeros(len(hashes), dtype=bool), np.arange(len(hashes))
-    for k, level in enumerate(levels):
-        bits = np.unpackbits(level).view(bool)
-        rows = rows[bits[_slots(hashes[rows], k, len(bits))]]
-        stopped[rows] = k % 2 == 0
-    return stopped
 
 
 def as_many_others(hashes: Hashes, is_judged: Mask, is_stopped: Mask) -> Mask:
@@ -90,10 +43,6 @@ def as_many_others(hashes: Hashes, is_judged: Mask, is_stopped: Mask) -> Mask:
     share = min(is_stopped[~is_spared].sum() / max((~is_spared).sum(), 1), 1 / FILTER_ODDS)
     # Draws come in random order, so evenly spaced ones are a fair sample.
     return is_spared & (np.cumsum(is_spared) * share % 1 < share)
-
-
-def _slots(hashes: Hashes, level: int, n_slots: int) -> Indices:
-    return (_mix(hashes, level) % np.uint64(n_slots)).astype(np.intp)
 
 
 def find_people(

@@ -22,7 +22,7 @@ from ..._data.columns import column_positions
 from ..._data.frames import Column, Frame, Schema, as_category, categorical_positions
 from ..._data.weights import distinct_rows
 from ..._data.writing import write_table
-from . import _exposure, _identifiers, _marginals, _rare_labels, _text
+from . import _bloom, _exposure, _identifiers, _marginals, _rare_labels, _text
 from ._codec import CodedRows, TableCodec, check_width, fit_marginals
 from ._discovery import MAX_KEY_LABELS, RuleSearch
 from ._implications import SUPPORT_RANGE
@@ -172,12 +172,12 @@ class TableMap:
         """Return the rows that may be one person's or, given the ``real`` rows, those that are."""
         is_exposed = np.zeros(len(cells), dtype=bool)
         for columns, levels in self.exposed:
-            hashes, can_recur = _exposure.row_hashes(cells, columns), self.can_recur(cells, columns)
-            is_stopped = can_recur & _exposure.is_stopped(hashes, levels)
+            hashes, can_recur = _bloom.row_hashes(cells, columns), self.can_recur(cells, columns)
+            is_stopped = can_recur & _bloom.is_stopped(hashes, levels)
             if real is None:
                 is_exposed |= is_stopped | _exposure.as_many_others(hashes, can_recur, is_stopped)
             else:
-                is_real = np.isin(hashes, _exposure.row_hashes(real, columns))
+                is_real = np.isin(hashes, _bloom.row_hashes(real, columns))
                 is_exposed |= is_real & (is_stopped | ~can_recur)
         return is_exposed
 
@@ -360,9 +360,9 @@ def _find_rules_and_people(
         guarded.append((traits, by_traits.is_exposed))
     for columns, is_exposed in guarded:
         at_risk = table.can_recur(cells, columns)
-        hashes = _exposure.row_hashes(cells[at_risk], columns)
+        hashes = _bloom.row_hashes(cells[at_risk], columns)
         if is_exposed.any():
-            table.exposed.append([columns, _exposure.fit_filter(hashes, is_exposed[at_risk])])
+            table.exposed.append([columns, _bloom.fit_filter(hashes, is_exposed[at_risk])])
     return people
 
 
@@ -397,7 +397,7 @@ def _thin_copies(cells: Floats, is_exposed: Mask) -> Indices:
     If most rows are exposed, the common ones are thinned as much as a typical person's.
     """
     _, first, copies = np.unique(
-        _exposure.row_hashes(cells, list(range(cells.shape[1]))), True, False, True
+        _bloom.row_hashes(cells, list(range(cells.shape[1]))), True, False, True
     )
     is_personal = is_exposed[first]
     if (copies[is_personal] == 1).all():

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from sklearn_ml480.generative.tables._exposure import fit_filter, is_stopped
+from sklearn_ml480.generative.tables._bloom import fit_filter, is_stopped
 from tests.generative.helpers import normal, quick_wgan
 from tests.generative.tables.orders import PRICES, share_among, visits
 

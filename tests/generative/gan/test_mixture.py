@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from sklearn_ml480.generative.gan._start import _truncated_normal, fit_class_mixtures
+from sklearn_ml480.generative.gan._mixture import _truncated_normal, fit_class_mixtures
 from sklearn_ml480.generative.tables._codec import Ranks
 from tests.generative.helpers import normal
 
