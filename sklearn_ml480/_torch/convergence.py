@@ -45,7 +45,7 @@ def warn_if_unfinished(outcome: Outcome, recipe: Recipe, *, chosen_length: bool)
         )
 
 
-def warn_of_relapse(losses: list[float], recipe: Recipe, null_loss: float) -> None:
+def warn_if_loss_rebounded(losses: list[float], recipe: Recipe, null_loss: float) -> None:
     """Warn if a run ended having lost most of what it had learnt."""
     window = max(1, len(losses) // 20)
     means = np.convolve(losses, np.full(window, 1 / window), mode="valid")

@@ -102,15 +102,15 @@ def as_module(model: Any, rows: Array | None = None) -> nn.Sequential:
     """
     *steps, last = flatten(model)
     affine = [_affine_layer(step) for step in steps if not _does_nothing(step)]
-    gappy = None if rows is None else rows[np.isnan(rows).any(axis=1)][:1]
-    has_gaps = gappy is not None and len(gappy) > 0
+    incomplete = None if rows is None else rows[np.isnan(rows).any(axis=1)][:1]
+    has_gaps = incomplete is not None and len(incomplete) > 0
     module = nn.Sequential(*affine, *_model_layers(last, has_gaps)).eval().requires_grad_(False)
     if steps and isinstance(last, TableReader) and last._features is not None:
         raise TypeError(
             f"{type(last).__name__} reads categories, times or empty columns, which no gradient "
             "can follow through a pipeline. Transform X first, and pass the last step."
         )
-    if has_gaps and module(torch.tensor(gappy, dtype=torch.float64)).isnan().any():
+    if has_gaps and module(torch.tensor(incomplete, dtype=torch.float64)).isnan().any():
         raise ValueError(
             f"X has missing cells, and this {type(last).__name__} has no gradient at such a row, "
             "since it was fitted on none. Fill them first."
@@ -132,7 +132,10 @@ def _model_layers(model: Any, has_gaps: bool) -> list[nn.Module]:
     elif hasattr(model, "coef_") and (is_classifier(model) or is_regressor(model)):
         encoding = getattr(model, "_encoding", None)
         if encoding is not None and (has_gaps or not model._is_plain):
-            layers = [ColumnEncoding(encoding, model.n_features_in_), _linear_model(_bare(model))]
+            layers = [
+                ColumnEncoding(encoding, model.n_features_in_),
+                _linear_model(_on_encoded_columns(model)),
+            ]
         else:
             layers = [_linear_model(model)]
     else:
@@ -146,7 +149,7 @@ def _model_layers(model: Any, has_gaps: bool) -> list[nn.Module]:
     return layers
 
 
-def _bare(model: Any) -> Any:
+def _on_encoded_columns(model: Any) -> Any:
     """Return a shallow copy of a linear model of ours that takes the encoded columns."""
     bare = copy.copy(model)
     for name in ("_schema_", "_encoding_", "_column_labels_"):

@@ -241,14 +241,14 @@ def keep_linear_relations(
     Warping would curve a relation that whitening otherwise captures exactly. It is undone only if
     a normal then fits the rows ``X`` clearly better.
     """
-    # Columns that are mostly not continuous stand aside as noise, so that whole rows remain.
-    aside = np.isnan(X).mean(axis=0) > 0.5
-    whole = ~np.isnan(X[:, ~aside]).any(axis=1)
+    # Mostly discrete columns are replaced by noise, so that enough complete rows remain.
+    is_discrete = np.isnan(X).mean(axis=0) > 0.5
+    whole = ~np.isnan(X[:, ~is_discrete]).any(axis=1)
     if whole.sum() < 4 * X.shape[1]:
         return columns
     share = weight[whole] / weight[whole].sum()
     u = columns.dequantise(X[whole], cells, rng)
-    u[:, aside] = rng.standard_normal((len(u), aside.sum()))
+    u[:, is_discrete] = rng.standard_normal((len(u), is_discrete.sum()))
     span, mean = np.ptp(u, axis=0), share @ u
     if not span.all():
         return columns

@@ -90,7 +90,7 @@ class Conditioner(nn.Module):
         if dropout and self.hidden:
             self.dropout = Dropout(dropout, generator)
 
-    def conditioner(self, x: Tensor, context: Tensor, columns: Tensor | None = None) -> Tensor:
+    def theta(self, x: Tensor, context: Tensor, columns: Tensor | None = None) -> Tensor:
         """Return the parameters of each column's map, or of the given columns' only."""
         features = soft_clip(torch.cat([x, context]), INPUT_LIMIT)
         for depth, layer in enumerate(self.hidden):
@@ -123,20 +123,20 @@ class TriangularLayer(Conditioner):
         self.register_buffer("ranks", ranks, persistent=False)
 
     def column_map(self, x: Tensor, context: Tensor, j: int) -> tuple[IncreasingMap, Tensor]:
-        return self.family, self.conditioner(x, context, torch.tensor([j]))
+        return self.family, self.theta(x, context, torch.tensor([j]))
 
     def forward(self, x: Tensor, context: Tensor) -> tuple[Tensor, Tensor]:
-        return self.family.forward(x, self.conditioner(x, context))
+        return self.family.forward(x, self.theta(x, context))
 
     def log_density(self, x: Tensor, context: Tensor) -> Tensor:
-        return self.family.log_density(x, self.conditioner(x, context))
+        return self.family.log_density(x, self.theta(x, context))
 
     def inverse(self, z: Tensor, context: Tensor) -> Tensor:
         """Solve one rank at a time, since each needs the values of the ranks below it."""
         x = torch.zeros_like(z)
         for rank in self.ranks.unique():
             columns = torch.nonzero(self.ranks == rank)[:, 0]
-            x[columns] = self.family.inverse(z[columns], self.conditioner(x, context, columns))
+            x[columns] = self.family.inverse(z[columns], self.theta(x, context, columns))
         return x
 
 

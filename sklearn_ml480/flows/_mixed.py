@@ -91,14 +91,14 @@ class MixedFlow(Flow):
         """Return the log-probability of each row's states, plus the log-density of its numbers."""
         inputs = self._inputs(x, context)
         log_densities = self._cell_log_densities(inputs.x, inputs.context)
-        own = self._own(self._probabilities(inputs), inputs)
+        own = self._own_probability(self._probabilities(inputs), inputs)
         return (own.log() + log_densities * (inputs.state == CONTINUOUS)).sum(0)
 
     def cell_terms(self, x: Tensor, context: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Return each cell's normal score, or 0, and the probability and p-value of its state."""
         inputs = self._inputs(x, context)
         p = self._probabilities(inputs)
-        own = self._own(p, inputs)
+        own = self._own_probability(p, inputs)
         z = self._normal_scores(inputs.x, inputs.context) * (inputs.state == CONTINUOUS)
         return z.T, own.T, (self.membership @ (p * (p <= own[self.owners]))).T
 
@@ -117,7 +117,7 @@ class MixedFlow(Flow):
             self.anchors[:, None] < inputs.x[self.owners],
             states < inputs.state[self.owners],
         )
-        own, continuous = self._own(p, inputs), p[self.offsets[:, 0] + CONTINUOUS]
+        own, continuous = self._own_probability(p, inputs), p[self.offsets[:, 0] + CONTINUOUS]
         level = self.membership @ (p * is_below) + continuous * ndtr(z)
         level = torch.where(is_continuous, level, level + own * fraction)
         level = torch.where(inputs.state == GAP, 1 - own / 2, level)
@@ -126,7 +126,7 @@ class MixedFlow(Flow):
 
     def from_normal(self, z: Tensor, context: Tensor) -> Tensor:
         """Return each row's values and then its places, found one column at a time."""
-        stack, z = self._stack(), z.T
+        stack, z = self._all_layers(), z.T
         # The input of each layer, and the last one's output.
         stages = z.new_zeros(len(stack) + 1, *z.shape)
         places = torch.full_like(z, CONTINUOUS + 0.5)
@@ -140,13 +140,13 @@ class MixedFlow(Flow):
                 below = torch.zeros_like(p)
                 if prior[CONTINUOUS] > 0:
                     for k in range(FIRST_ATOM, len(p)):
-                        below[k] = ndtr(_push(maps, anchors[k].expand_as(x))[-1])
+                        below[k] = ndtr(_through_maps(maps, anchors[k].expand_as(x))[-1])
                 places[j], x = _split_level(ndtr(x), p, below)
             state = places[j].long()
             if prior[CONTINUOUS] > 0:
                 for family, theta in reversed(maps):
                     x = family.inverse(x, theta)
-            stages[:, j] = _push(maps, torch.where(state == CONTINUOUS, x, anchors[state]))
+            stages[:, j] = _through_maps(maps, torch.where(state == CONTINUOUS, x, anchors[state]))
             given[self.n_context + states] = (states[:, None] == states[state]).to(z) - prior
         return torch.cat([stages[0], places]).T
 
@@ -159,7 +159,7 @@ class MixedFlow(Flow):
         return Inputs(x, torch.cat([context[:, : self.n_context].T, centred]), state, indicators)
 
     def _unnormalised(self, x: Tensor, context: Tensor, states: Tensor | None = None) -> Tensor:
-        factors = soft_clip(self.logits.conditioner(x, context, states)[0], MAX_LOGIT).exp()
+        factors = soft_clip(self.logits.theta(x, context, states)[0], MAX_LOGIT).exp()
         return factors * (self.frequencies if states is None else self.frequencies[states])
 
     def _probabilities(self, inputs: Inputs) -> Tensor:
@@ -167,7 +167,7 @@ class MixedFlow(Flow):
         p = self._unnormalised(inputs.x, inputs.context)
         return p / (self.membership.T @ (self.membership @ p))
 
-    def _own(self, p: Tensor, inputs: Inputs) -> Tensor:
+    def _own_probability(self, p: Tensor, inputs: Inputs) -> Tensor:
         """Return the probability of each cell's own state, or 1 if fit never saw that."""
         return self.membership @ (p * inputs.indicators) + (inputs.state == UNSEEN)
 
@@ -176,7 +176,7 @@ def _normal_quantile(level: Tensor) -> Tensor:
     return ndtri(level.clamp(MARGIN, 1 - MARGIN))
 
 
-def _push(maps: Sequence[tuple[IncreasingMap, Tensor]], x: Tensor) -> Tensor:
+def _through_maps(maps: Sequence[tuple[IncreasingMap, Tensor]], x: Tensor) -> Tensor:
     """Return one column's values before each of its maps, and after the last."""
     values = [x]
     for family, theta in maps:

@@ -179,7 +179,7 @@ class Flow(InvertibleNetwork):
 
     def _cell_log_densities(self, x: Tensor, context: Tensor) -> Tensor:
         """The last layer gives both terms at once, which spares a mixture its normal quantile."""
-        *layers, last = self._stack()
+        *layers, last = self._all_layers()
         u, log_det = compose(layers, x, context)
         return last.log_density(u, context) + log_det
 
@@ -187,11 +187,11 @@ class Flow(InvertibleNetwork):
         return self._normal_scores(x.T.contiguous(), context.T).T
 
     def _normal_scores(self, x: Tensor, context: Tensor) -> Tensor:
-        return compose(self._stack(), x, context)[0]
+        return compose(self._all_layers(), x, context)[0]
 
     def from_normal(self, z: Tensor, context: Tensor) -> Tensor:
         z = z.T.contiguous()
-        for layer in reversed(self._stack()):
+        for layer in reversed(self._all_layers()):
             z = layer.inverse(z, context.T)
         return z.T
 
@@ -201,7 +201,7 @@ class Flow(InvertibleNetwork):
     def blocks(self, n_rows: int) -> Iterator[slice]:
         return row_blocks(n_rows, min(self.width, BLOCK_CELLS // MIN_BLOCK_ROWS))
 
-    def _stack(self) -> list[Any]:
+    def _all_layers(self) -> list[Any]:
         layers = [self.marginal, self.whitening, *self.layers]
         return [layer for layer in layers if layer is not None]
 

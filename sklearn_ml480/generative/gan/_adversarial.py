@@ -30,7 +30,7 @@ from ..tables._divergence import neighbour_divergence
 from ..tables._sampler import TableSampler
 from . import _mixture, _rejection
 from ._calibration import Calibration, calibrate, decode, marginal_error
-from ._encoding import RowEncoding, wave_frequencies
+from ._encoding import RowEncoding, fourier_frequencies
 from ._generator import Generator
 from ._training import AdversarialObjective, CheckpointRounds, train_adversarially
 
@@ -114,12 +114,12 @@ class AdversarialSampler(TableSampler, Network):
         fitted, held = self._split(rows, labels, rng)
         self._reference_seed = draw_seed(rng)
         # The generator starts as a mixture fitted by EM, and training learns a correction to it.
-        subset = self._thin(fitted, labels, rng)
+        subset = self._subsample(fitted, labels, rng)
         ranks = self._codec.to_ranks(rows.take(subset))
         mixtures, scores = self._fit_mixtures(ranks, labels[subset], rng)
         self.n_components_ = sum(len(mixture.weights) for mixture in mixtures)
-        takes_waves = self._objective_type().takes_waves
-        self._frequencies = wave_frequencies(scores.shape[1]) if takes_waves else []
+        uses_fourier_features = self._objective_type().uses_fourier_features
+        self._frequencies = fourier_frequencies(scores.shape[1]) if uses_fourier_features else []
         torch_rng = _torch.make_generator(rng, device)
         networks = self._make_module(torch_rng)
         generator, critic = networks.values()
@@ -210,7 +210,9 @@ class AdversarialSampler(TableSampler, Network):
         positions = _repeat_by_weight(held.weight, MAX_VALIDATION_ROWS, rng)
         return fitted, labelled.take(held.rows[positions])
 
-    def _thin(self, fitted: WeightedRows, labels: Indices, rng: np.random.Generator) -> Indices:
+    def _subsample(
+        self, fitted: WeightedRows, labels: Indices, rng: np.random.Generator
+    ) -> Indices:
         """Return the rows to learn from, each as often as it occurs, within a limit."""
         limit = min(MAX_MIXTURE_ROWS, MAX_MIXTURE_CELLS // self._codec.width)
         subset = fitted.rows[_repeat_by_weight(fitted.weight, limit, rng)]

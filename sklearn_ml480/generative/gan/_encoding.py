@@ -16,12 +16,12 @@ from ..tables._codec import TableCodec
 WHITENING_FLOOR = 0.01
 # A perceptron is slow to learn detail along a column, unless it also sees waves along it. All have
 # the same slope, and none is short: a short wave lets the critic learn single rows.
-WAVE_FREQUENCIES, WAVE_SLOPE, MAX_WAVES = (2.0, 6.0), 2.0, 256
+FREQUENCIES, FOURIER_SLOPE, MAX_FOURIER_FEATURES = (2.0, 6.0), 2.0, 256
 
 
-def wave_frequencies(n_scores: int) -> list[float]:
+def fourier_frequencies(n_scores: int) -> list[float]:
     """Return as many of the frequencies as a table of this width can afford."""
-    return list(WAVE_FREQUENCIES[: MAX_WAVES // max(2 * n_scores, 1)])
+    return list(FREQUENCIES[: MAX_FOURIER_FEATURES // max(2 * n_scores, 1)])
 
 
 class RowEncoding(nn.Module):
@@ -93,6 +93,6 @@ class RowEncoding(nn.Module):
         parts = [scores @ self.whiten, indicators]
         if len(self.frequencies):
             frequencies = self.frequencies[:, None]
-            angles, amplitudes = scores[:, None] * frequencies, WAVE_SLOPE / frequencies
+            angles, amplitudes = scores[:, None] * frequencies, FOURIER_SLOPE / frequencies
             parts += [(amplitudes * wave).flatten(1) for wave in (angles.sin(), angles.cos())]
         return torch.hstack(parts)

@@ -51,12 +51,12 @@ def fit_class_mixtures(
     classes: Indices,
     n_components: int | None,
     rng: np.random.Generator,
-    advance: Callable[[int], object],
+    on_progress: Callable[[int], object],
 ) -> tuple[list[MixtureParameters], Floats]:
     """Return a mixture for each class, and the rows' scores.
 
     ``n_labels`` is the size of each choice. Without ``n_components``, each class gets a number
-    that suits it. ``advance`` is told of progress, ``n_sweeps`` in all for each class.
+    that suits it. ``on_progress`` is told of progress, ``n_sweeps`` in all for each class.
     """
     low, high = (ndtri(levels.astype(np.float64)) for levels in (ranks.low, ranks.high))
     scores = _truncated_normal(low, high, rng)
@@ -69,7 +69,7 @@ def fit_class_mixtures(
             len(rows), len(scores), scores.shape[1], sum(n_labels)
         )
         table = _Table(scores[rows], low[rows], high[rows], ranks.choices[rows], n_labels)
-        mixtures.append(fit_mixture(table, size, within_class, rng, advance))
+        mixtures.append(fit_mixture(table, size, within_class, rng, on_progress))
         scores[rows] = table.scores
     return mixtures, scores
 
@@ -105,7 +105,7 @@ def fit_mixture(
     n_components: int,
     prior_covariance: Floats,
     rng: np.random.Generator,
-    advance: Callable[[int], object],
+    on_progress: Callable[[int], object],
 ) -> MixtureParameters:
     """Return the mixture, and redraw the table's tied and missing scores in place."""
     scores, choices, indicators = table.scores, table.choices, table.indicators()
@@ -135,7 +135,7 @@ def fit_mixture(
         component = (cumulative[:, :-1] < rng.random((n, 1))).sum(axis=1)
         means = model.means_[component, :d]
         gibbs_sweep(table, means + shift, np.linalg.inv(covariances), component, rng)
-        advance(Settings.n_sweeps // n_sweeps)
+        on_progress(Settings.n_sweeps // n_sweeps)
 
     probabilities = np.full((model.n_components_, c), 1e-7)  # for the labels that a class lacks
     for start, labels, given in zip(

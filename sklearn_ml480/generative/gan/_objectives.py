@@ -96,7 +96,7 @@ class MaximumMeanDiscrepancy(AdversarialObjective):
 
     critic_type = KernelCritic
     critic: KernelCritic
-    takes_waves = False  # they would swamp the distances that the kernel reads
+    uses_fourier_features = False  # they would swamp the distances that the kernel reads
 
     def critic_loss(self, batch: PairedBatch) -> tuple[Tensor, Tensor]:
         real, fake = self.critic_values(batch)

@@ -57,7 +57,7 @@ class Settings:
     )
     # A critic is kept if it rates held-out rows above draws by this many standard errors.
     # The first has to show more, since it brings the cost of rejection with it.
-    first_evidence, later_evidence = 2.0, 1.0
+    first_z_score, later_z_score = 2.0, 1.0
     # The offsets are fitted to the kept draws, with about this many for each offset, or more.
     draws_per_offset, max_bins, n_raking_sweeps, max_raked_draws = 50, 40, 6, 120_000
     # A row is drawn at most this often, which matters only in a class too rare for its offset.
@@ -69,55 +69,63 @@ def fit_rejection(
     held: CodedRows,
     draw_pool: Callable[[int], CodedRows],
     rng: np.random.Generator,
-    advance: Callable[[], object],
+    on_progress: Callable[[], object],
 ) -> Rejection | None:
     """Return the critics and offsets, or None if no critic can tell held-out rows from draws."""
     n_draws = min(max(Settings.draws_per_row * real.n_rows, Settings.min_draws), Settings.max_draws)
     n_draws = min(n_draws, Settings.max_cells // sum(part.shape[1] for part in real))
     pool = draw_pool(n_draws)
-    rule: Rejection = {"critics": [], "edges": _bin_edges(pool)}
-    features, bins = np.hstack(pool), list(_bins(pool, rule["edges"]))
-    rule["offsets"] = [np.zeros(column.max() + 2) for column in bins]  # the last for unseen codes
+    rejection: Rejection = {"critics": [], "edges": _bin_edges(pool)}
+    features, bins = np.hstack(pool), list(_bins(pool, rejection["edges"]))
+    rejection["offsets"] = [
+        np.zeros(column.max() + 2) for column in bins
+    ]  # the last for unseen codes
     log_odds = np.full(n_draws, np.log(Settings.keep_rate))
     is_held = np.arange(n_draws) < n_draws * Settings.held_share
     for _ in range(Settings.max_critics):
         is_kept = _keep(log_odds, rng)
         draws = features[is_kept & ~is_held], features[is_kept & is_held]
-        critic, evidence = _fit_critic(real, held, *draws, draw_seed(rng))
-        if evidence < (Settings.later_evidence if rule["critics"] else Settings.first_evidence):
+        critic, z_score = _fit_critic(real, held, *draws, draw_seed(rng))
+        if z_score < (Settings.later_z_score if rejection["critics"] else Settings.first_z_score):
             break
-        rule["critics"].append(critic)
-        log_odds = _rake(log_odds + critic.decision_function(features), bins, rule["offsets"])
-        advance()
-    if not rule["critics"]:
+        rejection["critics"].append(critic)
+        log_odds = _rake(log_odds + critic.decision_function(features), bins, rejection["offsets"])
+        on_progress()
+    if not rejection["critics"]:
         return None
     # The critics rate the draws that they learnt from too low, so the last offsets need new ones.
     pool = draw_pool(min(n_draws, Settings.max_raked_draws))
-    _rake(log_keep_probability(rule, pool), list(_bins(pool, rule["edges"])), rule["offsets"])
-    return rule
+    _rake(
+        log_keep_probability(rejection, pool),
+        list(_bins(pool, rejection["edges"])),
+        rejection["offsets"],
+    )
+    return rejection
 
 
-def log_keep_probability(rule: Rejection, rows: CodedRows) -> Floats:
+def log_keep_probability(rejection: Rejection, rows: CodedRows) -> Floats:
     """Return the logarithm of the probability of keeping each row, before it is capped at 0."""
     features = np.hstack(rows)
-    total = np.log(Settings.keep_rate) + sum(c.decision_function(features) for c in rule["critics"])
-    for offsets, column in zip(rule["offsets"], _bins(rows, rule["edges"]), strict=True):
+    total = np.log(Settings.keep_rate) + sum(
+        c.decision_function(features) for c in rejection["critics"]
+    )
+    for offsets, column in zip(rejection["offsets"], _bins(rows, rejection["edges"]), strict=True):
         total += offsets.take(column, mode="clip")
     return total
 
 
 def draw_with_rejection(
-    rule: Rejection, propose: Propose, labels: Indices, rng: np.random.Generator
+    rejection: Rejection, propose: Propose, labels: Indices, rng: np.random.Generator
 ) -> CodedRows:
     """Return, for each label, the first of its own fresh draws that is kept."""
     result = propose(labels, rng)
-    pending = np.flatnonzero(~_keep(log_keep_probability(rule, result.with_code(labels)), rng))
+    pending = np.flatnonzero(~_keep(log_keep_probability(rejection, result.with_code(labels)), rng))
     n_tried = 1
     while len(pending) and n_tried < Settings.max_tries:
         n_tries = int(np.clip(4096 // len(pending), 1, 32))  # a call costs as much as many rows
         repeated = labels[pending].repeat(n_tries)
         draws = propose(repeated, rng)
-        is_kept = _keep(log_keep_probability(rule, draws.with_code(repeated)), rng)
+        is_kept = _keep(log_keep_probability(rejection, draws.with_code(repeated)), rng)
         is_kept = is_kept.reshape(-1, n_tries)
         first = draws.take(n_tries * np.arange(len(pending)) + is_kept.argmax(axis=1))
         result.numbers[pending], result.codes[pending] = first

@@ -43,7 +43,7 @@ class AdversarialObjective(ABC):
 
     critic_type: type[nn.Module] = Critic
     pairwise = False  # whether it compares every pair of rows in a batch
-    takes_waves = True  # whether its critic gains from sines and cosines of the columns
+    uses_fourier_features = True  # whether its critic gains from sines and cosines of the columns
     warm_up_steps = 100  # the most that its critic trains for before the generator does
 
     def __init__(

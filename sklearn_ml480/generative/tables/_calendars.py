@@ -27,7 +27,11 @@ def date_digits(values: Ticks) -> int:
     """Return 8 or 6 if distinct sorted integers spell dates or months, and otherwise 0."""
     for digits, chance in [(8, 366 / 10_000), (6, 12 / 100)]:
         years = values // 10 ** (digits - 4)
-        if int(years[0]) in YEARS and int(years[-1]) in YEARS and _is_real(chance, len(values)):
+        if (
+            int(years[0]) in YEARS
+            and int(years[-1]) in YEARS
+            and _is_significant(chance, len(values))
+        ):
             calendar = {"day": 1, "digits": digits}
             if (to_integers(to_days(values, calendar), calendar) == values).all():
                 return digits
@@ -39,17 +43,17 @@ def find_calendar(values: Ticks, day: int, digits: int = 0) -> Calendar | None:
     calendar: Calendar = {"day": day, "digits": digits}
     days, times = np.divmod(to_days(values, calendar), day)
     dates = np.unique(days)
-    if not np.ptp(times) and _is_real(1 / 28, len(dates) - 1):
+    if not np.ptp(times) and _is_significant(1 / 28, len(dates) - 1):
         for shift in (0, 1):  # a month's last day is one before the next one's first
             into_month = dates + shift - _first_days(_months(dates + shift))
             if not np.ptp(into_month) and into_month[0] < 28:
                 return calendar | {"monthly": int((into_month[0] - shift) * day + times[0])}
     weekdays = np.unique(dates % 7)
-    if not _is_real(len(weekdays) / 7, len(dates) - 1):
+    if not _is_significant(len(weekdays) / 7, len(dates) - 1):
         weekdays = np.arange(7)
     step = int(np.gcd.reduce(np.append(times - times.min(), day)))
     opening, length = int(times.min()), int(np.ptp(times)) + step
-    if length > 0.9 * day or not _is_real(length / day, len(values) // 2 - 2):
+    if length > 0.9 * day or not _is_significant(length / day, len(values) // 2 - 2):
         opening, length = opening % step, day
     if len(weekdays) < 7 or length < day:
         return calendar | {"weekdays": weekdays.tolist(), "opening": opening, "length": length}
@@ -97,7 +101,7 @@ def to_integers(days: Ticks, calendar: Calendar) -> Ticks:
     return spelt if calendar["digits"] == 6 else 100 * spelt + days - _first_days(months) + 1
 
 
-def _is_real(chance: float, n_times: int) -> bool:
+def _is_significant(chance: float, n_times: int) -> bool:
     return -n_times * np.log(chance) > np.log(CHANCE_ODDS)
 
 

@@ -74,7 +74,7 @@ class RuleSearch:
     def _rows(self, *columns: int) -> Floats:
         return self.cells[self.people] if self.personal.issuperset(columns) else self.cells
 
-    def _is_real(self, evidence: float, n_tried: int) -> bool:
+    def _is_significant(self, evidence: float, n_tried: int) -> bool:
         return evidence > _threshold(n_tried)
 
     def _can_enforce(self, rule: Rule) -> bool:
@@ -114,7 +114,9 @@ class RuleSearch:
                 continue
             for lookup, evidence in date_part_lookups(self.cells, marginal, key, few):
                 evidence *= len(self._rows(key, lookup.target)) / len(self.cells)
-                if self._is_real(evidence, len(self.varying) ** 2) and self._can_enforce(lookup):
+                if self._is_significant(evidence, len(self.varying) ** 2) and self._can_enforce(
+                    lookup
+                ):
                     self._enforce(lookup)
                     self.determined |= {(key, lookup.target), (lookup.target, key)}
 
@@ -127,7 +129,7 @@ class RuleSearch:
         summed = {each.target for each in formulas if each.adds_up and not each.is_rounded}
         formulas = [each for each in formulas if not (each.is_rounded and each.target in summed)]
 
-        def awkwardness(formula: Formula) -> tuple[float, ...]:
+        def rank(formula: Formula) -> tuple[float, ...]:
             """Prefer total = price * quantity to the same relation solved for another column."""
             divides = any(f[3] < 0 for _, factors in formula.terms for f in factors)
             subtracts = any(c < 0 for c, _ in formula.terms)
@@ -139,10 +141,10 @@ class RuleSearch:
             length = sum(len(f"{abs(c):.10g}") + len(factors) for c, factors in formula.terms)
             used = {formula.target, *formula.inputs}
             forms = [other for other in formulas if {other.target, *other.inputs} == used]
-            is_lossy = not self._keeps(formula, forms)
+            is_lossy = not self._survives_rounding(formula, forms)
             return is_lossy, divides, is_sum, blurs, subtracts, length
 
-        for formula in sorted(formulas, key=lambda each: (awkwardness(each), -each.target)):
+        for formula in sorted(formulas, key=lambda each: (rank(each), -each.target)):
             if not self._can_enforce(formula):
                 continue
             rows = self._rows(formula.target, *formula.inputs)
@@ -153,13 +155,17 @@ class RuleSearch:
             chance = (formula.holds(shuffled, self.marginals).sum() + 1) / (len(shuffled) + 1)
             # Each fitted coefficient can make one row fit.
             evidence = -(known.sum() - len(formula.terms) - 1) * np.log(chance)
-            if self._is_real(evidence - len(formula.inputs) * np.log(len(columns)), len(columns)):
+            if self._is_significant(
+                evidence - len(formula.inputs) * np.log(len(columns)), len(columns)
+            ):
                 formula.replaces_target = bool((np.isnan(value) == np.isnan(actual)).all())
-                if not self._keeps(formula, [formula]):  # it is exact only for the inputs seen
+                if not self._survives_rounding(
+                    formula, [formula]
+                ):  # it is exact only for the inputs seen
                     formula.tolerance += _marginals.resolution(self.marginals[formula.target]) / 2
                 self._enforce(formula)
 
-    def _keeps(self, formula: Formula, forms: list[Formula]) -> bool:
+    def _survives_rounding(self, formula: Formula, forms: list[Formula]) -> bool:
         """Tell whether a target computed from new inputs, and put on its grid, keeps each form.
 
         clicks = rate * views holds in the data, but a drawn rate gives no whole number of clicks.
@@ -167,7 +173,7 @@ class RuleSearch:
         rows, rng = self.cells[:TRIAL_ROWS].copy(), make_rng(0)
         for j in formula.inputs:
             rows[:, j] = _marginals.quantile(rng.random(len(rows)), self.marginals[j])
-        formula.keep(rows, self.marginals, rng)
+        formula.apply(rows, self.marginals, rng)
         return all(form.holds(rows, self.marginals).mean() > 0.9 for form in forms)
 
     # One column determines another
@@ -232,7 +238,7 @@ class RuleSearch:
         if not is_label and len(starts) == n_levels <= len(keys) / 2:
             # The target is a step function, such as an age band, whose steps can be in any order.
             evidence = counts @ surprise - n_levels * np.log(n_levels)
-            if self._is_real(evidence, n_tried) and np.bincount(level, counts).min() > 1:
+            if self._is_significant(evidence, n_tried) and np.bincount(level, counts).min() > 1:
                 starts = np.union1d(starts, np.flatnonzero(np.isnan(keys)))
                 return Lookup(
                     target,
@@ -246,7 +252,7 @@ class RuleSearch:
         # One point mass, or the gaps, says nothing of whether the other keys repeat.
         if not self._repeats(np.sort(counts)[:-1], 0.5 if is_label else MAX_LONE_KEYS):
             return None
-        if not self._is_real(float(np.dot(counts - 1, surprise)), n_tried):
+        if not self._is_significant(float(np.dot(counts - 1, surprise)), n_tried):
             return None
         if not is_label and key in self.computed:  # it could take a value that is no key
             return None
@@ -270,7 +276,7 @@ class RuleSearch:
             singles = [Order(high, [low]) for low in nearest]
             flipped = [Order(low, [high], -1) for low in nearest]
             for order in [Order(high, sorted(lows))] * (len(lows) > 1) + singles + flipped:
-                if lows & {order.target, *order.inputs} and self._suits_a_distance(order):
+                if lows & {order.target, *order.inputs} and self._can_draw_as_distance(order):
                     self._enforce(replace(order, computes=True))
                     lows -= {order.target, *order.inputs}
             for low in sorted(lows):
@@ -317,7 +323,7 @@ class RuleSearch:
                 # choice among the b that are not below it, less the k that are taken.
                 choices = len(b) - np.sort(b).searchsorted(np.sort(a)[::-1]) - np.arange(len(a))
                 evidence = np.log(np.arange(len(a), 0, -1) / choices).sum()
-                if self._is_real(evidence, len(columns) ** 2):
+                if self._is_significant(evidence, len(columns) ** 2):
                     yield i, j
 
     def _follows_from_computing(self, i: int, j: int) -> bool:
@@ -332,10 +338,10 @@ class RuleSearch:
         shuffled = rng.permuted(rows, axis=0)
         for k in nx.topological_sort(self.graph):
             if k in self.computed:
-                self.computed[k].keep(shuffled, self.marginals, rng)
+                self.computed[k].apply(shuffled, self.marginals, rng)
         return bool(Order(j, [i]).holds(shuffled, self.marginals).all())
 
-    def _suits_a_distance(self, order: Order) -> bool:
+    def _can_draw_as_distance(self, order: Order) -> bool:
         """Tell whether a model should draw the target's distance from its bound.
 
         A Gaussian copula stands in for the model. It must often break the rule when it draws the

@@ -16,12 +16,12 @@ from ._marginals import FEW_VALUES, Marginal, to_grid, to_quantities
 MIN_PEOPLE = 5
 # A row is exposed if fewer others than this are expected to have it. Less doubt is left in a table
 # that is mostly copies, and still less where identifiers show that they are one person's.
-EXPECTED_TWINS, EXPECTED_TWINS_OF_COPIES, EXPECTED_TWINS_OF_KNOWN_PERSON = 0.05, 0.3, 0.5
+EXPECTED_MATCHES, EXPECTED_MATCHES_OF_COPIES, EXPECTED_MATCHES_WITH_IDS = 0.05, 0.3, 0.5
 # Without identifiers, copies of a row are many people's if they are this many, or this share.
-CROWD, CROWD_SHARE = 100, 0.1
+COMMON_COPIES, COMMON_SHARE = 100, 0.1
 # But a row far commoner than those around it is one person's up to this many copies: if a Poisson
 # count of this multiple of what they suggest would reach its copies in this share of tables.
-MAX_VISITS, SPIKE_MARGIN, SPIKE_LEVEL = 1000, 4, 0.01
+MAX_PERSONAL_COPIES, SPIKE_MARGIN, SPIKE_LEVEL = 1000, 4, 0.01
 # Leaving out this share of the rows, as people's copies, is worth a warning.
 NOTABLE_SHARE = 0.01
 
@@ -32,7 +32,7 @@ class People(NamedTuple):
     n_repeated: int  # the people with many copies that no identifier accounts for
 
 
-def as_many_others(hashes: Hashes, is_judged: Mask, is_stopped: Mask) -> Mask:
+def thin_spared_draws(hashes: Hashes, is_judged: Mask, is_stopped: Mask) -> Mask:
     """Mark, of the draws that a filter spares, the share that it stops by chance among the rest.
 
     It spares those that it does not judge, and the common rows, which recur among the draws. They
@@ -56,25 +56,27 @@ def find_people(
     hashes = row_hashes(cells, columns)
     _, first, which, copies = np.unique(hashes, True, True, True)
     rows, hashes = cells[first], hashes[first]
-    twins = _expected_twins(rows, hashes, np.ones(len(rows)), marginals, columns)
+    matches = _expected_matches(rows, hashes, np.ones(len(rows)), marginals, columns)
     is_spike, is_blank = np.zeros((2, len(rows)), dtype=bool)
     if len(rows) < len(cells):
-        is_blank, is_telling = _judge_measurements(rows, marginals, columns)
-        expected = SPIKE_MARGIN * _expected_twins(rows, hashes, copies, marginals, columns)
+        is_blank, is_identifying = _judge_measurements(rows, marginals, columns)
+        expected = SPIKE_MARGIN * _expected_matches(rows, hashes, copies, marginals, columns)
         is_spike = (copies > 2) & (pdtrc(copies - 2, expected) < SPIKE_LEVEL / len(rows))
-        is_spike &= is_telling & (has_people and len(columns) > 2)
+        is_spike &= is_identifying & (has_people and len(columns) > 2)
     if owners is None:
-        is_rare = copies <= np.clip(CROWD_SHARE * len(cells), MIN_PEOPLE, CROWD)
-        is_spike &= copies <= np.clip(CROWD_SHARE * len(cells), CROWD, MAX_VISITS)
-        is_exposed = is_rare & (twins < EXPECTED_TWINS) & ~(is_blank & (copies >= MIN_PEOPLE))
+        is_rare = copies <= np.clip(COMMON_SHARE * len(cells), MIN_PEOPLE, COMMON_COPIES)
+        is_spike &= copies <= np.clip(COMMON_SHARE * len(cells), COMMON_COPIES, MAX_PERSONAL_COPIES)
+        is_exposed = is_rare & (matches < EXPECTED_MATCHES) & ~(is_blank & (copies >= MIN_PEOPLE))
     else:
         holders = np.bincount(np.unique(owners * len(first) + which) % len(first))
         is_rare = holders < MIN_PEOPLE
         is_spike &= is_rare
-        is_exposed = (holders == 1) & (twins < EXPECTED_TWINS_OF_KNOWN_PERSON)
+        is_exposed = (holders == 1) & (matches < EXPECTED_MATCHES_WITH_IDS)
     # Where most rows are copies of a few that lie apart, all of them are somebody's.
-    lies_apart = is_exposed | (is_rare & (twins < EXPECTED_TWINS_OF_COPIES) & (len(columns) > 2))
-    if copies[lies_apart & (copies > 1)].sum() > len(cells) / 2:
+    is_isolated = is_exposed | (
+        is_rare & (matches < EXPECTED_MATCHES_OF_COPIES) & (len(columns) > 2)
+    )
+    if copies[is_isolated & (copies > 1)].sum() > len(cells) / 2:
         is_exposed = is_rare
     is_spike &= ~is_exposed
     is_exposed |= is_spike
@@ -114,11 +116,11 @@ def _judge_measurements(
     for j in sorted(set(columns) - set(measured)):
         chance = _cell_chances(rows[:, j], marginals[j])
         n_alike *= np.where((chance > 0.5) | (chance <= 1 / len(rows)), 1, chance)
-    is_blank = (n_filled == 0) & (n_alike >= EXPECTED_TWINS) & bool(measured)
+    is_blank = (n_filled == 0) & (n_alike >= EXPECTED_MATCHES) & bool(measured)
     return is_blank, (n_filled >= 2) & has_inner
 
 
-def _expected_twins(
+def _expected_matches(
     rows: Floats, hashes: Hashes, copies: Array, marginals: list[Marginal], columns: list[int]
 ) -> Floats:
     """Return, for distinct rows, how many of as many new ones would equal each.

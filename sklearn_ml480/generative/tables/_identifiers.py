@@ -56,7 +56,7 @@ MIN_NAMED_PEOPLE, MIN_KEYS = 10, 25
 # Integers that all differ are identifiers if chance would have made this many of them tie.
 EXPECTED_TIES = 40
 # Values are scattered if there are this many, and this many times as many as share a typical one.
-MIN_SCATTERED, SCATTER = 60, 10
+MIN_CARDINALITY, CARDINALITY_RATIO = 60, 10
 # Integers of one length are codes from this many digits on, if they repeat and if they do not.
 REPEATED_CODE_DIGITS, CODE_DIGITS = 6, 9
 
@@ -101,12 +101,12 @@ def _is_identifier(column: Column, cells: Floats, distinct: Indices, is_measured
         if _MEASURE.fullmatch(name) or (len(positive) and _are_times(positive)):
             return False
         is_counter = column.values.dtype.kind != "f" and len(values) == len(distinct)
-        return (is_counter and _never_tie(values)) or _are_codes(column, positive)
+        return (is_counter and _are_serial_numbers(values)) or _are_codes(column, positive)
     if find_spelling(column):
         is_digits = all(map(str.isdigit, labels))
         is_code = is_digits and len(set(map(len, labels))) == 1
-        return is_code and (all_differ or _is_scattered(column))
-    is_owner = _is_scattered(column) or _has_traits(column, cells, is_measured)
+        return is_code and (all_differ or _has_high_cardinality(column))
+    is_owner = _has_high_cardinality(column) or _has_fixed_attributes(column, cells, is_measured)
     if is_owner and not are_quantities(labels):
         return True
     prefixes = {match and match[1] for match in map(_SERIAL.fullmatch, labels)}
@@ -125,22 +125,22 @@ def are_quantities(labels: list[str]) -> bool:
     return first_odd(labels) is None and not (is_code and len(labels[0]) > len("2024"))
 
 
-def _is_scattered(column: Column) -> bool:
+def _has_high_cardinality(column: Column) -> bool:
     """Tell whether most rows have a value that few others do, among very many such values."""
     counts = np.unique(column.values[~column.missing], return_counts=True)[1]
     typical = np.median(counts.repeat(counts))
-    return bool(len(counts) >= max(MIN_SCATTERED, SCATTER * typical))
+    return bool(len(counts) >= max(MIN_CARDINALITY, CARDINALITY_RATIO * typical))
 
 
-def _has_traits(column: Column, cells: Floats, is_measured: Mask) -> bool:
+def _has_fixed_attributes(column: Column, cells: Floats, is_measured: Mask) -> bool:
     """Tell whether many small groups each keep a measurement and one more cell, as people do."""
     rows = np.flatnonzero(~column.missing)
     _, first, which, counts = np.unique(column.values[rows], True, True, True)
     if len(counts) < MIN_KEYS or not 1 < np.median(counts[which]) <= len(counts):
         return False
     own = cells[rows[first]]
-    is_trait = same(cells[rows], own[which]).all(axis=0) & ~same(own, own[:1]).all(axis=0)
-    return bool(is_trait.sum() > 2 and is_measured[is_trait].any())  # the label itself is one
+    is_fixed = same(cells[rows], own[which]).all(axis=0) & ~same(own, own[:1]).all(axis=0)
+    return bool(is_fixed.sum() > 2 and is_measured[is_fixed].any())  # the label itself is one
 
 
 def _are_times(values: Array) -> bool:
@@ -154,7 +154,9 @@ def _are_times(values: Array) -> bool:
 
 def _are_codes(column: Column, values: Array) -> bool:
     """Tell whether integers are long, of one length and not round, as no measurements are."""
-    if not (len(values) >= MIN_SCATTERED and values[-1] < 2**62 and _is_scattered(column)):
+    if not (
+        len(values) >= MIN_CARDINALITY and values[-1] < 2**62 and _has_high_cardinality(column)
+    ):
         return False
     values = values.astype(np.int64)
     repeats = np.count_nonzero(~column.missing) >= 2 * len(values)
@@ -172,7 +174,7 @@ def _is_whole(column: Column) -> bool:
     return bool((np.isfinite(seen) & (seen == np.rint(seen))).all())
 
 
-def _never_tie(values: Array) -> bool:
+def _are_serial_numbers(values: Array) -> bool:
     """Tell whether distinct integers lie too close together to be counts or measurements."""
     if values.max() >= 2**62 or {int(values[0]), int(values[-1])} <= set(YEARS):
         return False

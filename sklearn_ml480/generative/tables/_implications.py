@@ -19,7 +19,7 @@ SUPPORT_RANGE = 10, 30
 MIN_POINT_MASS = 0.05
 # Two labels that never meet may only be rare together, unless chance would join them this often.
 # Columns with one such pair are known to exclude labels, so their other pairs need only evidence.
-APART_ROWS, APART_SHARE = 100, 0.01
+EXCLUSION_ROWS, EXCLUSION_SHARE = 100, 0.01
 # These bound the work on long and wide tables.
 SCREEN_ROWS, MAX_STATES, MAX_CANDIDATES = 2048, 1024, 20_000
 
@@ -59,7 +59,7 @@ def find_implications(
     is_tried = np.outer(leader == own, leader == own) | (own[:, None] == leader)
     is_tried &= is_pair[np.ix_(column, column)]
 
-    expected = min(APART_ROWS, APART_SHARE * len(cells))
+    expected = min(EXCLUSION_ROWS, EXCLUSION_SHARE * len(cells))
     are_labels = np.outer(is_label[column], is_label[column])
     excludes = np.zeros_like(is_pair)
     for a, b in np.argwhere(are_labels & (together == 0) & (np.outer(totals, shares) >= expected)):

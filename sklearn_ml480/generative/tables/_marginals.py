@@ -55,7 +55,7 @@ def check_cells(column: Column) -> None:
         raise ValueError(f"Column {name!r} has integers beyond 2**62. Cast it to float.")
 
 
-def _widen(column: Column) -> Column:
+def _to_64_bits(column: Column) -> Column:
     """Return numbers in 64 bits. A float32 that prints as 19.99 becomes that, not 19.98999977."""
     x = column.values
     wide = x.astype(np.float64 if x.dtype.kind == "f" else np.int64, copy=False)
@@ -73,7 +73,7 @@ def labels_in_use(category: Column) -> list[Any]:
 
 def fit_categorical(column: Column) -> Marginal:
     """Return a column's labels in a fixed order, with None for "missing", and their shares."""
-    column = frames.as_category(_widen(column))
+    column = frames.as_category(_to_64_bits(column))
     labels = frames.sort_labels(labels_in_use(column))
     if len(labels) > MAX_CATEGORIES:
         raise ValueError(
@@ -89,7 +89,7 @@ def fit_categorical(column: Column) -> Marginal:
 
 def read_codes(column: Column, marginal: Marginal) -> NDArray[np.int16]:
     """Return each cell's position among the marginal's labels, or -1 if fit never saw it."""
-    column, labels = frames.as_category(_widen(column)), marginal["labels"]
+    column, labels = frames.as_category(_to_64_bits(column)), marginal["labels"]
     was_text = {isinstance(label, str) for label in labels if label is not None}
     is_text = {isinstance(label, str) for label in labels_in_use(column)}
     if was_text and is_text and was_text.isdisjoint(is_text):
@@ -112,7 +112,7 @@ def fit_numeric(column: Column) -> Marginal:
     precision = column.values.dtype if column.values.dtype.kind == "f" else np.float64
     marginal: Marginal = {"name": column.name, "missing_share": float(column.missing.mean())}
     marginal["epsilon"] = float(np.finfo(precision).eps)
-    marginal |= _fit_grid(_widen(column), marginal["epsilon"])
+    marginal |= _fit_grid(_to_64_bits(column), marginal["epsilon"])
     numbers = read_numbers(column, marginal)[~column.missing]
     size = np.abs(numbers).max() or 1.0  # dividing by it keeps the squares finite
     marginal["mean"] = float(np.mean(numbers / size) * size)
@@ -191,7 +191,7 @@ def read_numbers(column: Column, marginal: Marginal) -> Floats:
         return np.full(len(column.values), np.nan)
     if column.kind == "category":
         raise ValueError(f"Column {marginal['name']!r} held numbers in fit, and now holds labels.")
-    values = np.where(column.missing, 0, _widen(column).values)
+    values = np.where(column.missing, 0, _to_64_bits(column).values)
     if values.dtype.kind == "f" and marginal["decimals"] is not None:
         values = without_rounding_noise(values, marginal["decimals"], marginal.get("epsilon", 0))
     if "floor" in marginal:
@@ -233,7 +233,7 @@ def is_off_grid(column: Column, marginal: Marginal) -> Mask:
         return np.zeros(len(numbers), dtype=bool)
     if marginal["decimals"] or not (marginal.get("calendar") or column.kind == "time"):
         return ~column.missing & (snap(numbers, marginal) != numbers)
-    error = np.abs(write_numbers(numbers, marginal).values - _widen(column).values)
+    error = np.abs(write_numbers(numbers, marginal).values - _to_64_bits(column).values)
     return ~column.missing & (error >= marginal.get("floor", 0.5))
 
 

@@ -46,7 +46,9 @@ def labels_to_keep(column: Column, owners: Indices | None) -> list[Any] | None:
     is_hidden = ((rows < MIN_PEOPLE) | (holders == 1)) & list(map(bool, texts))
     is_rare = is_hidden & (rows > 0)
     are_many = is_rare.sum() >= min(MANY_RARE_LABELS, max(MIN_PEOPLE, NEARLY_ALL * len(codes)))
-    if not are_many or _are_kinds(list(compress(texts, is_rare)), holders[is_rare], len(codes)):
+    if not are_many or _come_from_short_list(
+        list(compress(texts, is_rare)), holders[is_rare], len(codes)
+    ):
         is_hidden &= list(map(_is_free_text, texts, holders.tolist()))
     is_hidden |= [bool(PERSONAL_TEXT.fullmatch(text)) for text in texts]
     if not rows[is_hidden].any() or are_quantities(list(compress(texts, is_hidden))):
@@ -54,7 +56,7 @@ def labels_to_keep(column: Column, owners: Indices | None) -> list[Any] | None:
     return [x for x in compress(labels, ~is_hidden & (rows > 0)) if x != POOL] + [POOL]
 
 
-def _are_kinds(labels: list[str], holders: Indices, n_rows: int) -> bool:
+def _come_from_short_list(labels: list[str], holders: Indices, n_rows: int) -> bool:
     """Tell whether rare labels come from a short list, as states do, and would be common in time.
 
     By Chao's estimate, f1^2 / (2 f2) labels are yet unseen if f1 have one holder and f2 have two.
@@ -68,7 +70,7 @@ def _are_kinds(labels: list[str], holders: Indices, n_rows: int) -> bool:
     )
 
 
-def has_telling_unused_labels(column: Column) -> bool:
+def has_revealing_unused_labels(column: Column) -> bool:
     """Tell whether the labels that no row holds are many, or include one that reads as personal.
 
     A few others, such as an answer that nobody gave, stay in the dtype, and so keep its codes.

@@ -37,7 +37,7 @@ MAX_LABEL_VALUES = 32
 NEAR_COPY_LEVEL = 0.05
 
 
-class Evidence(NamedTuple):
+class ReportTable(NamedTuple):
     """A table as the report reads it."""
 
     cells: Floats
@@ -45,7 +45,7 @@ class Evidence(NamedTuple):
     off_grid: dict[Any, float]  # by column, the share of the rows
 
 
-def read_evidence(table: TableMap, frame: Frame, labels: Indices | None) -> Evidence:
+def read_table(table: TableMap, frame: Frame, labels: Indices | None) -> ReportTable:
     columns = table.columns(frame)
     cells = table.read(columns, labels)
     off_grid = {
@@ -58,10 +58,10 @@ def read_evidence(table: TableMap, frame: Frame, labels: Indices | None) -> Evid
         for j, marginal in zip(table.positions, table.marginals, strict=False)
         if "pool" in marginal
     ]
-    return Evidence(cells, identifiers, off_grid)
+    return ReportTable(cells, identifiers, off_grid)
 
 
-def own_evidence(table: TableMap, cells: Floats, rng: np.random.Generator) -> Evidence:
+def from_own_draws(table: TableMap, cells: Floats, rng: np.random.Generator) -> ReportTable:
     identifiers = [
         _identifiers.draw_stand_ins(each, min(len(cells), each["stop"] - each["start"]), rng)
         for _, each in table.stand_ins
@@ -71,7 +71,7 @@ def own_evidence(table: TableMap, cells: Floats, rng: np.random.Generator) -> Ev
         for j, marginal in enumerate(table.marginals)
         if "pool" in marginal
     ]
-    return Evidence(cells, identifiers, {})
+    return ReportTable(cells, identifiers, {})
 
 
 def n_draws_needed(n_train: int, n_test: int) -> int:
@@ -80,9 +80,9 @@ def n_draws_needed(n_train: int, n_test: int) -> int:
 
 def measure(
     table: TableMap,
-    train: Evidence,
-    test: Evidence,
-    draws: Evidence,
+    train: ReportTable,
+    test: ReportTable,
+    draws: ReportTable,
     labelled: bool,
     target: int | None,
     seed: int,
@@ -99,7 +99,7 @@ def measure(
     )
     n_rows = min(len(test.cells), len(draws.cells), MAX_COMPARED_ROWS)
 
-    def subset(rows: Evidence, limit: int) -> Floats:
+    def subset(rows: ReportTable, limit: int) -> Floats:
         cells = rows.cells[:, : len(codec.marginals)]
         if len(cells) <= limit:
             return cells
@@ -131,7 +131,7 @@ def measure(
     return result
 
 
-def validity(table: TableMap, test: Evidence, draws: Evidence) -> dict[str, Any]:
+def validity(table: TableMap, test: ReportTable, draws: ReportTable) -> dict[str, Any]:
     """Return the shares of draws, and of test rows, that break each rule and each grid."""
 
     def share(rule: Any, cells: Floats) -> float:

@@ -127,7 +127,7 @@ class Request:
         free = table.to_distances(cells)
 
         def completed() -> Floats:
-            return table.keep_rules(free.copy(order="F"), rng, self.given)
+            return table.apply_rules(free.copy(order="F"), rng, self.given)
 
         formulas = {rule.target: rule for rule in table.rules if isinstance(rule, Formula)}
         for j in sorted(formulas.keys() & self.given.keys()):

@@ -42,7 +42,7 @@ class Rule(ABC):
     def holds(self, cells: Floats, marginals: list[Marginal]) -> Mask: ...
 
     @abstractmethod
-    def keep(self, cells: Floats, marginals: list[Marginal], rng: np.random.Generator) -> None: ...
+    def apply(self, cells: Floats, marginals: list[Marginal], rng: np.random.Generator) -> None: ...
 
     @abstractmethod
     def describe(self, marginals: list[Marginal]) -> str: ...
@@ -76,7 +76,7 @@ class Lookup(Rule):
         is_new = ~same(self.keys[at], column) & (not self.by_interval)
         return is_new | same(self.values[at], value)
 
-    def keep(self, cells: Floats, marginals: list[Marginal], rng: np.random.Generator) -> None:
+    def apply(self, cells: Floats, marginals: list[Marginal], rng: np.random.Generator) -> None:
         if self.computes:
             keys = cells[:, self.inputs[0]]
             is_bound = ~np.isin(keys, self.free_keys)
@@ -135,7 +135,7 @@ class Formula(Rule):
         actual = to_quantities(cells[:, self.target], marginals[self.target])
         return ~(np.abs(self.value(cells, marginals) - actual) > self.tolerance)
 
-    def keep(self, cells: Floats, marginals: list[Marginal], rng: np.random.Generator) -> None:
+    def apply(self, cells: Floats, marginals: list[Marginal], rng: np.random.Generator) -> None:
         marginal, column = marginals[self.target], cells[:, self.target]
         value = _marginals.snap(from_quantities(self.value(cells, marginals), marginal), marginal)
         # A target whose gaps are not those of its inputs is drawn, and corrected where it can be.
@@ -193,7 +193,7 @@ class Order(Rule):
         target = to_quantities(cells[:, self.target], marginals[self.target])
         return ~(self.sign * target < self._bound(cells, marginals))
 
-    def keep(self, cells: Floats, marginals: list[Marginal], rng: np.random.Generator) -> None:
+    def apply(self, cells: Floats, marginals: list[Marginal], rng: np.random.Generator) -> None:
         if self.computes:
             index = self._anchor(cells, marginals) + self.sign * cells[:, self.target]
             cells[:, self.target] = _marginals.from_grid(index, marginals[self.target])
@@ -228,7 +228,7 @@ class Implication(Rule):
         applies, follows = self._sides(cells)
         return ~applies | follows
 
-    def keep(self, cells: Floats, marginals: list[Marginal], rng: np.random.Generator) -> None:
+    def apply(self, cells: Floats, marginals: list[Marginal], rng: np.random.Generator) -> None:
         """Give each broken row the one allowed value, or that of a random row that keeps it."""
         applies, follows = self._sides(cells)
         column, broken = cells[:, self.target], applies & ~follows
@@ -285,7 +285,7 @@ def exchange(
         broken = np.setdiff1d(broken, pairs)
     for rule in rules:
         if not rule.computes:
-            rule.keep(cells, marginals, rng)
+            rule.apply(cells, marginals, rng)
 
 
 def _statement(marginal: Marginal, values: list[float], negated: bool) -> str:

@@ -267,15 +267,15 @@ class TableSampler(Estimator):
                 raise ValueError(f"The target {target!r} is an identifier, which nothing predicts.")
             column = table.positions.index(position)
 
-        def read(X: Any, y: Any) -> _report.Evidence:
-            return _report.read_evidence(table, *self._read_frame(X, y))
+        def read(X: Any, y: Any) -> _report.ReportTable:
+            return _report.read_table(table, *self._read_frame(X, y))
 
         train, test = read(X_train, y_train), read(X_test, y_test)
         rng = make_rng(self._reference_seed)
         if draws is None:
             n_draws = _report.n_draws_needed(len(train.cells), len(test.cells))
             cells, _ = self._draw_cells(Request(table, n_draws, None, None), None, rng)
-            synthetic = _report.own_evidence(table, cells, rng)
+            synthetic = _report.from_own_draws(table, cells, rng)
         else:
             synthetic = read(draws, y_draws)
         seed = draw_seed(make_rng(self._reference_seed))

@@ -132,9 +132,11 @@ class TableMap:
                 free[:, j] = np.array(marginal["labels"], dtype=float)[free[:, j].astype(int)]
             else:
                 free[:, j] = _marginals.write_numbers(free[:, j], marginal).cells(np.nan)
-        return self.keep_rules(self._with_class(free, labels), rng, {})
+        return self.apply_rules(self._with_class(free, labels), rng, {})
 
-    def keep_rules(self, free: Floats, rng: np.random.Generator, given: dict[int, float]) -> Floats:
+    def apply_rules(
+        self, free: Floats, rng: np.random.Generator, given: dict[int, float]
+    ) -> Floats:
         """Turn the result of ``to_distances`` into cells, in place, with some columns ``given``."""
         for j in given.keys() - self.distances.keys():
             free[:, j] = given[j]
@@ -147,7 +149,7 @@ class TableMap:
                 exchange(free, gaps, self.marginals, rng)
             for rule in rules:
                 if rule.computes:
-                    rule.keep(free, self.marginals, rng)
+                    rule.apply(free, self.marginals, rng)
             if j in given and j in self.distances:
                 free[:, j] = given[j]
             elif j not in given and not all(rule.computes for rule in rules):
@@ -175,7 +177,9 @@ class TableMap:
             hashes, can_recur = _bloom.row_hashes(cells, columns), self.can_recur(cells, columns)
             is_stopped = can_recur & _bloom.is_stopped(hashes, levels)
             if real is None:
-                is_exposed |= is_stopped | _exposure.as_many_others(hashes, can_recur, is_stopped)
+                is_exposed |= is_stopped | _exposure.thin_spared_draws(
+                    hashes, can_recur, is_stopped
+                )
             else:
                 is_real = np.isin(hashes, _bloom.row_hashes(real, columns))
                 is_exposed |= is_real & (is_stopped | ~can_recur)
@@ -280,7 +284,7 @@ def _drop_unused_labels(table: TableMap, columns: list[Column], listed: list[int
     """Take out of the dtypes, in place, the labels that tell of rows which are not in the table."""
     dropped, dtypes = [], table.layout["dtypes"]
     for k, j in enumerate(table.positions):
-        if k not in listed and _rare_labels.has_telling_unused_labels(columns[k]):
+        if k not in listed and _rare_labels.has_revealing_unused_labels(columns[k]):
             before, used = dtypes[j], _marginals.labels_in_use(columns[k])
             dtypes[j] = _identifiers.with_labels(before, used)
             dropped += [columns[k].name] * (dtypes[j] != before)
@@ -355,9 +359,9 @@ def _find_rules_and_people(
     table.stored_rules = [[type(rule).__name__, asdict(rule)] for rule in rules]
 
     guarded = [(free, people.is_exposed)]
-    if 1 < len(traits := [j for j in personal if j in free]) < len(free):
-        by_traits = _exposure.find_people(cells, marginals, traits, owners, has_people)
-        guarded.append((traits, by_traits.is_exposed))
+    if 1 < len(attributes := [j for j in personal if j in free]) < len(free):
+        by_attributes = _exposure.find_people(cells, marginals, attributes, owners, has_people)
+        guarded.append((attributes, by_attributes.is_exposed))
     for columns, is_exposed in guarded:
         at_risk = table.can_recur(cells, columns)
         hashes = _bloom.row_hashes(cells[at_risk], columns)

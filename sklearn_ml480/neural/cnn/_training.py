@@ -28,7 +28,7 @@ STEPS_PER_PIXEL, MIN_STEPS = 2, (24, 200)
 # The extra passes stop at this value of epochs x images x the image's longer side.
 MAX_LENGTH_SEEN = 24_000_000
 # This many training images check that a finished network predicts as well as it trained.
-TRIAL_IMAGES = 256
+CHECKED_IMAGES = 256
 
 
 def automatic_epochs(n_images: int, n_pixels: int, batch_size: int) -> int:
@@ -129,7 +129,7 @@ class ImageTrainer:
         """Warn if the loss is far higher with the running statistics than with each batch's own."""
         # Evenly spaced by weight, so that the sample needs no random draws.
         cumulative = images.weight.cumsum()
-        levels = (np.arange(TRIAL_IMAGES) + 0.5) / TRIAL_IMAGES * cumulative[-1]
+        levels = (np.arange(CHECKED_IMAGES) + 0.5) / CHECKED_IMAGES * cumulative[-1]
         picks, counts = np.unique(cumulative.searchsorted(levels), return_counts=True)
         sample = images._replace(rows=images.rows[picks], weight=counts.astype(float))
         loss = -self._log_likelihood(sample)

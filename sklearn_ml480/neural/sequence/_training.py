@@ -14,7 +14,7 @@ from ..._base.sklearn_private import StrOptions
 from ..._base.types import Array, Floats, Indices
 from ..._data.weights import canonical_rows
 from ..._torch import Recipe, dump_weights, tensor_like, train
-from ..._torch.convergence import refuse_blow_up, warn_of_relapse
+from ..._torch.convergence import refuse_blow_up, warn_if_loss_rebounded
 from ..._torch.limits import refuse_oversized_network
 from ..._torch.network import ConfigurableNetwork
 from ..._torch.optimizers import optimizer_decaying_matrices
@@ -135,7 +135,7 @@ class RecurrentNetwork(ConfigurableNetwork):
         # Saturated units keep the loss finite, so a check for NaN would miss divergence.
         refuse_blow_up(outcome, recipe, null_loss)
         if not self.early_stopping:
-            warn_of_relapse(outcome.losses, recipe, null_loss)
+            warn_if_loss_rebounded(outcome.losses, recipe, null_loss)
         self._weights = dump_weights(module)
         self._record(outcome, recipe)
 

@@ -20,8 +20,8 @@ TRAITS = ["age", "sex", "town", "height"]
 def test_people_with_identical_visits_do_not_come_back(columns, seed):
     frame = visits(seed=seed)[columns]
     draws = quick_wgan().fit(frame).sample(3000, random_state=0)
-    traits = [name for name in columns if name != "who"]
-    assert share_among(draws[traits], frame[traits]) < 0.01
+    attributes = [name for name in columns if name != "who"]
+    assert share_among(draws[attributes], frame[attributes]) < 0.01
     assert draws["age"].mean() == pytest.approx(frame["age"].mean(), abs=2)
 
 

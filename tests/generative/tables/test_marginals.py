@@ -9,7 +9,7 @@ from scipy import stats
 
 from sklearn_ml480._data.frames import Frame
 from sklearn_ml480._data.writing import write_table
-from sklearn_ml480.generative.tables._marginals import _quantile_function, _widen
+from sklearn_ml480.generative.tables._marginals import _quantile_function, _to_64_bits
 from tests._data.mixed_frames import N
 from tests.generative.helpers import quick_wgan
 
@@ -53,7 +53,7 @@ def test_fractions_stay_on_their_grid(cents, dtype):
 def test_any_float32_is_written_as_it_was_read(values):
     X = np.array(values, dtype=np.float32)[:, None]
     frame = Frame(X)
-    widened = [_widen(column) for column in frame.columns()]
+    widened = [_to_64_bits(column) for column in frame.columns()]
     np.testing.assert_array_equal(write_table(widened, frame.schema()), X)
 
 
