@@ -46,7 +46,7 @@ def warn_if_unfinished(outcome: Outcome, recipe: Recipe, *, chosen_length: bool)
 
 
 def warn_if_loss_rebounded(losses: list[float], recipe: Recipe, null_loss: float) -> None:
-    """Warn if a run ended having lost most of what it had learnt."""
+    """Warn if the training loss ended over halfway back from its lowest to ``null_loss``."""
     window = max(1, len(losses) // 20)
     means = np.convolve(losses, np.full(window, 1 / window), mode="valid")
     if means.min() < 0.7 * null_loss and means[-1] > (means.min() + null_loss) / 2:

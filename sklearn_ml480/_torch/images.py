@@ -136,8 +136,8 @@ def channel_moments(X: Array, rows: WeightedRows, layout: Layout) -> Moments:
             return X[index].reshape(len(index), n_channels, -1).transpose(1, 0, 2)
         return np.ascontiguousarray(X[index].reshape(len(index), -1, n_channels).transpose(2, 0, 1))
 
-    # Sorting every pixel would take too long. A sample shows the bulk, and the extremes of many
-    # small groups of images show what lies beyond it.
+    # Sorting every pixel would take too long. So placeholders are sought in a sample of the images,
+    # plus the minimum and maximum of each small group of them.
     seen = [channels(rows.rows[:: 1 + len(rows.rows) * X.shape[1] // SAMPLE_CELLS])]
     n_groups = max(MIN_GROUPS, X.size // BLOCK_CELLS)
     for group in np.array_split(rows.rows, min(n_groups, len(rows.rows))):

@@ -38,7 +38,7 @@ def density_rows(X: Array, sample_weight: ArrayLike | None, y: Array | None = No
 def limit_epochs(
     recipe: Recipe, max_iter: int | str, most_epochs: int, device: torch.device
 ) -> Recipe:
-    """Hold a planned run of automatic length to its ``bounded_length``."""
+    """Cap the epochs of a planned run under ``max_iter="auto"``, and warn if that shortens it."""
     if max_iter != "auto" or not recipe.is_planned:
         return recipe
     epochs = bounded_length(

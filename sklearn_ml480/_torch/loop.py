@@ -37,7 +37,7 @@ def train(
 ) -> Outcome:
     """Train ``module`` in place and leave it in evaluation mode.
 
-    The first step runs on one thread, and shows how many the others can use.
+    The first step runs on one thread, and the size of its tensors sets the threads of later steps.
 
     Parameters
     ----------

@@ -28,7 +28,7 @@ class NearestRows:
             )
         self.centre = self.rows.mean(dim=0)
         self.rows -= self.centre
-        # Taking this much off the squared lengths outweighs all rounding, that of centring too.
+        # Squared lengths shrink by more than all rounding error, so distances are lower bounds.
         self.shrink = 1 - (X.shape[1] + 8) * 2.0**-50
         self.squares = torch.einsum("ij,ij->i", self.rows, self.rows) * self.shrink
 

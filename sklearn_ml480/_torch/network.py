@@ -17,7 +17,7 @@ from .options import NETWORK_CONSTRAINTS, TRAINING_CONSTRAINTS, resolve
 from .recipe import PLANNED_SCHEDULES, Outcome, Recipe
 from .state import for_inference
 
-# Fewer rows give too noisy a score to choose weights by, and more only cost time.
+# A validation score on fewer rows is too noisy to choose weights by. More rows only cost time.
 MIN_ROWS_TO_VALIDATE = 100
 MAX_VALIDATION_ROWS = 2000
 # max_iter="auto" under a schedule that runs until the loss stalls.

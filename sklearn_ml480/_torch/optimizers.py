@@ -20,7 +20,7 @@ def make_optimizer(parameters: Iterable[Any], recipe: Recipe) -> optim.Optimizer
     if recipe.solver == "sgd":
         nesterov = recipe.nesterov and recipe.momentum > 0
         return optim.SGD(parameters, momentum=recipe.momentum, nesterov=nesterov, **shared)
-    if recipe.solver == "adadelta":  # Its epsilon sets the size of its first steps, so is its own.
+    if recipe.solver == "adadelta":  # It keeps its default epsilon, which sizes its first steps.
         return optim.Adadelta(parameters, **shared)
     shared["eps"] = recipe.epsilon
     if recipe.solver == "adagrad":

@@ -147,7 +147,7 @@ class TableFlow(TableReader, BaseFlow):
 
     @contextmanager
     def _as_template(self, X: Any, groups: Indices, weight: Floats) -> Iterator[Array]:
-        """Share the point masses too: a probability does not compare with a density."""
+        """Share the point masses among the groups too: a probability and a density do not compare."""
         with super()._as_template(X, groups, weight) as coded:
             members = [np.flatnonzero((groups == g) & (weight > 0)) for g in np.unique(groups)]
             parts = [WeightedRows(rows, weight[rows]) for rows in members if len(rows)]
@@ -158,7 +158,7 @@ class TableFlow(TableReader, BaseFlow):
     def _fit_states(self, X: Array, rows: WeightedRows) -> States:
         if (template := self._template) is None:
             return fit_states(X, rows, self._is_label)
-        # A gap that other groups have is only as rare here as these few rows can show.
+        # A gap unseen in this group gets the whole table's share, up to half a row of the group.
         least = np.minimum(template._gap_shares, 0.5 / max(rows.weight.sum(), 1)).tolist()
         columns = zip(
             fit_states(X, rows, self._is_label, template._atoms).columns, least, strict=True

@@ -16,7 +16,7 @@ from ._support import TINY
 
 # The points of a cell over which the flow's density is averaged.
 N_NODES = 8
-# The density is taken to be flat unless the nearest rows deny that by this many standard errors.
+# The density is flat unless the nearest rows reject that by this many standard errors.
 STANDARD_ERRORS = 3.0
 # A steeper law would let one new outlier ruin a score.
 MIN_POWER, MAX_POWER = 0.02, 4.0

@@ -32,7 +32,7 @@ N_QUANTILES = 1024
 N_BOUNDARY_QUANTILES = 64
 # A column is in a linear relation if the others leave this share of its deviation or less.
 MAX_RELATION_RESIDUAL = 0.05
-# What leaving such a column linear must gain, in nats a row, to be worth its lighter tails.
+# The least gain, in nats a row, for which such a column is left linear, with its lighter tails.
 MIN_RELATION_GAIN = 0.3
 
 
@@ -155,7 +155,7 @@ def _fit_column(
     values = to_float64(distinct_values(given).astype(given.dtype), *bounds)
     extremes = np.array([column.min(), column.max()])
 
-    # asinh draws in single outliers by itself, and scores new ones better than compression does.
+    # asinh already shrinks single outliers, and scores new ones better than compression does.
     may_compress = compress_outliers and np.isinf(bounds).all()
     compresses = may_compress and (not warp or has_placeholder(column, weight))
     knots = outlier_knots(column) if compresses else NO_KNOTS

@@ -23,7 +23,7 @@ MIN_CURVATURE = 1e-3
 FIRST_SHARE = 0.05
 # Steep units resolve fine structure within a short run.
 FIRST_GAIN = 2.0
-# Weights kept as logarithms have far to go, so their steps are this much longer.
+# Log-parametrised weights must move far, so this factor raises their effective learning rate.
 LOG_GAIN = 3.0
 MAX_NEWTON_STEPS = 200
 MAX_HALVINGS = 50

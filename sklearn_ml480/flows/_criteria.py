@@ -22,7 +22,7 @@ from ._reduction import ReducedFlow
 
 # The share of the training rows whose log-determinant is below the cap.
 CAP_LEVEL = 0.25
-# The threshold rests on enough held-out rows for this many to be flagged, or else on all the rows.
+# The threshold is checked on enough held-out rows to flag this many, or else on all the rows.
 ENOUGH_FLAGGED = 15
 N_FOLDS = 5
 # The training rows' own threshold is kept unless held-out rows refute it at this level. It is
@@ -43,8 +43,8 @@ def density(fitted: FittedDensity, X: Array, cap: float) -> Floats:
 def capped_density(fitted: FittedDensity, X: Array, cap: float) -> Floats:
     """Return ``log N(z) + min(log det, cap)``.
 
-    The log-determinant is low where the data are sparse, which is evidence of novelty. Where it is
-    high it mostly counts a row's repeated values, which would excuse extremes in other columns.
+    A low log-determinant means sparse data, which is evidence of novelty. A high one mostly comes
+    from spikes on repeated values, and would hide extreme values in the row's other columns.
     """
     log_base, log_det = _density_terms(fitted, X)
     return log_base + np.minimum(log_det, cap)

@@ -131,7 +131,7 @@ class FittedFlow(FittedDensity):
 
     @cached_property
     def _divided_cells(self) -> BoundaryCells:
-        """The cells that the map follows: where a score is the probability of the density alone."""
+        """The boundary cells that the map uses: those of a triangular flow's continuous columns."""
         is_divided = self.is_triangular & ~self.states.is_mixed
         return self.boundary._replace(widths=self.boundary.widths * is_divided)
 
@@ -186,8 +186,8 @@ class FittedFlow(FittedDensity):
     def sample(self, y: Array, rng: np.random.Generator) -> Floats:
         """Return a draw for each condition, of values that the columns can hold.
 
-        The tails are kept wide so that an outlier cannot ruin a score. Among draws, the little
-        mass that lies over one range beyond the data would decide a mean or a variance.
+        The density's tails are heavy, so that an outlier cannot ruin a score. A draw over one range
+        beyond the data would dominate a mean or a variance, so it is drawn again.
         """
         n_columns, (least, most), states = len(self.order), self.columns.extremes, self.states
 
@@ -200,7 +200,7 @@ class FittedFlow(FittedDensity):
 
         (X, places), span = draw(y), most - least
         far = np.flatnonzero(is_outside(X, least - span, most + span))
-        # A condition beyond those seen takes the limits along with it.
+        # The limits widen to include each condition's own median, which may lie beyond the data.
         centre, _ = self._inverse(np.zeros((len(far), n_columns)), y[far])
         low, high = np.fmin(least, centre) - span, np.fmax(most, centre) + span
         for _ in range(MAX_REDRAWS):

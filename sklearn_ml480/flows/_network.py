@@ -26,11 +26,11 @@ from ._maps import (
     normal_log_density,
 )
 
-# The marginal splines have few parameters and far to go, so their steps are this much longer.
+# The marginal splines must move far, so this factor raises their effective learning rate.
 MARGINAL_GAIN = 3.0
-# Those steps shrink for a column whose deviation, given all the others, is below this.
+# It is reduced for a column whose deviation, given all the others, is below this.
 SMALL_RESIDUAL = 0.3
-# Each pass masks all the weights, which on a wide table costs more than a few rows do.
+# The fewest rows in a block: on a wide table, masking the weights costs more than a few rows do.
 MIN_BLOCK_ROWS = 32
 NO_STATES = torch.empty(0, dtype=torch.long)
 

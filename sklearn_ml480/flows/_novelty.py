@@ -188,7 +188,7 @@ class FlowNoveltyDetector(OutlierMixin, TableFlow):
         rows = density_rows(data, sample_weight)
         n_numbers = int(np.count_nonzero(~self._is_label))
         is_whole = self.n_components is None or self.n_components >= n_numbers
-        # Among plain numbers the blur spreads a point mass, and finds extremes better by that.
+        # On plain numbers, blurring a point mass detects extremes better than modelling it does.
         find_masses = is_whole and (self._features is not None or not self.noise)
         sought, atoms = self._is_label | find_masses, [np.empty(0)] * data.shape[1]
         found = find_atoms(data[:, sought], [rows], self._is_label[sought])

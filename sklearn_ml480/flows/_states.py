@@ -24,7 +24,7 @@ UNSEEN_PROBABILITY = 1e-6
 # A point mass holds this share of the rows, and this many times the rows of the values beside it.
 MIN_MASS_SHARE = 0.01
 MIN_MASS_RATIO = 10
-# Fewer rows can share two values, a sign or a grid by chance.
+# With fewer rows, a column can have two values, one sign or a grid by chance.
 ENOUGH_ROWS = 10
 MAX_DECIMALS = 6
 
@@ -154,7 +154,7 @@ def find_atoms(X: Array, groups: Sequence[WeightedRows], is_label: Mask) -> list
 def point_masses(counts: Array) -> Mask:
     """Return which of a column's sorted values are point masses, given how often each occurs.
 
-    A mass towers over the three values on each side of it, but for one that may be a mass too.
+    A mass is far commoner than its three neighbours on each side, bar one that may be a mass too.
     If that leaves two values or fewer, as in an indicator, there is no density left to fit.
     """
     windows = sliding_window_view(np.pad(counts, 3), 7)

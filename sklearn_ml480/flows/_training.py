@@ -20,12 +20,12 @@ from ._maps import TAIL_BOUND
 from ._network import ARCHITECTURES, DensityNetwork
 from ._states import CONTINUOUS, FIRST_ATOM, MAX_ATOM_STATES, ColumnStates, States
 
-# The most rows into which merged copies are split again.
+# The cap on the rows that _separate_grid_copies returns.
 MAX_GRID_COPIES = 2**14
 # The training rows that set the starting normal, and on which divergence is judged.
 N_SUBSAMPLE_ROWS = 16_384
 MAX_MARGINAL_BINS = 32
-# The nats, over all rows, that a marginal spline must gain to change its log-derivative by 1.
+# The weight, in nats over all rows, of the total variation of a marginal spline's log-derivative.
 # It keeps edges and caps, and flattens the ripples of sampling noise.
 ROUGHNESS_PENALTY = 1.0
 # Ending this many nats per column below the starting normal is divergence, finite or not.

@@ -8,7 +8,7 @@ from .._base.types import Floats
 from .._data.compression import piecewise_linear
 from ._support import MAX_MAGNITUDE
 
-# Clusters are sought among at most this many quantiles, which steps over a few stray rows.
+# Clusters are sought among at most this many quantiles, so that a few outliers are skipped.
 MAX_QUANTILES = 64
 ROWS_PER_QUANTILE = 3
 MIN_CLUSTER_QUANTILES = 4

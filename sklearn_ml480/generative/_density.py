@@ -106,8 +106,8 @@ class NeuralDensity(DensityMixin, Network):
         return data, density_rows(data, sample_weight)
 
     def _auto_steps(self, n_distinct: int, n_rows: int) -> float:
-        """Return how many steps these rows allow before spikes form on single ones."""
-        # Copies make a spike no less likely, unless a coarse grid is why the rows repeat.
+        """Return how many steps can be taken before the density overfits single rows."""
+        # Copies of a row prevent no overfitting, so they count only if a coarse grid causes them.
         counted = n_rows if self._units.log_n_cells <= np.log(n_rows) else n_distinct
         ample = ROWS_PER_COLUMN * min(self.n_features_in_, MAX_COUNTED_COLUMNS)
         return counted * min(MAX_STEPS_PER_ROW, counted / ample)

@@ -16,7 +16,6 @@ from .._data.statistics import equal_up_to_rounding
 
 
 def _float64_copy(X: Any, as_sparse: bool) -> Any:
-    """Return a float64 copy."""
     if not as_sparse:
         return np.array(X.toarray() if sparse.issparse(X) else X, np.float64, order="C")
     X = sparse.csr_array(
@@ -33,8 +32,7 @@ def fit_scaling(X: Any, *, may_be_sparse: bool = True) -> dict[str, Any]:
 
     A column that is mostly non-zero is standardised, and any other is divided by the mean size of
     its non-zero values. One more factor brings the rows to a mean squared length of 1.
-    Placeholders such as -999 are left out of these statistics, and
-    are clipped to the limits.
+    Placeholders such as -999 are left out of these statistics, and are clipped to the limits.
     """
     X = without_residues(X)
     n_rows, n_columns = X.shape

@@ -27,11 +27,11 @@ from ._scaling import Scaling, stays_sparse
 MAX_INDICATORS = 64
 # A large category's vectors have this many numbers in each network.
 TABLE_WIDTH = 16
-# Adam would move a level that it has seen once as far as one that it has seen often. With an
-# epsilon above one row's gradient, which is about this over the batch size, a step is in proportion
-# to the evidence, and the decay shrinks rare levels most.
+# Adam's epsilon for those vectors, times the batch size. Under the usual tiny one, a level seen
+# once would move as far as a frequent one. This exceeds one row's gradient, so steps are in
+# proportion to a level's rows, and weight decay shrinks rare levels most.
 TABLE_EPSILON = 0.03
-# The reader pools the rarest labels of a category that has more.
+# ``TableReader`` pools the rarest labels of a category with more levels than this.
 MAX_LEVELS = 2**14
 # Quantiles and means are taken over at most this many rows.
 SAMPLED_ROWS = 20_000

@@ -54,7 +54,7 @@ from ._worst_case import METHODS
 AUTO_RADIUS = 0.1
 # A table of fewer rows gives so few steps that it needs a higher learning rate.
 FEW_ROWS, SHORT_RUN_RATE = 1000, 0.02
-# Once such a table is memorised, Adam's usual epsilon would go on to fit rows of negligible weight.
+# Its Adam epsilon is larger too, or a run that has memorised it would fit rows of tiny weight.
 FEW_ROWS_EPSILON = 1e-5
 # With no validation rows, a plateau is looked for on at most this many training rows.
 MAX_VALIDATION_ROWS = 2048

@@ -138,7 +138,7 @@ def _into_class(
     ):
         others = np.arange(len(weight)) != code
         gaps = score[others] - score[code]
-        # A plane that the row is already beyond may still end up touching the answer.
+        # Constraints that the row already meets are kept, since the move could break them.
         gain = gaps + _with_slack(gaps.max(), extra) - gaps.max()
         normals = weight[code] - weight[others]
         moves.append(project_onto_polyhedron(normals, gain, low, high, threat.norm))

@@ -78,7 +78,7 @@ def robust_accuracy(
     codes = samples.codes(y, "y", strict=False)
     weight = check_weights(sample_weight, samples.rows)
     right = samples.predicted == codes
-    # A row that is wrong already is given a label that it has lost, so no work is spent on it.
+    # A misclassified row gets a label other than its prediction, so no work is spent on it.
     labels = samples.classes[np.where(right, codes, samples.predicted - 1)]
     threat = {"radius": radius, "norm": norm, "bounds": bounds, "frozen": frozen}
     attacks = {

@@ -36,7 +36,7 @@ from ._training import AdversarialObjective, CheckpointRounds, train_adversarial
 
 
 class Plan(NamedTuple):
-    """The automatic length of the game, and what the generator pays for moving a draw."""
+    """The automatic length of training, and the weight of the penalty on the correction's size."""
 
     steps_per_row: float
     max_steps: int
@@ -44,7 +44,7 @@ class Plan(NamedTuple):
     transport_cost: float
 
 
-# A mixture needs only small corrections. On Gaussian noise the networks must learn every shape.
+# A mixture's draws need only small corrections. From Gaussian noise, every shape must be learnt.
 FROM_MIXTURE, FROM_GAUSSIAN = Plan(0.5, 1000, 4, 0.01), Plan(2, 6000, 10, 0.0)
 MIN_AUTO_STEPS = 10
 # Scoring a checkpoint takes thousands of draws, so there are few, and well apart.
@@ -348,8 +348,8 @@ class AdversarialSampler(TableSampler, Network):
     ) -> Callable[[], float]:
         """Return the held-out score. Its noise is fixed, so checkpoints differ only by weights.
 
-        Trees see sharp faults that distances miss. Distances see draws that huddle together or
-        around the training rows, which trees fitted on those rows do not.
+        It combines two measures. The trees' AUC detects sharp faults. The nearest-neighbour
+        divergence detects mode collapse and memorisation, which the trees miss.
         """
         codec, labelled = self._codec, self._codec_for(self.conditional)
         limit = min(MAX_DETECTOR_ROWS, MAX_CALIBRATION_CELLS // (3 * codec.width))

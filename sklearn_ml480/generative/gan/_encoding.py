@@ -2,7 +2,7 @@
 
 Numbers become *normal scores*: the normal quantiles of their ranks. Each categorical column, and
 each flag that says whether a number is missing, is a *choice*, and becomes a group of one-hot
-*indicators*. Sines and cosines of the scores, or *waves*, complete an encoded row.
+*indicators*. Fourier features (sines and cosines) of the scores complete an encoded row.
 """
 
 from collections.abc import Sequence
@@ -14,8 +14,8 @@ from ..tables._codec import TableCodec
 
 # Directions in which the scores barely vary are stretched by at most one over the root of this.
 WHITENING_FLOOR = 0.01
-# A perceptron is slow to learn detail along a column, unless it also sees waves along it. All have
-# the same slope, and none is short: a short wave lets the critic learn single rows.
+# A perceptron is slow to learn detail along a column without Fourier features. Their amplitudes
+# give all the same slope. Their frequencies are low, or the critic would memorise single rows.
 FREQUENCIES, FOURIER_SLOPE, MAX_FOURIER_FEATURES = (2.0, 6.0), 2.0, 256
 
 
@@ -87,7 +87,7 @@ class RowEncoding(nn.Module):
         return zeros.index_copy_(1, self.incomplete, indicators.detach()[:, self.missing_flags])
 
     def forward(self, scores: Tensor, indicators: Tensor) -> Tensor:
-        """Return whitened scores, indicators and waves, with the missing numbers set to zero."""
+        """Return whitened scores, indicators and Fourier features. Missing numbers become zero."""
         if len(self.incomplete):
             scores = scores * (1 - self.missing(indicators))
         parts = [scores @ self.whiten, indicators]

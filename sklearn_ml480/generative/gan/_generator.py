@@ -23,7 +23,7 @@ from ._mixture import MixtureParameters
 
 # Normal inputs beside the mixture's draw, so that the correction can be random too.
 N_EXTRA_NOISE = 8
-# Logits must move by several units to change a choice, where scores move by fractions of one.
+# A logit must move by several units to change a category, so its correction is scaled up.
 LOGIT_GAIN = 4.0
 # Up to this many numbers, copying a covariance factor for each row beats a loop over components.
 GATHER_LIMIT = 48
@@ -134,7 +134,7 @@ class Generator(nn.Module):
 
     @torch.no_grad()
     def forget(self) -> None:
-        """Go back to the mixture's own draws."""
+        """Reset the correction to zero, which leaves the mixture's own draws."""
         for parameter in self.network[-1].parameters():
             parameter.zero_()
 

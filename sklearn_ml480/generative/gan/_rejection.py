@@ -51,7 +51,7 @@ class Settings:
             "n_iter_no_change": 30,
         }
     )
-    # The smaller critic that judges the game's checkpoints.
+    # The smaller critic that scores the generator's checkpoints.
     detector: Mapping[str, Any] = MappingProxyType(
         {**trees, "n_estimators": 60, "learning_rate": 0.25, "n_iter_no_change": None}
     )
@@ -93,7 +93,7 @@ def fit_rejection(
         on_progress()
     if not rejection["critics"]:
         return None
-    # The critics rate the draws that they learnt from too low, so the last offsets need new ones.
+    # The critics overfit their own pool of draws, so the final offsets are fitted on a new one.
     pool = draw_pool(min(n_draws, Settings.max_raked_draws))
     _rake(
         log_keep_probability(rejection, pool),

@@ -43,7 +43,7 @@ class AdversarialObjective(ABC):
 
     critic_type: type[nn.Module] = Critic
     pairwise = False  # whether it compares every pair of rows in a batch
-    uses_fourier_features = True  # whether its critic gains from sines and cosines of the columns
+    uses_fourier_features = True  # whether its critic gains from sines and cosines
     warm_up_steps = 100  # the most that its critic trains for before the generator does
 
     def __init__(
@@ -103,8 +103,8 @@ def train_adversarially(
     """Alternate ``n_critic`` updates of the critic with one of the generator.
 
     The generator also pays ``transport_cost`` times the squared size of its correction. It then
-    moves draws only where the critic asks for it step after step, and does not drift with the
-    critic's noise or towards the commonest categories.
+    follows only the critic's persistent gradients, and does not drift with their noise or towards
+    the commonest categories.
 
     The recorded loss is minus the critic's estimate of the divergence.
     """

@@ -17,9 +17,9 @@ PENALTY_INTERVAL = 4
 class Wasserstein(AdversarialObjective):
     """The critic f maximises E_P[f] - E_Q[f]. A subclass bounds its Lipschitz constant.
 
-    Where draws already cover the real rows, little is wrong but their density. A penalty of
-    ``drift`` times f^2 then draws f towards (p - q) / (p + q), and away from the broad slopes
-    that chance differences between two samples reward.
+    Where the draws already cover the real rows, mostly their density is wrong. A penalty of
+    ``drift`` times f^2 then pulls f towards (p - q) / (p + q), which measures that, and away from
+    the broad linear trends that fit chance differences between two samples.
     """
 
     drift = 0.0

@@ -44,7 +44,7 @@ class WGANSampler(AdversarialSampler):
     :class:`GMMEM` of ``n_components``, and :math:`g` learns to shift each draw, to stretch it
     within its component and to change its categories. That correction starts at zero, and is kept
     only if held-out rows prefer it. With several components, small penalties on its square and on
-    :math:`f^2` keep the game to fine detail. Each column of the draws is then matched to the data's
+    :math:`f^2` limit it to fine detail. Each column of the draws is then matched to the data's
     own distribution, so ranges, integers, point masses and missing values come out as they went in.
 
     Last, further critics, which are boosted trees, learn to tell real rows from those draws, and

@@ -7,7 +7,7 @@ from ..._base.types import Floats, Indices, Mask
 
 Hashes = NDArray[np.uint64]
 
-# A filter also stops one in this many of all other rows, so a row that it stops need not be real.
+# A filter has about one false positive in this many rows, so a row that it stops need not be real.
 FILTER_ODDS = 16
 
 
@@ -31,9 +31,9 @@ def row_hashes(cells: Floats, columns: list[int]) -> Hashes:
 
 
 def fit_filter(hashes: Hashes, is_exposed: Mask) -> list[NDArray[np.uint8]]:
-    """Return a cascade of bit sets that stops each exposed row, and none of the common ones.
+    """Return a cascade of Bloom filters that stops each exposed row, and none of the common ones.
 
-    The first holds the exposed rows. Each later one holds the rows that the last caught wrongly.
+    The first holds the exposed rows. Each later one holds the false positives of the one before.
     """
     others = np.unique(hashes[~is_exposed])
     held, levels = np.setdiff1d(hashes[is_exposed], others), list[NDArray[np.uint8]]()

@@ -28,9 +28,9 @@ FALSE_DISCOVERY = 1e-3
 MAX_RULES, TRIAL_ROWS = 200, 128
 # A number that determines another column is drawn as a label if it has no more values than this.
 MAX_KEY_LABELS = 100
-# Draws of such a number are moved to its keys, so at most this share of rows may have a lone one.
+# Its draws are moved to the keys seen, so at most this share of rows may hold a unique key.
 MAX_LONE_KEYS = 0.2
-# A share of rows in point masses that is too large to overlook.
+# A column has point masses if they hold over this share of its rows.
 NOTABLE_SHARE = 0.05
 # A share of rows that may be exchanged, or out of place in a column's distribution.
 NEGLIGIBLE_SHARE = 0.01
@@ -109,7 +109,8 @@ class RuleSearch:
         few = [j for j in self.varying if len(self.counts[j][0]) <= MAX_PART_VALUES]
         for key in self._quantities():
             marginal = self.marginals[key]
-            # Where nearly every date repeats, any lookup can be found, and these among them.
+            # If nearly every date repeats, _add_lookups finds these rules, and any other lookup
+            # too.
             if marginal["kind"] not in ("time", "zoned time") or self._repeats(self.counts[key][1]):
                 continue
             for lookup, evidence in date_part_lookups(self.cells, marginal, key, few):

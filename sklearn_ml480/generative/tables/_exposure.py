@@ -14,13 +14,14 @@ from ._bloom import FILTER_ODDS, Hashes, cell_hashes, row_hashes
 from ._marginals import FEW_VALUES, Marginal, to_grid, to_quantities
 
 MIN_PEOPLE = 5
-# A row is exposed if fewer others than this are expected to have it. Less doubt is left in a table
-# that is mostly copies, and still less where identifiers show that they are one person's.
+# A row is exposed if fewer other rows than this are expected to equal it. The limit is higher in a
+# table that is mostly copies, and higher still if identifiers show that they are one person's.
 EXPECTED_MATCHES, EXPECTED_MATCHES_OF_COPIES, EXPECTED_MATCHES_WITH_IDS = 0.05, 0.3, 0.5
-# Without identifiers, copies of a row are many people's if they are this many, or this share.
+# Without identifiers, a row is common if it has over this many copies, or this share of the rows.
 COMMON_COPIES, COMMON_SHARE = 100, 0.1
-# But a row far commoner than those around it is one person's up to this many copies: if a Poisson
-# count of this multiple of what they suggest would reach its copies in this share of tables.
+# The exception is a *spike*, which is one person's up to MAX_PERSONAL_COPIES: a row with more
+# copies than a Poisson test at SPIKE_LEVEL allows, given SPIKE_MARGIN times the count that its
+# neighbours predict.
 MAX_PERSONAL_COPIES, SPIKE_MARGIN, SPIKE_LEVEL = 1000, 4, 0.01
 # Leaving out this share of the rows, as people's copies, is worth a warning.
 NOTABLE_SHARE = 0.01
@@ -33,10 +34,10 @@ class People(NamedTuple):
 
 
 def thin_spared_draws(hashes: Hashes, is_judged: Mask, is_stopped: Mask) -> Mask:
-    """Mark, of the draws that a filter spares, the share that it stops by chance among the rest.
+    """Mark, of the draws that a filter never stops, as large a share as its false positives.
 
-    It spares those that it does not judge, and the common rows, which recur among the draws. They
-    would otherwise gain on the rest, and so would the zeros and gaps that they hold.
+    It never stops those that it does not judge, nor the common rows, which recur among the draws.
+    Unless thinned too, they would be over-represented, and so would their zeros and gaps.
     """
     _, which, copies = np.unique(hashes, return_inverse=True, return_counts=True)
     is_spared = ~is_judged | (copies[which] >= MIN_PEOPLE)
@@ -72,7 +73,7 @@ def find_people(
         is_rare = holders < MIN_PEOPLE
         is_spike &= is_rare
         is_exposed = (holders == 1) & (matches < EXPECTED_MATCHES_WITH_IDS)
-    # Where most rows are copies of a few that lie apart, all of them are somebody's.
+    # If most rows are copies of a few isolated ones, every rare row is taken to be one person's.
     is_isolated = is_exposed | (
         is_rare & (matches < EXPECTED_MATCHES_OF_COPIES) & (len(columns) > 2)
     )
@@ -82,7 +83,7 @@ def find_people(
     is_exposed |= is_spike
     if owners is not None:
         return People(owners, is_exposed[which], 0)
-    # Repeated rows that one label tells apart are a catalogue, as are those of a single column.
+    # Repeated rows that one column tells apart are a catalogue of things, and not people.
     n_labels = [len(marginals[j].get("labels", ())) for j in columns]
     if len(columns) == 1 or len(cells) > len(first) == max(n_labels):
         is_exposed[:] = False
@@ -97,9 +98,9 @@ def find_people(
 def _judge_measurements(
     rows: Floats, marginals: list[Marginal], columns: list[int]
 ) -> tuple[Mask, Mask]:
-    """Mark the rows that are blank in the columns of many values, and those that are telling.
+    """Mark the rows that are blank in the columns of many values, and the identifying ones.
 
-    Zeros, gaps and a column's usual value are blank. A telling row has two other cells, and not
+    Zeros, gaps and a column's usual value are blank. An identifying row has two other cells, not
     only extremes, as limits and codes such as -999 are. No row is blank if its other columns
     single it out by a rare mix of values, each of which other rows have too.
     """

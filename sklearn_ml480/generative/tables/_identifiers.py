@@ -22,7 +22,7 @@ from ._text import find_spelling
 
 StandIn = dict[str, Any]
 
-# An identifier of a few people has the counts of a category, so only its name or spelling can tell.
+# An identifier of a few people repeats as a category does, so only its name or format shows it.
 _PERSON = (
     "account|applicant|borrower|client|customer|cust|driver|employee|household|member|owner"
     "|participant|passenger|patient|person|respondent|student|subject|user"
@@ -55,7 +55,8 @@ _SERIAL = re.compile(r"(\D+)\d{3,}")
 MIN_NAMED_PEOPLE, MIN_KEYS = 10, 25
 # Integers that all differ are identifiers if chance would have made this many of them tie.
 EXPECTED_TIES = 40
-# Values are scattered if there are this many, and this many times as many as share a typical one.
+# A column's cardinality is high from this many values on, if that is also this many times the rows
+# that share a typical value.
 MIN_CARDINALITY, CARDINALITY_RATIO = 60, 10
 # Integers of one length are codes from this many digits on, if they repeat and if they do not.
 REPEATED_CODE_DIGITS, CODE_DIGITS = 6, 9
@@ -133,7 +134,7 @@ def _has_high_cardinality(column: Column) -> bool:
 
 
 def _has_fixed_attributes(column: Column, cells: Floats, is_measured: Mask) -> bool:
-    """Tell whether many small groups each keep a measurement and one more cell, as people do."""
+    """Tell whether many small groups of rows each share a measurement and one more column."""
     rows = np.flatnonzero(~column.missing)
     _, first, which, counts = np.unique(column.values[rows], True, True, True)
     if len(counts) < MIN_KEYS or not 1 < np.median(counts[which]) <= len(counts):

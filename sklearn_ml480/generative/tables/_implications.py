@@ -12,13 +12,13 @@ from ..._base.types import Floats, Indices, Mask
 from ._marginals import FEW_VALUES, Marginal
 from ._rules import Implication, among, same
 
-# A label that had no exception in fewer than 30 rows may well have one in ten. In a small table,
-# a tenth of the rows will do.
+# The rows that must support a rule: a tenth of the table, within this range. With no exception in
+# 30 rows, exceptions may still be as common as one in ten.
 SUPPORT_RANGE = 10, 30
 # The commonest value of a column of many numbers is a state if it has this share of the rows.
 MIN_POINT_MASS = 0.05
-# Two labels that never meet may only be rare together, unless chance would join them this often.
-# Columns with one such pair are known to exclude labels, so their other pairs need only evidence.
+# Two labels exclude each other if they never occur together, although independence predicts this
+# many rows, or this share. Once two columns have such a pair, other pairs need only significance.
 EXCLUSION_ROWS, EXCLUSION_SHARE = 100, 0.01
 # These bound the work on long and wide tables.
 SCREEN_ROWS, MAX_STATES, MAX_CANDIDATES = 2048, 1024, 20_000

@@ -1,7 +1,7 @@
 """Pool the labels that would give their few holders away, in a column that is no identifier.
 
-A rare label among a few is a rare kind. Among many it is a name, a small place or a remark, and
-so is one that reads like free text. The model learns and draws one label in place of them all.
+A few rare labels are just rare categories. Many of them are likely to be names, small places or
+remarks, as is any that reads like free text. The model learns and draws one label in their place.
 A label that a dtype declares and no row holds is the rarest of all, and needs no replacement.
 """
 

@@ -24,7 +24,8 @@ from ._rules import Formula, Order, cell_name, same
 from ._table import TableMap
 from ._times import zone_in
 
-# A request is judged on this many draws, and refused if it would need more than the limit.
+# A request's acceptance rate is estimated on this many draws. It is refused if it would need more
+# draws than both limits allow.
 PILOT_DRAWS, MAX_DRAWS, MAX_DRAWS_PER_ROW = 20_000, 2_000_000, 20
 MIN_BATCH, MAX_BATCH_CELLS = 1024, 2**23
 # The window around conditions on numbers is wide enough to need about this many draws, but no

@@ -188,7 +188,7 @@ class TableMap:
     def can_recur(self, cells: Floats, columns: list[int]) -> Mask:
         """Mark the rows that could be both a real row and a draw, by these columns.
 
-        A filter holds and judges only those: more would only tell its holder something.
+        A filter stores and judges only those: storing more would leak information for no gain.
         """
         can_recur = np.ones(len(cells), dtype=bool)
         for j in columns:
@@ -268,7 +268,7 @@ def _find_identifiers(columns: list[Column], identifiers: Any, categorical: list
             if column.kind == "other":
                 _marginals.check_cells(column)
         named = [j for j in _identifiers.find_identifiers(columns) if j not in categorical]
-        if len(named) == len(columns):  # then its integers are all that the table has to say
+        if len(named) == len(columns):  # keep the integers, or nothing would be left to learn
             named = [j for j in named if columns[j].kind == "category"]
         if 0 < len(named) < len(columns):
             warn(

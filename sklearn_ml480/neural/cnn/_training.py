@@ -25,7 +25,7 @@ BATCH_SIZE = 64
 EPOCHS, IMAGES_SEEN, MIN_EPOCHS = 20, 600_000, 3
 # A few images get more passes: enough for this many steps per pixel, within these bounds.
 STEPS_PER_PIXEL, MIN_STEPS = 2, (24, 200)
-# The extra passes stop at this value of epochs x images x the image's longer side.
+# Those extra passes are capped so that epochs x images x the longer side stays below this.
 MAX_LENGTH_SEEN = 24_000_000
 # This many training images check that a finished network predicts as well as it trained.
 CHECKED_IMAGES = 256

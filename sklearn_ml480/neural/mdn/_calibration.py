@@ -18,7 +18,7 @@ from ..._data.weights import WeightedRows
 from ..._torch import to_tensor
 from ._network import MixtureNetworks
 
-# The share of the rows that each network leaves out, and a number that is precise enough.
+# The share of the rows that each network leaves out, and a cap: more would add little precision.
 LEFT_OUT_SHARE, MAX_LEFT_OUT = 0.1, 500
 # Fewer rows cannot spare enough to tell one epoch or factor from another.
 MIN_ROWS_TO_CALIBRATE = 20

@@ -31,7 +31,7 @@ PEAK_RATE = 0.02
 # to the number of columns. Past this many, the first layer's rate falls to make up for that.
 FULL_RATE_COLUMNS = 100
 
-# A constant target has no spread to measure by, so it gets this share of its size, or of 1.
+# The scale of a constant target: this share of its absolute value, or of 1 if that is more.
 CONSTANT_SPREAD = 1e-9
 # Outliers get components of their own once they multiply a target's standard deviation by this.
 MAX_INFLATION = 2

@@ -13,13 +13,14 @@ withheld row's loss in the logarithm of a factor on the scores, each step does::
 The strength settles where ``mean(a) = 0``: out-of-fold predictions are then calibrated, as a
 posterior mean is under the right prior. The same rule scales the vectors of each large category.
 
-One fold alone is too small a sample for that rule, so a plain network, which has no bins and stands
-alone, takes its strength from the generalisation gap::
+That rule is ``CalibratedRegularization``. One fold is too few rows for it, so a single network
+without bins uses ``GapRegularization``, whose strength is the generalisation gap::
 
     level = clip((loss of the fold - loss of the other rows) / (FULL_GAP * null loss), 0, 1)
 
-That level spans a range which suits the automatic layers. For a regressor's own layers the first
-rule can take the strength past it, on overconfidence that is more than the fold's standard error.
+The decay and noise at level 1 suit the automatic layers. A regressor with other layers may need
+more, so ``BoostedGapRegularization`` multiplies the level by a factor that follows the first rule,
+while the overconfidence exceeds the fold's standard error.
 """
 
 from abc import ABC, abstractmethod
@@ -40,18 +41,18 @@ from .._supervised import Examples
 
 # Fewer rows cannot tell how well a network generalises.
 MIN_ROWS = 20
-# A network withholds a quarter of the rows at most, and less if it would withhold over so many.
+# A network withholds a quarter of the rows, or on a long table a smaller share, near this many.
 MIN_FOLDS, TARGET_WITHHELD = 4, 1000
-# The withheld rows of several steps are pooled, to make about so many updates.
+# The withheld rows of several steps are pooled, for about N_UPDATES updates of the strength.
 N_UPDATES, MAX_STEPS_PER_UPDATE = 60, 20
 # The decays suit this peak rate and width. A slower run decays less, and so does a narrower plain
 # network, which needs larger weights to express the same function.
 REFERENCE_RATE, REFERENCE_WIDTH = 0.02, 192
-# The strength of a run that cannot measure one.
+# The strength of a run that withholds no folds.
 DEFAULT_STRENGTH = 0.15
 
 GAIN = 100
-# A moving sum keeps this share of itself at each update.
+# The decay of the moving sums at each update.
 EMA_DECAY = 0.85
 # An ensemble is less confident than its networks, so they may be overconfident by this much.
 TOLERANCE = 0.005
@@ -98,7 +99,7 @@ def _concatenate(parts: tuple[Any, ...]) -> Floats:
 class Regularization(ABC):
     """The amount of each regulariser as a run goes on. One that is not fixed is automatic."""
 
-    # The shares of the run at which the folds are first watched, and at which they are released.
+    # The shares of the run at which monitoring starts, and at which the folds rejoin training.
     monitored_span: ClassVar[tuple[float, float]]
 
     l2: float
@@ -112,7 +113,7 @@ class Regularization(ABC):
     strength: float
     peak_rate: float
     width: int  # Of the narrowest hidden layer.
-    # A run that is drawn out beyond so many steps decays at each step as a run of that many does.
+    # A run longer than this many steps keeps the decay per step of a run of this many.
     usual_steps: float
     tolerance: float = TOLERANCE
     n_steps: int = 0
@@ -158,7 +159,7 @@ class Regularization(ABC):
         held = weight * withheld
         if not (held.any() and np.isfinite(losses).all() and np.isfinite(a).all()):
             return  # The training loop reports any divergence.
-        # A few errors dominate the squares, so a pool that has none must not set its own scale.
+        # A few errors dominate the squares, so their scale is a moving average over updates.
         self.total = EMA_DECAY * self.total + held.sum()
         self.squares = EMA_DECAY * self.squares + a**2 @ held
         overconfidence = a @ held / held.sum() / np.sqrt(self.squares / self.total + 1e-30)
@@ -212,7 +213,7 @@ class CalibratedRegularization(Regularization):
     min_strength, initial_strength = 0.5, 10.0
     # At this strength the input noise is half of its largest.
     half_noise_strength = 25
-    # The ramps decay by this much more, so that an effect stays smooth unless the rows insist.
+    # The ramps get this much more decay, which keeps an effect smooth unless the data bend it.
     ramp_decay = 15
     # The factors decay a little, or they would grow to undo the weights' decay.
     factor_share = 0.01
@@ -227,7 +228,7 @@ class CalibratedRegularization(Regularization):
 
     def _adapt(self, factor: float, gap: float) -> None:
         if factor > 1:
-            # Scores that have yet to find a pattern are overconfident however small they are.
+            # Without a generalisation gap, overconfidence only means that nothing is learnt yet.
             factor **= min(max(gap / self.full_gap, 0), 1)
         self.strength = min(max(self.strength * float(factor), self.min_strength), self.max_decay)
 

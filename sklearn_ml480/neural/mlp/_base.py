@@ -116,6 +116,7 @@ class BaseMLP(TableReader, ConfigurableNetwork):
     _max_levels = MAX_LEVELS
     _defaults: planning.TaskDefaults
     _strength: float  # Of the regularisation: see _adaptive.
+    _is_small_and_open: bool  # See is_small_and_open_ended in _planning.
     _solver_memory: dict[str, list[Any]]  # The optimiser's state, under the solver's name.
     _folded: dict[str, Any]  # The scales that are in the weights: see _units.
     coefs_: list[Array]
@@ -157,7 +158,7 @@ class BaseMLP(TableReader, ConfigurableNetwork):
         """Undo ``_fold_target``."""
 
     def _can_fold_target(self, dtype: Any) -> bool:
-        """Tell whether predictions lose nothing that matters in this type."""
+        """Tell whether the targets' offset and scale fit into weights of this dtype."""
         return True
 
     def _has_partial_fit(self) -> bool:
@@ -344,7 +345,7 @@ class BaseMLP(TableReader, ConfigurableNetwork):
         optimizer = perceptron_optimizer(network, recipe, batch_size, state)
         fused = FusedStep(loss, optimizer, batch_size) if is_fused else None
         outcome = minimize(loss, batches, optimizer, recipe, validation, fused)
-        # A stream's first loss is that of an untrained network, which later batches will mend.
+        # partial_fit's first loss is that of an untrained network, which is no divergence.
         if is_new and not partial:
             refuse_blow_up(outcome, recipe, initial_loss)
 
@@ -394,7 +395,7 @@ class BaseMLP(TableReader, ConfigurableNetwork):
         }
 
     def _reset(self, structure: dict[str, Any], partial: bool, X: Any, weight: Floats) -> None:
-        """Forget any earlier training, and settle the shape of the networks."""
+        """Forget any earlier training, and choose the networks' architecture."""
         self._is_small_and_open = planning.is_small_and_open_ended(self, X, weight, partial)
         architecture = planning.plan_architecture(self, structure["hidden_layer_sizes"], partial)
         self._hidden_sizes, self.n_networks_, self._n_bins, self._activation = architecture
@@ -595,7 +596,7 @@ class BaseMLP(TableReader, ConfigurableNetwork):
         return result, self._float if data.dtype == np.float32 else "float64"
 
     def _is_ready_to_use(self, X: Any) -> bool:
-        """Tell whether X is one row that the reader would only take long to hand back."""
+        """Tell whether X is one finite row of floats, for which the slow checks can be skipped."""
         state = vars(self)
         return (
             type(X) is np.ndarray

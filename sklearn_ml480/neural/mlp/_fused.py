@@ -32,7 +32,7 @@ LOSSES = {
     Squared: kernels.squared_loss,
     Poisson: kernels.poisson_loss,
 }
-# With more weights times rows in a batch, torch's threads pay.
+# Above this many weights times rows in a batch, torch's threads are quicker than this step.
 MAX_WORK = 2**27
 
 

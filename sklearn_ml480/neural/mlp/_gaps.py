@@ -1,4 +1,4 @@
-"""Give a meaning to a gap in a column that had none in training.
+"""Learn the weights of a missing cell (a gap) in the columns that had none in training.
 
 With the networks frozen, one cell of each row is blanked, and the weights of that column's gap
 learn to reproduce the prediction for the whole row. So a gap comes to stand for an average over

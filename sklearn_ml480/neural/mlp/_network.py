@@ -69,7 +69,7 @@ def initial_layers(
 ) -> Layers:
     """Return He-initialised hidden layers, and an output layer that starts near ``output_bias``.
 
-    Ramps, gaps and large categories start with no effect, which they have to earn. With
+    Ramps, gaps and large categories start at zero, and so with no effect. With
     ``glorot``, every layer starts as scikit-learn's do, with smaller hidden weights.
     """
 
@@ -199,7 +199,7 @@ class Perceptron(nn.Module):
         optional = {"ramps": ramps, "indicators": indicators, "table": weights.table}
         for name, part in optional.items():
             self.register_parameter(name, nn.Parameter(part.clone()) if len(part) else None)
-        # Indexing torch's containers is slow enough to show in a step.
+        # The same parameters in plain lists, since indexing torch's containers slows a step.
         self.raw = weights._replace(coefs=coefs, intercepts=intercepts)
         self.embedded = [part for part in (self.ramps, self.indicators) if part is not None]
         self.n_networks, self.table_sizes = layers.n_networks, embedding.table_sizes

@@ -1,7 +1,7 @@
-"""Tell a stray target, such as a typing error or a code, from the end of a heavy tail.
+"""Tell an outlying target, such as a typing error or a code, from the end of a heavy tail.
 
 In a Pareto tail, ``k * log(d_k / d_(k+1))`` has the same exponential distribution for every rank
-``k`` of the distances ``d``. So the spacings below a gap say how wide an honest gap may be.
+``k`` of the distances ``d``. So the spacings below a gap say how wide a gap the tail can explain.
 """
 
 from typing import Any
@@ -13,7 +13,7 @@ from ..._data.copies import count_observations
 from ..._data.placeholders import GAP_RATIO
 from ..._data.weights import canonical_rows
 
-# At most so many observations are strays, and only among so many distinct values.
+# There are at most MAX_OUTLIERS outliers, and only among at least MIN_VALUES values.
 MAX_OUTLIERS, MIN_VALUES = 3, 20
 # A gap must be RATIO times the mean of N_SPACINGS spacings. However heavy a Pareto tail is, the
 # chance of that is (1 + RATIO / N_SPACINGS) ** -N_SPACINGS, or 1 in 2,700.

@@ -27,12 +27,12 @@ from ._adaptive import (
 
 BATCH_SIZE = 256
 # Under automatic layers, a planned run cuts a small table into this many batches. That is quicker,
-# and without the batches' noise a network memorises rows under the strongest decay.
+# and without the noise of mini-batches a network memorises rows even under the strongest decay.
 MIN_BATCHES, SMALLEST_BATCH = 4, 32
-# The networks of the automatic ensemble, their layers, and those of one that stands alone.
+# The size of the automatic ensemble, the layers of its networks, and those of a single network.
 N_NETWORKS, ENSEMBLE_LAYERS, SINGLE_LAYERS = 5, [96, 96], [192, 192]
-# Nothing is measured or decays away in a run that goes on until its loss stalls. On a small table
-# it gets scikit-learn's network, first weights and rate, since a larger one would memorise rows.
+# An open-ended run has no adaptive regularisation. So on a small table, where a larger network
+# would memorise rows, it gets scikit-learn's layers, initialisation and learning rate.
 SMALL_LAYERS, SMALL_TABLE_ROWS = [100], 3000
 # With more columns, the first layer is most of the work, and one network is trained.
 MAX_ENSEMBLE_COLUMNS = 1024
@@ -42,14 +42,14 @@ N_BINS, ROWS_PER_BIN, MAX_RAMPS = 48, 16, 640
 MAX_STEPS, MIN_EPOCHS = 20_000, 5
 # A tiny table needs no more than this many steps per row, or SHORTEST_RUN if that is more.
 STEPS_PER_ROW, SHORTEST_RUN = 3, 150
-# A larger max_iter draws a run out up to so many times: without a weight decay, and with one.
+# A large max_iter lengthens a run by at most this factor: without weight decay, and with it.
 LONGEST_RUN = 2, 4
-# A lower rate draws it out in proportion, to at most so many epochs. At half of its peak on
-# average, it then goes as far as scikit-learn's 200.
+# A lower learning rate lengthens it in proportion, up to this many epochs. A cycle averages half of
+# its peak rate, so these match scikit-learn's 200 at a constant rate.
 SLOW_EPOCHS = 400
 # Below this many rows, the peak rate falls with the square root of their number.
 FULL_RATE_ROWS = 3000
-# The weight decay of a run whose length is not known in advance.
+# The weight decay of an open-ended run.
 OPEN_ENDED_DECAY = 0.01
 
 
@@ -111,7 +111,7 @@ REGRESSION = TaskDefaults(
 
 def schedule_of(model: Any, partial: bool) -> str:
     """Return the schedule that a call runs under. A stream has no end to plan for."""
-    # SGD gets as far as the sum of its rates, which a cycle would halve.
+    # SGD's progress follows the sum of its rates, which a cycle would halve.
     automatic = "constant" if model.solver == "sgd" else "one_cycle"
     schedule = automatic if model.learning_rate == "auto" else str(model.learning_rate)
     counts_epochs = schedule == "invscaling" or schedule in DECAY_SCHEDULES
@@ -185,7 +185,7 @@ def plan_run(model: Any, n_rows: int, batch_size: int, partial: bool) -> tuple[R
         first_epoch=len(model.loss_curve_),
         learning_rate=resolve(model.learning_rate_init, rate),
         nesterov=model.nesterovs_momentum,
-        # A long memory of the squared gradient lets the steps shrink where the rate does not.
+        # Under a steady rate, a large beta_2 lets the steps shrink as the gradients do.
         betas=(model.beta_1, resolve(model.beta_2, 0.95 if is_planned else 0.999)),
         epsilon=model.epsilon,
         schedule=schedule,
@@ -221,13 +221,13 @@ def plan_regularization(
     decay = resolve(model.weight_decay, None if recipe.is_planned else OPEN_ENDED_DECAY)
     smoothing = getattr(model, "label_smoothing", 0.0)  # A regressor has none.
     is_plain = model.n_networks_ == 1 and model._n_bins == 1
-    # With one output, smoothing would hide from the calibration how confident a network ends.
+    # With one output, label smoothing would distort the confidence that calibration measures.
     is_tiny = n_rows < MIN_ROWS
     smooths = recipe.is_planned and (is_plain or is_tiny or model.out_activation_ == "softmax")
-    # Too few rows to measure anything are too few to trust, so they get the usual first guess.
+    # A table too small for folds keeps the initial strength of the calibrated rule.
     uses_initial_strength = is_tiny and not is_plain and not model.loss_curve_
     is_scaled = model.input_scaling_ is not None and model.input_scaling_["gain"].any()
-    # In an epoch of a few batches, noise would pass for a stall.
+    # In an epoch of a few batches, input noise would make the loss seem to have stalled.
     adds_noise = is_scaled and not model._is_small_and_open
     # Copies of a row have been merged, but each still counts against the penalties.
     in_batch = min(resolve(model.batch_size, BATCH_SIZE), max(n_rows, weight.sum()))

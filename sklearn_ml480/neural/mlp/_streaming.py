@@ -26,7 +26,7 @@ Pool = tuple[Array, Array, Array]
 POOLED_ROWS = 128
 # Settling ends once the stream before a batch is this many times as long as the batch.
 SETTLING_BATCHES = 4
-# Rows have outgrown a scale if their root mean square is this many times what it should be.
+# A batch has *outgrown* a scale if its root mean square is this many times the expected one.
 MAX_RMS_RATIO = 2.0
 # In a column that is mostly zeros, a stream clips nothing within this many widths.
 UNCLIPPED_WIDTHS = 1000

@@ -19,7 +19,7 @@ from ._fused import FusedStep
 from ._loss import PerceptronLoss
 from ._network import Perceptron
 
-# Neighbouring ramps move together, so each learns at this share of the rate.
+# Neighbouring ramps get similar gradients, whose steps add up. So each has this share of the rate.
 RAMP_RATE = 0.5
 
 

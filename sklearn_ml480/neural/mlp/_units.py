@@ -15,12 +15,12 @@ from .._scaling import Scaling
 
 # A column whose values all lie within this many widths of its center has no tail to compress.
 LIGHT_TAIL = 8
-# A width and a gain that are both this much larger leave only the part of asinh that is linear.
+# Multiplying both the width and the gain by this keeps asinh within its linear range.
 LINEARIZING_FACTOR = 2.0**40
 
 
 def can_fold(center: Floats, scale: Floats, dtype: Any) -> bool:
-    """Tell whether weights of this type can undo these offsets and scales, and keep most digits."""
+    """Tell whether offsets and scales fold into weights of this dtype, keeping most digits."""
     limits = np.finfo(dtype)
     largest = float(limits.max) ** 0.25
     is_held = (np.abs(center) * float(limits.eps) ** 0.25 <= scale) & (scale <= largest)

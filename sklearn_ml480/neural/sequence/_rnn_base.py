@@ -31,11 +31,11 @@ from ._training import AutoSettings, RecurrentNetwork, Samples, count_weights, r
 
 # A batch with fewer time steps than this is no quicker, so short series come in larger batches.
 CHEAP_BATCH_STEPS = 512
-# Longer series take more updates to learn from: their squared length, within this range.
+# Longer series need more updates: at least their squared length, clipped to this range.
 MIN_UPDATES = (20, 300)
 # The extra epochs for those updates end once a run has read this many time steps, with padding.
 MAX_STEPS_READ = 8_000_000
-# Automatic noise is largest up to this many series, and then falls as their square root.
+# Automatic noise is largest up to this many series, and then falls as 1 / sqrt(n_series).
 FEW_SERIES = 300
 
 
