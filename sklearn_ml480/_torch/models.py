@@ -132,10 +132,8 @@ def _model_layers(model: Any, has_gaps: bool) -> list[nn.Module]:
     elif hasattr(model, "coef_") and (is_classifier(model) or is_regressor(model)):
         encoding = getattr(model, "_encoding", None)
         if encoding is not None and (has_gaps or not model._is_plain):
-            layers = [
-                ColumnEncoding(encoding, model.n_features_in_),
-                _linear_model(_on_encoded_columns(model)),
-            ]
+            linear = _linear_model(_on_encoded_columns(model))
+            layers = [ColumnEncoding(encoding, model.n_features_in_), linear]
         else:
             layers = [_linear_model(model)]
     else:

@@ -147,7 +147,7 @@ class TableFlow(TableReader, BaseFlow):
 
     @contextmanager
     def _as_template(self, X: Any, groups: Indices, weight: Floats) -> Iterator[Array]:
-        """Share the point masses among the groups too: a probability and a density do not compare."""
+        """Give the groups the same point masses, since a probability is not a density."""
         with super()._as_template(X, groups, weight) as coded:
             members = [np.flatnonzero((groups == g) & (weight > 0)) for g in np.unique(groups)]
             parts = [WeightedRows(rows, weight[rows]) for rows in members if len(rows)]

@@ -75,40 +75,35 @@ def fit_rejection(
     n_draws = min(max(Settings.draws_per_row * real.n_rows, Settings.min_draws), Settings.max_draws)
     n_draws = min(n_draws, Settings.max_cells // sum(part.shape[1] for part in real))
     pool = draw_pool(n_draws)
-    rejection: Rejection = {"critics": [], "edges": _bin_edges(pool)}
-    features, bins = np.hstack(pool), list(_bins(pool, rejection["edges"]))
-    rejection["offsets"] = [
-        np.zeros(column.max() + 2) for column in bins
-    ]  # the last for unseen codes
+    features, edges = np.hstack(pool), _bin_edges(pool)
+    bins = list(_bins(pool, edges))
+    offsets = [np.zeros(column.max() + 2) for column in bins]  # the last for unseen codes
+    critics: list[GradBoostClassifier] = []
     log_odds = np.full(n_draws, np.log(Settings.keep_rate))
     is_held = np.arange(n_draws) < n_draws * Settings.held_share
     for _ in range(Settings.max_critics):
         is_kept = _keep(log_odds, rng)
         draws = features[is_kept & ~is_held], features[is_kept & is_held]
         critic, z_score = _fit_critic(real, held, *draws, draw_seed(rng))
-        if z_score < (Settings.later_z_score if rejection["critics"] else Settings.first_z_score):
+        if z_score < (Settings.later_z_score if critics else Settings.first_z_score):
             break
-        rejection["critics"].append(critic)
-        log_odds = _rake(log_odds + critic.decision_function(features), bins, rejection["offsets"])
+        critics.append(critic)
+        log_odds = _rake(log_odds + critic.decision_function(features), bins, offsets)
         on_progress()
-    if not rejection["critics"]:
+    if not critics:
         return None
     # The critics overfit their own pool of draws, so the final offsets are fitted on a new one.
     pool = draw_pool(min(n_draws, Settings.max_raked_draws))
-    _rake(
-        log_keep_probability(rejection, pool),
-        list(_bins(pool, rejection["edges"])),
-        rejection["offsets"],
-    )
+    rejection = {"critics": critics, "edges": edges, "offsets": offsets}
+    _rake(log_keep_probability(rejection, pool), list(_bins(pool, edges)), offsets)
     return rejection
 
 
 def log_keep_probability(rejection: Rejection, rows: CodedRows) -> Floats:
     """Return the logarithm of the probability of keeping each row, before it is capped at 0."""
     features = np.hstack(rows)
-    total = np.log(Settings.keep_rate) + sum(
-        c.decision_function(features) for c in rejection["critics"]
-    )
+    log_odds = sum(critic.decision_function(features) for critic in rejection["critics"])
+    total = np.log(Settings.keep_rate) + log_odds
     for offsets, column in zip(rejection["offsets"], _bins(rows, rejection["edges"]), strict=True):
         total += offsets.take(column, mode="clip")
     return total

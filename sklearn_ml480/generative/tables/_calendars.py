@@ -27,11 +27,8 @@ def date_digits(values: Ticks) -> int:
     """Return 8 or 6 if distinct sorted integers spell dates or months, and otherwise 0."""
     for digits, chance in [(8, 366 / 10_000), (6, 12 / 100)]:
         years = values // 10 ** (digits - 4)
-        if (
-            int(years[0]) in YEARS
-            and int(years[-1]) in YEARS
-            and _is_significant(chance, len(values))
-        ):
+        are_years = int(years[0]) in YEARS and int(years[-1]) in YEARS
+        if are_years and _is_significant(chance, len(values)):
             calendar = {"day": 1, "digits": digits}
             if (to_integers(to_days(values, calendar), calendar) == values).all():
                 return digits

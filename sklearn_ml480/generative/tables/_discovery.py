@@ -74,9 +74,6 @@ class RuleSearch:
     def _rows(self, *columns: int) -> Floats:
         return self.cells[self.people] if self.personal.issuperset(columns) else self.cells
 
-    def _is_significant(self, evidence: float, n_tried: int) -> bool:
-        return evidence > _threshold(n_tried)
-
     def _can_enforce(self, rule: Rule) -> bool:
         is_cyclic = any(nx.has_path(self.graph, rule.target, j) for j in rule.inputs)
         taken = self.computed.get(rule.target)
@@ -115,9 +112,7 @@ class RuleSearch:
                 continue
             for lookup, evidence in date_part_lookups(self.cells, marginal, key, few):
                 evidence *= len(self._rows(key, lookup.target)) / len(self.cells)
-                if self._is_significant(evidence, len(self.varying) ** 2) and self._can_enforce(
-                    lookup
-                ):
+                if evidence > _threshold(len(self.varying) ** 2) and self._can_enforce(lookup):
                     self._enforce(lookup)
                     self.determined |= {(key, lookup.target), (lookup.target, key)}
 
@@ -156,13 +151,10 @@ class RuleSearch:
             chance = (formula.holds(shuffled, self.marginals).sum() + 1) / (len(shuffled) + 1)
             # Each fitted coefficient can make one row fit.
             evidence = -(known.sum() - len(formula.terms) - 1) * np.log(chance)
-            if self._is_significant(
-                evidence - len(formula.inputs) * np.log(len(columns)), len(columns)
-            ):
+            if evidence - len(formula.inputs) * np.log(len(columns)) > _threshold(len(columns)):
                 formula.replaces_target = bool((np.isnan(value) == np.isnan(actual)).all())
-                if not self._survives_rounding(
-                    formula, [formula]
-                ):  # it is exact only for the inputs seen
+                # It may be exact only for the inputs seen.
+                if not self._survives_rounding(formula, [formula]):
                     formula.tolerance += _marginals.resolution(self.marginals[formula.target]) / 2
                 self._enforce(formula)
 
@@ -239,21 +231,14 @@ class RuleSearch:
         if not is_label and len(starts) == n_levels <= len(keys) / 2:
             # The target is a step function, such as an age band, whose steps can be in any order.
             evidence = counts @ surprise - n_levels * np.log(n_levels)
-            if self._is_significant(evidence, n_tried) and np.bincount(level, counts).min() > 1:
+            if evidence > _threshold(n_tried) and np.bincount(level, counts).min() > 1:
                 starts = np.union1d(starts, np.flatnonzero(np.isnan(keys)))
-                return Lookup(
-                    target,
-                    [key],
-                    keys[starts],
-                    values[starts],
-                    True,
-                    computes=True,
-                    replaces_target=True,
-                )
+                steps = Lookup(target, [key], keys[starts], values[starts], by_interval=True)
+                return replace(steps, computes=True, replaces_target=True)
         # One point mass, or the gaps, says nothing of whether the other keys repeat.
         if not self._repeats(np.sort(counts)[:-1], 0.5 if is_label else MAX_LONE_KEYS):
             return None
-        if not self._is_significant(float(np.dot(counts - 1, surprise)), n_tried):
+        if np.dot(counts - 1, surprise) <= _threshold(n_tried):
             return None
         if not is_label and key in self.computed:  # it could take a value that is no key
             return None
@@ -324,7 +309,7 @@ class RuleSearch:
                 # choice among the b that are not below it, less the k that are taken.
                 choices = len(b) - np.sort(b).searchsorted(np.sort(a)[::-1]) - np.arange(len(a))
                 evidence = np.log(np.arange(len(a), 0, -1) / choices).sum()
-                if self._is_significant(evidence, len(columns) ** 2):
+                if evidence > _threshold(len(columns) ** 2):
                     yield i, j
 
     def _follows_from_computing(self, i: int, j: int) -> bool:

@@ -16,7 +16,7 @@ from ._marginals import FEW_VALUES, Marginal, to_grid, to_quantities
 MIN_PEOPLE = 5
 # A row is exposed if fewer other rows than this are expected to equal it. The limit is higher in a
 # table that is mostly copies, and higher still if identifiers show that they are one person's.
-EXPECTED_MATCHES, EXPECTED_MATCHES_OF_COPIES, EXPECTED_MATCHES_WITH_IDS = 0.05, 0.3, 0.5
+MIN_MATCHES, MIN_MATCHES_OF_COPIES, MIN_MATCHES_WITH_IDS = 0.05, 0.3, 0.5
 # Without identifiers, a row is common if it has over this many copies, or this share of the rows.
 COMMON_COPIES, COMMON_SHARE = 100, 0.1
 # The exception is a *spike*, which is one person's up to MAX_PERSONAL_COPIES: a row with more
@@ -67,16 +67,14 @@ def find_people(
     if owners is None:
         is_rare = copies <= np.clip(COMMON_SHARE * len(cells), MIN_PEOPLE, COMMON_COPIES)
         is_spike &= copies <= np.clip(COMMON_SHARE * len(cells), COMMON_COPIES, MAX_PERSONAL_COPIES)
-        is_exposed = is_rare & (matches < EXPECTED_MATCHES) & ~(is_blank & (copies >= MIN_PEOPLE))
+        is_exposed = is_rare & (matches < MIN_MATCHES) & ~(is_blank & (copies >= MIN_PEOPLE))
     else:
         holders = np.bincount(np.unique(owners * len(first) + which) % len(first))
         is_rare = holders < MIN_PEOPLE
         is_spike &= is_rare
-        is_exposed = (holders == 1) & (matches < EXPECTED_MATCHES_WITH_IDS)
+        is_exposed = (holders == 1) & (matches < MIN_MATCHES_WITH_IDS)
     # If most rows are copies of a few isolated ones, every rare row is taken to be one person's.
-    is_isolated = is_exposed | (
-        is_rare & (matches < EXPECTED_MATCHES_OF_COPIES) & (len(columns) > 2)
-    )
+    is_isolated = is_exposed | (is_rare & (matches < MIN_MATCHES_OF_COPIES) & (len(columns) > 2))
     if copies[is_isolated & (copies > 1)].sum() > len(cells) / 2:
         is_exposed = is_rare
     is_spike &= ~is_exposed
@@ -117,7 +115,7 @@ def _judge_measurements(
     for j in sorted(set(columns) - set(measured)):
         chance = _cell_chances(rows[:, j], marginals[j])
         n_alike *= np.where((chance > 0.5) | (chance <= 1 / len(rows)), 1, chance)
-    is_blank = (n_filled == 0) & (n_alike >= EXPECTED_MATCHES) & bool(measured)
+    is_blank = (n_filled == 0) & (n_alike >= MIN_MATCHES) & bool(measured)
     return is_blank, (n_filled >= 2) & has_inner
 
 

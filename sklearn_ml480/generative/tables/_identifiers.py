@@ -155,9 +155,7 @@ def _are_times(values: Array) -> bool:
 
 def _are_codes(column: Column, values: Array) -> bool:
     """Tell whether integers are long, of one length and not round, as no measurements are."""
-    if not (
-        len(values) >= MIN_CARDINALITY and values[-1] < 2**62 and _has_high_cardinality(column)
-    ):
+    if len(values) < MIN_CARDINALITY or values[-1] >= 2**62 or not _has_high_cardinality(column):
         return False
     values = values.astype(np.int64)
     repeats = np.count_nonzero(~column.missing) >= 2 * len(values)

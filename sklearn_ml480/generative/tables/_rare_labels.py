@@ -46,9 +46,8 @@ def labels_to_keep(column: Column, owners: Indices | None) -> list[Any] | None:
     is_hidden = ((rows < MIN_PEOPLE) | (holders == 1)) & list(map(bool, texts))
     is_rare = is_hidden & (rows > 0)
     are_many = is_rare.sum() >= min(MANY_RARE_LABELS, max(MIN_PEOPLE, NEARLY_ALL * len(codes)))
-    if not are_many or _come_from_short_list(
-        list(compress(texts, is_rare)), holders[is_rare], len(codes)
-    ):
+    rare_texts = list(compress(texts, is_rare))
+    if not are_many or _from_short_list(rare_texts, holders[is_rare], len(codes)):
         is_hidden &= list(map(_is_free_text, texts, holders.tolist()))
     is_hidden |= [bool(PERSONAL_TEXT.fullmatch(text)) for text in texts]
     if not rows[is_hidden].any() or are_quantities(list(compress(texts, is_hidden))):
@@ -56,7 +55,7 @@ def labels_to_keep(column: Column, owners: Indices | None) -> list[Any] | None:
     return [x for x in compress(labels, ~is_hidden & (rows > 0)) if x != POOL] + [POOL]
 
 
-def _come_from_short_list(labels: list[str], holders: Indices, n_rows: int) -> bool:
+def _from_short_list(labels: list[str], holders: Indices, n_rows: int) -> bool:
     """Tell whether rare labels come from a short list, as states do, and would be common in time.
 
     By Chao's estimate, f1^2 / (2 f2) labels are yet unseen if f1 have one holder and f2 have two.

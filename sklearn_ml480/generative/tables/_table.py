@@ -177,9 +177,8 @@ class TableMap:
             hashes, can_recur = _bloom.row_hashes(cells, columns), self.can_recur(cells, columns)
             is_stopped = can_recur & _bloom.is_stopped(hashes, levels)
             if real is None:
-                is_exposed |= is_stopped | _exposure.thin_spared_draws(
-                    hashes, can_recur, is_stopped
-                )
+                is_thinned = _exposure.thin_spared_draws(hashes, can_recur, is_stopped)
+                is_exposed |= is_stopped | is_thinned
             else:
                 is_real = np.isin(hashes, _bloom.row_hashes(real, columns))
                 is_exposed |= is_real & (is_stopped | ~can_recur)
