@@ -220,11 +220,10 @@ class CalibratedRegularization(Regularization):
 
     def start(self, n_steps: int, null_loss: float, has_folds: bool) -> None:
         super().start(n_steps, null_loss, has_folds)
-        self.strength = (
-            self.initial_strength
-            if self.monitored_steps
-            else max(self.strength, 2 * self.min_strength)
-        )
+        if self.monitored_steps:
+            self.strength = self.initial_strength
+        else:
+            self.strength = max(self.strength, 2 * self.min_strength)
 
     def _adapt(self, factor: float, gap: float) -> None:
         if factor > 1:
