@@ -34,8 +34,7 @@ def search_with(estimator: Callable[..., Any], X: np.ndarray, Q: np.ndarray) -> 
 
 def searches() -> dict[str, Search]:
     import faiss
-    from sklearnex.neighbors import KNeighborsClassifier
-    from sklearnex.neighbors import KNeighborsRegressor as Intelex
+    from sklearnex.neighbors import KNeighborsClassifier as Intelex
 
     def flat_index(X: np.ndarray, Q: np.ndarray) -> np.ndarray:
         index = faiss.IndexFlatL2(X.shape[1])
