@@ -25,6 +25,27 @@ NO_NORMS = np.empty(0)
 
 
 @inner_kernel
+def _scaled_length(X: Array, i: int, Q: Array, j: int) -> float:
+    """Return the length of the gaps that are not NaN, with no square to overflow or underflow."""
+    length = 0.0
+    for column in range(X.shape[1]):
+        gap = abs(np.float64(X[i, column]) - Q[j, column])
+        if gap > 0:
+            length = np.hypot(length, gap)
+    return length
+
+
+@summing_kernel
+def euclidean(X: Array, i: int, Q: Array, j: int) -> float:
+    """Return |x - q|, rescaling only where the plain sum leaves float64's range."""
+    total = 0.0
+    for column in range(X.shape[1]):
+        gap = np.float64(X[i, column]) - Q[j, column]
+        total += gap * gap
+    return np.sqrt(total) if TINY < total < np.inf else _scaled_length(X, i, Q, j)
+
+
+@inner_kernel
 def _scaled_minkowski(X: Array, i: int, Q: Array, j: int, p: float) -> float:
     """Measure in units of the largest gap, so that no power overflows or underflows."""
     largest = 0.0
@@ -40,18 +61,15 @@ def _scaled_minkowski(X: Array, i: int, Q: Array, j: int, p: float) -> float:
 
 @summing_kernel
 def minkowski(X: Array, i: int, Q: Array, j: int, p: float) -> float:
-    """Return (sum |x - q|^p)^(1/p), rescaling only where the plain sum leaves float64's range."""
-    total = 0.0
+    """Return (sum |x - q|^p)^(1/p), rescaled in the same way."""
     if p == 2:
-        for column in range(X.shape[1]):
-            total += (np.float64(X[i, column]) - Q[j, column]) ** 2
-        if TINY < total < np.inf:
-            return np.sqrt(total)
-    elif p == 1:
+        return euclidean(X, i, Q, j)
+    total = 0.0
+    if p == 1:
         for column in range(X.shape[1]):
             total += abs(np.float64(X[i, column]) - Q[j, column])
         return total
-    elif p < np.inf:
+    if p < np.inf:
         for column in range(X.shape[1]):
             total += abs(np.float64(X[i, column]) - Q[j, column]) ** p
         if TINY < total < np.inf:
@@ -75,17 +93,6 @@ def cosine(X: Array, i: int, inverse_norm: float, Q: Array, j: int) -> float:
     return chord / 2 if chord > SAME_DIRECTION else 0.0
 
 
-@inner_kernel
-def _scaled_length(X: Array, i: int, Q: Array, j: int) -> float:
-    """Return the length of the gaps that are not NaN, with no square to overflow or underflow."""
-    length = 0.0
-    for column in range(X.shape[1]):
-        gap = abs(np.float64(X[i, column]) - Q[j, column])
-        if gap > 0:
-            length = np.hypot(length, gap)
-    return length
-
-
 @summing_kernel
 def nan_euclidean(X: Array, i: int, Q: Array, j: int) -> float:
     """Scale the distance over the columns that both rows have up to all the columns."""
@@ -104,7 +111,7 @@ def nan_euclidean(X: Array, i: int, Q: Array, j: int) -> float:
 @inner_kernel
 def _fill_inverse_norms(X: Array, origin: Array, out: Array) -> None:
     for i in range(len(X)):
-        norm = minkowski(X, i, origin, np.intp(0), np.float64(2))
+        norm = euclidean(X, i, origin, np.intp(0))
         out[i] = 1 / norm if norm > 1e-308 else 0.0
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..._base.types import Array
-from ._distances import MARGIN, NO_NORMS, cosine, inverse_norms, minkowski, unit_queries
+from ._distances import MARGIN, NO_NORMS, cosine, euclidean, inverse_norms, unit_queries
 from ._heap import heap_push, inner_kernel, sort_heaps
 from ._index import Index, dense_queries, queries_per_call, read_only
 
@@ -30,7 +30,7 @@ def _measure(
             if len(inv_norms):
                 distance = cosine(X, row, inv_norms[row], Q, query)
             else:
-                distance = minkowski(X, row, Q, query, np.float64(2))
+                distance = euclidean(X, row, Q, query)
             heap_push(heap, heap_rows, query, distance, row)
 
 

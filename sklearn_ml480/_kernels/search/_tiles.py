@@ -18,7 +18,7 @@ from ..._base.types import Array
 from ..simd.cpu import lowest_bit
 from ..simd.products import PACKING_IS_FASTER, PANEL, TILE_ROWS, screen_tile
 from ..threads import effective_threads, run_chunks, single_threaded_blas
-from ._distances import MARGIN, NO_NORMS, cosine, inverse_norms, minkowski, unit_queries
+from ._distances import MARGIN, NO_NORMS, cosine, euclidean, inverse_norms, unit_queries
 from ._heap import heap_push, inner_kernel, sort_heaps
 from ._index import CELLS_PER_CALL, Index, dense_queries, read_only
 from ._scan import scan
@@ -90,7 +90,7 @@ def _search_block(
                     if is_cosine:
                         distance = cosine(X, row, inv_norms[row], Q, query)
                     else:
-                        distance = minkowski(X, row, Q, query, np.float64(2))
+                        distance = euclidean(X, row, Q, query)
                     if heap_push(heap, heap_rows, query, distance, row):
                         limits[panel, lane] = _screen_limit(
                             heap[query, 0], is_cosine, scale, floors[query]
