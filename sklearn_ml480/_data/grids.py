@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._base.types import Array, Floats
-from .placeholders import placeholder_range
+from .._base.types import Array, Floats, Mask
+from .placeholders import MAX_PLACEHOLDERS, placeholder_range
 from .statistics import ROUNDING_ULPS, distinct_values, equal_up_to_rounding, weighted_quantile
 
 # The cell of a constant that is not a whole number, as a share of it.
@@ -21,6 +21,8 @@ MAX_POINT_MASSES = 16
 COARSE_GRID_STEPS = 100
 # Numbers with more decimals than this are taken to be continuous.
 MAX_DECIMALS = 8
+# Fewer values could share a coarser grid by chance.
+MIN_GRID_VALUES = 12
 
 
 def decimal_places(values: Floats, epsilon: float) -> int | None:
@@ -44,6 +46,22 @@ def without_rounding_noise(values: Floats, places: int, epsilon: float) -> Float
         rounded, step = values.round(places), 10.0**-places
         noise = np.clip(ROUNDING_ULPS * epsilon * np.abs(values), 1e-8 * step, step / 50)
         return np.where(np.abs(values - rounded) <= noise, rounded, values)
+
+
+def off_grid_values(values: Floats, counts: Array, epsilon: float) -> Mask:
+    """Mark the few common values that lie off the grid which a column's other values are on.
+
+    They are placeholders, caps and filled gaps, such as 99,999 among amounts rounded to 100. Those
+    recur, so the rarer half of the distinct ``values`` shows the grid.
+    """
+    rare, none = values[counts <= np.median(counts)], np.zeros(len(values), dtype=bool)
+    if len(rare) < MIN_GRID_VALUES or (places := decimal_places(rare, epsilon)) is None:
+        return none
+    ticks = np.rint(rare * 10**places).astype(np.int64)
+    nearest = np.rint(values * 10**places)
+    is_off = without_rounding_noise(values, places, epsilon) != values.round(places)
+    is_off |= (nearest - ticks[0]) % max(1, np.gcd.reduce(ticks - ticks[0])) != 0
+    return is_off if is_off.sum() <= MAX_PLACEHOLDERS else none
 
 
 def constant_cell(value: float) -> float:

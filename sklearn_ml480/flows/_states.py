@@ -12,7 +12,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from .._base.types import Array, Floats, Indices, Mask
-from .._data.grids import MAX_POINT_MASSES
+from .._data.grids import MAX_POINT_MASSES, off_grid_values
 from .._data.statistics import distinct_values, equal_up_to_rounding
 from .._data.weights import WeightedRows
 
@@ -225,6 +225,7 @@ def _domain(values: Floats, counts: Array, dtype: Any) -> dict[str, Any]:
         "floor": least if is_common[0] else 0.0 if least >= 0 else -np.inf,
         "cap": most if is_common[-1] else 0.0 if most <= 0 else np.inf,
     }
+    values = values[~off_grid_values(values, counts, float(np.finfo(dtype).eps))]
     for decimals in range(MAX_DECIMALS + 1):
         scaled = values * 10**decimals
         # Every large enough float is whole, which says nothing about a grid.

@@ -136,3 +136,11 @@ def test_trains_on_a_gpu():
     assert (
         true_log_likelihood(new).mean() - longer(device="cuda").fit(orders(2000)).score(new) < 0.2
     )
+
+
+@pytest.mark.parametrize(("step", "odd"), [(100, -999), (1, 54.321987654321)])
+def test_a_point_mass_off_the_grid_does_not_hide_it(rng, step, odd):
+    X = np.where(rng.random(600) < 0.1, odd, step * np.rint(rng.lognormal(5, 0.8, 600)))
+    draws = np.ravel(quick().fit(X[:, None]).sample(2000, random_state=0))
+    assert (draws == odd).any()
+    assert (draws[draws != odd] % step == 0).all()

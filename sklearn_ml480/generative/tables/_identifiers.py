@@ -168,7 +168,7 @@ def _are_codes(column: Column, values: Array) -> bool:
 
 def _is_whole(column: Column) -> bool:
     seen = column.values[~column.missing]
-    if column.kind != "number" or seen.dtype == object:
+    if column.kind != "number":
         return False
     return bool((np.isfinite(seen) & (seen == np.rint(seen))).all())
 

@@ -9,7 +9,8 @@ only once, which is the Good-Turing estimate of how often they appear in fresh d
 A numeric column's cells have three forms. *Numbers* are what is stored: whole numbers and times are
 counted in steps from their minimum, along their calendar if they have one, which keeps them exact.
 *Quantities* are in the user's units, with times in seconds, so that columns can be compared.
-*Grid indices* are whole exactly where a value is on the column's grid.
+*Grid indices* are whole exactly where a value is on the column's grid. A few common values, such as
+a placeholder or a cap, may be ``off_grid``, and are kept as they are.
 """
 
 import math
@@ -22,7 +23,7 @@ from scipy.special import digamma, ndtr
 from ..._base.types import Array, Floats, Indices, Mask
 from ..._data import frames
 from ..._data.frames import Column
-from ..._data.grids import decimal_places, without_rounding_noise
+from ..._data.grids import decimal_places, off_grid_values, without_rounding_noise
 from ..._data.statistics import equal_up_to_rounding
 from . import _calendars
 
@@ -43,8 +44,6 @@ def check_cells(column: Column) -> None:
     """Refuse objects that cannot be drawn, and numbers whose differences would overflow."""
     frames.check_kind(column, "number", "category", "time")
     name, x = column.name, column.values
-    if x.dtype == object:
-        raise TypeError(f"Column {name!r} holds a Decimal. Cast it to float.")
     if x.dtype.kind == "f" and np.isinf(x).any():
         raise ValueError(f"Column {name!r} contains infinity. Replace it with NaN or a number.")
     if (
@@ -53,6 +52,15 @@ def check_cells(column: Column) -> None:
         and max(int(x.max()), -int(x.min())) >= 2**62
     ):
         raise ValueError(f"Column {name!r} has integers beyond 2**62. Cast it to float.")
+
+
+def without_decimals(column: Column) -> Column:
+    """Return ``Decimal`` objects as integers if they are whole, and otherwise as floats."""
+    if column.kind != "number" or column.values.dtype != object:
+        return column
+    x = column.values.astype(np.float64)
+    is_whole = ((x == np.rint(x)) & (np.abs(x) < 2**62)).all()
+    return column._replace(values=column.values.astype(np.int64) if is_whole else x)
 
 
 def _to_64_bits(column: Column) -> Column:
@@ -118,7 +126,18 @@ def fit_numeric(column: Column) -> Marginal:
     marginal["mean"] = float(np.mean(numbers / size) * size)
     is_constant = equal_up_to_rounding(numbers.min(), numbers.max(), precision)
     marginal["scale"] = 1.0 if is_constant else float(np.std(numbers / size) * size)
-    return with_quantiles(marginal, numbers)
+    return with_quantiles(marginal | _fit_off_grid(numbers, marginal), numbers)
+
+
+def _fit_off_grid(numbers: Floats, marginal: Marginal) -> Marginal:
+    """Return any common values that would hide the grid of the others."""
+    distinct, counts = np.unique(numbers, return_counts=True)
+    is_off = off_grid_values(distinct, counts, marginal["epsilon"])
+    if not is_off.any():
+        return {}
+    if (decimals := marginal["decimals"]) is None:  # with none at all, numbers would be integers
+        decimals = decimal_places(distinct[~is_off], marginal["epsilon"]) or 1
+    return {"off_grid": distinct[is_off], "decimals": decimals}
 
 
 def _fit_grid(column: Column, epsilon: float) -> Marginal:
@@ -181,7 +200,12 @@ def _quantile_function(distinct: Floats, counts: Indices, repeats: Mask) -> tupl
         keep[start:stop] = False
         keep[[start, stop]] = True
     half_width = np.where(repeats, share / 2, 0)
-    levels = np.column_stack([middle - half_width, middle + half_width])[keep].ravel()
+    lower, upper = middle - half_width, middle + half_width
+    if len(single := np.flatnonzero(~repeats)) > FEW_VALUES:
+        # A point mass at either end may be a placeholder, so nothing is drawn on the way to it.
+        first, last = single[[0, -1]]
+        upper[:first][-1:], lower[last + 1 :][:1] = middle[first], middle[last]
+    levels = np.column_stack([lower, upper])[keep].ravel()
     return np.maximum.accumulate(levels), np.repeat(distinct[keep], 2)
 
 
@@ -263,10 +287,10 @@ def from_quantities(quantities: Floats, marginal: Marginal) -> Floats:
 
 def _grid(marginal: Marginal) -> tuple[int, int, int]:
     """Return the origin, step and scale of the grid: its numbers are (origin + k step) / scale."""
-    if not marginal["decimals"]:
+    if not (marginal["decimals"] or "off_grid" in marginal):
         return 0, 1, 1
-    scale = 10 ** marginal["decimals"]
-    ticks = np.rint(marginal["knots"] * scale).astype(np.int64)
+    knots, scale = marginal["knots"], 10 ** marginal["decimals"]
+    ticks = np.rint(knots[~np.isin(knots, marginal.get("off_grid", ()))] * scale).astype(np.int64)
     return ticks[0], max(1, np.gcd.reduce(ticks - ticks[0])), scale  # 5 for halves, 25 for quarters
 
 
@@ -303,8 +327,19 @@ def to_grid(numbers: Floats, marginal: Marginal) -> Floats:
 
 def from_grid(indices: Floats, marginal: Marginal) -> Floats:
     """Return the numbers at the nearest whole indices. A continuous column is left as it is."""
+    if marginal["decimals"] is None:
+        return indices
     origin, step, scale = _grid(marginal)
-    return indices if marginal["decimals"] is None else (origin + step * np.rint(indices)) / scale
+    kept = off_grid_at(indices, marginal)
+    return np.where(np.isnan(kept), (origin + step * np.rint(indices)) / scale, kept)
+
+
+def off_grid_at(indices: Floats, marginal: Marginal) -> Floats:
+    """Return the ``off_grid`` value that each index stands for, or NaN."""
+    found = np.full(np.shape(indices), np.nan)
+    for value in marginal.get("off_grid", ()):
+        found[np.abs(indices - to_grid(value, marginal)) < 1e-6] = value
+    return found
 
 
 def snap(numbers: Floats, marginal: Marginal) -> Floats:
@@ -319,4 +354,5 @@ def level_range(numbers: Floats, marginal: Marginal) -> tuple[Floats, Floats]:
 
 def quantile(levels: Floats, marginal: Marginal) -> Floats:
     """Return the column's values at these levels, on the grid that the data was on, if any."""
-    return snap(np.interp(levels, marginal["levels"], marginal["knots"]), marginal)
+    knots = marginal["knots"]
+    return snap(np.interp(levels, marginal["levels"], knots), marginal).clip(knots[0], knots[-1])

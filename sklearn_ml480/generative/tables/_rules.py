@@ -180,8 +180,10 @@ class Order(Rule):
         marginal = marginals[self.target]
         bound = from_quantities(self.sign * self._bound(cells, marginals), marginal)
         index = _marginals.to_grid(bound, marginal)
-        is_continuous = marginal["decimals"] is None
-        return index if is_continuous else self.sign * np.ceil(self.sign * index - 1e-4)
+        if marginal["decimals"] is None:
+            return index
+        allowed = self.sign * np.ceil(self.sign * index - 1e-4)
+        return np.where(np.isnan(_marginals.off_grid_at(index, marginal)), allowed, index)
 
     def distance(self, cells: Floats, marginals: list[Marginal]) -> Floats:
         marginal = marginals[self.target]

@@ -80,6 +80,7 @@ class TableMap:
 
     def prepare(self, column: Column, position: int) -> Column:
         """Return a column of the table with its text parsed, and its times counted as in fit."""
+        column = _marginals.without_decimals(column)
         _marginals.check_cells(column)
         if spelling := dict(self.spellings).get(position):
             return _text.read_text(column, spelling)
@@ -224,7 +225,8 @@ def fit_table(
     labels: Indices,
 ) -> tuple[TableMap, Floats, Indices]:
     """Return the map, the table's cells, and the rows that a model should learn from."""
-    table, columns = TableMap(frame.schema(), [], [], []), frame.columns()
+    table = TableMap(frame.schema(), [], [], [])
+    columns = list(map(_marginals.without_decimals, frame.columns()))
     categorical = categorical_positions(categorical_features, frame.names)
     named = _find_identifiers(columns, identifiers, categorical)
     for j in named:
@@ -399,12 +401,13 @@ def _thin_copies(cells: Floats, is_exposed: Mask) -> Indices:
 
     If most rows are exposed, the common ones are thinned as much as a typical person's.
     """
-    _, first, copies = np.unique(
-        _bloom.row_hashes(cells, list(range(cells.shape[1]))), True, False, True
-    )
-    is_personal = is_exposed[first]
+    hashes = _bloom.row_hashes(cells, list(range(cells.shape[1])))
+    order = hashes.argsort(kind="stable")
+    _, starts, copies = np.unique(hashes[order], return_index=True, return_counts=True)
+    is_personal = is_exposed[order[starts]]
     if (copies[is_personal] == 1).all():
         return np.arange(len(cells))
     typical = np.median(copies[is_personal]) if is_exposed.mean() > 0.5 else 1
     kept = np.where(is_personal, 1, np.maximum(1, np.rint(copies / typical)))
-    return np.repeat(first, kept.astype(int))
+    # The copies that are kept are different rows, since each may have its own owner.
+    return order[np.arange(len(order)) < np.repeat(starts + kept, copies)]

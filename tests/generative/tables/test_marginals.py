@@ -1,7 +1,11 @@
 """Each column keeps its own distribution and grid."""
 
+from decimal import Decimal
+
 import numpy as np
 import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -84,3 +88,75 @@ def test_the_gaps_between_many_small_clusters_are_not_smoothed_away(n_clusters, 
     levels, knots = _quantile_function(values, np.ones(n, int), np.zeros(n, bool))
     draws = np.interp(np.linspace(0, 1, 20_000), levels, knots)
     assert np.mean(draws % 1 > 0.1) < 1 / size  # one spacing in each cluster's leads to the next
+
+
+@pytest.mark.parametrize(
+    ("step", "odd"),
+    [(100, -999), (100, 9_999_999), (0.5, -99.9), (1, 54.321987654321), (0.1, -1.25)],
+)
+def test_a_common_value_off_the_grid_does_not_hide_it(step, odd):
+    rng = np.random.default_rng(0)
+    ticks = np.rint(rng.lognormal(5, 0.8, 600))
+    X = np.where(rng.random(600) < 0.1, odd, (ticks * step).round(1))[:, None]
+    model = quick_wgan(identifiers=None).fit(X)
+    draws = model.sample(5000, random_state=0)
+    assert (draws == odd).mean() == pytest.approx((odd == X).mean(), abs=0.02)
+    grid = (np.arange(ticks.min(), ticks.max() + 1) * step).round(1)
+    assert np.isin(draws[draws != odd], grid).all()
+    assert not np.isin(draws, X).all()
+    assert not model.report(X, X, draws=draws).off_grid
+
+
+def test_nothing_is_drawn_between_a_placeholder_and_the_measurements():
+    rng = np.random.default_rng(0)
+    measured = rng.normal(20, 3, 200)
+    X = np.r_[measured, [-999] * 20, [999] * 20][:, None]
+    draws = quick_wgan().fit(X).sample(20_000, random_state=0)
+    others = draws[np.abs(draws) != 999]
+    assert measured.min() <= others.min() < others.max() <= measured.max()
+
+
+def test_ordered_columns_keep_the_placeholder_that_they_share():
+    rng = np.random.default_rng(0)
+    low = 100 * rng.integers(50, 900, 1500)
+    frame = pd.DataFrame({"low": low, "high": low + 100 * rng.integers(1, 40, 1500)})
+    frame[:150] = -999
+    draws = quick_wgan(identifiers=None).fit(frame).sample(4000, random_state=0)
+    assert (draws["high"] >= draws["low"]).all()
+    assert ((draws % 100 == 0) & (draws >= low.min()) | (draws == -999)).all(axis=None)
+    assert (draws["high"] == -999).mean() == pytest.approx(0.1, abs=0.03)
+
+
+@pytest.mark.parametrize("library", ["objects", "arrow", "polars"])
+def test_decimals_are_drawn_as_their_numbers_would_be(library):
+    rng = np.random.default_rng(0)
+    cents, units = rng.integers(100, 9000, N).tolist(), rng.integers(1, 9, N).tolist()
+    cells = {"price": [Decimal(c).scaleb(-2) for c in cents], "units": list(map(Decimal, units))}
+    cells["price"][0] = None
+    frame = {
+        "objects": pd.DataFrame(cells),
+        "arrow": pa.table(cells).to_pandas(types_mapper=pd.ArrowDtype),
+        "polars": pl.DataFrame(cells),
+    }[library]
+    numbers = pd.DataFrame({"price": [np.nan] + [c / 100 for c in cents[1:]], "units": units})
+    model = quick_wgan().fit(frame)
+    draws = model.sample(300, random_state=0)
+    assert list(draws.dtypes) == list(frame.dtypes)
+    assert all(isinstance(cell, Decimal) for cell in draws["units"].to_list())
+    for name, expected in quick_wgan().fit(numbers).sample(300, random_state=0).items():
+        drawn = [np.nan if pd.isna(cell) else float(cell) for cell in draws[name].to_list()]
+        np.testing.assert_array_equal(drawn, expected)
+    given = model.sample(5, random_state=0, conditions={"units": Decimal(3)})
+    assert given["units"].to_list() == [Decimal(3)] * 5
+
+
+def test_decimal_identifiers_are_replaced():
+    rng = np.random.default_rng(0)
+    keys = [Decimal(10**17 + int(key)) for key in rng.choice(10**9, N, replace=False)]
+    frame = pd.DataFrame({"account_id": keys, "age": rng.integers(20, 70, N)})
+    with pytest.warns(UserWarning, match="account_id.*identifiers"):
+        model = quick_wgan().fit(frame)
+    drawn = model.sample(100, random_state=0)["account_id"]
+    assert set(map(type, drawn)) == {Decimal}
+    assert set(drawn).isdisjoint(keys)
+    assert model.report(frame, frame, draws=frame).leaked_identifiers

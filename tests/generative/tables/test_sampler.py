@@ -2,7 +2,6 @@
 
 import datetime as dt
 import pickle
-from decimal import Decimal
 
 import numpy as np
 import pandas as pd
@@ -89,7 +88,6 @@ def test_numbers_can_be_declared_labels(features):
         (np.eye(9, 2000), {"n_components": 100}, ValueError, "GiB"),
         (pd.DataFrame({"a": [1, np.inf]}), {}, ValueError, "'a' contains infinity"),
         (pd.DataFrame({"a": [[1], [2]]}), {}, TypeError, "'a' holds a list"),
-        (pd.DataFrame({"a": [Decimal(1)]}), {}, TypeError, "'a' holds a Decimal"),
         (pd.DataFrame({"a": [2**63 - 1]}), {}, ValueError, "'a' has integers beyond"),
         (pd.DataFrame({"a": []}), {}, ValueError, "at least one row"),
         (pl.DataFrame({"a": [[1], [2]]}), {}, TypeError, "'a' holds values of dtype List"),
