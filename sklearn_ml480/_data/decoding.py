@@ -11,6 +11,9 @@ from .schema import IGNORED, Feature
 from .validation import check_array
 from .writing import plain_dtype, write_table
 
+_FIRST_SECOND, _LAST_SECOND = np.array(["0001-01-01", "9999-12-31T23:59:59"], "M8[s]").view("i8")
+_DAY = 86_400
+
 
 class TableWriter(TableReader):
     """A reader that can also write rows, such as draws, as the table that it was fitted on."""
@@ -168,14 +171,14 @@ def _ticks(seconds: Floats, unit: str) -> Array:
     if unit in "YM":
         return _ticks(seconds, "D").view("M8[D]").astype(f"M8[{unit}]").view(np.int64)
     tick = float(np.ones((), f"m8[{unit}]") / np.timedelta64(1, "s"))
-    limit = 9e18 * tick
-    seconds = np.clip(seconds, max(-limit, _FIRST_SECOND), min(limit, _LAST_SECOND))
+    # What lies beyond moves a day inside, which every zone can show. 9999-12-31 itself stays, as
+    # it often stands for "no end".
+    seconds = np.where(seconds < _FIRST_SECOND, _FIRST_SECOND + _DAY, seconds)
+    seconds = np.where(seconds > _LAST_SECOND, _LAST_SECOND + 1 - 2 * _DAY, seconds)
+    seconds = np.clip(seconds, -9e18 * tick, 9e18 * tick)
     if tick >= 1:
         return _whole(seconds / tick, np.int64)
     whole, per_second = np.floor(seconds), round(1 / tick)
     # Beyond a few days, a float's digits below the microsecond are rounding noise.
     fraction = np.where(np.abs(seconds) > 1e6, np.round(seconds - whole, 6), seconds - whole)
     return whole.astype(np.int64) * per_second + _whole(fraction * per_second, np.int64)
-
-
-_FIRST_SECOND, _LAST_SECOND = np.array(["0001-01-02", "9999-12-30"], "M8[s]").view(np.int64)

@@ -13,6 +13,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from .._base.types import Array, Floats, Indices, Mask
 from .._data.grids import MAX_POINT_MASSES, off_grid_values
+from .._data.placeholders import MAX_PLACEHOLDERS
 from .._data.statistics import distinct_values, equal_up_to_rounding
 from .._data.weights import WeightedRows
 
@@ -26,6 +27,8 @@ MIN_MASS_SHARE = 0.01
 MIN_MASS_RATIO = 10
 # With fewer rows, a column can have two values, one sign or a grid by chance.
 ENOUGH_ROWS = 10
+# A gap of more than this many typical steps skips a value of the grid.
+GAP_STEPS = 1.5
 MAX_DECIMALS = 6
 
 
@@ -144,26 +147,45 @@ def find_atoms(X: Array, groups: Sequence[WeightedRows], is_label: Mask) -> list
             if is_label or (varies and len(values) == 1):
                 found.append(values)
             elif varies and _is_enough(column[rows], counts):
-                found.append(values[point_masses(counts)])
+                found.append(values[point_masses(values, counts, column.dtype)])
         atoms = np.concatenate([column[:0], *found])
         return distinct_values(atoms) if len(atoms) else np.empty(0)
 
     return list(map(of_column, X.T, is_label))
 
 
-def point_masses(counts: Array) -> Mask:
+def point_masses(values: Floats, counts: Array, dtype: Any) -> Mask:
     """Return which of a column's sorted values are point masses, given how often each occurs.
 
-    A mass is far commoner than its three neighbours on each side, bar one that may be a mass too.
-    If that leaves two values or fewer, as in an indicator, there is no density left to fit.
+    A mass is far commoner than its three neighbours on each side, bar one that may be a mass too,
+    or it is set apart from them. If that leaves two values or fewer, as in an indicator, there is
+    no density left to fit.
     """
     windows = sliding_window_view(np.pad(counts, 3), 7)
     heaviest = np.argsort(-counts, kind="stable")[:MAX_POINT_MASSES]
     beside = np.sort(np.delete(windows[heaviest], 3, axis=1), axis=1)[:, -2]
     least = np.maximum(MIN_MASS_RATIO * beside, MIN_MASS_SHARE * counts.sum())
-    is_mass = np.zeros(len(counts), dtype=bool)
-    is_mass[heaviest] = counts[heaviest] >= least
+    is_mass = _is_set_apart(values, counts) | _is_off_grid(values, counts, dtype)
+    is_mass &= _is_common(counts)
+    is_mass[heaviest] |= counts[heaviest] >= least
     return is_mass | ((~is_mass).sum() <= 2)
+
+
+def _is_common(counts: Array) -> Mask:
+    return counts >= max(ENOUGH_ROWS, MIN_MASS_SHARE * counts.sum())
+
+
+def _is_off_grid(values: Floats, counts: Array, dtype: Any) -> Mask:
+    return off_grid_values(values, counts, float(np.finfo(dtype).eps))
+
+
+def _is_set_apart(values: Floats, counts: Array) -> Mask:
+    """Mark a few common values at either end that a gap parts from the rest, as 998 and 999 are."""
+    is_apart, gaps = np.zeros(len(values), dtype=bool), np.diff(values)
+    if len(gaps) and len(breaks := np.flatnonzero(gaps > GAP_STEPS * np.median(gaps)) + 1):
+        for run in slice(breaks[0]), slice(breaks[-1], None):
+            is_apart[run] = len(values[run]) <= MAX_PLACEHOLDERS and _is_common(counts)[run].all()
+    return is_apart
 
 
 def _histogram(column: Array, weight: Floats) -> tuple[Floats, Array]:
@@ -218,14 +240,14 @@ def _domain(values: Floats, counts: Array, dtype: Any) -> dict[str, Any]:
     """Return the limits and the grid of a column.
 
     It keeps its sign. A common value at either end, such as a cap or a top rating, is a limit.
+    Both also hold for what is left without the placeholders.
     """
-    least, most = values[[0, -1]].tolist()
-    is_common = counts >= max(ENOUGH_ROWS, MIN_MASS_SHARE * counts.sum())
-    domain: dict[str, Any] = {
-        "floor": least if is_common[0] else 0.0 if least >= 0 else -np.inf,
-        "cap": most if is_common[-1] else 0.0 if most <= 0 else np.inf,
-    }
-    values = values[~off_grid_values(values, counts, float(np.finfo(dtype).eps))]
+    floor, cap = _limits(values, counts)
+    if (rest := ~_is_set_apart(values, counts)).sum() >= ENOUGH_ROWS:
+        inner_floor, inner_cap = _limits(values[rest], counts[rest])
+        floor, cap = max(floor, inner_floor), min(cap, inner_cap)
+    domain: dict[str, Any] = {"floor": floor, "cap": cap}
+    values = values[~_is_off_grid(values, counts, dtype)]
     for decimals in range(MAX_DECIMALS + 1):
         scaled = values * 10**decimals
         # Every large enough float is whole, which says nothing about a grid.
@@ -235,3 +257,11 @@ def _domain(values: Floats, counts: Array, dtype: Any) -> dict[str, Any]:
             step = np.gcd.reduce(np.diff(whole).astype(np.int64))
             return domain | {"origin": float(whole[0]), "step": float(step), "decimals": decimals}
     return domain
+
+
+def _limits(values: Floats, counts: Array) -> tuple[float, float]:
+    (least, most), is_common = values[[0, -1]].tolist(), _is_common(counts)
+    return (
+        least if is_common[0] else 0.0 if least >= 0 else -np.inf,
+        most if is_common[-1] else 0.0 if most <= 0 else np.inf,
+    )

@@ -144,3 +144,27 @@ def test_a_point_mass_off_the_grid_does_not_hide_it(rng, step, odd):
     draws = np.ravel(quick().fit(X[:, None]).sample(2000, random_state=0))
     assert (draws == odd).any()
     assert (draws[draws != odd] % step == 0).all()
+
+
+def test_survey_codes_and_placeholders_are_drawn_as_they_are(rng):
+    n = 1000
+
+    def with_codes(values, codes):
+        return np.where(rng.random(n) < 0.12, rng.choice(codes, n), values)
+
+    days = np.datetime64("2020-01-01", "s") + 86_400 * rng.integers(900, size=n)
+    X = pd.DataFrame(
+        {
+            "rating": with_codes(rng.integers(1, 6, n), [-9, -8, -7]),
+            "hours": with_codes(rng.normal(40, 9, n).round(), [997, 998, 999]),
+            "income": with_codes(rng.lognormal(8, 1, n).round(-1), [-999]),
+            "bmi": with_codes(rng.normal(27, 1, n).round(1), [27.0312]),
+            "end": with_codes(days, [np.datetime64("9999-12-31", "s")]),
+        }
+    )
+    draws = quick().fit(X).sample(4000, random_state=0)
+    assert set(draws["rating"]) == set(X["rating"])
+    assert not draws["hours"].between(150, 996).any()
+    assert ((draws["income"] >= 0) | (draws["income"] == -999)).all()
+    for name, code in [("hours", 998), ("bmi", 27.0312), ("end", X["end"].max())]:
+        assert (draws[name] == code).mean() == pytest.approx((X[name] == code).mean(), abs=0.03)

@@ -201,7 +201,7 @@ def _quantile_function(distinct: Floats, counts: Indices, repeats: Mask) -> tupl
         keep[[start, stop]] = True
     half_width = np.where(repeats, share / 2, 0)
     lower, upper = middle - half_width, middle + half_width
-    if len(single := np.flatnonzero(~repeats)) > FEW_VALUES:
+    if len(single := np.flatnonzero(~repeats)) > 1:
         # A point mass at either end may be a placeholder, so nothing is drawn on the way to it.
         first, last = single[[0, -1]]
         upper[:first][-1:], lower[last + 1 :][:1] = middle[first], middle[last]
