@@ -10,10 +10,11 @@ from sklearn.utils import Tags
 from sklearn.utils.sparsefuncs import mean_variance_axis, min_max_axis
 
 from .._base.estimator import atomic_fit, public
-from .._base.types import Mask
+from .._base.types import Array, Floats, Indices, Mask
 from .encoding import MANY_LEVELS, NUMBER, TableEncoder
 from .features import CATEGORICAL_FEATURES
-from .outliers import inlier_ranges, largest_inliers
+from .outliers import inlier_moments, inlier_ranges, largest_inliers
+from .placeholders import MAX_PLACEHOLDERS
 from .statistics import column_moments, equal_up_to_rounding
 from .weights import check_weights
 
@@ -22,8 +23,9 @@ from .weights import check_weights
 class _InlierScaler(TransformerMixin, TableEncoder):
     """``StandardScaler`` on winsorised columns, so that no outlier sets a scale or passes through.
 
-    A column that has outliers in ``fit`` is clipped to its ``inlier_range``. One that is constant
-    up to rounding becomes zero. Sparse rows are scaled but not centred.
+    If a column has outliers in ``fit``, a cell beyond its ``inlier_range`` is replaced and sets an
+    indicator, so that a linear model can give it an effect of its own. Sparse rows are only
+    clipped, and scaled but not centred. A column that is constant up to rounding becomes zero.
 
     A raw table is encoded first. Its indicators are not scaled, which would lift the penalty from
     rare labels, and they come last. ``indicators`` marks those of a table that is already encoded.
@@ -46,6 +48,7 @@ class _InlierScaler(TransformerMixin, TableEncoder):
         weight = check_weights(sample_weight, X)
         rows = np.flatnonzero(weight)
         if sparse.issparse(X):
+            self._fills = None
             kept = sparse.csr_array(X[rows], dtype=np.float64)
             self.high_ = largest_inliers(kept)
             self.low_, self.mean_ = -self.high_, np.zeros(X.shape[1])
@@ -55,21 +58,49 @@ class _InlierScaler(TransformerMixin, TableEncoder):
             deviation[equal_up_to_rounding(least, most, X.dtype)] = 0
         else:
             self.low_, self.high_ = inlier_ranges(X, rows)
-            self.mean_, deviation = column_moments(
-                self._clip(X).astype(X.dtype), rows, weight[rows]
-            )
+            self._fills = self._learn_fills(X, rows, weight[rows])
+            X = self._winsorise(X)[0].astype(X.dtype)
+            self.mean_, deviation = column_moments(X, rows, weight[rows])
         self.scale_ = np.where(deviation > 0, deviation, np.inf)
         return self
 
     def transform(self, X: Any) -> Any:
         X = self._encode_query(X, accept_sparse="csr")
-        scaled = self._scale(self._clip(self._numbers(X)))
-        if not self._is_indicator.any():
+        numbers, is_outlier = self._winsorise(self._numbers(X))
+        scaled = self._scale(numbers)
+        if not (is_outlier.shape[1] or self._is_indicator.any()):
             return scaled
-        indicators = X[:, self._is_indicator]
+        parts = [scaled, is_outlier, X[:, self._is_indicator]]
         if sparse.issparse(X):
-            return sparse.hstack([sparse.csr_array(scaled), indicators], format="csr")
-        return np.hstack([scaled, indicators])
+            return sparse.hstack(list(map(sparse.csr_array, parts)), format="csr")
+        return np.hstack(parts)
+
+    def _learn_fills(self, X: Array, rows: Indices, weight: Floats) -> Floats | None:
+        """Return what replaces each column's low and high outliers, or None if there are none.
+
+        A few far values are placeholders or slips, and become the mean, as a gap does. More are a
+        tail, and become the nearest inlier.
+        """
+        limits = np.array([self.low_, self.high_])
+        if np.isinf(limits).all():
+            return None
+        fills = np.tile(inlier_moments(X, rows, weight, limits)[0], (2, 1))
+        for side, j in np.argwhere(np.isfinite(limits)):
+            sign = 2 * side - 1
+            values = np.unique(sign * X[rows, j])
+            n_inliers = np.count_nonzero(values <= sign * limits[side, j])
+            if len(values) - n_inliers > MAX_PLACEHOLDERS:
+                fills[side, j] = sign * values[n_inliers - 1]
+        return fills
+
+    def _winsorise(self, X: Any) -> tuple[Any, Mask]:
+        """Return the numbers, and an indicator for each side of a column that had outliers."""
+        if self._fills is None:
+            return self._clip(X), np.zeros((X.shape[0], 0), dtype=bool)
+        X = X.toarray() if sparse.issparse(X) else X
+        below, above = self.low_ > X, self.high_ < X
+        is_outlier = np.hstack([below[:, self.low_ > -np.inf], above[:, self.high_ < np.inf]])
+        return np.select([below, above], list(self._fills), X), is_outlier
 
     def _numbers(self, X: Any) -> Any:
         """Return the columns to scale. Beside indicators they are dense, and so can be centred."""
@@ -92,8 +123,6 @@ class _InlierScaler(TransformerMixin, TableEncoder):
     def _clip(self, X: Any) -> Any:
         if not sparse.issparse(X):
             return X.clip(self.low_, self.high_)
-        if (self.low_ > 0).any() or (self.high_ < 0).any():  # zeros move too
-            return self._clip(X.toarray())
         X = X.astype(np.float64)
         X.sum_duplicates()
         X.data = X.data.clip(self.low_[X.indices], self.high_[X.indices])

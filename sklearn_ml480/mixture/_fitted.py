@@ -5,6 +5,7 @@ import sys
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from itertools import compress
 from numbers import Integral
 from typing import Any
 
@@ -26,6 +27,8 @@ from ._categoricals import MixedComponents, normalised
 from ._columns import MixedTableReader
 from ._covariance import COVARIANCE_TYPES, CovarianceType, check_size
 from ._em import UNDERFLOW, Run, likeliest_components, posterior, responsibilities
+from ._placeholders import warn_of_placeholders
+from ._profile import DataProfile
 from ._rows import ArrayRows, Chunk
 
 
@@ -240,6 +243,11 @@ class FittedMixture(
         self.n_iter_ = len(run.log_likelihoods)
         self.lower_bounds_ = run.log_likelihoods
         self.lower_bound_ = run.log_likelihoods[-1] if run.log_likelihoods else -math.inf
+
+    def _warn_of_placeholders(self, profile: DataProfile) -> None:
+        roles = self._roles
+        names = list(compress(self._column_names(), roles.is_numeric))
+        warn_of_placeholders(self.weights_, roles.narrow(self.means_), profile, names)
 
     def _published(self, matrices: Floats) -> Floats:
         """Return the components' matrices in the form that users see, over all the columns."""

@@ -68,7 +68,8 @@ def test_the_scaler_is_the_standard_one_on_clean_columns(hold):
 @pytest.mark.parametrize("hold", [np.asarray, sparse.csr_array])
 def test_the_scaler_clips_a_huge_cell_and_ignores_rounding_noise(hold):
     X = np.c_[np.r_[1e12, NORMAL[1:, 0]], np.where(ROWS % 2, 0.3, 0.1 + 0.2)]
-    scaled = _InlierScaler().fit(hold(X)).transform(hold(X + np.array([0, 0.01]))) @ np.eye(2)
+    scaled = _InlierScaler().fit(hold(X)).transform(hold(X + np.array([0, 0.01])))
+    scaled = scaled[:, :2] @ np.eye(2)
     assert scaled[1:, 0].std() > 0.8
     assert scaled[0, 0] < 20
     assert not scaled[:, 1].any()

@@ -268,3 +268,15 @@ def test_the_default_model_takes_many_labels(columns):
     (X, y), (X_test, y_test) = shop_frame(900, 70), shop_frame(300, 70, seed=1)
     model = AbstainingClassifier().fit(X[columns], y > 0)
     assert np.mean(model.predict(X_test[columns]) == (y_test > 0)) > 0.75
+
+
+def test_the_default_model_does_as_well_with_placeholders_as_with_gaps():
+    rng = np.random.default_rng(0)
+    X = rng.normal(40, 9, (1200, 3)).round()
+    y, unknown = X.sum(axis=1) > 120, rng.random(X.shape) < 0.1
+    with_gaps, with_codes = (
+        AbstainingClassifier().fit(Z[:800], y[:800]).predict_proba(Z[800:])[:, 1]
+        for Z in (np.where(unknown, np.nan, X), np.where(unknown, [999, -999, 9999], X))
+    )
+    assert np.mean((with_codes > 0.5) == y[800:]) > 0.88
+    assert np.abs(with_codes - with_gaps).mean() < 0.04

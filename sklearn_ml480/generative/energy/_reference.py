@@ -1,6 +1,7 @@
 """The Gaussian mixture that an energy model starts from, and draws its proposals from."""
 
 import math
+import warnings
 
 import numpy as np
 import torch
@@ -26,7 +27,9 @@ def fit_reference(
     """
     n_rows, n_columns = Z.shape
     mixture = GMMEM(n_components, max_iter=300, random_state=seed)
-    mixture.fit(Z, sample_weight=weight * max(1, n_rows / weight.sum()))
+    # Advice on finding clusters does not apply to a density that is only a starting point.
+    with warnings.catch_warnings(action="ignore", category=UserWarning):
+        mixture.fit(Z, sample_weight=weight * max(1, n_rows / weight.sum()))
     # A component of few rows per column underestimates its variances, so it is inflated more.
     inflation = MIN_INFLATION + n_columns / (4 * n_rows * mixture.weights_[:, None] + 1)
     variances = mixture.covariances_.diagonal(axis1=1, axis2=2)

@@ -25,7 +25,7 @@ from .._em import EM, Run
 from .._fitted import FittedMixture, fit_progress, warn_unless_converged
 from .._floor import automatic_floor, make_floor, refine_floor
 from .._gaussians import Gaussians
-from .._profile import profile_of
+from .._profile import DataProfile, profile_of
 from .._rows import AnyRows, ArrayRows, check_row_count
 from .._starts import STARTS
 from ._algorithms import complete, conditional_mixture, stepwise_em
@@ -271,7 +271,8 @@ class GMMEM(FittedMixture):
             The fitted mixture.
         """
         resume = self.warm_start and hasattr(self, "means_")
-        self._fit(*self._training_rows(X, sample_weight, resume), resume)
+        profile = self._fit(*self._training_rows(X, sample_weight, resume), resume)
+        self._warn_of_placeholders(profile)
         warn_unless_converged(self.converged_, self.max_iter)
         return self
 
@@ -463,7 +464,7 @@ class GMMEM(FittedMixture):
             check_size(self._kind, self.n_components_, rows.n_columns, rows.incomplete)
         return rows, n_samples
 
-    def _fit(self, rows: AnyRows, n_samples: float, resume: bool) -> None:
+    def _fit(self, rows: AnyRows, n_samples: float, resume: bool) -> DataProfile:
         """Measure the columns, set the covariance floor from them, and run EM above it."""
         given = UserStart() if resume else self._check_arguments(rows, n_samples)
         with fit_progress(type(self).__name__, self.verbose, self.verbose_interval) as report:
@@ -490,6 +491,7 @@ class GMMEM(FittedMixture):
             self._shared = em.floor.shared
             self._store(run)
         self.n_samples_seen_ = rows.total_weight
+        return profile
 
     def _check_arguments(self, rows: AnyRows, n_samples: float) -> UserStart:
         """Refuse parameters that do not suit these rows, and return the user's start."""

@@ -198,6 +198,7 @@ class StudentMixture(FittedMixture):
         self.scales_ = self._published(run.mixture.gaussians.covariances)
         self.degrees_of_freedom_ = run.mixture.numeric.dof
         self._learnt_freedom = dof is None and rows.n_columns > 0
+        self._warn_of_placeholders(profile)
         warn_unless_converged(self.converged_, self.max_iter)
         return self
 
