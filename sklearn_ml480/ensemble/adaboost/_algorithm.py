@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
-from scipy.optimize import minimize_scalar
+from scipy.optimize import brentq
 
 from ..._base.types import Floats
 from ..._kernels import stumps
@@ -79,21 +79,19 @@ def hedge_update(p: Floats, margin: Floats, alpha: float) -> tuple[Floats, float
         Z = np.sum(p * np.exp(-alpha * margin))
         return np.exp(-alpha * margin) / Z, np.log(Z), np.sum(p * np.abs(alpha * margin))
     """
-    weight, exponent = p.ravel(), margin.flatten()
     largest, mean_vote = -np.inf, 0.0
-    for i in range(len(weight)):
-        exponent[i] *= -alpha
-        mean_vote += weight[i] * abs(exponent[i])
-        if weight[i] > 0:
-            largest = max(largest, exponent[i])
+    for i in range(p.size):
+        mean_vote += p.flat[i] * abs(alpha * margin.flat[i])
+        if p.flat[i] > 0:
+            largest = max(largest, -alpha * margin.flat[i])
     # Measured from the largest, no exponent overflows, whatever the learning rate.
-    factors, total = np.empty(len(weight)), 0.0
-    for i in range(len(weight)):
-        factors[i] = math.exp(min(exponent[i] - largest, 0.0))
-        total += weight[i] * factors[i]
-    for i in range(len(weight)):
-        factors[i] /= total
-    return factors.reshape(p.shape), largest + math.log(total), mean_vote
+    factors, total = np.empty(p.shape), 0.0
+    for i in range(p.size):
+        factors.flat[i] = math.exp(min(-alpha * margin.flat[i] - largest, 0.0))
+        total += p.flat[i] * factors.flat[i]
+    for i in range(p.size):
+        factors.flat[i] /= total
+    return factors, largest + math.log(total), mean_vote
 
 
 def initial_shares(n_classes: int) -> tuple[float, float]:
@@ -193,11 +191,15 @@ class ConfidenceRated:
         if h.has_optimal_votes:
             return 1.0
 
-        def log_normaliser(alpha: float) -> float:
-            return np.log(np.sum(h.p * np.exp(-alpha * h.margin)))
+        agreement = h.p * h.margin
 
-        limit = log_inverse_beta(0.0, error_floor)  # what a perfect hypothesis would earn
-        return float(minimize_scalar(log_normaliser, bounds=(-limit, limit)).x)
+        def edge(alpha: float) -> float:
+            """Return -dZ / d alpha. Z is least where the updated weights leave h no edge."""
+            return (agreement * np.exp(-alpha * h.margin)).sum()
+
+        # No hypothesis earns more than a perfect one would.
+        limit = math.copysign(log_inverse_beta(0.0, error_floor), edge(0.0))
+        return limit if limit * edge(limit) > 0 else brentq(edge, 0.0, limit, xtol=1e-6)
 
     def log_bound_factors(self, log_normalisers: Floats, errors: Floats, alphas: Floats) -> Floats:
         return log_normalisers

@@ -35,6 +35,7 @@ from .._boosting import (
 from .._sample import WeightedSample, classification_sample, validation_split
 from ._algorithm import RULES, Round, WeakLearner, adaboost, error_bounds
 from ._calibration import IDEAL_TEMPERATURE, HeldOutLogLoss, calibration_folds, fit_temperatures
+from ._decision_trees import tree_table
 from ._learners import (
     EstimatorLearner,
     StumpLearner,
@@ -370,8 +371,9 @@ class AdaBoostHedge(ScoreClassifier, Booster):
             weighted_stumps(models, alphas).add_to(scores, X, self.n_jobs)
             return
         reader = VoteReader(self._response, self._positive)
+        table = tree_table(clones_of(models[0])[0], X)
         for model, alpha in zip(models, alphas, strict=True):
-            scores += alpha * reader.votes(model, X)
+            scores += alpha * reader.votes(model, X, table)
 
     def _check_query(self, X: Any) -> tuple[Any, Floats]:
         """Return X as the weak models take it, and scores of zero for its rows."""

@@ -171,10 +171,13 @@ class VoteReader(NamedTuple):
         positive = classes[1] if len(classes) == 2 and is_classifier(estimator) else None
         return cls("predict_proba" if is_soft else "predict", positive)
 
-    def votes(self, model: Any, X: Any, **params: Any) -> Floats:
-        """Return h - 1/2, with a column for each label."""
+    def votes(self, model: Any, X: Any, table: Array | None) -> Floats:
+        """Return h - 1/2, with a column for each label. ``table`` is the ``tree_table`` of X."""
         clones = clones_of(model)
-        answers = [np.asarray(getattr(clone, self.method)(X, **params)) for clone in clones]
+        if table is not None:
+            shares = np.stack([clone.tree_.predict(table) for clone in clones], axis=1)
+            return (shares.argmax(axis=2) if self.method == "predict" else shares[..., 1]) - 0.5
+        answers = [np.asarray(getattr(clone, self.method)(X)) for clone in clones]
         h = np.column_stack([answer.reshape(len(answer), -1)[:, -1] for answer in answers])
         if self.method == "predict" and self.positive is not None:
             h = h == self.positive
@@ -209,10 +212,7 @@ class EstimatorLearner:
         with known_identifiers(self._identifiers):
             clones = [self._fit_clone(k) for k in range(self._y.shape[1])]
         model = clones if len(clones) > 1 else clones[0]
-        if self._trees:
-            votes = self._reader.votes(model, self._trees.table, check_input=False)
-        else:
-            votes = self._reader.votes(model, self._X)
+        votes = self._reader.votes(model, self._X, self._trees.table if self._trees else None)
         margin = np.where(self._y, votes, -votes)
         error = min(float(np.sum(self._p * (0.5 - margin))), 1.0)  # sum p |h - y|
         return Hypothesis(model, self._p, margin, error, has_optimal_votes=False)

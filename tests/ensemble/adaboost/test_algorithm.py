@@ -12,7 +12,7 @@ from sklearn.naive_bayes import GaussianNB
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 from sklearn_ml480 import AdaBoostHedge
-from sklearn_ml480.ensemble.adaboost._algorithm import hedge_update
+from sklearn_ml480.ensemble.adaboost._algorithm import RULES, Hypothesis, hedge_update
 
 ALGORITHMS = ["real", "discrete"]
 
@@ -89,6 +89,16 @@ def test_a_hypothesis_between_zero_and_one_follows_the_same_rule():
     errors = np.array(errors)
     assert_allclose(model.estimator_errors_, errors)
     assert model.training_error_bound_ == pytest.approx(np.prod(2 * np.sqrt(errors * (1 - errors))))
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_the_line_search_finds_the_closed_form_of_votes_of_one_size(sign):
+    p, margin = np.array([[0.8], [0.2]]), sign * np.array([[0.5], [-0.5]])
+    h, rule = Hypothesis(None, p, margin, 0.2, has_optimal_votes=False), RULES["real"]
+    assert rule.alpha(h, 0.01) == pytest.approx(sign * np.log(0.8 / 0.2), abs=1e-5)
+    perfect = h._replace(margin=sign * np.abs(margin))
+    assert rule.alpha(perfect, 0.01) == pytest.approx(sign * np.log(1 / 0.01))
+    assert rule.alpha(h._replace(margin=0 * margin), 0.01) == 0
 
 
 @pytest.mark.parametrize("learning_rate", [1.0, 0.4])
