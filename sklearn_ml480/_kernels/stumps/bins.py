@@ -20,12 +20,15 @@ from ..jit import kernel
 from ..threads import map_chunks, run_chunks
 from .sums import (
     TILE,
-    Cells,
+    Entries,
     RowStatistics,
+    Tiles,
     add_stored_entries,
     add_tile_prefixes,
     add_tile_values,
     fill_zero_bins,
+    inner_kernel,
+    plain_kernel,
 )
 
 # With the code for missing values, this fills one byte.
@@ -37,15 +40,10 @@ BINS_PER_DENSITY = 1024
 WORK_PER_CHUNK = 2**21
 # Columns are sorted and binned in blocks of about this size, which stay in the cache.
 CELLS_PER_BLOCK = 2**16
+# Up to this many blocks take less time than threads lose in starting and waiting for each other.
+THREADED_BLOCKS = 8
 
 Codes = NDArray[np.uint8]
-NO_CELLS = Cells(
-    np.empty((0, 0, TILE), np.uint8),
-    np.empty((0, TILE), np.uintp),
-    np.empty(0, np.intp),
-    np.empty(0, np.uint32),
-    np.empty(0, np.intp),
-)
 
 
 def split_work(
@@ -67,7 +65,9 @@ class BinnedColumns(ABC):
     low: Floats  # the least and greatest value in each slot
     high: Floats
     has_missing: Mask
-    cells: Cells
+    # One of these is None, so that kernels compile only the code for the other.
+    tiles: Tiles | None = None
+    entries: Entries | None = None
 
     @abstractmethod
     def codes(self, column: int) -> Codes:
@@ -113,7 +113,8 @@ class DenseColumns(BinnedColumns):
         self.n_rows, n_columns = len(rows), X.shape[1]
         n_tiles = -(-n_columns // TILE)
         self._tiles = np.zeros((n_tiles, self.n_rows, TILE), dtype=np.uint8)
-        blocks = map_chunks(self._bin, n_columns, max(1, CELLS_PER_BLOCK // len(rows)), n_jobs)
+        n_threads = n_jobs if self.n_rows * n_columns > THREADED_BLOCKS * CELLS_PER_BLOCK else 1
+        blocks = map_chunks(self._bin, n_columns, max(1, CELLS_PER_BLOCK // len(rows)), n_threads)
         n_slots, self.low, self.high, self.has_missing = map(
             np.concatenate, zip(*blocks, strict=True)
         )
@@ -124,7 +125,7 @@ class DenseColumns(BinnedColumns):
         self._first_slot = (
             np.append(self.offsets[:-1], padding).astype(np.uintp).reshape(n_tiles, TILE)
         )
-        self.cells = NO_CELLS._replace(tiles=self._tiles, first_slot=self._first_slot)
+        self.tiles = Tiles(self._tiles, self._first_slot)
 
     def _bin(self, start: int, stop: int) -> tuple[Array, ...]:
         values = np.ascontiguousarray(self._X[self._rows, start:stop].T, dtype=np.float64)
@@ -185,7 +186,7 @@ class SparseColumns(BinnedColumns):
             (slots, self._entry_rows, self._bounds), shape=(self.n_rows, len(first))
         ).tocsr()
         self._indptr, self._slots = by_row.indptr.astype(np.intp), by_row.data
-        self.cells = Cells(*NO_CELLS[:2], self._indptr, self._slots, self._zero_slot)
+        self.entries = Entries(self._indptr, self._slots, self._zero_slot)
 
     def _expand(self, column: int, entries: Array, fill: int) -> Array:
         stored = slice(self._bounds[column], self._bounds[column + 1])
@@ -225,14 +226,14 @@ def _bin_values(
     return offsets, low[: offsets[-1]].copy(), high[: offsets[-1]].copy(), has_missing, codes
 
 
-@kernel()
+@plain_kernel
 def _read_column(interleaved: Codes, codes: Codes) -> None:
     """Copy every ``TILE``-th code. With the stride a constant, this vectorises."""
     for i in range(len(codes)):
         codes[i] = interleaved[uintp(i * TILE)]
 
 
-@kernel(inline="always")
+@inner_kernel
 def _next_run(ordered: Floats, at: int, stop: int, n_zeros: int) -> tuple[float, int, int, int]:
     """Return the next distinct value, its count, and the new ``at`` and ``n_zeros``."""
     if n_zeros and (at == stop or ordered[at] > 0):
@@ -243,7 +244,7 @@ def _next_run(ordered: Floats, at: int, stop: int, n_zeros: int) -> tuple[float,
     return ordered[at], end - at, end, n_zeros
 
 
-@kernel()
+@plain_kernel
 def _find_bins(
     ordered: Floats,
     bounds: Indices,

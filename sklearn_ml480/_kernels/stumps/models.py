@@ -13,6 +13,7 @@ from ..._base.blocks import BLOCK_CELLS
 from ..._base.types import Array, Floats, Indices, Mask
 from ..jit import kernel
 from ..threads import run_chunks
+from .sums import inner_kernel, plain_kernel
 
 # A tree is an array of these, with the root first and each child after its parent. A row goes to
 # node ``left``, or to the next one if its value of ``feature``
@@ -114,18 +115,18 @@ def _by_blocks(
     run_chunks(add_block, X.shape[0], max(1, BLOCK_CELLS // 4 // n_columns), n_jobs)
 
 
-@kernel(inline="always")
+@inner_kernel
 def _goes_right(value: float, threshold: float, missing_right: bool) -> bool:
     return (value > threshold) | (np.isnan(value) & missing_right)
 
 
-@kernel(inline="always")
+@inner_kernel
 def _is_in(value: float, categories: int, missing_right: bool) -> bool:
     code = uint64(np.int32(value if value >= 0 else 0.0))
     return missing_right if np.isnan(value) else (categories >> code) & uint64(1) != 0
 
 
-@kernel()
+@plain_kernel
 def _add_outputs(stumps: Stumps, columns: Floats, totals: Floats) -> None:
     feature, threshold, missing_right, categories, outputs = stumps
     for t in range(len(feature)):
@@ -143,7 +144,7 @@ def _add_outputs(stumps: Stumps, columns: Floats, totals: Floats) -> None:
                 totals[i, k] += outputs[t, uintp(side), k]
 
 
-@kernel()
+@inner_kernel
 def _find_leaves(tree: Array, columns: Floats, start: int, at: Array) -> None:
     """Write the leaf of each row from ``start`` on."""
     for i in range(len(at)):

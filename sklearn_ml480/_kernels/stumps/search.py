@@ -11,7 +11,7 @@ from ..._base.types import Floats, Indices, Mask
 from ..jit import REASSOCIATE, kernel
 from .bins import BinnedColumns, split_work
 from .models import MAX_SET_LEVELS
-from .sums import RowStatistics
+from .sums import RowStatistics, inner_kernel, plain_kernel
 
 # The criteria: each is the cost of one side of a split, from that side's sums. With L labels,
 # channel l is label l's negative weight (y = 0), and L + l its positive weight.
@@ -214,7 +214,7 @@ class StumpSearch:
         return threshold, missing_right
 
 
-@kernel()
+@plain_kernel
 def midpoint(low: float, high: float) -> float:
     """Return the midpoint, or ``low`` where rounding leaves nothing strictly below ``high``."""
     middle = low / 2 + high / 2
@@ -229,7 +229,7 @@ def _cost(negative: float, positive: float, criterion: int, smoothing: float) ->
     return 2 * np.sqrt((negative + smoothing) * (positive + smoothing))
 
 
-@kernel(forceinline=True)
+@inner_kernel
 def chance_gain(n_levels: int, n_chosen: int) -> float:
     """Return about how much more the best of all sets of this size gains on noise than one does.
 
@@ -241,7 +241,7 @@ def chance_gain(n_levels: int, n_chosen: int) -> float:
     return 1.5 * (n_sets - LOG_FACTORIALS[2])
 
 
-@kernel()
+@plain_kernel
 def _best_run(sums: Floats, criterion: int, smoothing: float, variance: float) -> tuple[float, int]:
     """Return the least cost of a cut in a list of levels, with its chance gain, and the cut.
 
@@ -260,7 +260,7 @@ def _best_run(sums: Floats, criterion: int, smoothing: float, variance: float) -
     return best, choice
 
 
-@kernel()
+@plain_kernel
 def _gain(sums: Floats, criterion: int) -> float:
     """Return the cost of all the rows together, less the costs of the two sides."""
     n_outputs = sums.shape[1] // 2
@@ -324,7 +324,7 @@ def _scan_columns(
         costs[j], choices[j] = best, choice
 
 
-@kernel()
+@plain_kernel
 def _first_minimum(costs: Floats) -> int:
     """Return ``argmin(costs)``, with the first of any that are tied up to rounding."""
     best = 0
@@ -334,7 +334,7 @@ def _first_minimum(costs: Floats) -> int:
     return best
 
 
-@kernel()
+@plain_kernel
 def _update_scales(
     factors: Floats, small: int, sides: Floats, scale: Floats, total: Floats, error_growth: Floats
 ) -> bool:

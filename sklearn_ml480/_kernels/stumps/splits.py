@@ -11,8 +11,8 @@ import numpy as np
 from numba import uint64, uintp
 
 from ..._base.types import Array, Floats, Indices
-from ..jit import kernel
 from .search import TIE, chance_gain
+from .sums import inner_kernel
 
 WEIGHT, TARGET, COPIES, ROWS = range(4)
 
@@ -62,7 +62,7 @@ BUD = np.dtype(
 )
 
 
-@kernel(forceinline=True)
+@inner_kernel
 def uniform(state: Array) -> float:
     """Return a random number in [0, 1), by the SplitMix64 generator."""
     z = state[0] = state[0] + uint64(0x9E3779B97F4A7C15)
@@ -71,7 +71,7 @@ def uniform(state: Array) -> float:
     return np.int64((z ^ (z >> uint64(31))) >> uint64(11)) / 2.0**53
 
 
-@kernel(forceinline=True)
+@inner_kernel
 def _sort_by_mean(
     sums: Floats, slots: Array, n_slots: int, l2: float, mean: float, keys: Floats
 ) -> None:
@@ -85,7 +85,7 @@ def _sort_by_mean(
         keys[at], slots[at] = key, slot
 
 
-@kernel()
+@inner_kernel
 def best_split(
     sums: Floats,
     bud: Any,
@@ -113,7 +113,7 @@ def best_split(
             continue
         first, missing = layout.offsets[j], uintp(layout.offsets[j + 1] - 1)
         is_set, has_missing = layout.is_unordered[j], sums[missing, ROWS] > 0
-        n_slots = 0
+        n_slots = np.intp(0)  # a literal would compile the callees twice
         for slot in range(first, layout.offsets[j + 1]):
             slots[uintp(n_slots)] = slot
             n_slots += sums[uintp(slot), ROWS] > 0

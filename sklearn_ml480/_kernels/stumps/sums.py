@@ -18,6 +18,11 @@ from ..simd.lanes import add_four
 # Codes are stored this many columns at a time, so that a tile's sums stay in the fastest cache.
 TILE = 8
 
+# Reference counts, and the wrappers through which Python calls a kernel, take much of the time to
+# compile. A plain kernel allocates nothing, and an inner one is called only by other kernels.
+plain_kernel = kernel(_nrt=False, no_cfunc_wrapper=True)
+inner_kernel = kernel(_nrt=False, no_cfunc_wrapper=True, no_cpython_wrapper=True)
+
 
 class RowStatistics(NamedTuple):
     """A vector of ``n_channels`` numbers for each row, stored without its zeros.
@@ -43,17 +48,22 @@ class RowStatistics(NamedTuple):
         return sums
 
 
-class Cells(NamedTuple):
-    """A table's codes, dense or sparse. The other kind's fields are empty."""
+class Tiles(NamedTuple):
+    """A dense table's codes."""
 
-    tiles: NDArray[np.uint8]  # of shape (n_tiles, n_rows, TILE)
+    codes: NDArray[np.uint8]  # of shape (n_tiles, n_rows, TILE)
     first_slot: NDArray[np.uintp]  # of shape (n_tiles, TILE)
-    indptr: Indices  # the slots of the stored entries, in compressed-row form
+
+
+class Entries(NamedTuple):
+    """The slots of a sparse table's stored entries, in compressed-row form."""
+
+    indptr: Indices
     slots: NDArray[np.uint32]
     zero_slot: Indices  # by column
 
 
-@kernel()
+@plain_kernel
 def _add_groups(group: Array, prefix: Floats, value: Floats, channel: Array, sums: Floats) -> None:
     for i in range(len(value)):
         sums[uintp(group[i]), channel[i]] += value[i]
@@ -64,7 +74,7 @@ def _add_groups(group: Array, prefix: Floats, value: Floats, channel: Array, sum
                 sums[target, k] += prefix[i, k]
 
 
-@kernel()
+@plain_kernel
 def add_tile_values(
     tiles: NDArray[np.uint8],
     first_slot: NDArray[np.uintp],
@@ -120,7 +130,7 @@ def add_tile_prefixes(
                         add_four(sums, (starts[j] + codes[i * uintp(TILE) + uintp(j)], k), four)
 
 
-@kernel()
+@plain_kernel
 def add_stored_entries(
     indptr: Indices,
     slots: NDArray[np.uint32],
@@ -142,47 +152,42 @@ def add_stored_entries(
                 sums[slot, k] += prefix[i, k] * scale[k]
 
 
-@kernel()
+@plain_kernel
 def fill_zero_bins(offsets: Indices, zero_slot: Indices, total: Floats, sums: Floats) -> None:
     """Give the bin that holds zero whatever each column lacks of the total."""
-    rest = np.empty(len(total))
     for j in range(len(zero_slot)):
         for c in range(len(total)):
-            rest[c] = total[c]
-        for slot in range(offsets[j], offsets[j + 1]):
-            for c in range(len(total)):
-                rest[c] -= sums[slot, c]
-        for c in range(len(total)):
-            sums[zero_slot[j], c] += rest[c]
+            rest = total[c]
+            for slot in range(offsets[j], offsets[j + 1]):
+                rest -= sums[uintp(slot), c]
+            sums[zero_slot[j], c] += rest
 
 
-@kernel()
+@plain_kernel
 def add_tile_rows(
-    cells: Cells, start: int, stop: int, n_columns: int, rows: Array, fours: Floats, sums: Floats
+    tiles: Tiles, n_columns: int, rows: Array, fours: Floats, sums: Floats, start: int, stop: int
 ) -> None:
     """Add each row's four channels to its bin in every column of some tiles."""
     for t in range(start, stop):
-        codes, s, width = cells.tiles[t].reshape(-1), cells.first_slot[t], n_columns - t * TILE
+        codes, s, width = tiles.codes[t], tiles.first_slot[t], n_columns - t * TILE
         starts = (s[0], s[1], s[2], s[3], s[4], s[5], s[6], s[7])
         for r in range(len(rows)):
             i = uintp(rows[r])
             four = fours[i, 0], fours[i, 1], fours[i, 2], fours[i, 3]
             for j in range(TILE):
                 if j < width:
-                    add_four(sums, (starts[j] + codes[i * uintp(TILE) + uintp(j)],), four)
+                    add_four(sums, (starts[j] + codes[i, j],), four)
 
 
-@kernel()
+@inner_kernel
 def add_stored_rows(
-    cells: Cells, offsets: Indices, rows: Array, fours: Floats, sums: Floats
+    entries: Entries, offsets: Indices, rows: Array, fours: Floats, sums: Floats
 ) -> None:
     """Add each row's four channels to its bin in every sparse column."""
-    if not len(cells.zero_slot):
-        return
     total = uintp(len(sums) - 1)  # a spare slot
     for i in rows:
         four = fours[i, 0], fours[i, 1], fours[i, 2], fours[i, 3]
         add_four(sums, (total,), four)
-        for entry in range(cells.indptr[i], cells.indptr[i + 1]):
-            add_four(sums, (cells.slots[uintp(entry)],), four)
-    fill_zero_bins(offsets, cells.zero_slot, sums[total], sums)
+        for entry in range(entries.indptr[i], entries.indptr[i + 1]):
+            add_four(sums, (entries.slots[uintp(entry)],), four)
+    fill_zero_bins(offsets, entries.zero_slot, sums[total], sums)

@@ -4,8 +4,8 @@ A node's rows are a run of one array, which a split partitions in place. Only th
 histogram is added up: the larger one's is the parent's less that.
 """
 
-from collections.abc import Callable
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba import uint64, uintp
@@ -18,7 +18,7 @@ from .bins import WORK_PER_CHUNK, BinnedColumns
 from .models import NODE
 from .search import TIE, midpoint
 from .splits import BUD, COPIES, ROWS, TARGET, WEIGHT, Layout, Limits, best_split, uniform
-from .sums import TILE, Cells, add_stored_rows, add_tile_rows
+from .sums import TILE, Entries, Tiles, add_stored_rows, add_tile_rows, inner_kernel, plain_kernel
 
 # Histograms are kept for subtraction only if they take less than this, or than X as floats.
 # Otherwise there is one table, in which each node is added up from its rows.
@@ -69,17 +69,18 @@ class TreeGrower:
         direction: Array,
         n_jobs: int | None,
     ) -> None:
-        self._columns, self._copies, self._limits, self._n_jobs = columns, copies, limits, n_jobs
+        self._columns, self._limits, self._n_jobs = columns, limits, n_jobs
         n_rows, n_slots, offsets = columns.n_rows, columns.offsets[-1] + TILE, columns.offsets
         varying = np.flatnonzero(np.diff(offsets) + columns.has_missing > 2)
         kinds = is_unordered[columns.features], direction[columns.features].astype(np.float64)
-        self._layout = Layout(offsets, columns.low, columns.high, varying, *kinds)
+        layout = Layout(offsets, columns.low, columns.high, varying, *kinds)
         n_leaves = min(n_rows, 2 ** min(limits.max_depth, 31), limits.max_leaves or n_rows)
         # Going down the smaller child first, at most one histogram waits for each halving.
         n_waiting = (
             n_leaves if limits.max_leaves else min(limits.max_depth, n_rows.bit_length() + 1)
         )
-        room = max(MAX_HISTOGRAM_BYTES, 8 * columns.cells.tiles.size)
+        n_tiles = len(columns.tiles.codes) if columns.tiles else 0
+        room = max(MAX_HISTOGRAM_BYTES, 8 * n_rows * n_tiles * TILE)
         n_tables = n_waiting if 32 * n_slots * n_waiting <= room else 1
         self._work = Workspace(
             aligned(n_rows, 4),
@@ -96,24 +97,23 @@ class TreeGrower:
             np.empty(257),
             np.empty(256, dtype=np.uint8),
         )
-        n_tiles = len(columns.cells.tiles)
         has_threads = n_tiles > 1 and effective_threads(n_jobs) > 1
-        self._most_rows = WORK_PER_CHUNK // (n_tiles * TILE) if has_threads else n_rows
+        most_rows = WORK_PER_CHUNK // (n_tiles * TILE) if has_threads else n_rows
+        table = columns.tiles, columns.entries, layout, columns.features, copies
+        self._grow = partial(_grow, self._work, *table, limits, most_rows)
+        self._node_bytes = self._work.nodes.view(np.uint8)  # quicker to copy than records
 
     def grow(self, weight: Floats, weighted_target: Floats, seed: int = 0) -> tuple[Array, Array]:
         """Return the nodes, each leaf valued at its mean target, and the leaf of each row.
 
         Rows of no weight are out of the bag: they get a leaf, and have no say in the tree.
         """
-        work, cells, limits = self._work, self._columns.cells, self._limits
-        work.random[0], leaf = seed, np.empty(len(weight), dtype=np.uint32)
-        table = work, cells, self._layout, self._columns.features, limits, self._most_rows
-        rows, is_resumed = (weight, weighted_target, self._copies, leaf), False
-        while (node := _grow(*table, *rows, is_resumed)) >= 0:
-            n_tiles, is_resumed = len(cells.tiles), True
-            chunk = -(-n_tiles // effective_threads(self._n_jobs))  # tiles share no sums
-            run_chunks(self._tile_adder(node), n_tiles, chunk, self._n_jobs)
-        nodes = work.nodes[:-node].copy()
+        limits, leaf, is_resumed = self._limits, np.empty(len(weight), dtype=np.uint32), False
+        self._work.random[0] = seed
+        while (node := self._grow(weight, weighted_target, leaf, is_resumed)) >= 0:
+            self._add_in_threads(self._work.buds[node], self._columns.tiles)
+            is_resumed = True
+        nodes = np.frombuffer(self._node_bytes[: -node * NODE.itemsize].copy(), NODE)
         if limits.leaf_price:
             nodes, position = prune(nodes, limits.leaf_price * weight.sum())
             leaf = position[leaf]
@@ -121,11 +121,12 @@ class TreeGrower:
             nodes["value"] = g / np.where(h > 0, h + limits.l2, np.inf)
         return nodes, leaf
 
-    def _tile_adder(self, node: int) -> Callable[[int, int], None]:
-        work, cells, bud = self._work, self._columns.cells, self._work.buds[node]
+    def _add_in_threads(self, bud: Any, tiles: Any) -> None:
+        work, n_tiles, n_columns = self._work, len(tiles.codes), len(self._columns.features)
         rows, sums = work.order[slice(*bud["bounds"][:2])], work.tables[bud["table"]]
-        n_columns = len(self._columns.features)
-        return lambda a, b: add_tile_rows(cells, a, b, n_columns, rows, work.statistics, sums)
+        add = partial(add_tile_rows, tiles, n_columns, rows, work.statistics, sums)
+        chunk = -(-n_tiles // effective_threads(self._n_jobs))  # tiles share no sums
+        run_chunks(add, n_tiles, chunk, self._n_jobs)
 
 
 def prune(nodes: Array, price: float) -> tuple[Array, Array]:
@@ -154,7 +155,7 @@ def draw_bag(copies: Floats, share: float, seed: int) -> Floats:
     return bag
 
 
-@kernel()
+@inner_kernel
 def _plant(work: Workspace, weight: Floats, weighted_target: Floats, copies: Floats) -> None:
     """Start a tree as a root that holds every row."""
     statistics, order, spare = work.statistics, work.order, work.spare
@@ -181,17 +182,18 @@ def _plant(work: Workspace, weight: Floats, weighted_target: Floats, copies: Flo
     progress.variance = squares / (h + 1e-300)
 
 
-@kernel()
+@plain_kernel
 def _grow(
     work: Workspace,
-    cells: Cells,
+    tiles: Tiles | None,
+    entries: Entries | None,
     layout: Layout,
     features: Indices,
+    copies: Floats,
     limits: Limits,
     most_rows: int,
     weight: Floats,
     weighted_target: Floats,
-    copies: Floats,
     leaf: Array,
     is_resumed: bool,
 ) -> int:
@@ -217,10 +219,11 @@ def _grow(
                 flat[k] = 0.0
             if len(rows) > most_rows:
                 return small
-            add_tile_rows(
-                cells, 0, len(cells.tiles), len(layout.direction), rows, work.statistics, sums
-            )
-            add_stored_rows(cells, layout.offsets, rows, work.statistics, sums)
+            if tiles is not None:
+                every_tile = np.intp(0), len(tiles.codes)
+                add_tile_rows(tiles, len(features), rows, work.statistics, sums, *every_tile)
+            if entries is not None:
+                add_stored_rows(entries, layout.offsets, rows, work.statistics, sums)
         is_resumed = False
         large = -1 if len(tables) == 1 else small + 1 if small % 2 else small - 1
         if large > 0:
@@ -266,7 +269,7 @@ def _grow(
                 chosen = k if buds[work.open[k]].gain > buds[work.open[chosen]].gain else chosen
             parent, work.open[chosen] = work.open[chosen], work.open[last]
             left = progress.n_nodes
-            _split(work, cells, layout, parent, left)
+            _split(work, tiles, entries, layout, parent, left)
             progress.n_nodes += 2
             if progress.n_nodes == 2 * limits.max_leaves - 1:
                 return -_value_leaves(work, features, limits.l2, leaf)
@@ -279,23 +282,30 @@ def _grow(
         buds[progress.small].table = work.free[progress.n_free]
 
 
-@kernel(forceinline=True)
-def _code(cells: Cells, first: int, missing: int, column: int, row: int) -> int:
+@inner_kernel
+def _code(entries: Entries, first: int, missing: int, column: int, row: int) -> int:
     """Return a row's code in a sparse column, by bisection of its slots."""
-    low, high = cells.indptr[row], cells.indptr[row + 1]
+    low, high = entries.indptr[row], entries.indptr[row + 1]
     while low < high:
         middle = (low + high) // 2
-        if cells.slots[middle] < first:
+        if entries.slots[middle] < first:
             low = middle + 1
-        elif cells.slots[middle] > missing:
+        elif entries.slots[middle] > missing:
             high = middle
         else:
-            return cells.slots[middle] - first
-    return cells.zero_slot[column] - first
+            return entries.slots[middle] - first
+    return entries.zero_slot[column] - first
 
 
-@kernel()
-def _split(work: Workspace, cells: Cells, layout: Layout, parent: int, left: int) -> None:
+@inner_kernel
+def _split(
+    work: Workspace,
+    tiles: Tiles | None,
+    entries: Entries | None,
+    layout: Layout,
+    parent: int,
+    left: int,
+) -> None:
     """Write a bud's split into its node, and give each new child its rows and sums."""
     bud, node, side = work.buds[parent], work.nodes[parent], work.side
     j, low, high = bud.column, layout.low, layout.high
@@ -320,17 +330,16 @@ def _split(work: Workspace, cells: Cells, layout: Layout, parent: int, left: int
             node.categories |= uint64(side[code]) << uint64(level)
     side[missing - first] = bud.missing_right
     a, b, order, spare = work.buds[left], work.buds[left + 1], work.order, work.spare
-    tiles, is_dense = cells.tiles.reshape(-1), len(cells.tiles) > 0
-    start_of_column = uintp(j // TILE * len(order) * TILE + j % TILE)
+    tile, place = uintp(j // TILE), uintp(j % TILE)
     for part in (0, 2):
         start, stop = bud.bounds[part], bud.bounds[part + 1]
         middle, n_right = uintp(start), uintp(0)
         for at in range(start, stop):
             row = order[uintp(at)]
-            if is_dense:
-                right = uintp(side[tiles[start_of_column + uintp(row) * uintp(TILE)]])
-            else:
-                right = uintp(side[uintp(_code(cells, first, missing, j, np.intp(row)))])
+            if tiles is not None:
+                right = uintp(side[tiles.codes[tile, row, place]])
+            if entries is not None:
+                right = uintp(side[uintp(_code(entries, first, missing, j, np.intp(row)))])
             order[middle] = spare[n_right] = row
             middle, n_right = middle + uintp(1) - right, n_right + right
         for k in range(n_right):
@@ -344,7 +353,7 @@ def _split(work: Workspace, cells: Cells, layout: Layout, parent: int, left: int
     work.nodes[left].left = work.nodes[left + 1].left = 0
 
 
-@kernel()
+@inner_kernel
 def _value_leaves(work: Workspace, features: Indices, l2: float, leaf: Array) -> int:
     """Value each leaf from its own rows, which subtraction has not rounded. Count the nodes."""
     order, statistics = work.order, work.statistics
