@@ -1,5 +1,6 @@
 """Hedge over classifiers."""
 
+import math
 from copy import deepcopy
 from functools import partial
 from numbers import Integral
@@ -8,12 +9,11 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import ClassifierMixin, MetaEstimatorMixin
-from sklearn.ensemble import VotingClassifier
+from sklearn.ensemble import StackingClassifier
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import check_cv
 from sklearn.pipeline import make_pipeline
-from sklearn.tree import DecisionTreeClassifier
 from sklearn.utils import Bunch, Tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.parallel import Parallel, delayed
@@ -42,7 +42,12 @@ from .._members import (
     raw_class_votes,
     take,
 )
+from ..gradient._classifiers import GradBoostClassifier
 from ._hedge import Hedge
+
+# Held-out rows outside the largest class. On so many, a member that loses by chance is hardly
+# better than the one that wins.
+ENOUGH_ROWS = 1000
 
 
 def zero_one(votes: Array, codes: Array) -> Array:
@@ -96,17 +101,19 @@ class HedgeClassifier(ClassifierMixin, MetaEstimatorMixin, TableEncoder, BaseCom
     ----------
     estimators : list of (str, classifier), default=None
         The members. One in a ``FrozenEstimator`` is weighed and never refitted. ``None`` takes
-        a logistic regression and a nearest neighbour, on columns standardised without their
-        outliers, and a tree. These share one encoding of a raw frame; yours get X untouched.
+        a logistic regression and five nearest neighbours, on columns standardised without their
+        outliers, and 20 rounds of boosted trees. These share one encoding of a raw frame; yours
+        get X untouched.
     loss : {"zero_one", "brier"}, default="zero_one"
         A member's loss on a row: 1 for a mistake, or half the squared error of its probabilities.
     beta : float in (0, 1), "adaptive" or "horizon", default="adaptive"
         As in :class:`Hedge`. Nearer 1 keeps the weights more even.
     horizon : int, default=None
         As in :class:`Hedge`, counted in rows.
-    cv : int, splitter or iterable of (train, test), default=5
+    cv : "auto", int, splitter or iterable of (train, test), default="auto"
         The folds of ``fit``. A number gives shuffled, stratified folds, which keep duplicates of
-        a row together.
+        a row together. "auto" is five of these. With ``beta="adaptive"``, it runs no more of them
+        once 1,000 rows outside the largest class have been held out.
     categorical_features : array-like, "from_dtype" or None, default="from_dtype"
         Columns that are categories, by name, position or mask. See :doc:`/guide/tables`.
     n_jobs : int, default=None
@@ -162,7 +169,7 @@ class HedgeClassifier(ClassifierMixin, MetaEstimatorMixin, TableEncoder, BaseCom
         "loss": [StrOptions(set(LOSSES))],
         "beta": Hedge._parameter_constraints["beta"],
         "horizon": Hedge._parameter_constraints["horizon"],
-        "cv": ["cv_object"],
+        "cv": ["cv_object", StrOptions({"auto"})],
         "n_jobs": N_JOBS_CONSTRAINT,
         "verbose": ["verbose"],
         "random_state": ["random_state"],
@@ -177,7 +184,7 @@ class HedgeClassifier(ClassifierMixin, MetaEstimatorMixin, TableEncoder, BaseCom
         loss: str = "zero_one",
         beta: float | str = "adaptive",
         horizon: int | None = None,
-        cv: Any = 5,
+        cv: Any = "auto",
         categorical_features: Any = "from_dtype",
         n_jobs: int | None = None,
         verbose: bool = False,
@@ -237,6 +244,9 @@ class HedgeClassifier(ClassifierMixin, MetaEstimatorMixin, TableEncoder, BaseCom
         y = check_targets(self, X, y)
         self.classes_, codes = encode_labels(y)
         folds = self._folds(X, codes, groups, rng)
+        if self.estimators is None:
+            knn = members[self._names.index("neighbour")][-1]
+            knn.n_neighbors = min(knn.n_neighbors, *(len(train) for train, _ in folds))
         data = X, codes, self.classes_
         jobs = [delayed(_fold_losses)(m, *data, f, self.loss) for m in members for f in folds]
         jobs += [delayed(member.fit)(X, y) for member in deepcopy(members)]
@@ -349,10 +359,11 @@ class HedgeClassifier(ClassifierMixin, MetaEstimatorMixin, TableEncoder, BaseCom
     def _named_members(self, indicators: Array | None = None) -> list[tuple[str, Any]]:
         if self.estimators is None:
             scaler = partial(_InlierScaler, indicators)
+            trees = {"n_estimators": 20, "learning_rate": 0.3, "max_depth": 5}
             return [
                 ("linear", make_pipeline(scaler(), LogisticRegression(max_iter=1000))),
-                ("neighbour", make_pipeline(scaler(), KNN(1))),
-                ("tree", DecisionTreeClassifier(min_samples_leaf=5)),
+                ("neighbour", make_pipeline(scaler(), KNN(5, weights="distance"))),
+                ("tree", GradBoostClassifier(l2_regularization=1.0, **trees)),
             ]
         pairs = self.estimators if isinstance(self.estimators, list) else []
         pairs = [pair for pair in pairs if isinstance(pair, tuple | list) and len(pair) == 2]
@@ -373,8 +384,9 @@ class HedgeClassifier(ClassifierMixin, MetaEstimatorMixin, TableEncoder, BaseCom
     def _folds(
         self, X: Any, codes: Array, groups: Any, rng: np.random.Generator
     ) -> list[tuple[Array, Array]]:
-        splitter = check_cv(self.cv, codes, classifier=True)
-        if not (self.cv is None or isinstance(self.cv, Integral)):
+        is_auto = isinstance(self.cv, str)
+        splitter = check_cv(None if is_auto else self.cv, codes, classifier=True)
+        if not isinstance(self.cv, str | Integral | None):
             if not (folds := list(splitter.split(X, codes, groups))):
                 raise ValueError(
                     "cv gave no folds. A generator is used up by one fit: pass a list."
@@ -390,9 +402,13 @@ class HedgeClassifier(ClassifierMixin, MetaEstimatorMixin, TableEncoder, BaseCom
         leader = np.where(is_apart, np.arange(len(codes)), duplicates.first[duplicates.of_row])
         leaders, unit = np.unique(leader, return_inverse=True)
         dealt = deal_folds(np.ones(len(leaders)), codes[leaders], splitter.n_splits, rng)
-        return [(np.flatnonzero(train[unit]), np.flatnonzero(test[unit])) for train, test in dealt]
+        folds = [(np.flatnonzero(train[unit]), np.flatnonzero(test[unit])) for train, test in dealt]
+        # Any other beta is set for a number of rows, and would give other weights on fewer.
+        if is_auto and self.beta == "adaptive":
+            per_fold = (len(leaders) - np.bincount(codes[leaders]).max()) / len(folds)
+            return folds[: math.ceil(ENOUGH_ROWS / max(per_fold, 1))]
+        return folds
 
-    def _baseline(self) -> VotingClassifier:
-        named = self._named_members()
-        is_soft = all(hasattr(member, "predict_proba") for _, member in named)
-        return VotingClassifier(named, voting="soft" if is_soft else "hard", n_jobs=self.n_jobs)
+    def _baseline(self) -> StackingClassifier:
+        cv = self.cv if isinstance(self.cv, Integral) else None  # it takes no groups
+        return StackingClassifier(self._named_members(), cv=cv, n_jobs=self.n_jobs)

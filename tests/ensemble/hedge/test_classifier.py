@@ -52,6 +52,27 @@ def test_the_losses_are_those_of_cross_validation():
     assert_allclose(model.weights_, 0.99**losses / (0.99**losses).sum())
 
 
+@pytest.mark.parametrize(
+    ("n_common", "n_rare", "settings", "n_folds"),
+    [
+        (4000, 3000, {}, 2),
+        (6500, 500, {}, 5),
+        (4000, 3000, {"cv": 5}, 5),
+        (4000, 3000, {"beta": 0.999}, 5),
+    ],
+)
+def test_the_default_folds_end_once_enough_rows_are_held_out(n_common, n_rare, settings, n_folds):
+    y = np.repeat([0, 1], [n_common, n_rare])
+    model = HedgeClassifier([("guess", DummyClassifier())], **settings)
+    model.fit(np.arange(len(y))[:, None], y)
+    assert model.hedge_.expert_losses_[0] == n_rare * n_folds / 5
+
+
+def test_the_default_members_fit_fewer_rows_than_five_neighbours():
+    X, y = [[0], [1], [10], [11]], [0, 0, 1, 1]
+    assert_array_equal(HedgeClassifier(random_state=0).fit(X, y).predict(X), y)
+
+
 def test_a_stream_is_scored_before_it_is_learnt():
     X, y = make_classification(300, random_state=0)
     frozen = FrozenEstimator(GaussianNB().fit(X[:20], y[:20]))
