@@ -113,7 +113,7 @@ def best_split(
             continue
         first, missing = layout.offsets[j], uintp(layout.offsets[j + 1] - 1)
         is_set, has_missing = layout.is_unordered[j], sums[missing, ROWS] > 0
-        n_slots = np.intp(0)  # a literal would compile the callees twice
+        n_slots: Any = np.intp(0)  # a literal would compile the callees twice
         for slot in range(first, layout.offsets[j + 1]):
             slots[uintp(n_slots)] = slot
             n_slots += sums[uintp(slot), ROWS] > 0
