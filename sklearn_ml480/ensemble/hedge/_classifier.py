@@ -359,11 +359,13 @@ class HedgeClassifier(ClassifierMixin, MetaEstimatorMixin, TableEncoder, BaseCom
     def _named_members(self, indicators: Array | None = None) -> list[tuple[str, Any]]:
         if self.estimators is None:
             scaler = partial(_InlierScaler, indicators)
-            trees = {"n_estimators": 20, "learning_rate": 0.3, "max_depth": 5}
+            trees = GradBoostClassifier(
+                n_estimators=20, learning_rate=0.3, max_depth=5, l2_regularization=1.0
+            )
             return [
                 ("linear", make_pipeline(scaler(), LogisticRegression(max_iter=1000))),
                 ("neighbour", make_pipeline(scaler(), KNN(5, weights="distance"))),
-                ("tree", GradBoostClassifier(l2_regularization=1.0, **trees)),
+                ("tree", trees),
             ]
         pairs = self.estimators if isinstance(self.estimators, list) else []
         pairs = [pair for pair in pairs if isinstance(pair, tuple | list) and len(pair) == 2]
