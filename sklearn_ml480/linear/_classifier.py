@@ -53,7 +53,7 @@ class LinearClassifier(ClassifierMixin, LinearModel):
     "squared_hinge" ``max(0, 1 - z)^2``   ``optimize.minimize``
     "exponential"   ``exp(-z)``           ``optimize.minimize``
     "hinge"         ``max(0, 1 - z)``     ``optimize.dual_ascent``, to a duality gap
-    "perceptron"    ``max(0, -z)``        ``optimize.minimize``, by stochastic steps
+    "perceptron"    ``max(0, -z)``        Rosenblatt's rule, on shuffled batches
     =============== ===================== ===============================================
 
     Parameters

@@ -1,16 +1,18 @@
 """The averaged perceptron."""
 
+import math
+from functools import partial
 from typing import Any
 
 import numpy as np
+from scipy.optimize import OptimizeResult
 
 from .._base.affine import one_per_class
+from .._base.seeds import make_rng
 from .._base.types import Floats, Indices
 from .._glm.design import StandardisedDesign
 from .._glm.leverage import MILD_INFLATION, find_leverage
 from .._glm.losses import class_signs, n_scores_for
-from .._glm.rows import RowIndex
-from ..optimize import minimize
 from ._solver import Solver
 
 # A few large batches run at the speed of matrix products, and still make an epoch stochastic.
@@ -48,68 +50,45 @@ def averaged_perceptron(solver: Solver, codes: Indices, n_classes: int) -> Float
     A gradient step on ``max(0, -y f(x))`` is Rosenblatt's rule: add ``y x`` for each mistake. Zero
     minimises that loss, so the answer is the epoch whose average makes the fewest mistakes.
     """
-    design, share = solver.design, solver.design.share
+    design, batches, rng = solver.design, solver.batches(), make_rng(solver.seed)
     design.rescale(design.variance)
     signs = class_signs(codes, n_scores_for(n_classes))
-    batches, signs = solver.batches(), signs.astype(np.float64)
+    n_batches = math.ceil(batches.n_rows / math.ceil(batches.n_rows / BATCHES_PER_EPOCH))
     is_penalised = np.append(design.scale > 0, False)
-    l1 = np.tile(solver.l1 * is_penalised, (len(signs), 1))
+    l1 = solver.l1 * is_penalised
     decay = is_penalised * solver.l2 / (1 + solver.l2)  # past 1, a step would flip the weights
+
+    def signed_mistakes(weight: Floats, scores: Floats, rows: Any) -> Floats:
+        y = signs.take(rows, axis=1)
+        scores *= y
+        return np.multiply(y * (scores <= 0), weight, out=scores)
+
+    def error_rate(theta: Floats) -> float:
+        margins = design.scores(theta)
+        margins *= signs
+        return float((margins <= 0).sum(axis=0, dtype=np.int32) @ design.share)
+
     # From zero every row is a mistake, so the first step takes them all at once.
-    best = design.sums(signs * share)
-    best -= best.clip(-l1, l1)
-    error_rates: list[float] = []
-
-    def objective(theta: Floats) -> tuple[float, Floats]:
-        nonlocal best
-        mean_loss = error_rate = 0.0
-
-        def weighted_mistakes(scores: Floats, rows: RowIndex) -> Floats:
-            nonlocal mean_loss, error_rate
-            scores *= signs[:, rows]
-            mistakes = (scores <= 0) * share[rows]
-            mean_loss -= np.vdot(mistakes, scores)
-            error_rate += mistakes.sum()
-            mistakes *= signs[:, rows]
-            return mistakes
-
-        update = design.forward_backward(theta, weighted_mistakes)
-        if error_rate < min(error_rates, default=np.inf) - 1e-12:
-            best = theta
-        error_rates.append(error_rate)
-        return mean_loss, decay * theta - update
-
-    def batch_gradient(theta: Floats, terms: Indices) -> Floats:
-        def weighted_mistakes(scores: Floats, rows: Any) -> Floats:
-            y = signs.take(rows, axis=1)
-            y *= y * scores <= 0
-            y *= batches.weight[terms]
-            return y
-
-        update = design.forward_backward(theta, weighted_mistakes, batches.rows[terms])
-        return decay * theta - update / len(terms)
-
-    def has_settled(theta: Floats) -> bool:
-        solver.on_step()
+    theta = design.sums(signs * design.share)
+    theta -= theta.clip(-l1, l1)
+    best, total, error_rates = theta, np.zeros_like(theta), [error_rate(theta)]
+    epoch, has_settled = 0, not theta.any()
+    while not has_settled and epoch < solver.max_iter:
+        for terms in np.array_split(rng.permutation(batches.n_rows), n_batches):
+            # A shorter batch takes a shorter step, so that every row counts equally.
+            length = len(terms) * n_batches / batches.n_rows
+            mistakes = partial(signed_mistakes, batches.weight[terms])
+            update = design.forward_backward(theta, mistakes, batches.rows[terms])
+            theta = (1 - length * decay) * theta + length / len(terms) * update
+            if solver.l1:
+                theta -= theta.clip(-length * l1, length * l1)
+            total += length * theta
+        epoch += 1
+        mean = total / (epoch * n_batches)
+        error_rates.append(error_rate(mean))
+        if error_rates[-1] < min(error_rates[:-1]) - 1e-12:
+            best = mean
         lowest, earlier = min(error_rates), min(error_rates[:-PATIENCE], default=np.inf)
-        return lowest == 0 or lowest > (1 - MIN_IMPROVEMENT) * earlier
-
-    result = minimize(
-        objective,
-        best,
-        gradient=True,
-        direction="stochastic",
-        step="constant",
-        l1=l1,
-        batch_gradient=batch_gradient,
-        n_terms=batches.n_rows,
-        batch_size=-(-batches.n_rows // BATCHES_PER_EPOCH),
-        average=True,
-        max_iter=solver.max_iter,
-        tol=0.0,
-        callback=has_settled,
-        random_state=solver.seed,
-    )
-    result.success = result.nit < solver.max_iter
-    solver.record(result)
-    return best
+        has_settled = lowest == 0 or lowest > (1 - MIN_IMPROVEMENT) * earlier
+        solver.on_step()
+    return solver.record(OptimizeResult(x=best, nit=epoch, success=has_settled))

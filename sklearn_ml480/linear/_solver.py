@@ -11,7 +11,7 @@ from scipy.optimize import OptimizeResult
 
 from .._base.seeds import Seed
 from .._base.types import Floats, Indices
-from .._data.weights import canonical_rows
+from .._data.weights import WeightedRows, canonical_rows
 from .._glm.design import StandardisedDesign
 from .._glm.losses import Loss
 from .._glm.newton import gradient_tolerance, newton
@@ -25,11 +25,10 @@ BATCHES_PER_EPOCH, MIN_BATCH_SIZE = 64, 16
 class Batches:
     """The distinct rows that batches are drawn from, in an order that ignores the user's."""
 
-    def __init__(self, design: StandardisedDesign, y: Any) -> None:
-        self.design = design
-        self.rows, share = canonical_rows(design.rows.X, y, design.share)
-        self.n_rows = len(self.rows)
-        self.weight = share * self.n_rows
+    def __init__(self, design: StandardisedDesign, distinct: WeightedRows) -> None:
+        counts = design.share[distinct.rows] > 0
+        self.design, self.rows, share = design, distinct.rows[counts], distinct.weight[counts]
+        self.n_rows, self.weight = len(share), share / share.mean()
 
     def gradient(self, loss: Loss, theta: Floats, batch: Indices) -> Floats:
         """Return an unbiased estimate of the mean loss's gradient."""
@@ -57,7 +56,7 @@ class Solver:
     on_step: Callable[[], object]
     n_iter: int = 0
     converged: bool = True
-    _batches: Batches | None = None
+    _distinct: WeightedRows | None = None
 
     def __post_init__(self) -> None:
         if self.design.leverage:  # no one step length suits both a far row and the others
@@ -87,9 +86,10 @@ class Solver:
         return np.zeros((n_scores, self.design.width))
 
     def batches(self) -> Batches:
-        if self._batches is None or self._batches.design is not self.design:
-            self._batches = Batches(self.design, self.y)
-        return self._batches
+        """Sort the rows only once. A later design may leave some out, but must not add any."""
+        if self._distinct is None:
+            self._distinct = canonical_rows(self.design.rows.X, self.y, self.design.share)
+        return Batches(self.design, self._distinct)
 
     def run(
         self,
