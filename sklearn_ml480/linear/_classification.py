@@ -11,7 +11,7 @@ from .._glm import losses
 from .._glm.hessian import MANY_CLASSES
 from .._glm.losses import Loss, MarginLoss, class_signs, n_scores_for
 from .._glm.newton import DAMPING, dual_variables, fit_with_far_rows
-from ._hinge import fit_hinge
+from ._hinge import copy_columns, fit_hinge
 from ._perceptron import fit_perceptron
 from ._solver import Solver
 
@@ -36,9 +36,9 @@ def _one_against_rest(loss: MarginLoss, solver: Solver, codes: Indices, n_classe
 
 
 def _hinge(solver: Solver, codes: Indices, n_classes: int) -> Floats:
-    theta = []
+    theta, columns = [], copy_columns(solver)
     for sign in class_signs(codes, n_scores_for(n_classes)):
-        fit = partial(fit_hinge, solver, sign)
+        fit = partial(fit_hinge, solver, sign.astype(np.float64), columns)
         result = fit_with_far_rows(solver.design, fit, itemgetter("duals"), solver.tol)
         theta.append(solver.record(result))
     return np.vstack(theta)

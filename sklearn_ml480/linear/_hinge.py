@@ -27,15 +27,18 @@ FAR_ROW_STEP = 1e-4
 MAX_COPIED_WIDTH, MAX_COPIED_CELLS = 128, 2**20
 
 
-def fit_hinge(solver: Solver, sign: Any) -> OptimizeResult:
-    """Return theta as ``x``, and each row's dual variable, from 0 to 1, as ``duals``."""
+def fit_hinge(solver: Solver, sign: Floats, columns: Floats | None) -> OptimizeResult:
+    """Return theta as ``x``, and each row's dual variable, from 0 to 1, as ``duals``.
+
+    ``columns`` comes from ``copy_columns``.
+    """
     design = solver.design
     is_wide = isinstance(design.rows, SparseRows) and design.width > MAX_PRIMAL_WIDTH
     is_ridge = solver.l2 and not solver.l1
     suits_dual = is_wide and is_ridge and solver.direction == "newton" and not design.leverage
-    if suits_dual and (result := _in_the_dual(solver, sign.astype(np.float64))):
+    if suits_dual and (result := _in_the_dual(solver, sign)):
         return result
-    return _in_the_primal(solver, sign)
+    return _in_the_primal(solver, sign, columns)
 
 
 def _augmented_hinge(sign: Floats, previous: Floats, sharpnesses: Floats) -> Loss:
@@ -54,39 +57,36 @@ def _augmented_hinge(sign: Floats, previous: Floats, sharpnesses: Floats) -> Los
     return loss
 
 
-def _signed_columns(solver: Solver, sign: Any) -> Floats | None:
-    """Return ``(y Z)'`` if the problem is a plain one, and small enough to copy."""
+def copy_columns(solver: Solver) -> Floats | None:
+    """Return ``Z'`` if the problem is a plain one, and small enough to copy."""
     design = solver.design
     is_plain = solver.l2 and not solver.l1 and solver.direction == "newton" and not design.leverage
     is_small = design.width <= MAX_COPIED_WIDTH and design.n_rows * design.width <= MAX_COPIED_CELLS
-    if not (is_plain and is_small):
-        return None
-    columns = design.block(slice(None), np.arange(design.width))
-    columns *= sign
-    return columns
+    return design.block(slice(None), np.arange(design.width)) if is_plain and is_small else None
 
 
-def _in_the_primal(solver: Solver, sign: Any) -> OptimizeResult:
+def _in_the_primal(solver: Solver, sign: Floats, columns: Floats | None) -> OptimizeResult:
     """The loss is a price on violating ``y f(x) >= 1``. Each round solves a rounded problem."""
     design = solver.design
     price = np.maximum(design.share, 1e-300)  # a class weight may be zero
     relative_step = (
         1.0 if design.row_scale is None else np.where(design.row_scale < 1, FAR_ROW_STEP, 1)
     )
-    last_run, signed = OptimizeResult(), _signed_columns(solver, sign)
-    l2 = solver.penalties()[1]
+    last_run, l2 = OptimizeResult(), solver.penalties()[1]
 
     def gaps(theta: Floats) -> Floats:
-        return 1 - (sign * design.scores(theta)[0] if signed is None else theta[0] @ signed)
+        return 1 - sign * (design.scores(theta)[0] if columns is None else theta[0] @ columns)
 
     def argmin(theta: Floats, multipliers: Floats, eta: Floats) -> Floats:
         nonlocal last_run
         previous, sharpness, tol = multipliers / price, eta / price, solver.tol / 1000
-        if signed is None:
+        if columns is None:
             loss = _augmented_hinge(sign, previous, sharpness)
             last_run = solver.run(loss, theta, DAMPING, tol=tol)
         else:
-            rounded = RoundedHinge(signed, design.share, previous, float(sharpness.max()), l2)
+            rounded = RoundedHinge(
+                columns, sign, design.share, previous, float(sharpness.max()), l2
+            )
             last_run = rounded.minimise(theta, solver, tol)
         last_run.success |= abs(last_run.fun) < 1e-18  # separated, with no penalty left to lower
         return last_run.x
@@ -99,7 +99,7 @@ def _in_the_primal(solver: Solver, sign: Any) -> OptimizeResult:
         price=price,
         augmented=True,
         step_size=price * relative_step,
-        growth=GROWTH if signed is None else EXACT_SEARCH_GROWTH,
+        growth=GROWTH if columns is None else EXACT_SEARCH_GROWTH,
         max_iter=solver.max_iter,
         tol=solver.tol,
         callback=lambda *_: not last_run.success,

@@ -5,6 +5,7 @@ version. It is piecewise quadratic, so an exact line search is cheap, and only t
 rounded corner have any curvature.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -18,33 +19,34 @@ from ._solver import Solver
 
 
 class RoundedHinge(NamedTuple):
-    """``signed`` is ``(y Z)'``. A row's dual variable is ``clip(previous + sharpness * gap)``."""
+    """``columns`` is ``Z'``. A row's dual variable is ``clip(previous + sharpness * gap)``."""
 
-    signed: Floats
+    columns: Floats
+    sign: Floats
     share: Floats
     previous: Floats
     sharpness: float
     l2: Floats
 
     def minimise(self, start: Floats, solver: Solver, ftol: float) -> OptimizeResult:
-        Z, share, previous, sharpness, l2 = self
+        Z, sign, share, previous, sharpness, l2 = self
         theta, gtol, converged = start[0].copy(), gradient_tolerance(solver.tol), False
-        unclipped = previous + sharpness * (1 - theta @ Z)
+        per_score = -sharpness * sign
+        unclipped = previous + sharpness + per_score * (theta @ Z)
         pull, corner = np.empty(len(share)), np.empty(len(share), np.intp)
         for n_steps in range(solver.max_iter + 1):
-            loss, n_corner = _derivatives(unclipped, previous, share, pull, corner)
+            loss, n_corner = _derivatives(unclipped, previous, sign, share, pull, corner)
             value, gradient = loss / sharpness + l2 @ theta**2 / 2, l2 * theta - Z @ pull
             rows = corner[:n_corner]
-            root = Z.take(rows, axis=1) * np.sqrt(sharpness * share[rows])
-            hessian, norm = root @ root.T, np.sqrt(gradient @ gradient)
-            hessian.flat[:: len(theta) + 1] += (
-                l2 + DAMPING * norm + 1e-13 * hessian.diagonal() + 1e-300
-            )
+            curved, norm = Z.take(rows, axis=1), math.sqrt(gradient @ gradient)
+            hessian = (curved * (sharpness * share[rows])) @ curved.T
+            diagonal = hessian.ravel()[:: len(theta) + 1]
+            diagonal += 1e-13 * diagonal + l2 + (DAMPING * norm + 1e-300)
             move = dposv(hessian, -gradient)[1]
             converged = norm <= gtol and -gradient @ move <= ftol * abs(value)
             if n_steps == solver.max_iter:
                 break
-            change = -sharpness * (move @ Z)
+            change = per_score * (move @ Z)
             l2_move = sharpness * l2 * move
             length = _exact_step(unclipped, change, share, l2_move @ theta, l2_move @ move)
             theta += length * move
@@ -57,16 +59,16 @@ class RoundedHinge(NamedTuple):
 
 @kernel(fastmath=REASSOCIATE)
 def _derivatives(
-    unclipped: Floats, previous: Floats, share: Floats, pull: Floats, corner: Indices
+    unclipped: Floats, previous: Floats, sign: Floats, share: Floats, pull: Floats, corner: Indices
 ) -> tuple[float, int]:
-    """Set ``pull = share * a``, and list the rows with ``0 < a < 1`` in ``corner``.
+    """Set ``pull = sign * share * a``, and list the rows with ``0 < a < 1`` in ``corner``.
 
     Return the loss times the sharpness, and the number of those rows.
     """
     loss, count = 0.0, 0
     for i in range(len(share)):
         a = min(max(unclipped[i], 0.0), 1.0)
-        pull[i] = share[i] * a
+        pull[i] = sign[i] * share[i] * a
         loss += share[i] * (a * (unclipped[i] - previous[i]) - (a - previous[i]) ** 2 / 2)
     for i in range(len(share)):
         corner[count] = i

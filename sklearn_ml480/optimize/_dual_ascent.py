@@ -162,7 +162,7 @@ def dual_ascent(
         return shaped_like(constraints(x), shape, "constraints")
 
     def ascend(c: Floats) -> Floats:
-        return np.clip(multipliers + eta * c, low, high)
+        return np.minimum(np.maximum(multipliers + eta * c, low), high)
 
     def lagrangian(x: Floats) -> tuple[float, Floats]:
         assert gradient is not None
