@@ -4,7 +4,7 @@ import reprlib
 from typing import Any
 
 import numpy as np
-from narwhals.dependencies import get_pandas, is_pandas_dataframe, is_polars_lazyframe
+from narwhals.dependencies import get_pandas, get_polars, is_pandas_dataframe
 from scipy import sparse
 from sklearn.base import BaseEstimator
 from sklearn.utils import validation
@@ -42,7 +42,7 @@ def refuse_lazy(taker: BaseEstimator | str, *data: Any) -> None:
             f"{name} does not take lazy Dask input. "
             "Call .compute() on it first if it fits in memory."
         )
-    if any(is_polars_lazyframe(item) for item in data):
+    if (pl := get_polars()) and any(isinstance(item, pl.LazyFrame) for item in data):
         raise TypeError(f"{name} does not take a polars LazyFrame. Call .collect() on it first.")
 
 

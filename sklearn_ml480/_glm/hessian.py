@@ -65,8 +65,8 @@ class Hessian(LinearOperator):
         """Return the rows and columns at these positions, given in increasing order."""
         scores, columns = np.divmod(index, self.design.width)
         matrix = np.diag(self.l2[index])
-        for score in np.unique(scores):
-            own = slice(*np.searchsorted(scores, [score, score + 1]))
+        for score in set(scores.tolist()):
+            own = slice(*scores.searchsorted([score, score + 1]))
             weight = self.curvature[score] * self.design.share
             matrix[own, own] += self.design.gram(weight, columns[own])
         return matrix

@@ -66,7 +66,12 @@ class DenseRows:
         # ``take`` is quicker than indexing, but would first copy an X that is not contiguous.
         is_quick = not isinstance(rows, slice) and self.X.flags.c_contiguous
         block = self.X.take(cast(Indices, rows), axis=0) if is_quick else self.X[rows]
-        return block.astype(np.float64, copy=False) if self.origin is None else block - self.origin
+        if self.origin is None:
+            return block.astype(np.float64, copy=False)
+        if not block.flags.c_contiguous:
+            return block - self.origin
+        origins = self.origin[None].repeat(len(block), axis=0)  # short rows broadcast slowly
+        return np.subtract(block, origins, out=origins)
 
     def take_dense(self, rows: RowIndex, columns: Indices) -> Floats:
         return self.take(rows)[:, columns]
@@ -82,7 +87,7 @@ class DenseRows:
         for rows in self.slices():
             part = weight[rows]
             chosen: RowIndex = rows
-            if np.count_nonzero(part) < len(part) / 2:
+            if np.count_nonzero(part > 0) < len(part) / 2:
                 chosen = rows.start + np.flatnonzero(part)
                 part = weight[chosen]
             block = self.take(chosen) if is_whole else self.take_dense(chosen, columns)

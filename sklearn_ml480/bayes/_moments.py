@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Self
 
 import numpy as np
-from scipy.linalg import qr
+from scipy.linalg.lapack import dgeqrt
 
 from .._base.types import Array, Floats, Mask
 from .._data.partitions import Block, Partitions
@@ -16,6 +16,8 @@ from ._given import whiten
 MEMORY_LIMIT = 2**29
 # A block of this many cells stays in the cache while it is centred and multiplied.
 CACHED_CELLS = 2**15
+# The columns that a QR factorisation takes at a time.
+QR_PANEL = 32
 
 
 class MeanAndScatter(ABC):
@@ -140,8 +142,10 @@ class ScatterRoot(MeanAndScatter):
 
     @staticmethod
     def extended(matrix: Floats, deviations: Floats) -> Floats:
-        stacked = np.asfortranarray(np.vstack([matrix, deviations]))
-        return qr(stacked, mode="raw", overwrite_a=True, check_finite=False)[1]
+        stacked = np.empty((len(matrix) + len(deviations), matrix.shape[1]), order="F")
+        np.concatenate([matrix, deviations], out=stacked)
+        rank = min(stacked.shape)
+        return np.triu(dgeqrt(min(rank, QR_PANEL), stacked, overwrite_a=True)[0][:rank])
 
     @staticmethod
     def joined(first: Floats, second: Floats) -> Floats:
