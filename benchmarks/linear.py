@@ -8,16 +8,21 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy import sparse
-from sklearn.base import is_classifier
+from sklearn.base import clone
 from sklearn.datasets import make_classification, make_regression
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.linear_model import SGDClassifier
+from sklearn.metrics import log_loss
 from sklearn.model_selection import train_test_split
 from sklearn.preprocessing import StandardScaler, normalize
 
 from sklearn_ml480 import LinearClassifier, LinearRegressor
 
-from .harness import Row, Settings, benchmark, peak_memory, time_in_turn
+from .harness import Row, Settings, benchmark, cpu_time, quiet, time_and_memory, time_in_turn
 from .one_hot import beside_one_hot
+
+# A fit is timed again while that takes under this many seconds in all, up to this many times.
+TIMING_BUDGET, MAX_REPEATS = 0.15, 5
 
 
 def _table(settings: Settings, name: str, *, classes: bool, scaled: bool = True) -> list[Any]:
@@ -51,18 +56,40 @@ def _fit(model: Any, X: Any, y: Any) -> bool:
     return not any(issubclass(each.category, ConvergenceWarning) for each in caught)
 
 
-def _beside_peer(name: str, data: list[Any], *models: Any) -> Iterator[Row]:
+def _training_cost(model: Any, X: Any, y: Any) -> float:
+    """Return the objective of logistic regression at ``C=1``, or else the share of mistakes."""
+    with quiet():
+        model.fit(X, y)
+    if not hasattr(model, "predict_proba"):
+        return 1 - model.score(X, y)
+    return log_loss(y, model.predict_proba(X), normalize=False) + np.sum(model.coef_**2) / 2
+
+
+def _stopped_at_peers_quality(model: Any, data: list[Any]) -> Any:
+    """Return the model with the least ``max_iter`` that fits the training rows as the peer does."""
+    X, _, y, _ = data
+    model = clone(model).set_params(random_state=0, max_iter=1)
+    goal = _training_cost(model._baseline(), X, y)
+    while _training_cost(model, X, y) > goal and model.n_iter_ == model.max_iter:
+        model.max_iter += 1
+    return model
+
+
+def _beside_peer(name: str, data: list[Any], *models: Any, other: Any = None) -> Iterator[Row]:
     X, X_test, y, y_test = data
     for model in models:
-        peer = model.set_params(random_state=0)._baseline()
+        model.set_params(random_state=0)
+        peer = other or model._baseline()
         jobs = {"ours": partial(_fit, model, X, y), "peer": partial(_fit, peer, X, y)}
         _fit(model, X[::10], y[::10])  # compiles the kernels
-        memory = [peak_memory(job) for job in jobs.values()]
-        repeats = 3 if X.shape[0] * X.shape[1] < 150_000 and not is_classifier(model) else 1
+        runs = (time_and_memory(job, cpu_time)[:2] for job in jobs.values())
+        seconds, memory = zip(*runs, strict=True)
+        repeats = np.clip(int(TIMING_BUDGET / min(seconds)), 1, MAX_REPEATS)
         ours, theirs = time_in_turn(jobs, repeats=repeats).values()
+        is_stopped = model.max_iter != type(model)().max_iter
         yield {
             "Data": name,
-            "Model": f"{model.loss}, {model.penalty}",
+            "Model": f"{model.loss}, {model.penalty}" + is_stopped * f", max_iter={model.max_iter}",
             "Peer": type(peer).__name__ + ("" if theirs.result else " *"),
             "Our score": f"{model.score(X_test, y_test):.4f}" + ("" if ours.result else " *"),
             "Its score": f"{peer.score(X_test, y_test):.4f}",
@@ -78,15 +105,28 @@ def _beside_peer(name: str, data: list[Any], *models: Any) -> Iterator[Row]:
 def linear_classifier(settings: Settings) -> list[Row]:
     """A warm fit at default settings, and test accuracy. Columns are standardised unless marked
     raw, and text is one-hot encoded. The last two data sets are generated. A star marks a fit
-    that warned that it had not converged. Memory is the rise in the peak. Each fit is timed once.
+    that warned that it had not converged. Memory is the rise in the peak. Short fits are the best
+    of up to five.
+
+    A row with `max_iter` compares at equal quality. Ours is stopped after the fewest steps that
+    fit the training rows as well as the peer does: by the penalised objective for logistic
+    regression, and by the mistakes for the perceptron. Our perceptron averages its weights and
+    `Perceptron` does not, so it is also set beside an `SGDClassifier` that does, with unit steps.
 
     L1 logistic regression is set beside the `saga` solver, which takes any number of classes.
     `liblinear`, which takes two and may be quicker there, is not timed.
     """
     load, model, rows = partial(_table, settings, classes=True), LinearClassifier, []
     margins = [model("squared_hinge"), model("hinge"), model("perceptron")]
+    averaged = SGDClassifier(
+        "perceptron", penalty=None, learning_rate="constant", eta0=1, average=True, random_state=0
+    )
     for name in ("spambase", "magic", "pendigits"):
-        rows += _beside_peer(name, load(name), model(), model(penalty="l1"), *margins)
+        data = load(name)
+        logistic, perceptron = (_stopped_at_peers_quality(m, data) for m in (model(), margins[-1]))
+        rows += _beside_peer(name, data, model(), logistic, model(penalty="l1"), *margins)
+        rows += _beside_peer(name, data, perceptron)
+        rows += _beside_peer(name, data, margins[-1], other=averaged)
     rows += _beside_peer("letter", load("letter"), model(), model("squared_hinge"))
     rows += _beside_peer("adult", load("adult"), model())
     for name in ("spambase", "satimage"):
@@ -103,8 +143,7 @@ def linear_classifier(settings: Settings) -> list[Row]:
 @benchmark("LinearRegressor: R2, time and memory")
 def linear_regressor(settings: Settings) -> list[Row]:
     """Measured as for `LinearClassifier`, with R² on the test rows as the score. The lasso's
-    `alpha` is a hundredth of the target's standard deviation, and on the sparse data 1e-4. On the
-    real tables, time is the best of three.
+    `alpha` is a hundredth of the target's standard deviation, and on the sparse data 1e-4.
     """
     load, model, rows = partial(_table, settings, classes=False), LinearRegressor, []
     n = 4_000 if settings.quick else 40_000

@@ -9,7 +9,7 @@ from sklearn.impute import IterativeImputer, KNNImputer
 from sklearn_ml480 import GMMImputer
 
 from ..datasets import standardised_features
-from ..harness import Row, Settings, benchmark, quiet, time_and_memory
+from ..harness import Row, Settings, benchmark, best_time, quiet, time_and_memory
 
 
 @benchmark("GMMImputer: 20% of cells hidden")
@@ -17,8 +17,10 @@ def imputer_error(settings: Settings) -> list[Row]:
     """`fit_transform` at default settings, on standardised tables with cells hidden at random.
 
     The error is the root mean square over the hidden cells; column means would score 1. Our time
-    includes the search for `n_components` and `reg_covar`. With one component it is a linear
-    model, as `IterativeImputer` is. Memory is the rise of the resident set.
+    includes the search for `n_components` and `reg_covar`. `GMMImputer(1)` has one component, so
+    it is a linear model as `IterativeImputer` is, and is the comparison of time at like quality.
+    The speed-up is over `IterativeImputer`. A run of under half a second is the best of three.
+    Memory is the rise of the resident set.
     """
     GMMImputer().fit_transform(np.where(np.eye(60, 8), np.nan, np.arange(480).reshape(60, 8) % 7))
     rows, wins = [], 0
@@ -33,8 +35,11 @@ def imputer_error(settings: Settings) -> list[Row]:
             "IterativeImputer": IterativeImputer(random_state=0),
         }
         for imputer, model in models.items():
+            job = partial(model.fit_transform, holes)
             with quiet():
-                seconds, memory, filled = time_and_memory(partial(model.fit_transform, holes))
+                seconds, memory, filled = time_and_memory(job)
+                if seconds < 0.5:
+                    seconds = min(seconds, best_time(job, repeats=2).seconds)
             rows.append(
                 {
                     "Data": name,
@@ -44,6 +49,8 @@ def imputer_error(settings: Settings) -> list[Row]:
                     "Memory (MiB)": memory,
                 }
             )
+        for row in rows[-len(models) :]:
+            row["Speed-up"] = rows[-1]["Time (s)"] / row["Time (s)"]
         wins += rows[-4]["Error"] < min(row["Error"] for row in rows[-2:])
     total = {"Data": "Tables where ours is lowest", "Error": f"{wins} of 4"}
     return [*rows, dict.fromkeys(rows[0], "") | total]
