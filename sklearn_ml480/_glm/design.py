@@ -92,7 +92,9 @@ class DesignMatrix:
     def block(self, rows: RowIndex, index: Indices) -> Floats:
         """Return ``Z[rows, index]'``, for columns given in increasing order."""
         columns = index[index < self.width - 1]
-        values = (self.rows.take_dense(rows, columns) - self.mean[columns]) * self.scale[columns]
+        values = self.rows.take_dense(rows, columns)
+        values -= self.mean[columns]
+        values *= self.scale[columns]
         block = np.full((len(index), len(values)), self.bias)
         block[: len(columns)] = values.T
         return self._row_scaled(block, rows)
