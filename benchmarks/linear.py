@@ -56,21 +56,20 @@ def _fit(model: Any, X: Any, y: Any) -> bool:
     return not any(issubclass(each.category, ConvergenceWarning) for each in caught)
 
 
-def _training_cost(model: Any, X: Any, y: Any) -> float:
-    """Return the objective of logistic regression at ``C=1``, or else the share of mistakes."""
+def _cost(model: Any, X: Any, X_test: Any, y: Any, y_test: Any) -> float:
+    """Return the objective of logistic regression at ``C=1``, or else the test error."""
     with quiet():
         model.fit(X, y)
     if not hasattr(model, "predict_proba"):
-        return 1 - model.score(X, y)
+        return 1 - model.score(X_test, y_test)
     return log_loss(y, model.predict_proba(X), normalize=False) + np.sum(model.coef_**2) / 2
 
 
 def _stopped_at_peers_quality(model: Any, data: list[Any]) -> Any:
-    """Return the model with the least ``max_iter`` that fits the training rows as the peer does."""
-    X, _, y, _ = data
+    """Return the model with the least ``max_iter`` whose cost is no higher than its peer's."""
     model = clone(model).set_params(random_state=0, max_iter=1)
-    goal = _training_cost(model._baseline(), X, y)
-    while _training_cost(model, X, y) > goal and model.n_iter_ == model.max_iter:
+    goal = _cost(model._baseline(), *data)
+    while _cost(model, *data) > goal and model.n_iter_ == model.max_iter:
         model.max_iter += 1
     return model
 
@@ -109,8 +108,8 @@ def linear_classifier(settings: Settings) -> list[Row]:
     of up to five.
 
     A row with `max_iter` compares at equal quality. Ours is stopped after the fewest steps that
-    fit the training rows as well as the peer does: by the penalised objective for logistic
-    regression, and by the mistakes for the perceptron. Our perceptron averages its weights and
+    reach the peer's penalised objective, for logistic regression, or its test accuracy, for the
+    perceptron. Such a fit warns that it stopped early. Our perceptron averages its weights and
     `Perceptron` does not, so it is also set beside an `SGDClassifier` that does, with unit steps.
 
     L1 logistic regression is set beside the `saga` solver, which takes any number of classes.
