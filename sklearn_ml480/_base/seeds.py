@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from sklearn.base import clone
 
 Seed = int | np.random.RandomState | None
@@ -29,3 +30,11 @@ def seeded_clone(model: Any, rng: np.random.Generator, *, keep_seeds: bool = Fal
         if name.rpartition("__")[2] == "random_state" and (seed is None or not keep_seeds)
     }
     return model.set_params(**seeds) if seeds else model
+
+
+def splitmix64(bits: NDArray[np.uint64], step: int = 1) -> NDArray[np.uint64]:
+    """Return the ``step``-th draw of SplitMix64 from each state: a one-to-one hash of the bits."""
+    bits = bits + np.uint64(step * 0x9E3779B97F4A7C15 % 2**64)
+    for shift, factor in [(30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)]:
+        bits = (bits ^ (bits >> np.uint64(shift))) * np.uint64(factor)
+    return bits ^ (bits >> np.uint64(31))

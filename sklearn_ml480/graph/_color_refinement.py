@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csgraph
 
+from .._base.seeds import splitmix64
 from .._base.types import Array, Indices
 from ._edges import Edges
 from ._graph_batch import GraphBatch
@@ -17,26 +18,18 @@ from ._graph_batch import GraphBatch
 Colors = NDArray[np.uint64]
 
 
-def _mix(values: Colors) -> Colors:
-    """Scramble the bits one to one, as the last step of SplitMix64 does."""
-    values = values + np.uint64(0x9E3779B97F4A7C15)
-    values = (values ^ (values >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    values = (values ^ (values >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return values ^ (values >> np.uint64(31))
-
-
 def _hash_rows(*blocks: Array) -> Colors:
     table = np.column_stack(blocks).astype(np.float64) + 0.0  # -0.0 becomes 0.0
     colors = np.zeros(len(table), np.uint64)
     for column in table.view(np.uint64).T:
-        colors = _mix(_mix(colors) ^ column)
+        colors = splitmix64(splitmix64(colors) ^ column)
     return colors
 
 
 def _hash_multisets(colors: Colors, groups: Indices, n_groups: int) -> Colors:
     """Return a hash of each group's multiset of colours."""
     totals = np.zeros(n_groups, np.uint64)
-    np.add.at(totals, groups, _mix(colors))
+    np.add.at(totals, groups, splitmix64(colors))
     return totals
 
 
@@ -47,7 +40,7 @@ def _refine(edges: Edges, colors: Colors) -> Iterator[Colors]:
         yield colors
         messages = colors[edges.senders] + edge_colors
         neighborhoods = _hash_multisets(messages, edges.receivers, edges.n_nodes)
-        colors = _mix(_mix(colors) + _mix(~neighborhoods))
+        colors = splitmix64(splitmix64(colors) + splitmix64(~neighborhoods))
 
 
 def color_rounds(graphs: GraphBatch, n_rounds: int) -> Iterator[Colors]:
@@ -85,10 +78,10 @@ def canonical_order(edges: Edges) -> Indices:
             colors, n_colors = _refine_until_stable(edges, finer, n_colors)
     while n_colors < edges.n_nodes:
         _, first, counts = np.unique(colors, return_index=True, return_counts=True)
-        colors = _mix(colors)
+        colors = splitmix64(colors)
         colors[first[counts > 1][0]] ^= np.uint64(1)
         colors, n_colors = _refine_until_stable(edges, colors, n_colors)
-    return np.lexsort([_mix(colors), -edges.degrees()])
+    return np.lexsort([splitmix64(colors), -edges.degrees()])
 
 
 def _refine_until_stable(edges: Edges, colors: Colors, n_colors: int) -> tuple[Colors, int]:
@@ -109,4 +102,4 @@ def _distance_colors(edges: Edges, colors: Colors) -> Colors:
     two_steps = A @ A
     tables = csgraph.shortest_path(edges.matrix()), two_steps, two_steps @ A
     pairs = _hash_rows(*map(np.ravel, tables)).reshape(A.shape)
-    return _mix(colors) + _mix(pairs + colors).sum(axis=1)
+    return splitmix64(colors) + splitmix64(pairs + colors).sum(axis=1)

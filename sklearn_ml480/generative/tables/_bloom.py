@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from ..._base.seeds import splitmix64
 from ..._base.types import Floats, Indices, Mask
 
 Hashes = NDArray[np.uint64]
@@ -12,15 +13,8 @@ FILTER_ODDS = 16
 
 
 def cell_hashes(column: Floats, j: int) -> Hashes:
-    """Return the finaliser of SplitMix64 on the cells' bits, salted with their column."""
-    return _mix(np.where(np.isnan(column), np.inf, column + 0.0).view(np.uint64), j)
-
-
-def _mix(bits: Hashes, salt: int) -> Hashes:
-    bits = bits + np.uint64((salt + 1) * 0x9E3779B97F4A7C15 % 2**64)
-    for shift, factor in [(30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)]:
-        bits = (bits ^ (bits >> np.uint64(shift))) * np.uint64(factor)
-    return bits ^ (bits >> np.uint64(31))
+    """Return a hash of the cells' bits, salted with their column."""
+    return splitmix64(np.where(np.isnan(column), np.inf, column + 0.0).view(np.uint64), j + 1)
 
 
 def row_hashes(cells: Floats, columns: list[int]) -> Hashes:
@@ -55,4 +49,4 @@ def is_stopped(hashes: Hashes, levels: list[NDArray[np.uint8]]) -> Mask:
 
 
 def _slots(hashes: Hashes, level: int, n_slots: int) -> Indices:
-    return (_mix(hashes, level) % np.uint64(n_slots)).astype(np.intp)
+    return (splitmix64(hashes, level + 1) % np.uint64(n_slots)).astype(np.intp)
