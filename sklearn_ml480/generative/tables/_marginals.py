@@ -202,9 +202,10 @@ def _quantile_function(distinct: Floats, counts: Indices, repeats: Mask) -> tupl
     half_width = np.where(repeats, share / 2, 0)
     lower, upper = middle - half_width, middle + half_width
     if len(single := np.flatnonzero(~repeats)) > 1:
-        # A point mass at either end may be a placeholder, so nothing is drawn on the way to it.
+        # The point masses beyond these two may be placeholders, so nothing is drawn towards them.
         first, last = single[[0, -1]]
-        upper[:first][-1:], lower[last + 1 :][:1] = middle[first], middle[last]
+        lower[first] -= share[first] / 2 * (first > 0)
+        upper[last] += share[last] / 2 * (last < len(distinct) - 1)
     levels = np.column_stack([lower, upper])[keep].ravel()
     return np.maximum.accumulate(levels), np.repeat(distinct[keep], 2)
 

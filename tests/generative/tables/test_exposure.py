@@ -100,7 +100,8 @@ def test_copies_count_once_in_the_classes_as_in_the_columns():
 @pytest.mark.parametrize("mass", [0, np.nan])
 def test_the_filter_does_not_thin_a_point_mass(mass):
     rng = np.random.default_rng(0)
-    X = np.column_stack([rng.integers(999, size=(1000, 2)), rng.lognormal(size=1000)])
+    # With fewer rows, the calibration's own sampling error would be half the tolerance.
+    X = np.column_stack([rng.integers(999, size=(5000, 2)), rng.lognormal(size=5000)])
     X[::2, 2] = mass
     drawn = quick_wgan(rejection=False).fit(X).sample(60_000, 0)[:, 2]
     assert np.isclose(drawn, mass, equal_nan=True).mean() == pytest.approx(0.5, abs=0.009)
