@@ -14,7 +14,7 @@ Function = Callable[[Floats], Floats]
 REACH = 2.0**60
 TOLERANCE = 1e-6
 # Scores just either side of a boundary, relative to the intercept.
-BESIDE = np.outer([-1, 1], [1e-12, 1e-9, 1e-6]).ravel()
+NEAR_BOUNDARY = np.outer([-1, 1], [1e-12, 1e-9, 1e-6]).ravel()
 
 
 def make_probes(n_columns: int) -> Floats:
@@ -58,7 +58,7 @@ def takes_best_score(
     probes = make_probes(weight.shape[1])
     if len(classes) == 2 and (square := weight[-1] @ weight[-1]) > 0:
         # A threshold of the model's own, or a band where it abstains, shows only near zero.
-        leads = BESIDE * (1 + abs(bias[-1]))
+        leads = NEAR_BOUNDARY * (1 + abs(bias[-1]))
         probes = np.vstack([probes, np.outer(leads - bias[-1], weight[-1] / square)])
     scores, labels = one_per_class(decide(probes)), np.asarray(predict(probes))
     if scores.shape[1] != len(classes) or labels.ndim > 1:

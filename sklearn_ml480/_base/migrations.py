@@ -30,7 +30,7 @@ def _default_new_parameters(cls: type, state: State) -> None:
                     state.setdefault(name, parameter.default)
 
 
-def _no_cell_is_wild(state: State) -> None:
+def _no_outlier_ranges(state: State) -> None:
     if "mean_" in state:
         state["ranges_"] = np.repeat([[-np.inf], [np.inf]], len(state["mean_"]), axis=1)
 
@@ -323,7 +323,7 @@ def _influence(state: State) -> None:
 FROM_FORMAT_2: dict[str, Callable[[State], None]] = {
     "GMMEM": _gaussian_mixture,
     "StudentMixture": _no_column_is_a_category,
-    "GMMImputer": _no_cell_is_wild,
+    "GMMImputer": _no_outlier_ranges,
     "AdaBoostHedge": _adaboost,
     "Bagger": _bagger,
     **dict.fromkeys(["KNN", "KNNRegressor"], _neighbors),

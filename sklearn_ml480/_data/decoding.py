@@ -60,7 +60,7 @@ def decode_table(coded: Floats, features: list[Feature] | None, layout: Schema, 
     """
     features = features or [Feature(name, "number") for name in layout["names"]]
     parts = zip(coded.T, features, layout["dtypes"], strict=True)
-    return write_table([decode_column(*part, rng) for part in parts], layout)
+    return write_table([_decode_column(*part, rng) for part in parts], layout)
 
 
 def fill_table(X: Any, completed: Floats, features: list[Feature] | None, layout: Schema) -> Any:
@@ -75,17 +75,21 @@ def fill_table(X: Any, completed: Floats, features: list[Feature] | None, layout
             continue
         is_empty = column.missing.all()
         dtype = layout["dtypes"][j] if is_empty else _dtype_for(frame, j, feature)
-        new = decode_column(completed[column.missing, j], feature, dtype, None).cells()
+        new = _decode_column(completed[column.missing, j], feature, dtype, None).cells()
         cells = column.cells().astype(object)
         cells[column.missing] = new
         library = layout["library"] if is_empty else frame.library
-        schema = {"library": library, "names": ["x"], "dtypes": [_admitting(dtype, new, library)]}
+        schema = {
+            "library": library,
+            "names": ["x"],
+            "dtypes": [_with_new_labels(dtype, new, library)],
+        }
         table = write_table([Column("x", "other", cells, np.zeros(len(cells), bool))], schema)
         filled[j] = Frame(table)
     return frame.with_columns(filled)
 
 
-def _admitting(dtype: dict[str, Any], cells: Array, library: str) -> dict[str, Any]:
+def _with_new_labels(dtype: dict[str, Any], cells: Array, library: str) -> dict[str, Any]:
     """Return a dtype with any of the cells that it lacks added to the labels that it declares."""
     declared = dtype.get("labels", dtype.get("options", {}).get("categories"))
     if declared is None or not (new := sort_labels(set(cells) - set(declared))):
@@ -95,7 +99,7 @@ def _admitting(dtype: dict[str, Any], cells: Array, library: str) -> dict[str, A
     return {"name": "category", "labels": declared + new, "label_dtype": None, "ordered": False}
 
 
-def decode_column(values: Floats, feature: Feature, dtype: dict[str, Any], rng: Any) -> Column:
+def _decode_column(values: Floats, feature: Feature, dtype: dict[str, Any], rng: Any) -> Column:
     """Return one column of a coded matrix as a column that can be written in ``dtype``."""
     name, missing = feature.name, np.isnan(values) | (feature.kind in IGNORED)
     values = np.where(missing, 0, values).astype(np.float64)

@@ -37,7 +37,7 @@ from .statistics import distinct_values
 from .weights import distinct_rows
 
 
-class Settings(NamedTuple):
+class NearCopySettings(NamedTuple):
     # A shell holds up to so many rows, and is measured against so many beyond it.
     most_copies: int = 48
     n_beyond: int = 16
@@ -73,7 +73,7 @@ class Settings(NamedTuple):
     most_cells_in_tuning: int = 2**24
 
 
-SETTINGS = Settings()
+SETTINGS = NearCopySettings()
 
 
 class Probes(NamedTuple):
@@ -189,10 +189,12 @@ def _link_close_rows(
             radius = _overlap_radius(probes, differs, labels, _share_categories(table, probes))
         if radius is not None:
             points = ranks * probes.weights
-            stand_in = _fuller_copies(np.where(np.isinf(table), np.nan, points), radius)
-            kept = np.unique(stand_in)
+            representative = _most_complete_copies(
+                np.where(np.isinf(table), np.nan, points), radius
+            )
+            kept = np.unique(representative)
             shells = _shell_links(points[kept], step, n_neighbors, largest[kept], radius)
-            links += [np.stack([np.arange(n_rows), stand_in]), kept[shells]]
+            links += [np.stack([np.arange(n_rows), representative]), kept[shells]]
     tails, heads = np.hstack(links)
     graph = sparse.coo_array((np.ones(len(tails)), (tails, heads)), (n_rows, n_rows))
     return connected_components(graph, directed=False)[1].astype(np.intp)
@@ -224,7 +226,7 @@ def _shell_radius(probes: Probes, differs: Mask | None) -> float | None:
     if differs is not None:
         within = np.arange(differs.shape[1]) < n_copies[:, None]
         beyond = differs[proven].mean(axis=1, where=~within)
-        if not _is_positive(beyond - 2 * differs[proven].mean(axis=1, where=within)):
+        if not _is_significantly_positive(beyond - 2 * differs[proven].mean(axis=1, where=within)):
             return None
     return float(np.median(probes.distances[proven, n_copies - 1]))
 
@@ -241,7 +243,7 @@ def _overlap_radius(probes: Probes, differs: Mask, labels: Indices, alike: Mask)
     far, alike = kappa[:, beyond].mean(), alike[is_used, beyond]
     if alike.any(axis=1).mean() >= SETTINGS.alike_share:
         far = max(far, kappa[:, beyond].mean(where=alike))
-    if far < SETTINGS.kappa * near.mean() and _is_positive(near - SETTINGS.kappa):
+    if far < SETTINGS.kappa * near.mean() and _is_significantly_positive(near - SETTINGS.kappa):
         return float(np.median(probes.distances[:, n_near]))
     return None
 
@@ -257,21 +259,21 @@ def _share_categories(table: Floats, probes: Probes) -> Mask:
     return alike
 
 
-def _is_positive(draws: Floats) -> bool:
+def _is_significantly_positive(draws: Floats) -> bool:
     """Say whether the mean is three standard errors above zero."""
     return bool(draws.mean() > 3 * draws.std() / np.sqrt(len(draws)))
 
 
-def _fuller_copies(points: Floats, radius: float) -> Indices:
+def _most_complete_copies(points: Floats, radius: float) -> Indices:
     """Return each row's position, or that of a copy with fewer gaps, since a gap moves a row."""
     n_gaps = np.isnan(points).sum(axis=1)
     is_full = n_gaps <= np.quantile(n_gaps, 0.25)
     full = np.flatnonzero(is_full)
     moved = np.flatnonzero(~is_full & (n_gaps < points.shape[1]))
     distances, nearest = build_index(points[full], "nan_euclidean").query(points[moved], 1)
-    stand_in = np.arange(len(points))
-    stand_in[moved] = np.where(distances[:, 0] <= radius, full[nearest[:, 0]], moved)
-    return stand_in
+    representative = np.arange(len(points))
+    representative[moved] = np.where(distances[:, 0] <= radius, full[nearest[:, 0]], moved)
+    return representative
 
 
 def _shell_links(

@@ -31,11 +31,11 @@ def add_up(parts: Iterable[Any]) -> Any:
     return functools.reduce(operator.add, parts)
 
 
-def stand_in(taker: BaseEstimator, X: Any) -> Any:
+def stand_in(estimator: BaseEstimator, X: Any) -> Any:
     """Return one row of zeros with a Dask table's columns, or refuse what is not a table."""
     if not _has_axes(X, 2) or not isinstance(X.shape[1], int):
         raise TypeError(
-            f"{type(taker).__name__} takes a Dask frame, or a 2-D Dask array whose width is "
+            f"{type(estimator).__name__} takes a Dask frame, or a 2-D Dask array whose width is "
             f"known; got {X!r}."
         )
     if not hasattr(X, "columns"):
@@ -47,7 +47,7 @@ def stand_in(taker: BaseEstimator, X: Any) -> Any:
     for j, own in enumerate(X.dtypes):
         if own.kind in "mM":  # a model that was fitted on times refuses numbers for them
             row.isetitem(j, pd.Series([0]).astype(own))
-    for j, feature in enumerate((getattr(taker, "_features", None) or [])[: X.shape[1]]):
+    for j, feature in enumerate((getattr(estimator, "_features", None) or [])[: X.shape[1]]):
         if feature.n_levels:  # zero would be taken for a misspelling of a label "0"
             row.isetitem(j, [np.nan])
     return row
@@ -76,7 +76,7 @@ class Partitions:
     def __init__(
         self, X: Any, y: Any = None, sample_weight: Any = None, factors: Any = None, **options: Any
     ) -> None:
-        blocks, sizes = _measured(X, is_alone=not is_lazy(y, sample_weight))
+        blocks, sizes = _blocks_and_sizes(X, is_alone=not is_lazy(y, sample_weight))
         self.shape = (sum(sizes), X.shape[1])
         if not all(self.shape):
             raise ValueError(f"X needs at least one row and one column; its shape is {self.shape}.")
@@ -86,8 +86,8 @@ class Partitions:
         self._parts = list(
             zip(
                 [block for block, size in zip(blocks, sizes, strict=True) if size],
-                _cut_alike(X, y, "y", self.sizes),
-                _cut_alike(X, sample_weight, "sample_weight", self.sizes),
+                _partition_like(X, y, "y", self.sizes),
+                _partition_like(X, sample_weight, "sample_weight", self.sizes),
                 self.sizes,
                 strict=True,
             )
@@ -193,7 +193,7 @@ def _has_axes(data: Any, *counts: int) -> bool:
     return isinstance(ndim, int) and ndim in counts
 
 
-def _measured(data: Any, *, is_alone: bool = False) -> tuple[list[Any], list[int]]:
+def _blocks_and_sizes(data: Any, *, is_alone: bool = False) -> tuple[list[Any], list[int]]:
     import dask
 
     blocks = row_partitions(data, is_alone=is_alone)
@@ -202,7 +202,7 @@ def _measured(data: Any, *, is_alone: bool = False) -> tuple[list[Any], list[int
     return blocks, list(dask.compute(*map(dask.delayed(len), blocks)))
 
 
-def _cut_alike(X: Any, column: Any, name: str, sizes: list[int]) -> list[Any]:
+def _partition_like(X: Any, column: Any, name: str, sizes: list[int]) -> list[Any]:
     """Return a column that goes with X in pieces of the given sizes."""
     if column is None:
         return [None] * len(sizes)
@@ -211,11 +211,11 @@ def _cut_alike(X: Any, column: Any, name: str, sizes: list[int]) -> list[Any]:
     if is_lazy(column) and not _has_axes(column, 1, 2):
         raise TypeError(f"A lazy {name} must be a Dask array or series with a value for each row.")
     refuse_unpaired(X, column, name)
-    blocks, own_sizes = _measured(column) if is_lazy(column) else ([], [len(column)])
+    blocks, own_sizes = _blocks_and_sizes(column) if is_lazy(column) else ([], [len(column)])
     if sum(own_sizes) != sum(sizes):
         raise ValueError(f"{name} has {sum(own_sizes)} rows, but X has {sum(sizes)}.")
     if not blocks:
-        held, ends = _joined(name, slice(None), column), np.cumsum(sizes)
+        held, ends = _concatenate_rows(name, slice(None), column), np.cumsum(sizes)
         rows_of = getattr(held, "iloc", held)
         return [rows_of[end - size : end] for size, end in zip(sizes, ends, strict=True)]
     bounds, pieces, start = np.cumsum([0, *own_sizes]), [], 0
@@ -223,13 +223,13 @@ def _cut_alike(X: Any, column: Any, name: str, sizes: list[int]) -> list[Any]:
         first, last = bounds.searchsorted([start, start + size - 1], side="right") - 1
         rows = slice(start - bounds[first], start - bounds[first] + size)
         is_whole = first == last and own_sizes[first] == size
-        joined = dask.delayed(_joined)(name, rows, *blocks[first : last + 1])
+        joined = dask.delayed(_concatenate_rows)(name, rows, *blocks[first : last + 1])
         pieces.append(blocks[first] if is_whole else joined)
         start += size
     return pieces
 
 
-def _joined(name: str, rows: slice, *blocks: Any) -> Any:
+def _concatenate_rows(name: str, rows: slice, *blocks: Any) -> Any:
     """Return some rows of the blocks as floats, under their index if they have one."""
     filled = [block for block in blocks if len(block)]
     values = np.concatenate([_as_floats(block, name) for block in filled])[rows]

@@ -26,7 +26,7 @@ ENOUGH_ROWS = 30
 # Columns of these kinds are coded as zeros, so that no model can learn from them.
 IGNORED = ("identifier", "empty")
 
-_is_trusting = ContextVar("is_trusting", default=False)
+_skips_spelling_check = ContextVar("is_trusting", default=False)
 _identifiers: ContextVar[tuple[Hashable, ...]] = ContextVar("identifiers", default=())
 
 
@@ -36,11 +36,11 @@ def trusting_labels() -> Iterator[None]:
 
     It is for tables that we make from the user's, such as one row repeated many times.
     """
-    token = _is_trusting.set(True)
+    token = _skips_spelling_check.set(True)
     try:
         yield
     finally:
-        _is_trusting.reset(token)
+        _skips_spelling_check.reset(token)
 
 
 @contextmanager
@@ -122,7 +122,7 @@ class Feature:
         recoded = np.array([*(self.codes.get(label, np.nan) for label in column.levels), np.nan])
         codes = recoded[column.values]
         unseen = np.isnan(codes) & ~column.missing
-        if check_spelling and unseen.any() and not _is_trusting.get():
+        if check_spelling and unseen.any() and not _skips_spelling_check.get():
             used, counts = np.unique(column.values[unseen], return_counts=True)
             new = {column.levels[code]: count for code, count in zip(used, counts, strict=True)}
             self._check_spelling(new, (~column.missing).sum())
@@ -136,7 +136,7 @@ class Feature:
         respelt = {label: n for label, n in new.items() if _spelling(label) in self._spellings}
         if sum(respelt.values()) >= ENOUGH_ROWS:
             new = respelt
-        elif not self._are_all_wrong(new, len(respelt), n_present):
+        elif not self._are_nearly_all_unseen(new, len(respelt), n_present):
             return
         meant = [self._spellings[_spelling(label)] for label in respelt]
         raise ValueError(
@@ -146,16 +146,16 @@ class Feature:
             "really new, replace them with missing values."
         )
 
-    def _are_all_wrong(self, new: dict[Any, int], n_respelt: int, n_present: int) -> bool:
+    def _are_nearly_all_unseen(self, new: dict[Any, int], n_respelt: int, n_present: int) -> bool:
         """Tell whether nearly all the rows have new labels, and chance cannot explain it."""
         share = sum(new.values()) / n_present
         if share < NEARLY_ALL:
             return False
         # By Hoeffding's inequality, the evidence grows with the square of the excess.
         evidence = n_present * max(share - self.unseen_share, 0) ** 2
-        return evidence >= ENOUGH_ROWS or n_respelt == len(new) or self._is_retyped(new)
+        return evidence >= ENOUGH_ROWS or n_respelt == len(new) or self._changed_type(new)
 
-    def _is_retyped(self, new: dict[Any, int]) -> bool:
+    def _changed_type(self, new: dict[Any, int]) -> bool:
         """Tell whether numbers have come in place of text, or text in place of numbers."""
         if list(new) == [0]:  # what fillna(0) leaves, and what libraries probe a model with
             return False
