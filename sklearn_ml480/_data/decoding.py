@@ -7,7 +7,7 @@ import numpy as np
 from .._base.types import Array, Floats, Mask
 from .features import TableReader
 from .frames import NO_LEVEL, Column, Frame, Schema, library_of, sort_labels
-from .schema import IGNORED, Feature
+from .schema import IGNORED, Feature, features_or_numbers
 from .validation import check_array
 from .writing import plain_dtype, write_table
 
@@ -23,7 +23,7 @@ class TableWriter(TableReader):
         if options.get("reset", True):
             self.__dict__.pop("_layout_", None)
             if self._needs_layout(X):
-                self._layout_ = table_layout(Frame(X), self._features)
+                self._layout_ = _table_layout(Frame(X), self._features)
         return read
 
     def _needs_layout(self, X: Any) -> bool:
@@ -32,44 +32,39 @@ class TableWriter(TableReader):
     def _fill_table(self, X: Any, completed: Floats) -> Any:
         """Return X with its gaps filled from a coded matrix, or just that for plain numbers."""
         if "_layout_" in vars(self):
-            return fill_table(X, completed, self._features, self._layout_)
+            return _fill_gaps(X, completed, self._features, self._layout_)
         if self._features is None:
             return completed
         given = check_array(X, dtype=completed.dtype, ensure_all_finite="allow-nan")
         return np.where(self._is_used, completed, given)
 
     def _write_table(self, coded: Floats, rng: Any) -> Any:
-        """Return a coded matrix as a table, or as it is if ``fit`` saw an array of numbers."""
+        """Return a coded matrix as a table, or as it is if ``fit`` saw an array of numbers.
+
+        Numbers and times are rounded to their dtype. NaN and ignored columns are missing. The code
+        of the rare labels is drawn among them, or is the commonest of them if ``rng`` is None.
+        """
         if "_layout_" not in vars(self):
             return coded
-        return decode_table(coded, self._features, self._layout_, rng)
+        features = features_or_numbers(self._features, self._layout_["names"])
+        parts = zip(coded.T, features, self._layout_["dtypes"], strict=True)
+        return write_table([_decode_column(*part, rng) for part in parts], self._layout_)
 
 
-def table_layout(frame: Frame, features: list[Feature] | None) -> Schema:
+def _table_layout(frame: Frame, features: list[Feature] | None) -> Schema:
     """Return the frame's schema, with dtypes that can hold decoded cells and no identifier."""
-    features = features or [Feature(name, "number") for name in frame.names]
+    features = features_or_numbers(features, frame.names)
     dtypes = [_dtype_for(frame, j, feature) for j, feature in enumerate(features)]
     return {"library": frame.library, "names": frame.names, "dtypes": dtypes}
 
 
-def decode_table(coded: Floats, features: list[Feature] | None, layout: Schema, rng: Any) -> Any:
-    """Return a coded matrix as a table.
-
-    Numbers and times are rounded to what their dtype holds. NaN and ignored columns are missing.
-    A pooled code is drawn among its labels, or is the commonest of them if ``rng`` is None.
-    """
-    features = features or [Feature(name, "number") for name in layout["names"]]
-    parts = zip(coded.T, features, layout["dtypes"], strict=True)
-    return write_table([_decode_column(*part, rng) for part in parts], layout)
-
-
-def fill_table(X: Any, completed: Floats, features: list[Feature] | None, layout: Schema) -> Any:
+def _fill_gaps(X: Any, completed: Floats, features: list[Feature] | None, layout: Schema) -> Any:
     """Return a copy of X with its missing cells taken from a coded matrix, and no other changed.
 
     A column keeps its dtype, unless it is all missing: then it gets the one that it had in fit.
     """
     frame, filled = Frame(X), {}
-    for j, feature in enumerate(features or [Feature(name, "number") for name in frame.names]):
+    for j, feature in enumerate(features_or_numbers(features, frame.names)):
         column = frame.column(j)
         if feature.kind in IGNORED or not column.missing.any():
             continue

@@ -26,7 +26,7 @@ from .._base.blocks import row_blocks
 from .._base.types import Array, Floats, Indices
 from .features import TableReader
 from .outliers import inlier_moments
-from .schema import IGNORED, Feature
+from .schema import IGNORED, Feature, features_or_numbers
 from .statistics import weighted_quantile
 from .validation import check_array, refuse_lazy
 from .weights import check_weights
@@ -115,7 +115,7 @@ def learn_encoding(X: Any, features: list[Feature] | None, weight: Floats) -> En
         zeros = np.zeros(n_columns)
         return Encoding(np.arange(n_columns), zeros.astype(np.intp), zeros, zeros + 1, means)
     kept, columns = np.flatnonzero(weight), []
-    for j, feature in enumerate(features or [Feature(j, "number") for j in range(n_columns)]):
+    for j, feature in enumerate(features_or_numbers(features, range(n_columns))):
         if feature.kind in IGNORED:
             continue
         present = kept[~np.isnan(X[kept, j])]

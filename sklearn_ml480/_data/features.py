@@ -7,6 +7,7 @@ from dataclasses import asdict
 from typing import Any
 
 import numpy as np
+from narwhals.dependencies import is_pandas_dataframe
 from scipy import sparse
 from sklearn.utils import Tags, get_tags
 from sklearn.utils.validation import check_is_fitted
@@ -17,7 +18,7 @@ from .._base.sklearn_private import StrOptions
 from .._base.types import Array, Floats, Indices, Mask
 from .columns import fitted_columns
 from .frames import Column, Frame, categorical_positions, holds_only_numbers
-from .schema import IGNORED, Feature, learn_feature
+from .schema import IGNORED, Feature, features_or_numbers, learn_feature
 from .validation import check_coded, check_fit_input, refuse_lazy, validate_data
 from .weights import check_weights
 
@@ -100,7 +101,7 @@ class TableReader(Estimator):
         elif reset:
             weight = check_weights(sample_weight, np.empty((frame.n_rows, 1)))
             self._learn_schema(columns, weight, streaming)
-        features = self._features or [Feature(name, "number") for name in frame.names]
+        features = features_or_numbers(self._features, frame.names)
         coded = np.empty((frame.n_rows, len(columns)))
         for j, (feature, column) in enumerate(zip(features, columns, strict=True)):
             coded[:, j] = feature.encode(column, check_spelling=not reset)
@@ -200,6 +201,15 @@ def refuse_listed_categories(wrapper: Any) -> None:
             f"{type(wrapper).__name__} passes X untouched to the estimator that it was given, so "
             "categorical_features would be ignored. Set it on that estimator."
         )
+
+
+def inherit_columns(wrapper: Any, X: Any) -> None:
+    """Give a wrapper the number and names of the columns that its fitted ``estimator_`` saw."""
+    if is_pandas_dataframe(X):  # the wrapped model may ignore labels that are not text
+        validate_data(wrapper, X, skip_check_array=True)
+    for name in ("n_features_in_", "feature_names_in_"):
+        if hasattr(wrapper.estimator_, name):
+            setattr(wrapper, name, getattr(wrapper.estimator_, name))
 
 
 def inherit_input_tags(tags: Tags, members: list[Any]) -> None:

@@ -424,10 +424,8 @@ def _read_arrow(series: Any, name: Hashable) -> Column:
     if dtype in TIME_DTYPES:
         ticks = series.cast(tick_dtype(dtype)).fill_null(0).to_numpy().astype(np.int64)
         clock: Clock = "zoned time" if getattr(dtype, "time_zone", None) else "time"
-        unit, clock = (
-            getattr(dtype, "time_unit", "D"),
-            "duration" if dtype == nw.Duration else clock,
-        )
+        clock = "duration" if dtype == nw.Duration else clock
+        unit = getattr(dtype, "time_unit", "D")
         return Column(name, "time", ticks, missing, unit=unit, clock=clock)
     if has_gaps and (dtype.is_integer() or dtype.is_float()):
         series = series.fill_null(0)

@@ -5,7 +5,7 @@ category is its label's position among the levels, and a missing or unseen cell 
 """
 
 import reprlib
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -161,6 +161,11 @@ class Feature:
             return False
         are_text = {isinstance(label, str) for label in new}
         return bool(self.codes) and not any(isinstance(old, str) in are_text for old in self.codes)
+
+
+def features_or_numbers(features: list[Feature] | None, names: Iterable[Any]) -> list[Feature]:
+    """Return the features. None stands for a table of plain numbers with these columns."""
+    return features or [Feature(name, "number") for name in names]
 
 
 def learn_feature(

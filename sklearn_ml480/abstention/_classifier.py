@@ -23,6 +23,7 @@ from .._base.sklearn_private import HasMethods, Interval, StrOptions
 from .._base.types import Array, Floats, Indices, Mask
 from .._data.features import (
     CATEGORICAL_FEATURES,
+    inherit_columns,
     inherit_input_tags,
     refuse_listed_categories,
     warn_of_identifiers,
@@ -291,12 +292,7 @@ class AbstainingClassifier(ClassifierMixin, MetaEstimatorMixin, Estimator):
             warn_of_identifiers(self, self.estimator_[0]._features or [])
         self.calibrator_ = self._fit_calibrator(pilot_scores, truth, weight, split)
         self._fit_threshold(X, self._probabilities(pilot_scores), truth, weight, split)
-
-        if is_pandas_dataframe(X):  # the wrapped model may ignore labels that are not text
-            validate_data(self, X, skip_check_array=True)
-        for name in ("n_features_in_", "feature_names_in_"):
-            if hasattr(self.estimator_, name):
-                setattr(self, name, getattr(self.estimator_, name))
+        inherit_columns(self, X)
         return self
 
     @property

@@ -23,6 +23,7 @@ from .._base.sklearn_private import StrOptions, num_samples
 from .._base.types import Array, Indices
 from .._base.wrappers import clone_for_subsets, flatten, is_search
 from .._data.coder import blank_columns, unread_text
+from .._data.features import inherit_columns
 from .._data.labels import label_codes
 from .._data.near_copies import near_copy_groups
 from .._data.validation import refuse_lazy
@@ -173,7 +174,7 @@ class DataShapley(BaseExplainer):
         check_consistent_length(X_val, y_val)
         rng = make_rng(self.random_state)
         self._fit_model(_seeded(model, rng), X, y)
-        self._copy_columns(X)
+        inherit_columns(self, X)
         self._check_columns(X_val)
         # In a small set of rows, an identifier would pass for a category.
         X = blank_columns(X, unread_text(self.estimator_, X))

@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-from narwhals.dependencies import is_pandas_dataframe
 from numpy.typing import ArrayLike
 from sklearn import get_config
 from sklearn.base import MetaEstimatorMixin, clone
@@ -82,13 +81,6 @@ class BaseExplainer(MetaEstimatorMixin, Estimator):
             )
         rows = X if is_frozen else defensive_copy(X)
         self.estimator_ = clone(model).fit(rows, y, **dict.fromkeys(names, weight))
-
-    def _copy_columns(self, X: Any) -> None:
-        if is_pandas_dataframe(X):  # the model may ignore labels that are not text
-            validate_data(self, X, skip_check_array=True)
-        for name in ("n_features_in_", "feature_names_in_"):
-            if hasattr(self.estimator_, name):
-                setattr(self, name, getattr(self.estimator_, name))
 
     def _check_columns(self, X: Any) -> None:
         check_is_fitted(self)

@@ -16,6 +16,7 @@ from .._base.types import Array, Mask
 from .._base.wrappers import flatten, is_search
 from .._data.coder import coded_rows, number_columns
 from .._data.encoding import NUMBER, TableEncoder
+from .._data.features import inherit_columns
 from .._data.labels import class_factors
 from .._data.validation import FLOATS, check_array, refuse_lazy
 from .._data.weights import check_weights
@@ -134,7 +135,7 @@ class InfluenceExplainer(BaseExplainer):
         weight = None if sample_weight is None else check_weights(sample_weight, np.asarray(y))
         with self._progress(total=2, unit="stage") as bar:
             self._fit_model(model, X, y, weight)
-            self._copy_columns(X)
+            inherit_columns(self, X)
             bar.update()
             rows, self._y, self._gaps = self._encode(X, y)
             rows = rows.copy()
