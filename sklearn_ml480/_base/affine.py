@@ -10,7 +10,7 @@ from .types import Array, Floats
 
 Function = Callable[[Floats], Floats]
 
-# Slopes are read this far out, where a column's offset costs them no digits.
+# Weights are read from inputs of this size, where subtracting the bias costs them no digits.
 REACH = 2.0**60
 TOLERANCE = 1e-6
 # Scores just either side of a boundary, relative to the intercept.
@@ -24,7 +24,7 @@ def make_probes(n_columns: int) -> Floats:
 
 
 def read_weight(function: Function, bias: Floats, n_columns: int) -> Floats:
-    """Return a row of slopes for each output of a function whose value at zero is ``bias``."""
+    """Return a row of weights for each output of a function whose value at zero is ``bias``."""
     blocks = row_blocks(n_columns, n_columns)
     axes = (np.eye(rows.stop - rows.start, n_columns, rows.start) for rows in blocks)
     return np.vstack([(function(REACH * block) - bias) / REACH for block in axes]).T
@@ -53,13 +53,13 @@ def takes_best_score(
 ) -> bool:
     """Tell whether a linear classifier has a score for each class, and predicts the best one.
 
-    With two classes, the last row of ``weight`` and ``bias`` is the second one's lead.
+    With two classes, the last row of ``weight`` and ``bias`` gives the second one's margin.
     """
     probes = make_probes(weight.shape[1])
     if len(classes) == 2 and (square := weight[-1] @ weight[-1]) > 0:
         # A threshold of the model's own, or a band where it abstains, shows only near zero.
-        leads = NEAR_BOUNDARY * (1 + abs(bias[-1]))
-        probes = np.vstack([probes, np.outer(leads - bias[-1], weight[-1] / square)])
+        margins = NEAR_BOUNDARY * (1 + abs(bias[-1]))
+        probes = np.vstack([probes, np.outer(margins - bias[-1], weight[-1] / square)])
     scores, labels = one_per_class(decide(probes)), np.asarray(predict(probes))
     if scores.shape[1] != len(classes) or labels.ndim > 1:
         return False

@@ -73,7 +73,7 @@ def requests_groups(model: Any, method: str = "fit") -> bool:
 def clone_for_subsets(model: Any, y: Any) -> Any:
     """Return a clone whose ``class_weight`` keeps its meaning on rows that lack a class of y.
 
-    scikit-learn takes the key of an absent class for a slip, unless every class has a key.
+    scikit-learn refuses the key of an absent class, unless every class has a key.
     """
     model = clone(model)
     for name, value in model.get_params().items():

@@ -1,4 +1,4 @@
-"""The reader by itself, for code that handles a table on behalf of another model."""
+"""For code that wraps another model: code a table, and find out how that model reads it."""
 
 import warnings
 from typing import Any, Self
@@ -17,7 +17,7 @@ from .writing import numbers_like
 
 
 class TableCoder(TableReader):
-    """Turns tables into coded matrices. It leaves the warning of identifiers to the real model."""
+    """A ``TableReader`` with no model. It does not warn of identifiers: the wrapped model does."""
 
     def __init__(self, categorical_features: Any = "from_dtype", max_levels: int = 255) -> None:
         self.categorical_features = categorical_features
@@ -62,7 +62,7 @@ def first_step(model: Any) -> Any:
 
 
 def is_reader(step: Any) -> bool:
-    """Tell whether an estimator sees only the coded matrix, and passes X to no user's member."""
+    """Tell whether an estimator uses only the coded matrix, and passes X to no wrapped model."""
     if not isinstance(step, TableReader):
         return False
     has_members = getattr(step, "estimator", None) is not None or getattr(step, "estimators", None)

@@ -13,8 +13,8 @@ from .._base.types import Floats
 from .outliers import inlier_range
 from .statistics import distinct_values
 
-# An empty stretch is compressed if it is this many times the range of the values before it, which a
-# heavy tail seldom leaves.
+# A stretch with no values is compressed if it is this many times the range of the values before
+# it. A heavy tail seldom has such a gap.
 MIN_STRETCH = 3.0
 # Three linear pieces replace the stretch. Each has this length, as a share of the same range.
 PIECE_LENGTH = 0.25

@@ -72,7 +72,7 @@ def _varying_columns(X: Any) -> Iterator[Array]:
 
 
 def _chance_of_a_tie(column: Array) -> float:
-    """Return the share of pairs that are equal, and at least that of the values' own grid."""
+    """Return the share of pairs that are equal, or if more, that of uniform values on its grid."""
     values, counts = np.unique(column.astype(np.float64), return_counts=True)
     seen = counts @ (counts - 1) / (len(column) * (len(column) - 1))
     gaps = np.diff(values[np.isfinite(values)] / 4)  # quartered, so that no sum overflows
@@ -82,7 +82,8 @@ def _chance_of_a_tie(column: Array) -> float:
 def _repeat_by_chance(X: Any, rows: Indices, totals: Floats) -> bool:
     """Say whether dependent categories make rows coincide, in a table too wide to be coarse.
 
-    Their counts then fall off no faster than Poisson's, and the commonest rows have near misses.
+    The rows that occur once, twice and three times then thin out no faster than under a Poisson
+    law, and the commonest rows have near misses: rows that differ from them in one category.
     """
     once, twice, thrice = (np.isclose(totals, k * totals.min(), atol=0).mean() for k in (1, 2, 3))
     if not (once > twice > thrice and 3 * once * thrice >= 2 * twice**2):
@@ -117,7 +118,7 @@ def are_heavy(weight: Floats) -> bool:
 
 
 def _is_tally(y: Array, rows: Indices, weight: Floats) -> bool:
-    """Say whether a coarse table lists each of its cells once, as one of counts does."""
+    """Say whether a coarse table lists each distinct row once, as a table of counts does."""
     n_targets = len(distinct_rows(y[rows].reshape(len(rows), -1))[0])
     return len(rows) == np.count_nonzero(weight) and 2 * n_targets <= len(rows)
 
@@ -125,9 +126,9 @@ def _is_tally(y: Array, rows: Indices, weight: Floats) -> bool:
 def weight_unit(totals: Floats, mean_weight: float, coarse: bool) -> float:
     """Return the weight of one observation, given the total weight of each distinct row.
 
-    Totals that are whole multiples of one number count observations in that unit, if the table
-    is coarse or copies add less than as much again. Otherwise the average row is one: the
-    average distinct row, or if totals are not whole, ``mean_weight``, that of the rows as given.
+    Totals that are whole multiples of one number are counts in that unit, if the table is coarse or
+    a row has fewer than two copies on average. Other whole totals are duplicated records, and the
+    unit is their mean. For totals that are not whole it is ``mean_weight``, the mean over X's rows.
     """
     if coarse and len(totals) < FEW_CELLS:
         are_counts = not (totals % 1).any() and totals.max() <= MOST_COUNT

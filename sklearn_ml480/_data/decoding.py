@@ -74,11 +74,8 @@ def _fill_gaps(X: Any, completed: Floats, features: list[Feature] | None, layout
         cells = column.cells().astype(object)
         cells[column.missing] = new
         library = layout["library"] if is_empty else frame.library
-        schema = {
-            "library": library,
-            "names": ["x"],
-            "dtypes": [_with_new_labels(dtype, new, library)],
-        }
+        dtype = _with_new_labels(dtype, new, library)
+        schema = {"library": library, "names": ["x"], "dtypes": [dtype]}
         table = write_table([Column("x", "other", cells, np.zeros(len(cells), bool))], schema)
         filled[j] = Frame(table)
     return frame.with_columns(filled)

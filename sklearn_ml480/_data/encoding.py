@@ -221,7 +221,7 @@ class TableEncoder(TableReader):
         return self._encode(checked, **options)
 
     def _encode(self, X: Any, **options: Any) -> Any:
-        """Encode a coded matrix. Of the options, those that say what may come out are heeded."""
+        """Encode a coded matrix, with the options ``accept_sparse``, ``dtype`` and ``order``."""
         encoding, is_plain = self._encoding, self._is_plain
         if encoding is None or (is_plain and sparse.issparse(X)):
             self._refuse_gaps(X)

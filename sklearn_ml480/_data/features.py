@@ -1,4 +1,4 @@
-"""The one way in for estimators that take tables with text, categories, dates and gaps."""
+"""The base class of the estimators that take tables with text, categories, dates and gaps."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -116,10 +116,10 @@ class TableReader(Estimator):
 
     @contextmanager
     def _as_template(self, X: Any, groups: Indices, weight: Floats) -> Iterator[Array]:
-        """Read a whole table, and yield it coded. Fits to its groups of rows then read it alike.
+        """Learn a whole table's schema, for fits to its ``groups`` of rows. Yield the table coded.
 
-        That holds for estimators of this type, in this thread. Their likelihoods compare only if
-        they agree on which columns count, which are categories, and what the labels are.
+        Within the block, and in this thread, estimators of this type take that schema. Their
+        likelihoods compare only if they agree on the columns used, the categories and the labels.
         """
         self._validate_params()
         self._cache = {}

@@ -1,4 +1,4 @@
-"""Every way of marking a missing cell, read as NaN, and times read as numbers that can hold one."""
+"""Read every kind of missing cell as NaN, and times as floats, so that ``NaT`` is NaN too."""
 
 from collections.abc import Callable
 from typing import Any

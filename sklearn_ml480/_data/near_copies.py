@@ -1,22 +1,23 @@
-"""Rows that record one case several times: oversampled rows, or one patient's visits.
+"""Find near-duplicates: rows that record one *case*, such as one patient's visits or oversampling.
 
-Each test is first tried on a sample of rows, so a table of independent rows costs little.
+Splits keep such rows together, or a held-out score would be too good. There are four tests. Each is
+first tried on a sample of rows (the *probes*), so a table of independent rows costs little.
 
-*Equal rows.* Where independent rows coincide, others miss by a column or two. Each near miss
-counts by the odds of a tie in those columns, which are nil for a continuous one. Equal rows that
-such misses do not explain are copies.
+*Equal rows.* If independent rows are equal by chance, other rows differ from them in only a column
+or two. Those near misses, weighted by the odds of a tie in their columns, estimate how many equal
+rows chance would give. Equal rows beyond that are copies.
 
 *Close rows.* Each column is replaced by its ranks, with ties broken at random, so that independent
 rows have a continuous density whatever their units, grids and categories. If that is locally flat,
 the distances to a row's neighbours make ``k log(d[k + 1] / d[k])`` independent exponential draws
-of one mean. A draw far above the others is an empty shell around the row and its k copies.
+of one mean. A draw far above the others is an empty *shell* around the row and its k copies.
 
-*Large cases* show the same shells in a thinned table. So do harmless clusters, such as one
-town's customers, so these count only if the class changes at the shell.
+*Large cases* have more rows than a search fetches, and show their shells in a subsample. So do
+harmless clusters, such as one town's customers, so these count only if the class changes there.
 
 *Overlapping cases* leave no shell. Their sign is that a row shares its class with its nearest rows,
-and little more than by chance with those a few dozen places on: the class can only be memorised.
-A category's effect also ends at its border, so those far rows are sought in the same categories.
+and hardly more than by chance with those a few dozen ranks on: the class can only be memorised.
+An effect of a category would look the same, so the far rows are also sought in the same categories.
 """
 
 import math
@@ -38,29 +39,30 @@ from .weights import distinct_rows
 
 
 class NearCopySettings(NamedTuple):
-    # A shell holds up to so many rows, and is measured against so many beyond it.
+    # The most rows inside a shell, and the neighbours beyond it that it is measured against.
     most_copies: int = 48
     n_beyond: int = 16
     # Each search for large cases takes this many times fewer rows than the next.
     thinning: int = 8
-    # Rows that are more than these shares of the table and of their class are a cluster.
+    # A group with more than these shares of the table and of its class is a cluster, not a case.
     table_share: float = 1 / 20
     class_share: float = 1 / 6
-    # A table has copies if this share of so many sampled rows have some.
+    # A table has copies if ``least_share`` of the probes have some, and at least ``fewest_proven``.
     n_probes: int = 256
     least_share: float = 0.025
     fewest_proven: int = 5
-    # Minus the log of a shell's p-value, to count as proof and then to link the rows within it.
+    # Minus the log of a shell's p-value: to show that the table has copies, and once that is shown,
+    # to link the rows inside the shell.
     proof: float = 7.0
     link: float = 3.0
-    # Links to more nearest rows than this would chain all rows together.
+    # A row with no shell is linked to this many nearest rows. More would chain all rows together.
     n_nearest: int = 2
     # Overlapping cases: Cohen's kappa of the class is above this for those nearest rows, and falls
     # below this share of itself for far ones.
     kappa: float = 1 / 3
     # Far rows of the same categories count if this share of rows have any. Fewer may be one case.
     alike_share: float = 1 / 3
-    # One category changes two columns of a one-hot code.
+    # The most columns in which a near miss differs: one category is two in a one-hot code.
     near_miss: int = 2
     # A repeated row is a copy if chance would give it fewer equals than this. It is below
     # ``least_share``, so that chance alone cannot reach that.
@@ -77,7 +79,7 @@ SETTINGS = NearCopySettings()
 
 
 class Probes(NamedTuple):
-    """The neighbours of the first rows under some column weights, and their emptiest shells."""
+    """The probes' neighbours under some column weights, and each probe's emptiest shell."""
 
     weights: Floats
     distances: Floats

@@ -1,4 +1,4 @@
-"""The one rule for a far value, and whether the rest of its row explains it.
+"""Find a column's outliers, and whether the rest of their rows explains them.
 
 ``placeholders.py`` picks out the far values that belong to no tail, and ``compression.py`` moves
 far values closer.
@@ -71,7 +71,7 @@ def largest_inliers(X: Any) -> Floats:
 def unexplained_outliers(X: Floats, weight: Floats, columns: Iterable[int]) -> dict[int, Mask]:
     """Return the outliers of each listed column whose rows are like the rest in every other.
 
-    They are slips or placeholders, as good as missing completely at random. A real extreme value
+    They are typos or placeholders, as good as missing completely at random. A real extreme value
     shows in its causes or effects too. The rows of X are distinct, and may have gaps.
     """
     outliers = {}
@@ -81,7 +81,7 @@ def unexplained_outliers(X: Floats, weight: Floats, columns: Iterable[int]) -> d
             outliers[j] = far
     if not outliers:
         return outliers
-    # Placeholders often share their rows, which explains none of them.
+    # Placeholders often come in the same rows, so one column's must not explain another's.
     observed, is_repeated = ~np.isnan(X), np.zeros(X.shape, bool)
     for j, far in outliers.items():
         is_repeated[far, j] = far.sum() > 1 and not np.ptp(X[far, j])

@@ -23,9 +23,9 @@ def has_index(data: Any) -> bool:
 def refuse_unpaired(X: Any, column: Any, name: str) -> None:
     """Raise unless row i of ``column`` belongs to row i of X.
 
-    Any shuffle must be one that both share, so that it runs once. If both have an index, the
-    caller compares the two as it reads them. If not, neither may have been sorted alone. Nor may
-    one whose partner is only numbered 0, 1, 2, ..., since sorting can give it those labels too.
+    Any shuffle must be one that both share, so that it runs once. If both have an index, the caller
+    compares the two as it reads them. Sorting only one of the two is refused where that check could
+    miss it: if either has no index, or an index of just 0, 1, 2, ...
     """
     if _tasks(X, REORDERING_TASK) != _tasks(column, REORDERING_TASK):
         cause = "Dask shuffles, joins or sorts them separately"

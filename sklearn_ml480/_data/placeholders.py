@@ -1,8 +1,8 @@
-"""The one rule for placeholders such as -999, and stray huge cells, which spares real tails.
+"""Tell placeholders such as -999, and stray huge cells, from the real tail of a column.
 
-Cells beyond its limits take no part in a network's scaling, and reach it clipped to them.
-Clipping merges values, so ``inlier_range`` alone would cost a heavy tail or a second cluster its
-detail. A placeholder is one of a few extreme values that a wide gap sets apart.
+Cells beyond a column's limits take no part in a network's scaling, and are clipped to them.
+Clipping merges values, so clipping to ``inlier_range`` would blur a heavy tail or a second cluster.
+A placeholder must also be one of a few extreme values that a wide gap sets apart.
 """
 
 from typing import Any
@@ -19,7 +19,7 @@ MAX_PLACEHOLDERS = 8
 GAP_RATIO = 20
 # A limit lies this many times as far from the median as the last value that is kept.
 MARGIN = 2
-# Among this many distinct values, an extreme one that is repeated need not be an outlier too.
+# With this many distinct values, a repeated extreme can be a placeholder even if it is no outlier.
 CONTINUOUS = 20
 # Below this share of non-zero cells, a column is sparse and its zeros are never placeholders.
 SPARSE_DENSITY = 0.25
@@ -53,7 +53,7 @@ def no_limits(n_columns: int) -> Floats:
 
 
 def _may_have_placeholders(columns: Array) -> Mask:
-    """Screen all the columns at once, for what ``placeholder_range`` needs of their values."""
+    """Screen all the columns at once: ``placeholder_range`` can find nothing in the others."""
     ordered = np.sort(columns, axis=1).astype(np.float64, copy=False)
     ranks = (np.diff(ordered, axis=1, prepend=ordered[:, :1]) > 0).cumsum(axis=1)
     last, span = ranks[:, -1], ordered[:, -1] - ordered[:, 0]
@@ -95,6 +95,6 @@ def _cut(outliers: Floats, reach: float, last_is_repeated: bool) -> float:
     ratios = np.full(len(outliers), np.inf)
     ratios[-MAX_PLACEHOLDERS:] = GAP_RATIO
     if last_is_repeated:
-        # Moving the last value alone merges none, so any gap will do.
+        # Clipping the last value alone merges no values, so a small gap is enough.
         ratios[-1:] = MARGIN
     return MARGIN * previous[outliers > ratios * previous].min(initial=np.inf)

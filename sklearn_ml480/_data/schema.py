@@ -32,7 +32,7 @@ _identifiers: ContextVar[tuple[Hashable, ...]] = ContextVar("identifiers", defau
 
 @contextmanager
 def trusting_labels() -> Iterator[None]:
-    """Take no number of unseen labels for a misspelling, in this thread.
+    """Switch off, in this thread, the check that refuses many unseen labels as misspelt.
 
     It is for tables that we make from the user's, such as one row repeated many times.
     """
@@ -246,5 +246,5 @@ def _labels(column: Column) -> Column:
 
 
 def _spelling(label: Any) -> str:
-    """Return what is left of a label if its type, its case and the space around it are ignored."""
+    """Return a label as text, ignoring its type, its case and the space around it."""
     return str(label).strip().casefold().removesuffix(".0")

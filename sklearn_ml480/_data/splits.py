@@ -11,7 +11,7 @@ import numpy as np
 from .._base.types import Array, Floats, Indices, Mask
 from .weights import WeightedRows
 
-# A row with this share of all the weight is too much of the distribution to withhold.
+# A row with this share of all the weight is split between the sides, not held out whole.
 FREQUENT_SHARE = 0.01
 
 
@@ -75,7 +75,7 @@ def validation_split(
 def every_nth(
     copies: Floats, strata: Indices, period: float | Floats, phase: int, rng: np.random.Generator
 ) -> Floats:
-    """Take every ``period``-th copy in the line, and return how many each row gave.
+    """Sample systematically: take every ``period``-th copy, and return how many each row gave.
 
     The period need not be whole, and may be an array with one for each stratum. With equal
     generators, the phases 0 to ``period - 1`` partition the copies.
