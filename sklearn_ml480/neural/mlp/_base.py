@@ -531,20 +531,20 @@ class BaseMLP(TableReader, ConfigurableNetwork):
         self.best_validation_score_ = validation.metrics[outcome.best_epoch]
 
     def _fold(self) -> None:
-        """Bring one network's weights to the user's float type and, if they can be, units."""
-        if self.n_networks_ > 1:
-            return
-        if self._is_linear:
+        """Bring the weights to the user's float type and, if one network's can be, units."""
+        is_single = self.n_networks_ == 1
+        if is_single and self._is_linear:
             scaling, means = Scaling(**self.input_scaling_ or {}), self._inputs["means"]
             self._set_layer(0, *units.fold_inputs(self.coefs_[0], self.intercepts_[0], scaling))
             raw = scaling.center + units.unit_sizes(scaling) * means[: self.n_features_in_]
             self._folded = {"scaling": self.input_scaling_, "means": means}
             self._inputs = self._inputs | {"means": np.append(raw, means[len(raw) :])}
             self.input_scaling_ = None
-        if self.input_scaling_ is None and self._can_fold_target(self._float):
+        if is_single and self.input_scaling_ is None and self._can_fold_target(self._float):
             self._fold_target()
         self.coefs_ = [coef.astype(self._float) for coef in self.coefs_]
         self.intercepts_ = [intercept.astype(self._float) for intercept in self.intercepts_]
+        self.embeddings_ = self.embeddings_.astype(self._float)
 
     def _unfold(self) -> None:
         if "target" in self._folded:
@@ -585,7 +585,7 @@ class BaseMLP(TableReader, ConfigurableNetwork):
         if not self._is_ready_to_use(X):
             data = self._read_query(X, accept_sparse="csr", dtype="numeric")
         # Not cached: coefs_ and intercepts_ are the model, and a user may assign to them.
-        weights = as_weights(self._layers(), self._activation_layer(), np.float64)
+        weights = as_weights(self._layers(), self._activation_layer(), np.float64, stack=False)
         scaling, embedding = self._scaling(), self._embedding()
         result = map_blocks(
             weights.hidden if hidden else weights.scores,

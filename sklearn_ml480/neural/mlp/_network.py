@@ -41,8 +41,7 @@ class Layers(NamedTuple):
         n, coefs, intercepts = self.n_networks, self.coefs, self.intercepts
         if n == 1:
             return coefs, intercepts
-        each = np.arange(n)
-        inner = [W.reshape(n, len(W) // n, n, -1)[each, :, each] for W in coefs[1:-1]]
+        inner = [np.einsum("kikj->kij", W.reshape(n, len(W) // n, n, -1)) for W in coefs[1:-1]]
         last = n * coefs[-1].reshape(n, len(coefs[-1]) // n, -1)
         biases = [b.reshape(n, 1, -1) for b in intercepts[1:-1]]
         biases.append(np.tile(intercepts[-1], (n, 1, 1)))
@@ -108,12 +107,18 @@ class Weights(NamedTuple):
     norms: Sequence[Any]
     table: Tensor
     activation: nn.Module
+    embeddings: Tensor | None = None  # Here, if they are kept apart.
+
+    @property
+    def n_inputs(self) -> int:
+        """The number of inputs that are multiplied by weights, and not looked up."""
+        return len(self.coefs[0]) + (0 if self.embeddings is None else len(self.embeddings))
 
     def look_up(self, x: Tensor) -> Tensor | None:
         """Return the vectors of any large categories: rows by columns by networks by units."""
         if not self.table.shape[0]:
             return None
-        vectors = functional.embedding(x[:, len(self.coefs[0]) :].long(), self.table.flatten(1))
+        vectors = functional.embedding(x[:, self.n_inputs :].long(), self.table.flatten(1))
         return vectors.unflatten(2, self.table.shape[1:])
 
     def forward(
@@ -125,10 +130,13 @@ class Weights(NamedTuple):
         ``h @ W + b``. ``vectors`` are added to the first units of the first layer.
         """
         n_networks, n_hidden = self.table.shape[1], len(self.coefs) - 1
-        h = x if vectors is None else x[:, : len(self.coefs[0])]
+        n_first = len(self.coefs[0])
+        h = x if x.shape[1] == n_first else x[:, :n_first]
         for layer in range(n_hidden + (not hidden)):
             W = self.coefs[layer] if noise is None else noise.on_weights(self.coefs[layer])
             h = (torch.addmm if W.ndim == 2 else torch.baddbmm)(self.intercepts[layer], h, W)
+            if layer == 0 and self.embeddings is not None:
+                h = h.addmm_(x[:, n_first : self.n_inputs], self.embeddings)
             if layer == 0 and vectors is not None:
                 n_other_units = h.shape[1] // n_networks - vectors.shape[-1]
                 h = h + functional.pad(vectors.sum(1, dtype=h.dtype), (0, n_other_units)).flatten(1)
@@ -155,16 +163,24 @@ class Weights(NamedTuple):
         return torch.hstack(h.chunk(self.table.shape[1]))
 
 
-def as_weights(layers: Layers, activation: nn.Module, dtype: Any) -> Weights:
-    """Return the layers as tensors of a NumPy dtype, in evaluation mode. They may share memory."""
+def as_weights(layers: Layers, activation: nn.Module, dtype: Any, *, stack: bool = True) -> Weights:
+    """Return the layers as tensors of a NumPy dtype, in evaluation mode. They may share memory.
+
+    Without ``stack`` the embeddings are kept apart, since for a few rows, copying the weights would
+    take longer than using them.
+    """
 
     def tensor(array: Array, dtype: Any = dtype) -> Tensor:
-        array = np.ascontiguousarray(array, dtype)
-        return torch.from_numpy(array if array.flags.writeable else array.copy())
+        array = np.asarray(array, dtype)
+        is_usable = array.flags.writeable and array.strides[-1] == array.itemsize
+        return torch.from_numpy(array if is_usable and min(array.strides) > 0 else array.copy())
 
     (first, *later), intercepts = layers.blocks()
-    if len(layers.embeddings):
+    embeddings = None
+    if len(layers.embeddings) and stack:
         first = np.concatenate([first, layers.embeddings], dtype=dtype)
+    elif len(layers.embeddings):
+        embeddings = tensor(layers.embeddings)
     coefs = [tensor(first)]
     norms = [
         load_weights(BatchNorm(len(norm["bias"]), dtype=coefs[0].dtype), norm)
@@ -174,7 +190,7 @@ def as_weights(layers: Layers, activation: nn.Module, dtype: Any) -> Weights:
     ]
     table = tensor(layers.table, np.float32)
     coefs += map(tensor, later)
-    return Weights(coefs, list(map(tensor, intercepts)), norms, table, activation)
+    return Weights(coefs, list(map(tensor, intercepts)), norms, table, activation, embeddings)
 
 
 class Perceptron(nn.Module):
