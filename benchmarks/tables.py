@@ -183,7 +183,8 @@ def tables_adult(settings: Settings) -> list[Row]:
 @benchmark("One row from a raw frame", one_thread=True)
 def tables_one_row(settings: Settings) -> list[Row]:
     """The median time of `predict_proba` on a pandas frame of one row of adult, over 300 rows, on
-    one thread. The models are fitted on all the training rows at their defaults.
+    one thread. The models are fitted on all the training rows at their defaults, and timed in turn.
+    Each figure is the best of ten such rounds.
     `HistGradientBoostingClassifier` is given rows whose text is already of the dtype `category`.
     """
     X, X_test, y, _ = adult(settings)
@@ -193,15 +194,18 @@ def tables_one_row(settings: Settings) -> list[Row]:
     models["HistGradientBoostingClassifier"] = Entry(
         HistGradientBoostingClassifier(), as_categories
     )
-    rows = []
+    calls = {}
     for name, (model, prepare) in models.items():
         with quiet():
             model.fit(prepare(X, X), y)
         test = prepare(X, X_test)
-        calls = [partial(model.predict_proba, test[at : at + 1]) for at in range(300)]
-        seconds = [timeit.timeit(call, number=1) for call in calls]
-        rows.append({"Model": name, "Time (ms)": 1000 * np.median(seconds)})
-    return rows
+        calls[name] = [partial(model.predict_proba, test[at : at + 1]) for at in range(300)]
+    medians = [
+        [np.median([timeit.timeit(call, number=1) for call in own]) for own in calls.values()]
+        for _ in range(1 if settings.quick else 10)
+    ]
+    best = zip(calls, np.min(medians, axis=0), strict=True)
+    return [{"Model": name, "Time (ms)": 1000 * seconds} for name, seconds in best]
 
 
 def made_table(n_rows: int, n_labels: int) -> tuple[pd.DataFrame, np.ndarray]:
