@@ -69,15 +69,18 @@ def first_odd(labels: list[Any], is_usual: Callable[[Any], Any] = parse) -> Any:
 def _seconds(ticks: Any, unit: str) -> Any:
     """Whole seconds and their fraction are converted apart, so every unit gives the same float."""
     times = np.asarray(ticks).astype(f"m8[{unit}]" if unit not in "YM" else f"M8[{unit}]")
-    whole = times.astype(f"{times.dtype.kind}8[s]")
-    return whole.view(np.int64) + (times - whole) / np.timedelta64(1, "s")
+    if unit in "YM":
+        return times.astype("M8[s]").view(np.int64).astype(np.float64)
+    # A cast to seconds would wrap the earliest times, such as Timestamp.min, round to the latest.
+    whole, fraction = np.divmod(times, np.timedelta64(1, "s"))
+    return whole + fraction / np.timedelta64(1, "s")
 
 
 def _parse_time(cell: Any) -> tuple[float, Quantity] | None:
     if isinstance(cell, np.datetime64 | np.timedelta64):
-        seconds = _seconds(cell.view(np.int64), np.datetime_data(cell.dtype)[0])
+        unit = np.datetime_data(cell.dtype)[0]
         clock: Clock = "time" if cell.dtype.kind == "M" else "duration"
-        return (np.nan if np.isnat(cell) else seconds), clock
+        return (np.nan if np.isnat(cell) else _seconds(cell.view(np.int64), unit)), clock
     cell = getattr(cell, "start_time", cell)  # a pandas period
     if isinstance(cell, datetime.datetime):
         if cell.tzinfo is None:

@@ -11,7 +11,8 @@ from .schema import IGNORED, Feature, features_or_numbers
 from .validation import check_array
 from .writing import plain_dtype, write_table
 
-_FIRST_SECOND, _LAST_SECOND = np.array(["0001-01-01", "9999-12-31T23:59:59"], "M8[s]").view("i8")
+# The range of Python's times, in seconds.
+_START, _END = np.array(["0001-01-01", "10000-01-01"], "M8[s]").view(np.int64).tolist()
 _DAY = 86_400
 
 
@@ -169,12 +170,18 @@ def _ticks(seconds: Floats, unit: str) -> Array:
     tick = float(np.ones((), f"m8[{unit}]") / np.timedelta64(1, "s"))
     # What lies beyond moves a day inside, which every zone can show. 9999-12-31 itself stays, as
     # it often stands for "no end".
-    seconds = np.where(seconds < _FIRST_SECOND, _FIRST_SECOND + _DAY, seconds)
-    seconds = np.where(seconds > _LAST_SECOND, _LAST_SECOND + 1 - 2 * _DAY, seconds)
-    seconds = np.clip(seconds, -9e18 * tick, 9e18 * tick)
+    inside = np.where(seconds < _START, _START + _DAY, seconds)
+    inside = np.where(inside > _END, _END - 2 * _DAY, inside).clip(-9e18 * tick, 9e18 * tick)
     if tick >= 1:
-        return _whole(seconds / tick, np.int64)
-    whole, per_second = np.floor(seconds), round(1 / tick)
-    # Beyond a few days, a float's digits below the microsecond are rounding noise.
-    fraction = np.where(np.abs(seconds) > 1e6, np.round(seconds - whole, 6), seconds - whole)
-    return whole.astype(np.int64) * per_second + _whole(fraction * per_second, np.int64)
+        return _whole(np.minimum(inside, _END - tick) / tick, np.int64)
+    whole, per_second = np.floor(inside), round(1 / tick)
+    # A float's last digits are rounding noise: those below the microsecond after a few days, and
+    # more after centuries.
+    fraction = np.where(np.abs(inside) > 1e6, np.round(inside - whole, 6), inside - whole)
+    fraction = np.where(np.abs(inside) > 2**33, fraction.round(4), fraction)
+    ticks = whole.astype(np.int64) * per_second + _whole(fraction * per_second, np.int64)
+    # A type's first and last times, such as ``datetime.max``, are placeholders that no float holds.
+    largest = np.iinfo(np.int64).max
+    for limit in max(_START * per_second, -largest), min(_END * per_second - 1, largest):
+        ticks[np.abs(seconds - limit / per_second) < 1e-4] = limit
+    return ticks

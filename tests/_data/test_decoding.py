@@ -90,6 +90,18 @@ def test_arrays_come_back(X):
     np.testing.assert_array_equal(Writer().rebuild(X), X, strict=True)
 
 
+@pytest.mark.parametrize(
+    ("unit", "codes"),
+    [
+        ("ns", [pd.Timestamp.min, pd.Timestamp.max]),
+        ("us", [dt.datetime.min, dt.datetime(9999, 12, 31, 23, 59, 59, 997000), dt.datetime.max]),
+    ],
+)
+def test_the_first_and_last_times_of_a_type_come_back_exactly(unit, codes):
+    X = pd.DataFrame({"when": pd.Series([dt.datetime(2020, 1, 1), *codes], dtype=f"M8[{unit}]")})
+    pd.testing.assert_frame_equal(Writer().rebuild(X), X)
+
+
 def test_new_values_are_rounded_to_their_dtype_which_widens_for_gaps():
     writer = Writer().fit(
         pd.DataFrame({"n": np.uint8([1, 2]), "b": [True, False], "d": DATES[::2]})

@@ -10,7 +10,8 @@ A numeric column's cells have three forms. *Numbers* are what is stored: whole n
 counted in steps from their minimum, along their calendar if they have one, which keeps them exact.
 *Quantities* are in the user's units, with times in seconds, so that columns can be compared.
 *Grid indices* are whole exactly where a value is on the column's grid. A few common values, such as
-a placeholder or a cap, may be ``off_grid``, and are kept as they are.
+a placeholder or a cap, may be ``off_grid``, and are kept as they are. A placeholder among times,
+such as 9999-12-31, may be on no calendar and too long for a float, so ``remote`` lists its forms.
 """
 
 import math
@@ -24,6 +25,7 @@ from ..._base.types import Array, Floats, Indices, Mask
 from ..._data import frames
 from ..._data.frames import Column
 from ..._data.grids import decimal_places, off_grid_values, without_rounding_noise
+from ..._data.placeholders import placeholder_range
 from ..._data.statistics import equal_up_to_rounding
 from . import _calendars
 
@@ -38,6 +40,8 @@ CLUMP_EVIDENCE = 4
 # A numeric column with no more values than this is much like a category.
 FEW_VALUES = 12
 DAY = 86_400
+# Ticks up to this size can move to the next time on any calendar without overflow.
+MAX_TICKS = 9 * 10**18
 
 
 def check_cells(column: Column) -> None:
@@ -142,12 +146,24 @@ def _fit_off_grid(numbers: Floats, marginal: Marginal) -> Marginal:
 
 def _fit_grid(column: Column, epsilon: float) -> Marginal:
     """Return the grid, and the ``kind`` of quantity with its ``tick``. None compares with none."""
-    seen = np.unique(column.values[~column.missing])
+    cells = column.values[~column.missing]
     grid: Marginal = {"kind": "number", "tick": 1.0, "origin": 0, "step": 1, "decimals": 0}
-    if seen.dtype.kind == "f":
-        if (decimals := decimal_places(seen, epsilon)) != 0:
+    if cells.dtype.kind == "f":
+        if (decimals := decimal_places(np.unique(cells), epsilon)) != 0:
             return grid | {"decimals": decimals}
-        seen = np.unique(np.rint(seen).astype(np.int64))
+        cells = np.rint(cells).astype(np.int64)
+    seen = np.unique(cells)
+    low, high = placeholder_range(cells.astype(np.float64))
+    is_usual = (low <= seen) & (seen <= high)
+    if is_usual.all() or not (column.kind == "time" or _calendars.date_digits(seen[is_usual])):
+        return grid | _fit_integer_grid(column, seen)
+    grid |= _fit_integer_grid(column, seen[is_usual])
+    return grid | {"remote": _remote_forms(seen[~is_usual], grid)}
+
+
+def _fit_integer_grid(column: Column, seen: Indices) -> Marginal:
+    """Return the grid or calendar of distinct whole numbers or ticks."""
+    grid: Marginal = {}
     calendar, is_huge = None, max(seen[-1], -seen[0]) >= 2**53
     if column.kind == "time" and column.unit not in "YM":
         tick = float(np.ones((), f"m8[{column.unit}]") / np.timedelta64(1, "s"))
@@ -164,7 +180,27 @@ def _fit_grid(column: Column, epsilon: float) -> Marginal:
     if calendar:
         grid["calendar"] = calendar
         seen = _calendars.to_positions(_calendars.to_days(seen, calendar), calendar)
-    return grid | {"origin": int(seen[0]), "step": max(1, int(np.gcd.reduce(seen - seen[0])))}
+    distances = (seen - seen[0]).view(np.uint64)  # 292 years of nanoseconds overflow an int64
+    return grid | {"origin": int(seen[0]), "step": max(1, int(np.gcd.reduce(distances)))}
+
+
+def _remote_forms(values: Indices, grid: Marginal) -> dict[str, Array]:
+    """Return sorted placeholders as values, as quantities, and as distinct numbers on the grid."""
+    calendar = grid.get("calendar")
+    ticks = _calendars.to_days(values, calendar) if calendar else values
+    positions, rank = ticks.clip(-MAX_TICKS, MAX_TICKS), np.arange(len(values))
+    if calendar:
+        positions = _calendars.to_positions(positions, calendar)
+    numbers = np.maximum.accumulate(np.rint(_steps(positions, grid)) - rank) + rank
+    return {"value": values, "quantity": _in_seconds(ticks, grid["tick"]), "number": numbers}
+
+
+def _with_remote(converted: Array, given: Array, marginal: Marginal, old: str, new: str) -> Array:
+    """Return cells converted from one form to another, with the placeholders among them exact."""
+    if remote := marginal.get("remote"):
+        for before, after in zip(remote[old], remote[new], strict=True):
+            converted = np.where(given == before, after, converted)
+    return converted
 
 
 def with_quantiles(marginal: Marginal, numbers: Floats, owners: Indices | None = None) -> Marginal:
@@ -219,12 +255,12 @@ def read_numbers(column: Column, marginal: Marginal) -> Floats:
     values = np.where(column.missing, 0, _to_64_bits(column).values)
     if values.dtype.kind == "f" and marginal["decimals"] is not None:
         values = without_rounding_noise(values, marginal["decimals"], marginal.get("epsilon", 0))
-    if "floor" in marginal:
-        values = values // marginal["floor"] * marginal["floor"]
+    ticks = values // marginal["floor"] * marginal["floor"] if "floor" in marginal else values
     if calendar := marginal.get("calendar"):
-        days = _calendars.to_days(values.astype(np.int64), calendar)
-        values = _calendars.to_positions(days, calendar)
-    return np.where(column.missing, np.nan, _steps(values, marginal))
+        days = _calendars.to_days(ticks.astype(np.int64), calendar)
+        ticks = _calendars.to_positions(days, calendar)
+    numbers = _with_remote(_steps(ticks, marginal), values, marginal, "value", "number")
+    return np.where(column.missing, np.nan, numbers)
 
 
 def write_numbers(numbers: Floats, marginal: Marginal) -> Column:
@@ -232,6 +268,7 @@ def write_numbers(numbers: Floats, marginal: Marginal) -> Column:
     values = _ticks(numbers, marginal)
     if calendar := marginal.get("calendar"):
         values = _calendars.to_integers(values, calendar)
+    values = _with_remote(values, numbers, marginal, "number", "value")
     return Column(marginal["name"], "number", values, np.isnan(numbers))
 
 
@@ -239,8 +276,9 @@ def _steps(ticks: Array, marginal: Marginal) -> Floats:
     """Count from the origin. Integers are divided first, since they may not fit a float."""
     if ticks.dtype.kind == "f":
         return (ticks - marginal["origin"]) / marginal["step"]
-    whole, rest = np.divmod(ticks - marginal["origin"], marginal["step"])
-    return whole + rest / marginal["step"]
+    first, shift = divmod(marginal["origin"], marginal["step"])
+    whole, rest = np.divmod(ticks - shift, marginal["step"])
+    return whole - first + rest / marginal["step"]
 
 
 def _ticks(numbers: Floats, marginal: Marginal) -> Array:
@@ -263,12 +301,17 @@ def is_off_grid(column: Column, marginal: Marginal) -> Mask:
 
 
 def to_quantities(numbers: Floats, marginal: Marginal) -> Floats:
-    ticks, tick = _ticks(numbers, marginal), marginal["tick"]
+    quantities = _in_seconds(_ticks(numbers, marginal), marginal["tick"])
+    quantities = _with_remote(quantities, numbers, marginal, "number", "quantity")
+    return np.where(np.isnan(numbers), np.nan, quantities)
+
+
+def _in_seconds(ticks: Array, tick: float) -> Floats:
     if tick >= 1:
-        return np.where(np.isnan(numbers), np.nan, ticks * tick)
+        return ticks * tick
     # Whole seconds and their fraction are converted apart, so every unit gives the same float.
     seconds, rest = np.divmod(ticks, round(1 / tick))
-    return np.where(np.isnan(numbers), np.nan, seconds + rest / round(1 / tick))
+    return seconds + rest / round(1 / tick)
 
 
 def from_quantities(quantities: Floats, marginal: Marginal) -> Floats:
@@ -283,7 +326,8 @@ def from_quantities(quantities: Floats, marginal: Marginal) -> Floats:
     if calendar := marginal.get("calendar"):
         ticks = values if values.dtype.kind == "i" else np.ceil(values).astype(np.int64)
         values = _calendars.to_positions(ticks, calendar)
-    return np.where(known, _steps(values, marginal), np.nan)
+    numbers = _with_remote(_steps(values, marginal), quantities, marginal, "quantity", "number")
+    return np.where(known, numbers, np.nan)
 
 
 def _grid(marginal: Marginal) -> tuple[int, int, int]:

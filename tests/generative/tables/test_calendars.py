@@ -46,6 +46,42 @@ def test_new_dates_are_on_the_calendar(name):
     assert draws["when"].isin(frame["when"]).mean() < 0.7
 
 
+@pytest.mark.parametrize(
+    ("name", "unit", "codes"),
+    [
+        ("month ends", "us", [dt.datetime.max, dt.datetime.min]),
+        ("business hours", "us", [dt.datetime(1899, 12, 30), dt.datetime(9999, 12, 31)]),
+        ("business days", "ns", [pd.Timestamp.max, pd.Timestamp.min]),
+        ("date objects", None, [dt.date(2999, 12, 31), dt.date.min]),
+        ("yyyymmdd", None, [0, 99991231]),
+        ("yyyymmdd business days", None, [-9, -8, 99999999]),
+        ("yyyymm", None, [0, 999912]),
+    ],
+)
+def test_placeholders_come_back_exactly_and_hide_no_calendar(name, unit, codes):
+    rng = np.random.default_rng(0)
+    dates = CALENDARS[name].as_unit(unit) if unit else CALENDARS[name]
+    when = pd.Series(dates[rng.integers(len(dates), size=400)])
+    for k, code in enumerate(codes):
+        when[k::10] = code
+    frame = pd.DataFrame({"when": when, "x": rng.random(400)})
+    draws = quick_wgan().fit(frame).sample(2000, random_state=0)["when"]
+    assert (draws.isin(dates) | draws.isin(codes)).all()
+    assert [(draws == code).mean() for code in codes] == pytest.approx([0.1] * len(codes), abs=0.04)
+
+
+def test_a_rule_holds_beside_a_placeholder_for_no_end():
+    rng = np.random.default_rng(0)
+    start = pd.Series(DAYS[rng.integers(1000, size=600)]).astype("M8[us]")
+    is_open = rng.random(600) < 0.4
+    end = (start + pd.to_timedelta(rng.integers(200, size=600), "D")).mask(is_open, dt.datetime.max)
+    frame = pd.DataFrame({"start": start, "end": end, "status": np.where(is_open, "open", "shut")})
+    draws = quick_wgan().fit(frame).sample(1000, random_state=0)
+    assert (draws["end"] >= draws["start"]).all()
+    assert (draws["end"] == dt.datetime.max).equals(draws["status"] == "open")
+    assert draws["end"][draws["status"] == "shut"].isin(DAYS).all()
+
+
 def test_polars_dates_with_gaps_keep_their_calendar():
     months = [dt.date(2000 + k // 12, 1 + k % 12, 1) if k % 5 else None for k in range(0, 200, 3)]
     draws = quick_wgan().fit(pl.DataFrame({"month": months})).sample(300, random_state=0)
