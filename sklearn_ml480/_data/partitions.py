@@ -169,7 +169,7 @@ def summed_over(X: Partitions | Array, work: Callable[[Array], Any]) -> Any:
     return X.reduce(lambda block: work(block.X)) if isinstance(X, Partitions) else work(X)
 
 
-def weighted_total(values: Any, sample_weight: Any, X: Any = None) -> tuple[float, float]:
+def weighted_total(values: Any, sample_weight: Any) -> tuple[float, float]:
     """Return the weighted sum of one value for each row, lazy or not, and the total weight."""
 
     def totals(values: Any, weight: Any) -> Floats:

@@ -155,7 +155,7 @@ class GaussianDensity(DensityMixin, Estimator):
 
     def score(self, X: ArrayLike, y: Any = None, sample_weight: ArrayLike | None = None) -> float:
         """Return the mean log-density."""
-        total, weight = weighted_total(self.score_samples(X), sample_weight, X)
+        total, weight = weighted_total(self.score_samples(X), sample_weight)
         return total / weight
 
     def sample(self, n_samples: int = 1, random_state: Seed = None) -> Floats:

@@ -11,7 +11,6 @@ from typing import Any
 
 import narwhals as nw
 import numpy as np
-from numpy.typing import NDArray
 from scipy import sparse
 from sklearn.utils import _safe_indexing
 
@@ -156,7 +155,7 @@ class NodeIds(Placement):
             raise TypeError("X is a set, whose ids have no order to match y's. Pass a list.")
         if not hasattr(X, "shape"):
             X = list(X)
-            X = np.array(X, object) if X and isinstance(X[0], list) else _object_array(X)
+            X = np.array(X, object) if X and isinstance(X[0], list) else np.fromiter(X, object)
         if len(X.shape) > 1 and X.shape[1:] != (1,):
             raise ValueError(
                 f"With a graph, X holds one node id per row, but its shape is {X.shape}. Pass the "
@@ -178,7 +177,10 @@ class NodeIds(Placement):
             table = sparse.eye_array(len(nodes), format="csr")
         else:
             table = table[_look_up(rows, nodes)]
-        state = _scaled(table, is_plain) | {"edges": edges._asdict(), "nodes": _object_array(nodes)}
+        state = _scaled(table, is_plain) | {
+            "edges": edges._asdict(),
+            "nodes": np.fromiter(nodes, object),
+        }
         return state, _look_up(numbers, ids)
 
     def place(self, ids: Any, features: Any) -> tuple[AttributedGraph, Indices]:
@@ -256,7 +258,7 @@ class NodeIdsWithFeatures(Placement):
         numbers = _numbered(nodes)
         known, rows, places = _distinct_nodes(_look_up(numbers, ids), features)
         edges = _given_edges(estimator, raw, numbers)
-        state = {"edges": edges._asdict(), "nodes": _object_array(nodes), "known": known}
+        state = {"edges": edges._asdict(), "nodes": np.fromiter(nodes, object), "known": known}
         return state | _scaled(features[rows], estimator._is_plain), places
 
     def training_graph(self) -> AttributedGraph:
@@ -315,11 +317,6 @@ def _given_edges(estimator: Any, raw: RawGraph, numbers: Mapping[Hashable, int])
     )
     features = scale(edges.features, fit_scaling(edges.features, may_be_sparse=False))
     return edges._replace(weights=edges.weights / typical_weight(edges), features=features)
-
-
-def _object_array(values: Sequence[Any]) -> NDArray[np.object_]:
-    """Return a vector of the values, even if they are tuples."""
-    return np.fromiter(values, object, len(values))
 
 
 def _checked_ids(ids: Array) -> Array:

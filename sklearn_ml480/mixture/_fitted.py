@@ -330,7 +330,7 @@ class FittedMixture(
         return self._mixture(), rows
 
     def _log_likelihood(self, X: ArrayLike, sample_weight: ArrayLike | None) -> tuple[float, float]:
-        return weighted_total(self.score_samples(X), sample_weight, X)
+        return weighted_total(self.score_samples(X), sample_weight)
 
 
 @contextmanager

@@ -261,9 +261,8 @@ class EncoderDecoder(RecurrentNetwork):
         """Return the most probable output found for each sample: strings if y was, else lists."""
         check_is_fitted(self)
         found = self._decode(self._source(X))
-        return tokens.object_array(
-            [tokens.decode(codes, self.target_vocabulary_, self._as_text) for codes in found]
-        )
+        outputs = (tokens.decode(codes, self.target_vocabulary_, self._as_text) for codes in found)
+        return np.fromiter(outputs, object)
 
     def score(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> float:
         """Return the share of outputs that are exactly right; if aligned, the share of labels."""

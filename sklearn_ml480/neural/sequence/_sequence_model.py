@@ -295,7 +295,7 @@ class SequenceModel(DensityMixin, RecurrentNetwork):
         best = np.empty(len(codes), np.intp)
         for rows, logits in next_token_logits(self._module(), codes):
             best[rows] = logits[:, tokens.FIRST_TOKEN :].argmax(1).numpy()
-        return tokens.object_array(self.vocabulary_)[best]
+        return np.fromiter(self.vocabulary_, object)[best]
 
     def sample(
         self,

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from scipy import sparse
 from torch import Tensor
 
@@ -141,11 +140,6 @@ def decode(codes: Array, vocabulary: list[Any], as_text: bool) -> Any:
     """Return the tokens before the first boundary."""
     tokens = [vocabulary[code - FIRST_TOKEN] for code in before_boundary(codes).tolist()]
     return "".join(tokens) if as_text else tokens
-
-
-def object_array(items: Sequence[Any]) -> NDArray[np.object_]:
-    """Return a vector with one cell per item, whatever the items' lengths."""
-    return np.fromiter(items, object, len(items))
 
 
 class RareTokenDropout:
