@@ -97,6 +97,16 @@ class Feature:
     def _spellings(self) -> dict[str, Any]:
         return {_spelling(label): label for label in self.codes}
 
+    @cached_property
+    def _fraction_codes(self) -> dict[np.float32, int]:
+        return {np.float32(each): self.codes[each] for each in filter(_is_fraction, self.codes)}
+
+    def _code(self, label: Any) -> float:
+        """Return a label's code, or NaN. A fraction such as 0.19 is the same label in float32."""
+        if label not in self.codes and _is_fraction(label):
+            return self._fraction_codes.get(np.float32(label), np.nan)
+        return self.codes.get(label, np.nan)
+
     def encode(self, column: Column, *, check_spelling: bool = True) -> Floats:
         """Return a column of a table as a column of a coded matrix."""
         if self.kind in IGNORED:
@@ -118,8 +128,10 @@ class Feature:
         return values
 
     def _encode_labels(self, column: Column, check_spelling: bool) -> Floats:
+        if column.kind == "other" and str(column.values[column.missing.argmin()]) in self.codes:
+            column = as_category(column)  # such as the intervals of pandas.cut, kept as text
         column = _labels(column)
-        recoded = np.array([*(self.codes.get(label, np.nan) for label in column.levels), np.nan])
+        recoded = np.array([*map(self._code, column.levels), np.nan])
         codes = recoded[column.values]
         unseen = np.isnan(codes) & ~column.missing
         if check_spelling and unseen.any() and not _skips_spelling_check.get():
@@ -243,6 +255,11 @@ def _labels(column: Column) -> Column:
     if column.kind in ("time", "other"):
         column = Column(column.name, "number", read_quantity(column)[0], column.missing)
     return as_category(column)
+
+
+def _is_fraction(label: Any) -> bool:
+    """Tell whether a label is a float whose fractional part a float32 can still show."""
+    return isinstance(label, float) and abs(label) < 2**23 and not label.is_integer()
 
 
 def _spelling(label: Any) -> str:

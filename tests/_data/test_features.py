@@ -46,6 +46,17 @@ def coded(cells, **parameters):
     return Coder(**parameters).fit(table).coded_[:, 0]
 
 
+def test_fractional_labels_are_the_same_in_either_precision():
+    wide = frame([0, 0.07, 0.19, 0.25])
+    for fitted, asked in [(wide, wide.astype("float32")), (wide.astype("float32"), wide)]:
+        assert_array_equal(Coder(["x"]).fit(fitted).code(asked)[:, 0], [0, 1, 2, 3])
+
+
+def test_the_intervals_of_a_cut_are_the_same_labels_as_objects():
+    X = frame(pd.cut([np.nan, 1, 5, 9], [0, 3, 6, 10]))
+    assert_array_equal(Coder().fit(X).code(X.astype(object))[:, 0], [NAN, 0, 1, 2])
+
+
 def test_a_numeric_array_is_left_alone():
     X = np.array([[1, NAN], [2, 3]], dtype=np.float32)
     model = Coder().fit(X)
