@@ -22,6 +22,8 @@ Statistic = dict[str, Any]
 MAX_TARGETS = 12
 # Levels that differ by fewer standard errors than this, taken together, are left out as noise.
 MIN_EVIDENCE = 2.0
+# The chance that any one of a column's levels stands out though none differs.
+SIGNIFICANCE = 0.05
 # Enough boosting to take out the main effects of the other columns, and too little to fit noise.
 RESIDUAL_ROUNDS, RESIDUAL_RATE, RESIDUAL_DEPTH, RESIDUAL_LEAF_ROWS = 30, 0.25, 3, 20.0
 
@@ -67,6 +69,21 @@ def prior_weight(level: Indices, target: Floats, sample: WeightedSample) -> floa
     return max(most / excess - 1, 1e-3)
 
 
+def level_priors(level: Indices, target: Floats, sample: WeightedSample, n_levels: int) -> Floats:
+    """Return each level's ``prior_weight``, which is lower for one that stands out by itself.
+
+    Thousands of small levels that are alike would otherwise hide a large one that is not.
+    Bernstein's inequality bounds the chance of a level's total, however skewed the target is.
+    """
+    terms = sample.weight * target, sample.weight, sample.weight**2 / sample.copies
+    total, size, variance = (np.bincount(level, term, n_levels) for term in terms)
+    largest = np.abs(terms[0] / sample.copies).max()
+    needed = np.log(2 * np.count_nonzero(size) / SIGNIFICANCE)
+    stands_out = total**2 > 2 * needed * (variance + largest * np.abs(total) / 3)
+    own = np.divide(size**2, total**2, out=np.full(n_levels, np.inf), where=stands_out)
+    return np.minimum(own, prior_weight(level, target, sample))
+
+
 def _sum_before(level: Indices, amount: Floats, order: Indices) -> Floats:
     """Return each row's sum over the earlier rows of its level. ``order`` is sorted by level."""
     before = np.cumsum(amount[order]) - amount[order]
@@ -95,10 +112,10 @@ def ordered_statistics(
         size = np.bincount(level, sample.weight, n_codes + 1)
         size_before = _sum_before(level, sample.weight, order)
         for target in targets.T:
-            prior, amount = prior_weight(level, target, sample), sample.weight * target
+            prior, amount = level_priors(level, target, sample, n_codes + 1), sample.weight * target
             values = np.bincount(level, amount, n_codes + 1) / (size + prior)
             statistics.append({"column": column, "values": values})
-            columns.append(_sum_before(level, amount, order) / (size_before + prior))
+            columns.append(_sum_before(level, amount, order) / (size_before + prior[level]))
     return statistics, columns
 
 

@@ -9,7 +9,7 @@ from sklearn.metrics import roc_auc_score
 
 import sklearn_ml480 as ml
 from sklearn_ml480.ensemble._sample import WeightedSample
-from sklearn_ml480.ensemble._target_statistics import ordered_statistics, prior_weight
+from sklearn_ml480.ensemble._target_statistics import level_priors, ordered_statistics, prior_weight
 
 BOOSTERS = [
     ml.AdaBoostHedge,
@@ -63,6 +63,23 @@ def test_the_prior_weight_is_the_ratio_of_the_variances():
     y = rng.normal(rng.normal(size=4000)[level], 2)
     ratio = prior_weight(level, (y - y.mean()) / y.std(), equal_rows(len(y)))
     assert ratio == pytest.approx(4, rel=0.1)
+
+
+def test_one_large_level_is_not_hidden_by_thousands_that_are_alike():
+    rng = np.random.default_rng(0)
+    level = np.where(rng.random(4000) < 0.03, 0, rng.integers(2500, size=4000))
+    X, y = pd.DataFrame({"shop": labels(level)}), rng.random(4000) < np.where(level, 0.15, 0.5)
+    rates = ml.GradBoostClassifier().fit(X, y).predict_proba(X)[:, 1]
+    assert rates[level == 0].mean() == pytest.approx(y[level == 0].mean(), abs=0.1)
+
+
+@pytest.mark.parametrize(("law", "arguments"), [("binomial", [1, 0.01]), ("lognormal", [0, 2])])
+def test_no_level_stands_out_by_chance_though_the_target_is_skewed(law, arguments):
+    rng, sample, n_false = np.random.default_rng(0), equal_rows(2000), 0
+    for y in getattr(rng, law)(*arguments, size=(100, 2000)):
+        level, y = rng.zipf(1.2, 2000) % 1000, (y - y.mean()) / y.std()
+        n_false += (level_priors(level, y, sample, 1000) < prior_weight(level, y, sample)).any()
+    assert n_false <= 5
 
 
 def test_one_split_finds_any_set_of_levels(model):
