@@ -22,7 +22,6 @@ from .._base.wrappers import flatten
 from .._data.schema import known_identifiers
 from .._kernels.jit import kernel
 from .._kernels.stumps import (
-    MAX_SET_LEVELS,
     BinnedColumns,
     Limits,
     TreeGrower,
@@ -303,10 +302,7 @@ class RegressorBooster(Booster):
     ) -> WeakRegressor:
         if self.estimator is not None:
             return ClonedRegressor(X, sample, self.estimator, rng)
-        n_rows = len(sample.rows)
-        # Where only a few thresholds are tried, bins of very few rows would only take time.
-        max_bins = max(MAX_SET_LEVELS, n_rows // 8) if settings.max_thresholds else n_rows + 3
-        columns = bin_columns(X, sample.rows, self.n_jobs, max_bins)
+        columns = bin_columns(X, sample.rows, self.n_jobs)
         settings = settings._replace(unordered=self._set_columns)
         return TreeRegressor(columns, X.shape[1], sample, settings, rng, self.n_jobs)
 

@@ -95,21 +95,16 @@ class BinnedColumns(ABC):
         return np.zeros((self.offsets[-1] + TILE, n_channels))
 
 
-def bin_columns(
-    X: Any, rows: Indices, n_jobs: int | None, max_bins: int = MAX_BINS
-) -> BinnedColumns:
+def bin_columns(X: Any, rows: Indices, n_jobs: int | None) -> BinnedColumns:
     """Bin the rows ``X[rows]`` of an array or a CSR matrix. Both get the same bins."""
-    max_bins = min(max_bins, MAX_BINS)
-    if sparse.issparse(X):
-        return SparseColumns(X, rows, max_bins)
-    return DenseColumns(X, rows, max_bins, n_jobs)
+    return SparseColumns(X, rows) if sparse.issparse(X) else DenseColumns(X, rows, n_jobs)
 
 
 class DenseColumns(BinnedColumns):
     """One byte for each cell. X itself is not copied."""
 
-    def __init__(self, X: Array, rows: Indices, max_bins: int, n_jobs: int | None) -> None:
-        self._X, self._rows, self._max_bins, self._n_jobs = X, rows, max_bins, n_jobs
+    def __init__(self, X: Array, rows: Indices, n_jobs: int | None) -> None:
+        self._X, self._rows, self._n_jobs = X, rows, n_jobs
         self.n_rows, n_columns = len(rows), X.shape[1]
         n_tiles = -(-n_columns // TILE)
         self._tiles = np.zeros((n_tiles, self.n_rows, TILE), dtype=np.uint8)
@@ -131,7 +126,7 @@ class DenseColumns(BinnedColumns):
         values = np.ascontiguousarray(self._X[self._rows, start:stop].T, dtype=np.float64)
         bounds = np.arange(len(values) + 1) * self.n_rows
         offsets, low, high, has_missing, codes = _bin_values(
-            values.ravel(), np.sort(values).ravel(), bounds, self.n_rows, self._max_bins
+            values.ravel(), np.sort(values).ravel(), bounds, self.n_rows
         )
         for j, column in enumerate(codes.reshape(values.shape), start):
             self._tiles[j // TILE, :, j % TILE] = column
@@ -164,7 +159,7 @@ class DenseColumns(BinnedColumns):
 class SparseColumns(BinnedColumns):
     """Only stored entries are binned and visited; zeros are found by subtraction."""
 
-    def __init__(self, X: Any, rows: Indices, max_bins: int) -> None:
+    def __init__(self, X: Any, rows: Indices) -> None:
         stored = sparse.csc_array(X[rows], dtype=np.float64)
         stored.sum_duplicates()
         stored.eliminate_zeros()
@@ -177,7 +172,7 @@ class SparseColumns(BinnedColumns):
         for start, stop in pairwise(self._bounds.tolist()):
             ordered[start:stop].sort()
         self.offsets, self.low, self.high, self.has_missing, self._codes = _bin_values(
-            self._values, ordered, self._bounds, self.n_rows, max_bins
+            self._values, ordered, self._bounds, self.n_rows
         )
         first = self.offsets[:-1]
         self._zero_slot = first + np.add.reduceat(self.high < 0, first, dtype=np.intp)
@@ -209,7 +204,7 @@ class SparseColumns(BinnedColumns):
 
 
 def _bin_values(
-    values: Floats, ordered: Floats, bounds: Indices, n_rows: int, max_bins: int
+    values: Floats, ordered: Floats, bounds: Indices, n_rows: int
 ) -> tuple[Indices, Floats, Floats, Mask, Codes]:
     """Bin the columns ``values[bounds[j]:bounds[j + 1]]``, whose other rows are zero.
 
@@ -220,7 +215,7 @@ def _bin_values(
     low, high = np.full(max_slots, np.nan), np.full(max_slots, np.nan)
     offsets = np.zeros(n_columns + 1, dtype=np.intp)
     has_missing = np.zeros(n_columns, dtype=bool)
-    _find_bins(ordered, bounds, n_rows, max_bins, offsets, low, high, has_missing)
+    _find_bins(ordered, bounds, n_rows, offsets, low, high, has_missing)
     codes = np.empty(len(values), dtype=np.uint8)
     _encode(values, bounds, offsets, high, codes)
     return offsets, low[: offsets[-1]].copy(), high[: offsets[-1]].copy(), has_missing, codes
@@ -249,7 +244,6 @@ def _find_bins(
     ordered: Floats,
     bounds: Indices,
     n_rows: int,
-    max_bins: int,
     offsets: Indices,
     low: Floats,
     high: Floats,
@@ -273,7 +267,7 @@ def _find_bins(
             n_distinct += 1
             majority = count if 2 * count > n_present else majority
         n_others = n_present - majority
-        room = min(max_bins, 3 + BINS_PER_DENSITY * n_others // (n_present + 1))
+        room = min(MAX_BINS, 3 + BINS_PER_DENSITY * n_others // (n_present + 1))
         # A frequent value counts as three bins' worth: enough for a bin to itself, and no more.
         max_count = 3 * n_others // room + 1
         at, n_zeros, mass = start, all_zeros, 0
