@@ -69,6 +69,8 @@ class NearCopySettings(NamedTuple):
     chance_equals: float = 0.01
     # A column's density at a value is taken from this many rows on each side.
     window: int = 8
+    # False links mix the targets of some groups of copies: up to this share of what chance would.
+    mixed_share: float = 0.15
     n_reweightings: int = 2
     most_columns: int = 64
     # The search takes a few copies of the table, which a larger one may not have room for.
@@ -118,14 +120,26 @@ def near_copy_groups(X: Any, y: Any = None) -> Indices | None:
     return groups if groups.max() + 1 < len(groups) else None
 
 
-def near_copies_among(X: Any, rows: Indices) -> Indices | None:
+def near_copies_among(X: Any, y: Array, rows: Indices) -> Indices | None:
     """Return the groups of some rows, for a model that tunes itself on folds of them.
 
-    The classes are left out, since with them the arms of a spiral would pass for cases.
+    They count only if their rows share a target, for then only new cases are left to predict.
+    Otherwise the rows are separate observations, such as a shop's sales by day, and each case's
+    level is worth learning. The search itself ignores y, or a spiral's arms would pass for cases.
     """
     if len(rows) * X.shape[1] > SETTINGS.most_cells_in_tuning:
         return None
-    return near_copy_groups(X[rows])
+    groups = near_copy_groups(X[rows])
+    return groups if groups is not None and _share_targets(groups, y[rows]) else None
+
+
+def _share_targets(groups: Indices, y: Array) -> bool:
+    """Say whether far fewer groups hold several targets than would by chance."""
+    targets = np.unique(y, return_inverse=True, axis=0 if y.ndim > 1 else None)[1].ravel()
+    shuffled = np.random.default_rng(0).permutation(targets)
+    first = np.unique(groups, return_index=True)[1][groups]
+    n_mixed, by_chance = (len(np.unique(groups[t != t[first]])) for t in (targets, shuffled))
+    return n_mixed <= SETTINGS.mixed_share * by_chance
 
 
 def _repeats_are_copies(

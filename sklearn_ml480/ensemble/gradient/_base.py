@@ -272,7 +272,7 @@ class GradientBooster(RegressorBooster):
             n_rounds, rate = CLASSIC["n_estimators"], rate or CLASSIC["learning_rate"]
         else:
             trial = partial(self._trial, data, rng, tried)
-            groups, seed = near_copies_among(data.X, data.sample.rows), draw_seed(rng)
+            groups, seed = near_copies_among(data.X, data.y, data.sample.rows), draw_seed(rng)
             n_rounds, rate, n_tried = schedule.choose(trial, rate, groups, seed, self.verbose)
             n_members = n_tried * len(loss.negative_gradient)
             tried = [each._replace(members=each.members[:n_members]) for each in tried]

@@ -553,7 +553,7 @@ class GradBoostRegressor(GradientBoostedRegressor):
         if data.sample.copies.sum() < Schedule.MIN_ROWS:
             return []
         seed, rate, models = self._random["split"], self.params_["learning_rate"], []
-        groups, rng = near_copies_among(data.X, data.sample.rows), make_rng(seed)
+        groups, rng = near_copies_among(data.X, data.y, data.sample.rows), make_rng(seed)
         for train, held in Schedule(data.sample, 1).folds(seed, groups):
             constant, rounds = self._fit_fold(data._replace(sample=train), rate, rng)
             label = "Calibrating the quantile"

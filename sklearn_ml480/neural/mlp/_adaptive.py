@@ -72,7 +72,7 @@ def withheld_shares(
     X, target, rows, weight = examples
     n_folds = max(n_networks, MIN_FOLDS, min(len(rows) // TARGET_WITHHELD, 4 * MIN_FOLDS))
     labels = np.zeros(len(rows), np.intp) if strata is None else strata[rows]
-    groups = near_copies_among(X, rows)
+    groups = near_copies_among(X, target, rows)
     groups = np.arange(len(rows)) if groups is None else groups
     first = np.unique(groups, return_index=True)[1]
     folds = np.empty(len(first), np.intp)

@@ -163,10 +163,12 @@ def test_auto_is_short_on_noise_and_long_on_a_clean_table():
 @pytest.mark.parametrize("options", [{}, {"early_stopping": True, "validation_fraction": 0.4}])
 @pytest.mark.parametrize("alpha", [0.1, 0.9])
 def test_a_quantile_covers_its_share_of_new_rows(alpha, options):
-    X, y = make_friedman1(6000, noise=1, random_state=0)
-    model = GradBoostRegressor(loss="quantile", alpha=alpha, random_state=0, **options)
-    covered = y[1000:] <= model.fit(X[:1000], y[:1000]).predict(X[1000:])
-    assert covered.mean() == pytest.approx(alpha, abs=0.03)
+    covered = []
+    for seed in range(4):  # one fit's coverage has a standard error of 0.015
+        X, y = make_friedman1(6000, noise=1, random_state=seed)
+        model = GradBoostRegressor(loss="quantile", alpha=alpha, random_state=seed, **options)
+        covered.append(y[1000:] <= model.fit(X[:1000], y[:1000]).predict(X[1000:]))
+    assert np.mean(covered) == pytest.approx(alpha, abs=0.02)
 
 
 def test_a_tiny_table_gives_no_false_certainty():
@@ -230,6 +232,21 @@ def test_near_copies_of_the_rows_do_not_pass_for_new_rows():
         for data in [(X[:300], y[:300]), (visits, y[:300].repeat(6))]
     )
     assert repeated < 1.1 * once
+
+
+def test_the_level_of_each_repeated_shop_is_learnt():
+    rng = np.random.default_rng(0)
+    shop = rng.integers(100, size=3000)
+    X = np.c_[rng.normal(size=(100, 4))[shop], rng.normal(size=3000)]
+    y = rng.normal(rng.normal(size=100)[shop], 0.2)  # at best, R^2 is 0.96
+    assert GradBoostRegressor().fit(X[:2000], y[:2000]).score(X[2000:], y[2000:]) > 0.9
+
+
+def test_each_value_of_a_code_gets_a_bin_however_few_the_distinct_rows():
+    rng = np.random.default_rng(0)
+    code = rng.integers(150, size=(3000, 1))
+    price = rng.normal(size=150)[code[:, 0]]
+    assert GradBoostRegressor().fit(code, price).score(code, price) > 0.95
 
 
 @pytest.mark.parametrize(

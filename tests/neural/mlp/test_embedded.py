@@ -106,13 +106,16 @@ def test_one_huge_target_is_clipped_but_a_rare_large_one_is_learnt():
     assert model.fit(X, np.where(X[:, 0] > 1.7, 1e4, y)).predict([[2.5, 0]]) > 5e3
 
 
-def test_near_copies_share_a_fold():
+@pytest.mark.parametrize(("noise", "together"), [(0, 1), (0.1, 0)])
+def test_near_copies_share_a_fold_if_they_share_their_target(noise, together):
     rng = np.random.default_rng(0)
     X = rng.normal(size=(100, 6)).repeat(4, axis=0) + 1e-4 * rng.normal(size=(400, 6))
-    examples = merge_copies(X, rng.normal(size=(400, 1)), np.ones(400))
+    y = rng.normal(rng.normal(size=(100, 1)).repeat(4, axis=0), noise)
+    examples = merge_copies(X, y, np.ones(400))
     shares = withheld_shares(examples, None, 5, rng)[np.argsort(examples.rows)]
     assert_array_equal(shares.sum(axis=1), 1)
-    assert np.mean(np.ptp(shares.argmax(axis=1).reshape(100, 4), axis=1) == 0) > 0.95
+    in_one_fold = np.ptp(shares.argmax(axis=1).reshape(100, 4), axis=1) == 0
+    assert abs(in_one_fold.mean() - together) < 0.05
 
 
 def test_a_fixed_decay_means_one_plain_network():
