@@ -27,29 +27,39 @@ _PERSON = (
     "account|applicant|borrower|client|customer|cust|driver|employee|household|member|owner"
     "|participant|passenger|patient|person|respondent|student|subject|user"
 )
+_KEY = "id|no|nr|nbr|num|number|key|code|ref|name"
+# Names are matched whole, as lower-case words, so the head noun decides and not what qualifies it:
+# a store's customer is a person, and a customer's store is not.
 _PERSONAL_NAME = re.compile(
-    rf"({_PERSON}) ?(id|no|nr|nbr|num|number|key|code|ref|name)?"
-    r"|[pu]?id|(first|last|full|sur)? ?name"
-    r"|(.* )?(e ?mail|phone|ssn|mrn|iban|passport|uuid|guid)( address| number| no)?"
+    rf"{_PERSON}|(.* )?({_PERSON}) ?({_KEY})|(id|name)( of)? ({_PERSON})"
+    r"|[pu]?id|name|(.* )?(first|last|full|sur) ?name"
+    r"|(.* )?(e ?mail|(tele)?phone|ssn|mrn|iban|passport|uuid|guid)( address| number| no)?"
 )
+_ADDRESS_NAME = re.compile(r"(.* )?addr(ess)?( line)?")
 _KEY_NAME = re.compile(
     r".* id|(booking|case|invoice|order|record|serial|ticket) (no|nr|num|number)"
 )
-_THING = re.compile(
-    r"product|sku|item|article|store|shop|branch|category|type|model|zip|post|region"
-    r"|\b(country|state|county|district|city|town|airport|station|brand|species)\b"
+_NUMBER_NAME = re.compile(r".* (no|nr|num|number|key)")
+_THING = (
+    "product|sku|item|article|barcode|ean|gtin|upc|isbn|store|shop|branch|brand|category|type|model"
+    "|species|zip|post(al)?(?! ?addr)|region|country|state|county|district|city|town|airport|station"
 )
+# A word that describes or groups the noun before it is no head noun.
+_ATTRIBUTE = f"{_KEY}|full|title|desc|description|label|group|line|prefix|area|location|address"
+_THING_NAME = re.compile(rf"(.* )?(sub)?({_THING})+s?( ?({_ATTRIBUTE}))*( of .*)?")
 # Integers under such a name count or measure something, even if they run 1, 2, 3.
 _MEASURE = re.compile(
     r"t|(.* )?(year|quarter|month|week|day|hour|minute|second|m|time|timestamp|date|period|step"
     r"|epoch|age|rank|count|total|price|amount|cost|cent|salary|income|revenue|balance|score"
-    r"|population|depth|distance|mileage|odometer)s?"
+    r"|population|depth|distance|mileage|odometer)s?( (no|nr|num|number|key))?"
 )
 # An e-mail address, a UUID, an international telephone number or an IP address.
 PERSONAL_TEXT = re.compile(
     r"[^@\s]+@[^@\s]+\.\w+|[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}"
     r"|\+(\d[ ()-]*){9,15}|(\d{1,3}\.){3}\d{1,3}"
 )
+# Nine digits or more, which may be grouped, as those of a telephone or an account are.
+_LONG_CODE = re.compile(r"[+(]*(\d[ ().-]{0,2}){9,18}")
 _SERIAL = re.compile(r"(\D+)\d{3,}")
 # The fewest values of a column with a person's name, and of one with a key's name or spelling.
 MIN_NAMED_PEOPLE, MIN_KEYS = 10, 25
@@ -58,7 +68,7 @@ EXPECTED_TIES = 40
 # A column's cardinality is high from this many values on, if that is also this many times the rows
 # that share a typical value.
 MIN_CARDINALITY, CARDINALITY_RATIO = 60, 10
-# Integers of one length are codes from this many digits on, if they repeat and if they do not.
+# Integers of one length are codes from this many digits on: if very many repeat, and otherwise.
 REPEATED_CODE_DIGITS, CODE_DIGITS = 6, 9
 
 
@@ -86,12 +96,13 @@ def _is_identifier(column: Column, cells: Floats, distinct: Indices, is_measured
         return False
     values = np.unique(seen)
     fewest = 2 if name.endswith("id") else min(MIN_NAMED_PEOPLE, max(3, len(seen)))
-    if _PERSONAL_NAME.fullmatch(name) and len(values) >= fewest:
-        return True
     labels = [str(column.levels[code]) for code in values] if column.kind == "category" else []
+    is_thing = bool(_THING_NAME.fullmatch(name))
+    is_personal = _PERSONAL_NAME.fullmatch(name) or (labels and _ADDRESS_NAME.fullmatch(name))
+    if is_personal and not is_thing and len(values) >= fewest:
+        return True
     if labels and all(map(PERSONAL_TEXT.fullmatch, labels)):
         return True
-    is_thing = bool(_THING.search(name))
     all_differ = len(values) >= max(ENOUGH_ROWS, NEARLY_ALL * len(seen))
     if is_thing and len(values) < NEARLY_ALL * len(column.values):
         return False
@@ -102,13 +113,15 @@ def _is_identifier(column: Column, cells: Floats, distinct: Indices, is_measured
         if _MEASURE.fullmatch(name) or (len(positive) and _are_times(positive)):
             return False
         is_counter = column.values.dtype.kind != "f" and len(values) == len(distinct)
+        if _NUMBER_NAME.fullmatch(name) and _has_fixed_attributes(column, cells, is_measured):
+            return True
         return (is_counter and _are_serial_numbers(values)) or _are_codes(column, positive)
     if find_spelling(column):
         is_digits = all(map(str.isdigit, labels))
         is_code = is_digits and len(set(map(len, labels))) == 1
         return is_code and (all_differ or _has_high_cardinality(column))
     is_owner = _has_high_cardinality(column) or _has_fixed_attributes(column, cells, is_measured)
-    if is_owner and not are_quantities(labels):
+    if (is_owner or _are_long_codes(labels)) and not are_quantities(labels):
         return True
     prefixes = {match and match[1] for match in map(_SERIAL.fullmatch, labels)}
     if len(prefixes) == 1 and None not in prefixes and len(values) >= MIN_KEYS:
@@ -155,15 +168,24 @@ def _are_times(values: Array) -> bool:
 
 def _are_codes(column: Column, values: Array) -> bool:
     """Tell whether integers are long, of one length and not round, as no measurements are."""
-    if len(values) < MIN_CARDINALITY or values[-1] >= 2**62 or not _has_high_cardinality(column):
+    if values.max(initial=0) >= 2**62:
         return False
     values = values.astype(np.int64)
     repeats = np.count_nonzero(~column.missing) >= 2 * len(values)
-    fewest = REPEATED_CODE_DIGITS if repeats else CODE_DIGITS
+    if len(values) < (MIN_KEYS if repeats else MIN_CARDINALITY):
+        return False
+    fewest = REPEATED_CODE_DIGITS if repeats and _has_high_cardinality(column) else CODE_DIGITS
     is_long = len(str(values[0])) == len(str(values[-1])) >= fewest
     return (
         is_long and np.bincount(values % 10).max() < 0.3 * len(values) and not date_digits(values)
     )
+
+
+def _are_long_codes(labels: list[str]) -> bool:
+    """Tell whether nearly all labels have far more digits than it takes to number categories."""
+    codes = sorted(int(re.sub(r"\D", "", x)) for x in labels if _LONG_CODE.fullmatch(x))
+    is_usual = len(codes) >= max(MIN_NAMED_PEOPLE, NEARLY_ALL * len(labels))
+    return is_usual and not _are_times(np.array(codes))
 
 
 def _is_whole(column: Column) -> bool:

@@ -8,6 +8,8 @@ import pandas as pd
 import polars as pl
 import pytest
 
+from sklearn_ml480._data.frames import Frame
+from sklearn_ml480.generative.tables._identifiers import find_identifiers
 from tests.generative.helpers import quick_wgan
 
 pytestmark = pytest.mark.filterwarnings("ignore:The columns")
@@ -75,6 +77,59 @@ def test_a_label_with_its_own_traits_is_a_person():
     k = np.arange(N) % 40
     frame = with_numbers(w=[f"{j:x} Quux" for j in k], age=20 + k * 7 % 31, sex=k % 2)
     assert quick_wgan().fit(frame).identifiers_ == ["w"]
+
+
+def is_found(name, values, n_rows_each, **traits):
+    frame = pd.DataFrame({name: values, **traits}).loc[np.arange(len(values)).repeat(n_rows_each)]
+    frame["x"] = np.random.default_rng(0).normal(size=len(frame))
+    return 0 in find_identifiers(Frame(frame).columns())
+
+
+@pytest.mark.parametrize(
+    "name", ["shopper_id", "StoreCustomerID", "poster id", "postal_address", "branch_manager"]
+)
+def test_a_thing_within_a_name_hides_no_person(name):
+    assert is_found(name, [f"{k:x} Quux" for k in range(250)], 6)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("product", "productid", "StoreID", "customer_city", "postcode", "postal_code", "zip5"),
+        *("subcategory", "item_description", "country_of_birth", "store_address", "id_product"),
+        *("product_full_name", "customer_zip_code_prefix", "barcode"),
+    ],
+)
+def test_things_stay_categories(name):
+    assert not is_found(name, [f"{k:x} Quux" for k in range(250)], 6)
+    assert not is_found(name, 4 * 10**12 + 7919 * np.arange(100), 15)
+
+
+@pytest.mark.parametrize(
+    ("name", "spell", "is_person"),
+    [
+        ("customer_full_name", "{:x} Quux".format, True),
+        ("billing_address", "{} Quux Road".format, True),
+        ("a", "(415) 555-{:04d}".format, True),
+        ("a", lambda k: f"07700 9{k:05d}" if k else "none", True),
+        ("a", "04{:08d}".format, True),
+        ("a", lambda k: 4 * 10**9 + 7919 * k, True),
+        ("a", lambda k: str(1_700_000_000 + 7919 * k), False),
+        ("a", lambda k: str(k / 7919), False),
+        ("customer_group", "{:x} Quux".format, False),
+        ("orders_per_customer", int, False),
+        ("years_at_address", int, False),
+    ],
+)
+def test_a_few_people_with_many_rows_each(name, spell, is_person):
+    assert is_found(name, list(map(spell, range(100))), 15) == is_person
+
+
+def test_a_numbered_key_with_its_own_traits_is_a_person():
+    k = np.arange(100)
+    assert is_found("shopper_no", k, 15, age=20 + k * 7 % 31, sex=k % 2)
+    assert not is_found("room_no", k, 15)
+    assert not is_found("week_no", k, 15, heat=k * 7 % 31, season=k // 13 % 4)
 
 
 def test_measurements_and_categories_are_no_identifiers():
