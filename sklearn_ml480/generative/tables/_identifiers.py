@@ -1,7 +1,8 @@
 """Find the columns that name people or records, and make stand-ins for their values.
 
 A *stand-in* is a dictionary that says where fresh values come from: text with a prefix that no
-real value has, or a range of integers that holds none. It stores no real value.
+real value has, or a range of integers that holds none. It stores no real value. If an identifier
+has gaps, the model learns where, as a column of labels: see ``presence``.
 """
 
 import re
@@ -18,9 +19,10 @@ from ..._data.weights import distinct_rows
 from ._calendars import YEARS, date_digits
 from ._marginals import FEW_VALUES
 from ._rules import same
-from ._text import find_spelling
+from ._text import blanks_as_gaps, find_spelling, is_blank
 
 StandIn = dict[str, Any]
+PRESENT = "present"
 
 # An identifier of a few people repeats as a category does, so only its name or format shows it.
 _PERSON = (
@@ -42,7 +44,8 @@ _KEY_NAME = re.compile(
 _NUMBER_NAME = re.compile(r".* (no|nr|num|number|key)")
 _THING = (
     "product|sku|item|article|barcode|ean|gtin|upc|isbn|store|shop|branch|brand|category|type|model"
-    "|species|zip|post(al)?(?! ?addr)|region|country|state|county|district|city|town|airport|station"
+    "|species|zip|post(al)?(?! ?addr)|region|country|state|county|district|city|town|airport"
+    "|station"
 )
 # A word that describes or groups the noun before it is no head noun.
 _ATTRIBUTE = f"{_KEY}|full|title|desc|description|label|group|line|prefix|area|location|address"
@@ -74,6 +77,7 @@ REPEATED_CODE_DIGITS, CODE_DIGITS = 6, 9
 
 def find_identifiers(columns: list[Column]) -> list[int]:
     """Return the positions of the columns that name their rows, or their rows' owners."""
+    columns = list(map(blanks_as_gaps, columns))
     codes = [np.where(column.missing, np.nan, column.values.astype(float)) for column in columns]
     cells = np.column_stack(codes)
     distinct = distinct_rows(cells)[0]
@@ -208,7 +212,7 @@ def _are_serial_numbers(values: Array) -> bool:
 def owners_of(columns: list[Column], n_rows: int) -> Indices | None:
     """Return who each row belongs to, by the identifier with the fewest values, if any repeats."""
     owners = None
-    for column in columns:
+    for column in map(blanks_as_gaps, columns):
         codes = np.where(column.missing, -1 - np.arange(n_rows), as_category(column).values)
         codes = np.unique(codes, return_inverse=True)[1]
         if codes.max() + 1 < (n_rows if owners is None else owners.max() + 1):
@@ -217,8 +221,10 @@ def owners_of(columns: list[Column], n_rows: int) -> Indices | None:
 
 
 def fit_stand_in(column: Column) -> StandIn:
-    stand_in: StandIn = {"name": column.name, "missing_share": float(column.missing.mean())}
-    if column.kind == "category" and not any(type(label) is str for label in column.levels):
+    is_text = any(type(label) is str for label in column.levels)
+    column = blanks_as_gaps(column)
+    stand_in: StandIn = {"name": column.name, "has_gaps": bool(column.missing.any())}
+    if column.kind == "category" and not is_text:
         column = Column(
             column.name, "number", np.array([*column.levels, 0])[column.values], column.missing
         )
@@ -254,19 +260,34 @@ def _unused_range(values: Array) -> dict[str, int]:
     return {"start": ((low + 1) // unit + 1) * unit, "stop": (high - 1) // unit * unit}
 
 
-def draw_stand_ins(stand_in: StandIn, n_rows: int, rng: np.random.Generator) -> Column:
-    name, room = stand_in["name"], max(0, stand_in["stop"] - stand_in["start"])
-    if room < n_rows:
+def presence(column: Column) -> Column:
+    """Return all that a model may learn of an identifier: which cells are present or blank."""
+    labels = np.where(blanks_as_gaps(column).missing, column.cells().astype(object), PRESENT)
+    return as_category(Column(column.name, "other", labels, column.missing))
+
+
+def draw_numbers(stand_in: StandIn, n_rows: int, n_kept: int, rng: np.random.Generator) -> Indices:
+    """Return fresh numbers for rows of which ``n_kept`` will be kept, distinct if there is room."""
+    room = max(0, stand_in["stop"] - stand_in["start"])
+    if room < n_kept:
         raise ValueError(
-            f"The dtype of the identifier {name!r} has room for {room} fresh values, and not for "
-            f"{n_rows}. Fit with that column as 64-bit integers."
+            f"The dtype of the identifier {stand_in['name']!r} has room for {room} fresh values, "
+            f"and not for {n_kept}. Fit with that column as 64-bit integers."
         )
-    values = stand_in["start"] + rng.choice(room, n_rows, replace=False)
-    missing = rng.random(n_rows) < stand_in["missing_share"]
+    return stand_in["start"] + rng.choice(room, n_rows, replace=room < n_rows)
+
+
+def write_stand_ins(stand_in: StandIn, numbers: Indices, gaps: Column | None) -> Column:
+    """Return the column that these numbers stand for, given its drawn ``presence``, if any."""
+    name, missing = stand_in["name"], gaps.missing if gaps else np.zeros(len(numbers), dtype=bool)
     if "prefix" not in stand_in:
-        return Column(name, "number", values, missing)
-    labels = [f"{stand_in['prefix']}{value}{stand_in['suffix']}" for value in values.tolist()]
-    return Column(name, "category", np.where(missing, -1, np.arange(n_rows)), missing, labels)
+        return Column(name, "number", numbers, missing)
+    labels = [f"{stand_in['prefix']}{number}{stand_in['suffix']}" for number in numbers.tolist()]
+    if gaps:
+        labels = [
+            old if is_blank(old) else new for old, new in zip(gaps.cells(), labels, strict=True)
+        ]
+    return as_category(Column(name, "other", np.array(labels, dtype=object), missing))
 
 
 def with_labels(dtype: dict[str, Any], labels: list[Any]) -> dict[str, Any]:

@@ -21,7 +21,7 @@ from ..._data.frames import Column, Frame, as_category, level_codes
 from ..._data.weights import distinct_rows
 from ..._kernels.search import build_index
 from ...metrics import energy_distance, two_sample_auc
-from . import _identifiers, _marginals, _rare_labels
+from . import _identifiers, _marginals, _rare_labels, _text
 from ._codec import CodedRows, TableCodec
 from ._table import TableMap
 
@@ -53,7 +53,7 @@ def read_table(table: TableMap, frame: Frame, labels: Indices | None) -> ReportT
         for column, marginal in zip(columns, table.marginals, strict=False)
         if "knots" in marginal
     }
-    identifiers = [frame.column(j) for j, _ in table.stand_ins] + [
+    identifiers = [_text.blanks_as_gaps(frame.column(j)) for j, _ in table.stand_ins] + [
         _rare_labels.rare_cells(frame.column(j), marginal["labels"])
         for j, marginal in zip(table.positions, table.marginals, strict=False)
         if "pool" in marginal
@@ -63,7 +63,9 @@ def read_table(table: TableMap, frame: Frame, labels: Indices | None) -> ReportT
 
 def from_own_draws(table: TableMap, cells: Floats, rng: np.random.Generator) -> ReportTable:
     identifiers = [
-        _identifiers.draw_stand_ins(each, min(len(cells), each["stop"] - each["start"]), rng)
+        _identifiers.write_stand_ins(
+            each, _identifiers.draw_numbers(each, len(cells), 1, rng), None
+        )
         for _, each in table.stand_ins
     ]
     identifiers += [

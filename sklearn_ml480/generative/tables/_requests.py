@@ -16,12 +16,13 @@ from ..._base.errors import warn
 from ..._base.types import Floats, Indices, Mask
 from ..._data.cells import parse
 from ..._data.columns import column_positions
-from ..._data.frames import Column, read_values
+from ..._data.frames import Column, is_missing, read_values
 from ..._data.objects import zone_of
 from . import _marginals
 from ._codec import LEVEL_MARGIN
 from ._rules import Formula, Order, cell_name, same
 from ._table import TableMap
+from ._text import is_blank
 from ._times import zone_in
 
 # A request's acceptance rate is estimated on this many draws. It is refused if it would need more
@@ -45,6 +46,8 @@ class Request:
         self.given = dict(_read_condition(table, *item) for item in (conditions or {}).items())
         self.window: float | None = None
         self.rejected: Counter[str] = Counter()
+        # The stand-ins that ``where`` saw: in the last batch, and in the rows that were kept.
+        self._shown, self.numbers = np.full((2, n_rows, len(table.stand_ins)), -1)
         self._check_rules()
 
     @property
@@ -66,9 +69,26 @@ class Request:
             is_valid &= ~is_faulty
         rows = rows[is_valid]
         if self.where is not None and len(rows):
-            wanted = _as_mask(self.where(self.table.write(cells[rows], rng)), len(rows))
+            self._shown = self.table.draw_numbers(len(cells), self.n_rows, rng)
+            wanted = _as_mask(
+                self.where(self.table.write(cells[rows], self._shown[rows])), len(rows)
+            )
             rows = self._without(rows, "fail the function given as where", ~wanted)
+            for shown, kept in zip(self._shown.T, self.numbers.T, strict=True):
+                rows = rows[np.sort(np.unique(shown[rows], return_index=True)[1])]
+                rows = self._without(rows, "repeat a stand-in", np.isin(shown[rows], kept))
         return rows
+
+    def keep(self, rows: Indices, slots: Indices) -> None:
+        """Record which rows of the last batch fill these slots of the result."""
+        if self.where is not None:
+            self.numbers[slots] = self._shown[rows]
+
+    def write(self, cells: Floats, rng: np.random.Generator) -> Any:
+        """Return the result as a table, with the very stand-ins that ``where`` judged."""
+        if self.where is None:
+            self.numbers = self.table.draw_numbers(self.n_rows, self.n_rows, rng)
+        return self.table.write(cells, self.numbers)
 
     def causes(self) -> str:
         return "; ".join(f"{n:,} {reason}" for reason, n in self.rejected.most_common(3) if n)
@@ -192,6 +212,7 @@ def draw_valid(
             )
             slots = slots[: len(rows)]
             result[pending[slots]], is_filled[slots] = cells[rows[: len(slots)]], True
+            request.keep(rows[: len(slots)], pending[slots])
         pending = pending[~is_filled]
         needed = len(pending) * n_drawn / max(n_accepted, 1)
         limit = max(MAX_DRAWS, MAX_DRAWS_PER_ROW * n_rows)
@@ -214,7 +235,10 @@ def _read_condition(table: TableMap, key: Any, value: Any) -> tuple[int, float]:
     """Return a condition as a column of the cells and a cell, or say why no draw can meet it."""
     [position] = column_positions([key], table.layout["names"], "conditions")
     name = table.layout["names"][position]
-    if position not in table.positions:
+    is_identifier = position in dict(table.stand_ins)
+    if is_identifier and not (
+        position in table.positions and (is_missing(value) or is_blank(value))
+    ):
         raise ValueError(f"conditions names {name!r}, an identifier, whose values are all fresh.")
     if np.ndim(value) or isinstance(value, set | range | slice) or callable(value):
         raise TypeError(

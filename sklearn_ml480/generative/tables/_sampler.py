@@ -107,7 +107,7 @@ class TableSampler(Estimator):
         if y is not None:
             y = self._read_labels([y] * n_samples if np.ndim(y) == 0 else y, n_samples)
         cells, labels = self._draw_cells(request, y, rng)
-        X = self._table.write(cells, rng)
+        X = request.write(cells, rng)
         return (X, self.classes_[labels]) if return_y else X
 
     def score(self, X: Any, y: ArrayLike | None = None) -> float:
@@ -263,7 +263,7 @@ class TableSampler(Estimator):
         column = len(table.positions) if labelled else None
         if target is not None:
             [position] = column_positions([target], table.layout["names"], "target")
-            if position not in table.positions:
+            if position in dict(table.stand_ins):
                 raise ValueError(f"The target {target!r} is an identifier, which nothing predicts.")
             column = table.positions.index(position)
 
@@ -310,6 +310,7 @@ class TableSampler(Estimator):
         self.identifiers_ = [stand_in["name"] for _, stand_in in table.stand_ins]
         self.is_categorical_ = np.zeros(len(frame.names), dtype=bool)
         self.is_categorical_[table.positions] = ["labels" in m for m in table.codec.marginals]
+        self.is_categorical_[list(dict(table.stand_ins))] = False
         return table.reduce(cells[rows]), labels[rows]
 
     @property

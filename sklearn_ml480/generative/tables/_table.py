@@ -1,6 +1,6 @@
 """The map between the user's table and the columns that a model has to learn.
 
-Identifiers are set aside, and so are the columns that rules compute from others. What is left
+Identifiers' values are set aside, as are the columns that rules compute from others. What is left
 goes to the model, and its draws are completed again::
 
     table  -- read -->  cells  -- reduce -->  coded rows, for the model
@@ -35,8 +35,8 @@ from ._times import find_clocks, from_fitted_clock, to_fitted_clock
 class TableMap:
     """Every field is made of plain values, which can be saved.
 
-    Cells have a column for each of the table's that is no identifier and, for a conditional
-    model, a last one for the class.
+    Cells have a column for each of the table's and, for a conditional model, a last one for the
+    class. An identifier has one only if it has gaps, and that says no more than where they are.
     """
 
     layout: Schema
@@ -58,7 +58,8 @@ class TableMap:
     @cached_property
     def positions(self) -> list[int]:
         """Where each column of the cells is in the table."""
-        return sorted(set(range(len(self.layout["names"]))) - set(dict(self.stand_ins)))
+        complete = {j for j, stand_in in self.stand_ins if not stand_in["has_gaps"]}
+        return sorted(set(range(len(self.layout["names"]))) - complete)
 
     @cached_property
     def codec(self) -> TableCodec:
@@ -80,6 +81,8 @@ class TableMap:
 
     def prepare(self, column: Column, position: int) -> Column:
         """Return a column of the table with its text parsed, and its times counted as in fit."""
+        if position in dict(self.stand_ins):
+            return _identifiers.presence(column)
         column = _marginals.without_decimals(column)
         _marginals.check_cells(column)
         if spelling := dict(self.spellings).get(position):
@@ -96,7 +99,12 @@ class TableMap:
     def read(self, columns: list[Column], labels: Indices | None = None) -> Floats:
         return self._with_class(self.codec.to_cells(self.codec.read(columns)), labels)
 
-    def write(self, cells: Floats, rng: np.random.Generator) -> Any:
+    def draw_numbers(self, n_rows: int, n_kept: int, rng: np.random.Generator) -> Indices:
+        """Return the numbers of the stand-ins, with a column for each identifier."""
+        drawn = [_identifiers.draw_numbers(each, n_rows, n_kept, rng) for _, each in self.stand_ins]
+        return np.array(drawn, dtype=np.int64).reshape(len(drawn), n_rows).T
+
+    def write(self, cells: Floats, numbers: Indices) -> Any:
         written = self.codec.write(self.codec.from_cells(cells))
         columns, dtypes = (
             dict(zip(self.positions, written, strict=True)),
@@ -104,8 +112,8 @@ class TableMap:
         )
         for j, spelling in self.spellings:
             columns[j] = _text.write_text(columns[j], spelling)
-        for j, stand_in in self.stand_ins:
-            columns[j] = _identifiers.draw_stand_ins(stand_in, len(cells), rng)
+        for (j, stand_in), own in zip(self.stand_ins, numbers.T, strict=True):
+            columns[j] = _identifiers.write_stand_ins(stand_in, own, columns.get(j))
             dtypes[j] = _identifiers.with_labels(dtypes[j], list(as_category(columns[j]).levels))
         ordered = [from_fitted_clock(columns[j], dtype) for j, dtype in enumerate(dtypes)]
         return write_table(ordered, self.layout | {"dtypes": dtypes})
@@ -234,7 +242,7 @@ def fit_table(
         table.layout["dtypes"][j] = _identifiers.with_labels(table.layout["dtypes"][j], [])
     owners = _identifiers.owners_of([columns[j] for j in named], frame.n_rows)
     for j in table.positions:
-        if j not in categorical and (spelling := _text.find_spelling(columns[j])):
+        if j not in (*categorical, *named) and (spelling := _text.find_spelling(columns[j])):
             table.spellings.append([j, spelling])
     find_clocks(columns, table.layout)
     columns = [table.prepare(columns[j], j) for j in table.positions]
@@ -340,7 +348,10 @@ def _find_rules_and_people(
     distinct, which = distinct_rows(cells)
     rules = search(distinct)
     computed = {r.target for r in rules if r.is_enforced and isinstance(r, Lookup | Formula)}
-    free = [j for j in range(n_free) if j not in computed] or list(range(n_free))
+    # A row gives its person away whether or not it has an identifier.
+    own = [j for j, position in enumerate(table.positions) if position not in dict(table.stand_ins)]
+    computed -= {r.target for r in rules if not set(r.inputs) & {*own, n_free}}
+    free = [j for j in own if j not in computed] or own
     people = _exposure.find_people(cells, marginals, free, owners, has_people)
     _exposure.check_enough_people(people.owners)
     if owners is None and (n_people := len(np.unique(people.owners))) <= len(cells) / 3:

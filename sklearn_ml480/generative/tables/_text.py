@@ -5,11 +5,24 @@ from typing import Any
 import numpy as np
 
 from ..._data.cells import first_odd, parse, read_quantity
-from ..._data.frames import Column, as_category, in_unit
+from ..._data.frames import Column, as_category, in_unit, level_codes
 from ..._data.schema import identifier_names, learn_feature
 from ._marginals import FEW_VALUES, MAX_CATEGORIES
 
 Spelling = dict[str, Any]
+
+
+def is_blank(label: Any) -> bool:
+    return isinstance(label, str) and not label.strip()
+
+
+def blanks_as_gaps(column: Column) -> Column:
+    """Return the column with a gap in place of each cell of empty text."""
+    if not any(map(is_blank, column.levels)):
+        return column
+    levels = [label for label in column.levels if not is_blank(label)]
+    codes = level_codes(column, levels)
+    return column._replace(values=codes, missing=codes < 0, levels=levels)
 
 
 def find_spelling(column: Column) -> Spelling | None:

@@ -73,6 +73,50 @@ def test_polars_identifiers(dtype):
     assert b"shop.test" not in pickle.dumps(model)
 
 
+def checkouts(ids, gap):
+    is_guest = np.random.default_rng(2).random(N) < 0.4
+    kinds = np.where(is_guest, np.where(np.arange(N) % 2, "guest", "gift"), "member")
+    return with_numbers(checkout=kinds, user=ids.mask(is_guest, gap))
+
+
+@pytest.mark.parametrize(
+    ("name", "gap"),
+    [("contact", None), ("contact", ""), ("as category", None), ("patient_id", None)],
+)
+def test_an_identifiers_gaps_follow_the_other_columns(name, gap):
+    frame = checkouts(IDENTIFIERS[name], gap)
+    model = quick_wgan(n_components=1).fit(frame)
+    draws = model.sample(500, 0)
+    is_gap = draws["user"].isna() if gap is None else draws["user"] == gap
+    assert is_gap.tolist() == (draws["checkout"] != "member").tolist()
+    assert draws["user"][~is_gap].is_unique
+    assert set(draws["user"][~is_gap]).isdisjoint(frame["user"])
+    assert b"shop.test" not in pickle.dumps(model)
+    assert "member" not in set(model.sample(50, 0, conditions={"user": gap})["checkout"])
+    shuffled = draws.assign(user=draws["user"].array[::-1])
+    report = model.report(frame, frame, draws=shuffled)
+    assert report.broken_rules
+    assert report.leaked_identifiers == {"user": 0}
+
+
+def test_a_real_row_is_exposed_with_or_without_its_identifier():
+    frame = with_numbers(email=IDENTIFIERS["with gaps"], age=np.arange(N) % 60)
+    draws = frame.assign(email=np.where(frame["email"].isna(), "a@b.test", None))
+    assert quick_wgan().fit(frame).report(frame, frame, draws=draws).exposed_copies == 1
+
+
+@pytest.mark.parametrize("dtype", ["int64", "int16"])
+def test_where_holds_of_the_stand_ins_that_are_returned(dtype):
+    frame = with_numbers(email=IDENTIFIERS["with gaps"], id=np.arange(N, dtype=dtype))
+
+    def where(rows):
+        return rows["email"].notna() & (rows["id"] % 20 == 0)
+
+    draws = quick_wgan().fit(frame).sample(500, 0, where=where)
+    assert where(draws).all()
+    assert draws["id"].is_unique
+
+
 def test_a_label_with_its_own_traits_is_a_person():
     k = np.arange(N) % 40
     frame = with_numbers(w=[f"{j:x} Quux" for j in k], age=20 + k * 7 % 31, sex=k % 2)
