@@ -14,12 +14,13 @@ import numpy as np
 from ..._base.types import Array, Floats, Indices, Mask
 from ..._data.cells import first_odd
 from ..._data.frames import Column, as_category
+from ..._data.placeholders import placeholder_range
 from ..._data.schema import ENOUGH_ROWS, NEARLY_ALL, identifier_names
 from ..._data.weights import distinct_rows
 from ._calendars import YEARS, date_digits
 from ._marginals import FEW_VALUES
 from ._rules import same
-from ._text import blanks_as_gaps, find_spelling, is_blank
+from ._text import are_dates, blanks_as_gaps, find_spelling, is_blank
 
 StandIn = dict[str, Any]
 PRESENT = "present"
@@ -110,16 +111,22 @@ def _is_identifier(column: Column, cells: Floats, distinct: Indices, is_measured
     all_differ = len(values) >= max(ENOUGH_ROWS, NEARLY_ALL * len(seen))
     if is_thing and len(values) < NEARLY_ALL * len(column.values):
         return False
+    if column.kind == "number":
+        low, high = placeholder_range(seen.astype(np.float64))  # such as 99991231, or 0 for a gap
+        usual = values[(values > max(low, 0)) & (values <= min(high, 2**62 - 1))].astype(np.int64)
+        if len(usual) and date_digits(usual):
+            return False
+    elif are_dates(labels):
+        return False
     if _KEY_NAME.fullmatch(name) and len(values) >= MIN_KEYS:
         return True
     if column.kind == "number":
-        positive = values[values > 0]  # 0 and -1 often stand for a gap
-        if _MEASURE.fullmatch(name) or (len(positive) and _are_times(positive)):
+        if _MEASURE.fullmatch(name) or (len(usual) and _are_times(usual)):
             return False
         is_counter = column.values.dtype.kind != "f" and len(values) == len(distinct)
         if _NUMBER_NAME.fullmatch(name) and _has_fixed_attributes(column, cells, is_measured):
             return True
-        return (is_counter and _are_serial_numbers(values)) or _are_codes(column, positive)
+        return (is_counter and _are_serial_numbers(values)) or _are_codes(column, usual)
     if find_spelling(column):
         is_digits = all(map(str.isdigit, labels))
         is_code = is_digits and len(set(map(len, labels))) == 1
@@ -172,17 +179,12 @@ def _are_times(values: Array) -> bool:
 
 def _are_codes(column: Column, values: Array) -> bool:
     """Tell whether integers are long, of one length and not round, as no measurements are."""
-    if values.max(initial=0) >= 2**62:
-        return False
-    values = values.astype(np.int64)
     repeats = np.count_nonzero(~column.missing) >= 2 * len(values)
     if len(values) < (MIN_KEYS if repeats else MIN_CARDINALITY):
         return False
     fewest = REPEATED_CODE_DIGITS if repeats and _has_high_cardinality(column) else CODE_DIGITS
     is_long = len(str(values[0])) == len(str(values[-1])) >= fewest
-    return (
-        is_long and np.bincount(values % 10).max() < 0.3 * len(values) and not date_digits(values)
-    )
+    return is_long and np.bincount(values % 10).max() < 0.3 * len(values)
 
 
 def _are_long_codes(labels: list[str]) -> bool:
@@ -206,7 +208,7 @@ def _are_serial_numbers(values: Array) -> bool:
     values = values.astype(np.int64)
     # Neighbours at a mean gap g tie about once in 2 g.
     gaps = (values[4:] - values[:-4]) / 4
-    return (1 / (2 * gaps)).sum() >= EXPECTED_TIES and not date_digits(values)
+    return (1 / (2 * gaps)).sum() >= EXPECTED_TIES
 
 
 def owners_of(columns: list[Column], n_rows: int) -> Indices | None:

@@ -30,6 +30,14 @@ CALENDARS = {
     "date objects": pd.Index(BUSINESS_DAYS.date),
     "periods": pd.period_range("1950", "2030", freq="M"),
     "text": BUSINESS_DAYS.strftime("%Y-%m-%d"),
+    **{
+        form: BUSINESS_DAYS.strftime(form)
+        for form in ("%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%Y%m%d", "%B %d, %Y")
+    },
+    "oracle": BUSINESS_DAYS.strftime("%d-%b-%Y").str.upper(),
+    "unpadded": pd.Index([f"{t.month}/{t.day}/{t.year}" for t in DAYS]),
+    "text months": pd.date_range("1950", "2030", freq="MS").strftime("%Y-%m"),
+    "am and pm": pd.date_range("2024", periods=2000, freq="h").strftime("%m/%d/%Y %I:%M %p"),
     "text with hours": pd.date_range("2024", periods=2000, freq="h").strftime("%Y-%m-%d %H:%M:%S"),
 }
 
@@ -56,6 +64,8 @@ def test_new_dates_are_on_the_calendar(name):
         ("yyyymmdd", None, [0, 99991231]),
         ("yyyymmdd business days", None, [-9, -8, 99999999]),
         ("yyyymm", None, [0, 999912]),
+        ("text", None, ["", "9999-12-31"]),
+        ("%d/%m/%Y", None, [" ", "01/01/0001"]),
     ],
 )
 def test_placeholders_come_back_exactly_and_hide_no_calendar(name, unit, codes):
@@ -68,6 +78,41 @@ def test_placeholders_come_back_exactly_and_hide_no_calendar(name, unit, codes):
     draws = quick_wgan().fit(frame).sample(2000, random_state=0)["when"]
     assert (draws.isin(dates) | draws.isin(codes)).all()
     assert [(draws == code).mean() for code in codes] == pytest.approx([0.1] * len(codes), abs=0.04)
+
+
+@pytest.mark.parametrize("name", ["valid_to", "date_id"])
+def test_repeated_integer_dates_beside_a_placeholder_are_no_identifier(name):
+    dates = np.append(CALENDARS["yyyymmdd"][:200].repeat(3), [99991231] * 50)
+    frame = pd.DataFrame({name: dates, "x": np.random.default_rng(0).random(650)})
+    assert quick_wgan().fit(frame).sample(300, 0)[name].isin(dates).all()
+
+
+def test_dates_in_two_formats_are_read_as_the_same_days():
+    start = DAYS[np.random.default_rng(0).integers(2000, size=300)]
+    end = start + pd.to_timedelta(np.arange(300) % 9, "D")
+    frame = pl.DataFrame(
+        {"a": list(start.strftime("%d/%m/%Y")), "b": list(end.strftime("%m/%d/%Y"))}
+    )
+    draws = quick_wgan().fit(frame).sample(50, 0, conditions={"a": "02/03/2021"})
+    assert set(draws["a"]) == {"02/03/2021"}
+    assert set(draws["b"]) <= {f"03/{day:02d}/2021" for day in range(2, 11)}
+
+
+@pytest.mark.parametrize(
+    ("dates", "cause"),
+    [
+        (DAYS[DAYS.day <= 12][:99].strftime("%d/%m/%Y"), "the day or the month comes first"),
+        (DAYS[:99].strftime("%d/%m/%y"), "'01/01/19' cannot be read"),
+        ([*DAYS[:98].strftime("%d/%m/%Y"), "01/31/2024"], "'01/31/2024' cannot be read"),
+        ([*DAYS[:98].strftime("%Y-%m-%d"), "soon"], "'soon' cannot be read"),
+    ],
+)
+def test_dates_that_cannot_be_read_for_sure_are_refused(dates, cause):
+    frame = pd.DataFrame({"due": list(dates) * 2, "x": np.random.default_rng(0).random(198)})
+    with pytest.raises(ValueError, match=f"'due' .*{cause}.*categorical_features"):
+        quick_wgan().fit(frame)
+    model = quick_wgan(categorical_features=["due"]).fit(frame)
+    assert model.sample(20, 0)["due"].isin(dates).all()
 
 
 def test_a_rule_holds_beside_a_placeholder_for_no_end():
