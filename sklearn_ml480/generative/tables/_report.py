@@ -18,6 +18,7 @@ from ..._base.errors import refuse_oversized
 from ..._base.seeds import make_rng
 from ..._base.types import Array, Floats, Indices, Mask
 from ..._data.frames import Column, Frame, as_category, level_codes
+from ..._data.placeholders import placeholder_range
 from ..._data.weights import distinct_rows
 from ..._kernels.search import build_index
 from ...metrics import energy_distance, two_sample_auc
@@ -114,7 +115,7 @@ def measure(
         subset(draws, n_rows),
     )
     coded_real, coded_synthetic = codec.from_cells(real), codec.from_cells(synthetic)
-    result = {"n_compared": n_rows, **validity(table, test, draws)}
+    result = {"n_compared": n_rows, **validity(table, train, test, draws)}
     result |= fidelity(codec, coded_real, coded_synthetic, seed)
     result |= distances(codec, real, synthetic, subset(train, n_rows))
     result["unseen_pairs"] = unseen_pairs(codec, known, real, synthetic)
@@ -133,8 +134,10 @@ def measure(
     return result
 
 
-def validity(table: TableMap, test: ReportTable, draws: ReportTable) -> dict[str, Any]:
-    """Return the shares of draws, and of test rows, that break each rule and each grid."""
+def validity(
+    table: TableMap, train: ReportTable, test: ReportTable, draws: ReportTable
+) -> dict[str, Any]:
+    """Return the shares of draws, and of test rows, that break each rule, grid and range."""
 
     def share(rule: Any, cells: Floats) -> float:
         # A rule on the class says nothing of rows whose class is not given.
@@ -143,7 +146,14 @@ def validity(table: TableMap, test: ReportTable, draws: ReportTable) -> dict[str
             np.mean(~rule.holds(cells, table.marginals) & ~(is_class & (cells[:, -1] < 0)))
         )
 
+    outside = {
+        table.marginals[j]["name"]: _shares_out_of_range(
+            *(x.cells[:, j] for x in (train, draws, test))
+        )
+        for j in table.codec.numeric
+    }
     return {
+        "out_of_range": {name: shares for name, shares in outside.items() if shares[0]},
         "n_rules": len(table.rules),
         "broken_rules": {
             rule.describe(table.marginals): (broken, share(rule, test.cells))
@@ -154,6 +164,16 @@ def validity(table: TableMap, test: ReportTable, draws: ReportTable) -> dict[str
             name: (off, test.off_grid[name]) for name, off in draws.off_grid.items() if off
         },
     }
+
+
+def _shares_out_of_range(train: Floats, *others: Floats) -> tuple[float, ...]:
+    """Return the share of each column beyond the training range, which no placeholder widens."""
+    seen = train[~np.isnan(train)]
+    values, counts = np.unique(seen, return_counts=True)
+    low, high = placeholder_range(seen) if len(seen) else (0, 0)
+    usual = values[((low <= values) & (values <= high)) | (counts == 1)]
+    low, high = usual.min(initial=np.inf), usual.max(initial=-np.inf)
+    return tuple(float(np.mean(((x < low) | (x > high)) & ~np.isin(x, values))) for x in others)
 
 
 def fidelity(codec: TableCodec, real: CodedRows, synthetic: CodedRows, seed: int) -> dict[str, Any]:

@@ -222,6 +222,9 @@ class TableSampler(Estimator):
             broken_rules, off_grid : dict
                 For each of ``rules_``, and each column with a grid or calendar, that some draws
                 break: the share of the draws that do, and the share of the test rows.
+            out_of_range : dict
+                The same two shares, for each column of numbers or times in which some draws lie
+                outside the training rows' range. A placeholder such as -999 does not widen it.
             unseen_pairs : dict
                 The same two shares, for pairs of columns whose labels combine as in no training
                 row.

@@ -70,6 +70,7 @@ class Report(Bunch):
         impossible = [
             *self.broken_rules.items(),
             *((f"{name}: off its grid", shares) for name, shares in self.off_grid.items()),
+            *((f"{name}: out of range", shares) for name, shares in self.out_of_range.items()),
             *((f"{_name(pair)}: unseen pair", shares) for pair, shares in unseen[:N_LISTED]),
         ]
         copies = [
@@ -137,6 +138,12 @@ class Report(Bunch):
         for name, (drawn, real) in self.off_grid.items():
             if not real or self._exceeds(drawn, real):
                 yield f"{_percent(drawn)} of draws have {name} off its grid or calendar."
+        for name, (drawn, real) in self.out_of_range.items():
+            if self._exceeds(drawn, real):  # a few fresh real rows lie outside it too
+                yield (
+                    f"{_percent(drawn)} of draws have {name} outside the training range; "
+                    f"{_percent(real)} of held-out rows do."
+                )
         for pair, (drawn, real) in self.unseen_pairs.items():
             if self._exceeds(drawn, real, 2):
                 yield (
@@ -174,10 +181,10 @@ class Report(Bunch):
             yield "A model trained on draws predicts clearly worse than one trained on real rows."
 
     def _facts(self) -> dict[str, list[str]]:
-        def worst(what: str, distances: dict[Any, float]) -> list[str]:
+        def worst(what: str, shares: list[tuple[Any, tuple[float, float]]]) -> list[str]:
             parts = [
                 f"{_name(key)} {_percent(drawn)} ({_percent(real)})"
-                for key, (drawn, real) in self._worst(distances)[:N_LISTED]
+                for key, (drawn, real) in shares[:N_LISTED]
             ]
             return [f"{what}: {'; '.join(parts)}."] if parts else []
 
@@ -187,7 +194,11 @@ class Report(Bunch):
             "valid": [
                 f"{kept}{self.n_rules - len(self.broken_rules)}."
                 if self.n_rules
-                else "The training rows have no exact rule between columns."
+                else "The training rows have no exact rule between columns.",
+                *worst(
+                    "Draws outside the training range (and held-out rows)",
+                    sorted(self.out_of_range.items(), key=lambda item: item[1][1] - item[1][0]),
+                ),
             ],
             "private": [
                 *[f"No draw has a real {' or '.join(clean)}."] * bool(clean),
@@ -201,9 +212,9 @@ class Report(Bunch):
                 f"{max(self.detector_aucs.values()):.0%} of the time. 50% is a pure guess.",
                 *worst(
                     "Worst columns, by share of rows out of place (and by chance)",
-                    self.column_distances,
+                    self._worst(self.column_distances),
                 ),
-                *worst("Worst pairs", self.pair_distances),
+                *worst("Worst pairs", self._worst(self.pair_distances)),
             ],
         }
         if "metric" in self:

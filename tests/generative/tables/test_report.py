@@ -44,6 +44,7 @@ def test_fresh_real_rows_have_no_problem(model):
 def test_a_samplers_own_draws_are_valid_and_private(model):
     report = model.report(TRAIN, TEST)
     assert (report.broken_rules, report.off_grid, report.exposed_copies) == ({}, {}, 0)
+    assert report.out_of_range == {}
     assert report.leaked_identifiers == {"order": 0, "email": 0}
 
 
@@ -80,6 +81,31 @@ def test_each_fault_is_named(model):
     figure = report.plot()
     assert figure.axes[2].get_yticklabels()[0].get_text() == "refund"
     plt.close(figure)
+
+
+def test_values_outside_the_training_range_are_caught():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(
+        {
+            "age": np.where(np.arange(1500) % 9, rng.integers(18, 90, 1500), 999),
+            "price": rng.lognormal(3, 0.5, 1500).round(2),
+            "day": rng.choice(pd.date_range("2024", periods=50), 1500),
+        }
+    )
+    train, test, draws = frame[:500], frame[500:1000], frame[1000:].copy()
+    model = quick_wgan().fit(train)
+    assert model.report(train, test, draws=draws).problems == []
+    draws.iloc[:20] = 250, -20.0, pd.Timestamp("1900-01-01")
+    report = model.report(train, test, draws=draws)
+    ends = train["price"].agg(["min", "max"])
+    outside = [1 - rows["price"].between(*ends).mean() for rows in (draws, test)]
+    assert report.out_of_range == {
+        "age": (0.04, 0),
+        "price": pytest.approx(outside),
+        "day": (0.04, 0),
+    }
+    assert sum("outside the training range" in problem for problem in report.problems) == 3
+    assert "Are the rows possible? No." in str(report)
 
 
 def test_copies_and_near_copies_are_caught(model):
