@@ -17,6 +17,7 @@ from ..._data.schema import NEARLY_ALL
 from ._exposure import MIN_PEOPLE
 from ._identifiers import PERSONAL_TEXT, are_quantities
 from ._marginals import labels_in_use
+from ._text import DATE
 
 POOL = "(rare)"
 MANY_RARE_LABELS, SENTENCE_WORDS = 20, 5
@@ -50,7 +51,8 @@ def labels_to_keep(column: Column, owners: Indices | None) -> list[Any] | None:
     if not are_many or _from_short_list(rare_texts, holders[is_rare], len(codes)):
         is_hidden &= list(map(_is_free_text, texts, holders.tolist()))
     is_hidden |= [bool(PERSONAL_TEXT.fullmatch(text)) for text in texts]
-    if not rows[is_hidden].any() or are_quantities(list(compress(texts, is_hidden))):
+    hidden = list(compress(texts, is_hidden))
+    if not rows[is_hidden].any() or are_quantities(hidden) or all(map(DATE.fullmatch, hidden)):
         return None
     return [x for x in compress(labels, ~is_hidden & (rows > 0)) if x != POOL] + [POOL]
 

@@ -19,7 +19,7 @@ Spelling = dict[str, Any]
 _MONTH = r"(0[1-9]|1[0-2]|(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*)"
 _YEAR, _PART = r"(19|20)\d\d", rf"([0-3]?\d|{_MONTH})"
 # What a person would take for a date or a month, whether or not it can be read.
-_DATE = re.compile(
+DATE = re.compile(
     rf"(\d{{4}}[-/. ]{_PART}[-/. ]{_PART}|{_PART}[-/. ]{_PART},?[-/. ](\d\d)?\d\d)([T ]\d\d?:\d.*)?"
     rf"|{_YEAR}{_MONTH}[0-3]\d|{_YEAR}[-/]{_MONTH}|(\d|{_MONTH})[-/ ]{_YEAR}",
     re.IGNORECASE,
@@ -47,7 +47,7 @@ def blanks_as_gaps(column: Column) -> Column:
 
 def are_dates(labels: list[str]) -> bool:
     """Tell whether nearly all of more than a few labels look like dates."""
-    n_dates = sum(bool(_DATE.fullmatch(label.strip())) for label in labels)
+    n_dates = sum(bool(DATE.fullmatch(label.strip())) for label in labels)
     return len(labels) > FEW_VALUES and n_dates >= NEARLY_ALL * len(labels)
 
 

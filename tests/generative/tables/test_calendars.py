@@ -87,6 +87,11 @@ def test_repeated_integer_dates_beside_a_placeholder_are_no_identifier(name):
     assert quick_wgan().fit(frame).sample(300, 0)[name].isin(dates).all()
 
 
+def test_a_categorical_dtype_of_written_dates_keeps_them():
+    frame = pd.DataFrame({"due": CALENDARS["%d/%m/%Y"][:99].astype("category"), "x": 0.5})
+    assert quick_wgan().fit(frame).sample(50, 0)["due"].isin(frame["due"]).all()
+
+
 def test_dates_in_two_formats_are_read_as_the_same_days():
     start = DAYS[np.random.default_rng(0).integers(2000, size=300)]
     end = start + pd.to_timedelta(np.arange(300) % 9, "D")
