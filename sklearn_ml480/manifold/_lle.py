@@ -281,7 +281,8 @@ class LLE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, RowComparer):
             return trustworthiness_against(queries, self._embed_queries(queries), reference)
         embedded = self._embed_queries(queries)
         if self.effective_metric_ == "gower":
-            return trustworthiness_among(queries, embedded, Gower(**self._gower_).pairwise)
+            gower = Gower(**self._gower_).with_gaps_of(queries, distinct_rows(queries)[0])
+            return trustworthiness_among(queries, embedded, gower.pairwise)
         if has_gaps(queries):
             return trustworthiness_among(queries, embedded, euclidean_with_gaps)
         return trustworthiness_among(queries, embedded)

@@ -72,8 +72,8 @@ class MixedRows(Coordinates):
 
     def __init__(self, points: Array, gower: Gower, n_jobs: int | None) -> None:
         super().__init__(points, n_jobs)
-        # A cell that a neighbour lacks cannot be reconstructed from it, so it is a mismatch.
-        self.gower = gower._replace(coverage=1.0)
+        # It has no medians: a cell that a neighbour lacks cannot be reconstructed, and mismatches.
+        self.gower = gower
 
     @cached_property
     def _index(self) -> Any:

@@ -29,9 +29,9 @@ from .._base.sklearn_private import (
 )
 from .._base.types import Array
 from .._data.columns import by_label, fitted_columns
-from .._data.distances import RowComparer, set_table_tags
+from .._data.distances import RowComparer, has_gaps, set_table_tags
 from .._data.features import CATEGORICAL_FEATURES
-from .._data.weights import check_weights
+from .._data.weights import check_weights, distinct_rows
 from .._kernels.search import (
     METRICS,
     SPARSE_METRICS,
@@ -271,7 +271,10 @@ class NeighborsEstimator(KNeighborsMixin, RowComparer):
         counted = X if self._weight.all() or not self._takes_gaps else X[self._weight > 0]
         if metric == "gower" or (is_auto and self._needs_gower(counted)):
             self.effective_metric_ = "gower"
-            self._gower_ = self._learn_gower(counted, **self.effective_metric_params_)
+            gower = Gower(**self._learn_gower(counted, **self.effective_metric_params_))
+            if has_gaps(counted):  # distinct rows, so that weights act as copies
+                gower = gower.with_gaps_of(counted, distinct_rows(counted)[0])
+            self._gower_ = gower._asdict()
             return
         self._refuse_what_needs_gower(X, metric, allow_gaps=self._takes_gaps)
         if metric == "nan_euclidean" and not self._is_used.all():

@@ -14,7 +14,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from .._base.types import Array, Floats, Indices
+from .._base.types import Array, Floats
 from .._data.outliers import inlier_moments
 from .._kernels.search import Gower, GowerIndex
 from .._kernels.threads import single_threaded_blas
@@ -61,15 +61,16 @@ def fit_weights(
         return gower
     (candidates, *_), mass = duplicates.sample(N_CANDIDATES)
     left_out, importance = duplicates.sample(
-        int(np.clip(MAX_TERMS // (N_VOTERS * X.shape[1]), 1, N_PREDICTED))
+        int(np.clip(MAX_TERMS // (N_SEARCHES * N_VOTERS * X.shape[1]), 1, N_PREDICTED))
     )
     table, y = X[candidates], y[:, :: -(-y.shape[1] // N_OUTPUTS)]
+    k, found = min(N_VOTERS + 1, len(table)), np.empty((len(importance), 0), np.intp)
     for _ in range(N_SEARCHES):
-        k = min(N_VOTERS + 1, len(table))
-        found = GowerIndex(table, gower).query(X[left_out.rows], k, n_jobs)[1]
+        # Earlier voters stay, or a weight that had pushed the wrong ones away would fall again.
+        found = np.c_[found, GowerIndex(table, gower).query(X[left_out.rows], k, n_jobs)[1]]
         voters = candidates[found]
         vote = SoftVote(
-            _terms(gower, X, left_out.rows, voters) * is_used,
+            gower.terms(slice(None), X[left_out.rows, None], X[voters]) * is_used,
             mass[found] * left_out.remaining_share(voters),
             difference(y[voters], y[left_out.rows, None]),
             importance,
@@ -79,15 +80,6 @@ def fit_weights(
                 log_weights = vote.gauss_newton_step(log_weights)
         gower = gower._replace(weights=is_used * np.exp(log_weights - log_weights.max()))
     return gower
-
-
-def _terms(gower: Gower, X: Array, rows: Indices, voters: Indices) -> Floats:
-    """Return t, of shape (rows, voters, columns). A gap gets its column's mean term."""
-    terms = np.abs(gower.offsets(slice(None), X[voters], X[rows, None]))
-    if (is_gap := np.isnan(terms)).any():
-        terms[is_gap] = 0
-        terms += is_gap * (terms.sum(axis=(0, 1)) / (~is_gap).sum(axis=(0, 1)).clip(1))
-    return terms
 
 
 class SoftVote:

@@ -7,7 +7,10 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
-from sklearn.neighbors import KNeighborsClassifier
+from sklearn.impute import SimpleImputer
+from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 from sklearn_ml480 import KNN, KNNRegressor
 
@@ -73,6 +76,37 @@ def test_nearly_empty_rows_are_nobodys_neighbours(frame, weights):
     clean = KNN(weights=weights, metric="gower").fit(X[:300], y[:300])
     model = KNN(weights=weights, metric="gower").fit(pd.concat([X[:300], junk]), np.r_[y[:300], ~y])
     assert_allclose(model.predict_proba(X[300:]), clean.predict_proba(X[300:]))
+
+
+def imputed_and_scaled(model):
+    return make_pipeline(SimpleImputer(add_indicator=True), StandardScaler(), model)
+
+
+@pytest.mark.parametrize("kind", ["number", "label", "one label"])
+def test_a_gap_that_predicts_the_class_is_a_signal(kind):
+    rng = np.random.default_rng(0)
+    X, is_gap = (
+        pd.DataFrame(rng.normal(size=(3000, 3)), columns=list("abc")),
+        rng.random(3000) < 0.3,
+    )
+    cells = {"number": rng.lognormal(size=3000), "label": rng.choice(list("uvw"), 3000)}
+    X["d"] = pd.Series(cells.get(kind, ["yes"] * 3000)).mask(is_gap)
+    y = X["a"] + 5 * is_gap - 2 > rng.logistic(size=3000)
+    coded = pd.get_dummies(X, dtype=float)
+    peer = imputed_and_scaled(KNeighborsClassifier()).fit(coded[:1000], y[:1000])
+    score = KNN().fit(X[:1000], y[:1000]).score(X[1000:], y[1000:])
+    assert score > peer.score(coded[1000:], y[1000:]) - 0.02
+
+
+@pytest.mark.parametrize("metric", ["auto", "gower"])
+def test_rows_with_random_gaps_do_not_crowd_out_the_rest(metric):
+    rng = np.random.default_rng(0)
+    X, Q = rng.normal(size=(5000, 4)), rng.normal(size=(500, 4))
+    y, X = X.sum(axis=1), np.where(rng.random(X.shape) < 0.05, np.nan, X)
+    model, has_gap = KNNRegressor(metric=metric).fit(X, y), np.isnan(X).any(axis=1)
+    assert has_gap[model.kneighbors(Q)[1]].mean() < has_gap.mean()
+    peer = imputed_and_scaled(KNeighborsRegressor()).fit(X, y)
+    assert model.score(Q, Q.sum(axis=1)) > peer.score(Q, Q.sum(axis=1)) - 0.01
 
 
 def test_a_nearly_empty_query_gets_the_frequencies_of_the_rows_that_match(frame):

@@ -1,19 +1,22 @@
 """Gower's distance between rows of numbers and category codes, with NaN for a missing cell.
 
 Each column gives a term t = min(|x - q| / range, 1), and the distance is the weighted mean of the
-terms over the columns that both rows have. Codes are whole numbers with a range of 1, so their
-term is 1 for a mismatch and 0 for a match.
+terms. Codes are whole numbers with a range of 1, so their term is 1 for a mismatch and 0 for a
+match.
 
-By that mean alone, a row with one cell would be at distance 0 from every query that matches it. So
-the mean runs over at least a share ``coverage`` of the query's columns, and what the row lacks of
-that share counts as a mismatch. Rows with no column in common are at distance 1.
+Leaving gaps out of the mean, as Gower does, would bring the rows with most gaps nearest to every
+query, and would hide what a gap says. So a gap is a value of its own. It matches a gap, and differs
+from a value by the column's spread: the median difference between two unequal cells. A row's gap is
+also no nearer than the column's median, or it would be the neighbour of every query in a tail.
+
+In a column with no median, a query's gap is left out of the mean and a row's gap is a mismatch.
 """
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..._base.types import Array, Floats, Mask
+from ..._base.types import Array, Floats, Indices, Mask
 from ._distances import MARGIN
 from ._heap import heap_push, inner_kernel
 from ._index import ChunkedIndex, dense_queries, queries_per_call
@@ -24,6 +27,8 @@ TILE = 64
 MAX_CHUNK = 256
 # Rows are grouped by at most this many columns, since a tree on sparse ones is as deep as wide.
 GROUPING_COLUMNS = 32
+# A column's median and spread are those of this many quantiles.
+N_QUANTILES = 31
 
 
 class Gower(NamedTuple):
@@ -32,7 +37,8 @@ class Gower(NamedTuple):
     scales: Floats  # 1 / range, or 0 for a constant column
     weights: Floats
     is_nominal: Mask
-    coverage: float = 2 / 3
+    medians: Floats  # NaN unless ``with_gaps_of`` found a gap in the column
+    spreads: Floats  # NaN there too, and in a constant column, where a gap is a mismatch
 
     @classmethod
     def of_table(cls, X: Array, is_nominal: Mask, weights: Floats) -> "Gower":
@@ -40,85 +46,112 @@ class Gower(NamedTuple):
         low, high = (each.reduce(X).astype(np.float64) for each in (np.fmin, np.fmax))
         half_ranges = np.where(is_nominal, 0.5, high / 2 - low / 2)  # a whole one may overflow
         scales = np.where(half_ranges > 0, 0.5 / np.fmax(half_ranges, np.finfo(float).tiny), 0)
-        return cls(scales, np.where(np.isnan(low), 0.0, weights), is_nominal)
+        unknown = np.full((2, len(scales)), np.nan)
+        return cls(scales, np.where(np.isnan(low), 0.0, weights), is_nominal, *unknown)
+
+    @np.errstate(over="ignore")
+    def with_gaps_of(self, X: Array, rows: Indices) -> "Gower":
+        """Make a gap a value of its own in each column where ``X[rows]`` has one."""
+        medians, spreads = np.full((2, X.shape[1]), np.nan)
+        for column, cells in enumerate(X.T):
+            values = np.sort(cells[rows][~np.isnan(cells[rows])]).astype(np.float64)
+            if 0 < len(values) < len(rows):
+                values = values[(2 * np.arange(N_QUANTILES) + 1) * len(values) // (2 * N_QUANTILES)]
+                medians[column], differences = values[N_QUANTILES // 2], values[:, None] - values
+                if differences.any():
+                    spreads[column] = np.median(differences[differences > 0])
+        return self._replace(medians=medians, spreads=spreads)
+
+    @property
+    @np.errstate(over="ignore", invalid="ignore")
+    def gap_terms(self) -> Floats:
+        """The least t between a gap and a value, in each column."""
+        return np.fmin(self.spreads * self.scales, 1)
 
     def offsets(self, column: int | slice, a: Array, b: Array) -> Floats:
         """Return t with the sign of a - b, for cells of these columns. It is NaN if either is."""
         with np.errstate(over="ignore"):
             return np.clip(np.subtract(a, b, dtype=np.float64) * self.scales[column], -1, 1)
 
+    def terms(self, column: int | slice, q: Array, x: Array) -> Floats:
+        """Return t for cells of these columns in queries and rows. It is 0 if it is left out."""
+        gap_term, median = self.gap_terms[column], self.medians[column]
+        to_gap = np.fmax(np.abs(self.offsets(column, q, median)), gap_term)
+        terms = np.where(np.isnan(x), to_gap, np.abs(self.offsets(column, q, x)))
+        return np.where(np.isnan(q), gap_term * ~np.isnan(median) * ~np.isnan(x), terms)
+
     def pairwise(self, Q: Array, X: Array) -> Floats:
         """Return the distance from each query to each row: the plain version of the index."""
-        total, shared = np.zeros((2, len(Q), len(X)))
+        total = np.zeros((len(Q), len(X)))
         for column, weight in enumerate(self.weights):
-            terms = np.abs(self.offsets(column, Q[:, column, None], X[:, column]))
-            total += weight * np.fmax(terms, 0)
-            shared += weight * ~np.isnan(terms)
-        needed = self.coverage * (~np.isnan(Q) @ self.weights)[:, None]
-        shortfall = np.maximum(needed - shared, 0)
-        return np.divide(
-            total + shortfall, shared + shortfall, out=np.ones_like(total), where=shared > 0
-        )
+            total += weight * self.terms(column, Q[:, column, None], X[:, column])
+        counted = (~(np.isnan(Q) & np.isnan(self.medians)) @ self.weights)[:, None]
+        return np.divide(total, counted, out=np.ones_like(total), where=counted > 0)
 
 
 @inner_kernel
-def _lower_bounds(boxes: Array, gower: Gower, Q: Array, query: int, bounds: Array) -> float:
-    """Bound each tile's sum of terms by its box. Return the weight of the query's columns."""
-    present = 0.0
+def _lower_bounds(
+    boxes: Array, gower: Gower, Q: Array, query: int, to_gap: Array, bounds: Array
+) -> float:
+    """Bound each tile's sum of terms by its box. Return the weight of the columns that count."""
+    counted = 0.0
     for tile in range(len(bounds)):
         bounds[tile] = 0
     for column in range(Q.shape[1]):
         value, scale, weight = Q[query, column], gower.scales[column], gower.weights[column]
+        gap_term = to_gap[query, column]
         if value == value:
-            present += weight
+            counted += weight
             for tile in range(len(bounds)):
                 below, above = boxes[0, column, tile] - value, value - boxes[1, column, tile]
                 term = (below if below > above else above) * scale
-                term = term if term > 0 else 0.0
-                bounds[tile] += weight * (term if term < 1 else 1.0)
-    return present
+                term = 0.0 if term < 0 else term
+                most = gap_term if boxes[2, column, tile] else 1.0
+                bounds[tile] += weight * (term if term < most else most)
+        elif not np.isnan(gower.medians[column]):
+            counted += weight
+            for tile in range(len(bounds)):
+                bounds[tile] += 0.0 if boxes[2, column, tile] else weight * gap_term
+    return counted
 
 
 @inner_kernel
 def _sum_terms(
-    tiles: Array, has_gap: Array, tile: int, gower: Gower, Q: Array, query: int, sums: Array
+    tiles: Array, tile: int, gower: Gower, Q: Array, query: int, to_gap: Array, sums: Array
 ) -> None:
-    """Write each row's weighted sum of terms, and the weight of the columns that it shares."""
-    shared_by_all = 0.0
-    for row in range(tiles.shape[2]):
-        sums[0, row] = sums[1, row] = 0
+    """Write each row's weighted sum of terms."""
+    for row in range(len(sums)):
+        sums[row] = 0
     for column in range(Q.shape[1]):
         value, scale, weight = Q[query, column], gower.scales[column], gower.weights[column]
-        if value != value:
-            continue
-        if has_gap[tile, column]:
-            for row in range(tiles.shape[2]):
-                term = abs(tiles[tile, column, row] - value) * scale
-                counted = weight if term == term else 0.0
-                sums[0, row] += counted * (term if term < 1 else 1.0)
-                sums[1, row] += counted
+        gap_term = to_gap[query, column]
+        if value == value:
+            for row in range(len(sums)):
+                cell = tiles[tile, column, row]
+                term = abs(cell - value) * scale
+                sums[row] += weight * ((term if term < 1 else 1.0) if cell == cell else gap_term)
         else:
-            shared_by_all += weight
-            for row in range(tiles.shape[2]):
-                term = abs(tiles[tile, column, row] - value) * scale
-                sums[0, row] += weight * (term if term < 1 else 1.0)
-    for row in range(tiles.shape[2]):
-        sums[1, row] += shared_by_all
+            for row in range(len(sums)):
+                sums[row] += 0.0 if np.isnan(tiles[tile, column, row]) else weight * gap_term
 
 
 @inner_kernel
 def _search_tiles(
-    table: tuple[Array, Array, Array, Array],
+    table: tuple[Array, Array, Array],
     scratch: tuple[Array, Array],
     gower: Gower,
     Q: Array,
+    to_gap: Array,
     heap: Array,
     heap_rows: Array,
 ) -> None:
-    """Measure the tiles from the most promising outward, except those that a bound rules out."""
-    (tiles, has_gap, boxes, order), (bounds, sums) = table, scratch
+    """Measure the tiles from the most promising outward, except those that a bound rules out.
+
+    ``to_gap`` holds each query cell's term with a gap or, if it is a gap, with a value.
+    """
+    (tiles, boxes, order), (bounds, sums) = table, scratch
     for query in range(len(Q)):
-        present = _lower_bounds(boxes, gower, Q, query, bounds)
+        counted = _lower_bounds(boxes, gower, Q, query, to_gap, bounds)
         first = 0
         for tile in range(len(tiles)):
             first = tile if bounds[tile] < bounds[first] else first
@@ -127,15 +160,13 @@ def _search_tiles(
             tile = first + step // 2 if step % 2 == 0 else first - 1 - step // 2
             if not 0 <= tile < len(tiles) or bounds[tile] > reach:
                 continue
-            _sum_terms(tiles, has_gap, tile, gower, Q, query, sums)
+            _sum_terms(tiles, tile, gower, Q, query, to_gap, sums)
             for row in range(min(TILE, len(order) - tile * TILE)):
-                if sums[0, row] > reach:
+                if sums[row] > reach:
                     continue
-                total, shared = sums[0, row], sums[1, row]
-                shortfall = max(gower.coverage * present - shared, 0.0)
-                distance = (total + shortfall) / (shared + shortfall) if shared else 1.0
+                distance = sums[row] / counted if counted else 1.0
                 if heap_push(heap, heap_rows, query, distance, order[tile * TILE + row]):
-                    reach = heap[query, 0] * MARGIN * present if present else np.inf
+                    reach = heap[query, 0] * MARGIN * counted if counted else np.inf
 
 
 class GowerIndex(ChunkedIndex):
@@ -149,13 +180,14 @@ class GowerIndex(ChunkedIndex):
         padded = X[np.pad(order, (0, -len(order) % TILE), mode="edge")]
         by_column = padded.reshape(-1, TILE, self.n_columns).transpose(0, 2, 1)
         tiles = np.ascontiguousarray(by_column, np.float64)
-        # A gap makes the box NaN in its column, which then adds nothing to the bound.
-        boxes = np.ascontiguousarray([tiles.min(axis=2).T, tiles.max(axis=2).T])
-        self.table = tiles, np.isnan(boxes[0]).T.copy(), boxes, order
+        # A box holds the least and the largest value, which are NaN if there is none, and any gap.
+        boxes = np.fmin.reduce(tiles, 2).T, np.fmax.reduce(tiles, 2).T, np.isnan(tiles).any(2).T
+        self.table = tiles, np.ascontiguousarray(boxes), order
 
     def _fill_heaps(self, Q: Any, heap: Array, heap_rows: Array) -> None:
-        scratch = np.empty(len(self.table[0])), np.empty((2, TILE))
-        _search_tiles(self.table, scratch, self.gower, dense_queries(Q), heap, heap_rows)
+        Q, scratch = dense_queries(Q), (np.empty(len(self.table[0])), np.empty(TILE))
+        to_gap = self.gower.terms(slice(None), Q, np.where(np.isnan(Q), 0, np.nan))
+        _search_tiles(self.table, scratch, self.gower, Q, to_gap, heap, heap_rows)
 
 
 def _similar_rows_together(X: Array, weights: Floats) -> Array:
