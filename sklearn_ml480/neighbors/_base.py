@@ -45,7 +45,7 @@ from .._kernels.search import (
 )
 from .._kernels.threads import N_JOBS_CONSTRAINT
 from ._leave_one_out import Duplicates, LeftOut, find_duplicates, weight_per_place
-from ._metric_learning import fit_ranges, fit_weights
+from ._metric_learning import fit_ranges, fit_weights, widened
 from ._neighborhoods import NeighborSearch, Reducer
 from ._precomputed import check_training_distances, refuse_padded_format
 from ._votes import WEIGHT_RTOL, Neighborhoods, neighbor_votes
@@ -314,8 +314,9 @@ class NeighborsEstimator(KNeighborsMixin, RowComparer):
     def _fit_gower(self) -> None:
         X = self._training_rows()
         duplicates = find_duplicates(X, self._y, self._weight, precomputed=False)
-        gower = fit_ranges(Gower(**self._gower_), X, duplicates)
+        gower, factors = fit_ranges(Gower(**self._gower_), X, duplicates)
         gower = fit_weights(gower, X, self._y, duplicates, self._difference, self.n_jobs)
+        gower = widened(gower, factors)
         self._gower_ = gower._asdict()
         with np.errstate(divide="ignore", over="ignore"):
             self.effective_metric_params_ = {"w": gower.weights.copy(), "ranges": 1 / gower.scales}
@@ -393,11 +394,13 @@ class NeighborsEstimator(KNeighborsMixin, RowComparer):
         if not self._is_supervised:
             yield np.arange(len(rows)), self._search()
             return
-        X, fitted = self._training_rows(), Gower(**self._gower_)
-        for in_fold, rest in find_duplicates(X, self._y, self._weight, precomputed=False).folds():
+        X = self._training_rows()
+        duplicates = find_duplicates(X, self._y, self._weight, precomputed=False)
+        fitted, factors = fit_ranges(Gower(**self._gower_), X, duplicates)
+        for in_fold, rest in duplicates.folds():
             if in_fold[rows].any():
                 gower = fit_weights(fitted, X, self._y, rest, self._difference, self.n_jobs)
-                yield np.flatnonzero(in_fold[rows]), self._build_search(gower)
+                yield np.flatnonzero(in_fold[rows]), self._build_search(widened(gower, factors))
 
     def _reduce(
         self, Q: Any, k: int, reducer: Reducer, out: Array, left_out: LeftOut | None

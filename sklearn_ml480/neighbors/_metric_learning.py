@@ -15,7 +15,8 @@ from collections.abc import Callable
 import numpy as np
 
 from .._base.types import Array, Floats
-from .._data.outliers import inlier_moments
+from .._data.outliers import inlier_moments, inlier_ranges
+from .._data.placeholders import GAP_RATIO, placeholder_range
 from .._kernels.search import Gower, GowerIndex
 from .._kernels.threads import single_threaded_blas
 from ._leave_one_out import Duplicates
@@ -30,16 +31,32 @@ N_VOTERS, MAX_TERMS = 32, 2**22
 N_SEARCHES, N_STEPS = 2, 4
 
 
-def fit_ranges(gower: Gower, X: Array, duplicates: Duplicates) -> Gower:
-    """Return ``gower`` with ranges that neither a long tail nor an outlier has stretched."""
+def fit_ranges(gower: Gower, X: Array, duplicates: Duplicates) -> tuple[Gower, Floats]:
+    """Return ``gower`` with ranges that no outlier has stretched, and factors for ``widened``.
+
+    Terms stop at 1, so all of a long tail would be equally far apart. The range of a column with
+    one must reach as far as a real value can lie, which is where placeholders begin.
+    """
     (rows, *_), mass = duplicates.sample(N_CANDIDATES)
-    table, scales = X[rows], gower.scales.copy()
+    table, scales, factors = X[rows], gower.scales.copy(), np.ones(X.shape[1])
     numbers = np.flatnonzero(~gower.is_nominal & ~np.isnan(table).all(axis=0))
+    cells, index = table[:, numbers], np.arange(len(table))
     with np.errstate(all="ignore"):
-        deviations = inlier_moments(table[:, numbers], np.arange(len(table)), mass)[1]
-        narrow = 1 / (DEVIATIONS_PER_RANGE * deviations)
-    scales[numbers] = np.maximum(scales[numbers], np.where(narrow < np.inf, narrow, 0))
-    return gower._replace(scales=scales)
+        limits = inlier_ranges(cells, index)
+        narrow = 1 / (DEVIATIONS_PER_RANGE * inlier_moments(cells, index, mass, limits)[1])
+        scales[numbers] = np.maximum(scales[numbers], np.where(narrow < np.inf, narrow, 0))
+        for j in np.flatnonzero(np.isfinite(limits).any(axis=0)):
+            low, high = placeholder_range(cells[:, j])
+            real = cells[(low <= cells[:, j]) & (cells[:, j] <= high), j].astype(np.float64)
+            if real.min() < limits[0, j] or real.max() > limits[1, j]:
+                factors[numbers[j]] = GAP_RATIO * (np.ptp(real) * scales[numbers[j]])
+    return gower._replace(scales=scales), np.where(factors < np.inf, factors, 1)
+
+
+def widened(gower: Gower, factors: Floats) -> Gower:
+    """Multiply ranges and weights alike, which changes only the differences that were capped."""
+    weights = gower.weights * factors
+    return gower._replace(scales=gower.scales / factors, weights=weights / weights.max())
 
 
 def fit_weights(

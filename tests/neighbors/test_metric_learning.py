@@ -68,9 +68,31 @@ def test_a_wild_value_does_not_silence_its_column():
     assert model.score(*table(200, seed=1)) > 0.95
 
 
+@pytest.mark.parametrize("gap_share", [0, 0.1])
+def test_the_values_of_a_long_tail_stay_apart(gap_share):
+    (X, _), (Q, _) = table(2000), table(4, seed=1)
+    X["a"] = y = np.exp(1.5 * X["a"])
+    X["a"] = X["a"].mask(np.random.default_rng(1).random(2000) < gap_share)
+    Q["a"] = X["a"].max() * np.array([0.5, 0.9, 2, 5])
+    nearest = np.abs(Q[["a"]].to_numpy() - X["a"].fillna(0).to_numpy()).argmin(axis=1)
+    assert_allclose(KNNRegressor(1).fit(X, y).predict(Q), y[nearest], rtol=0.05)
+
+
+@pytest.mark.parametrize("has_tail", [False, True])
+def test_placeholders_do_not_set_a_range(has_tail):
+    X, y = table(600)
+    X["a"] = np.exp(1.5 * X["a"]) if has_tail else X["a"]
+    marked = X.assign(a=X["a"].mask(X.index < 60, -99999))
+    ranges = [
+        KNNRegressor().fit(*data).effective_metric_params_["ranges"][0]
+        for data in [(marked, y), (X[60:], y[60:])]
+    ]
+    assert ranges[0] == pytest.approx(ranges[1])
+
+
 def test_the_fitted_parameters_give_the_same_distance():
     X, y = table(200)
-    X = X.assign(constant=1.0, empty=np.nan)
+    X = X.assign(constant=1.0, empty=np.nan, b=np.exp(2 * X["b"]).mask(X.index < 20))
     model = KNNRegressor().fit(X, y)
     named = KNNRegressor(metric="gower", metric_params=model.effective_metric_params_).fit(X, y)
     assert_allclose(named.kneighbors(), model.kneighbors())
