@@ -1,4 +1,4 @@
-"""Let a scikit-learn counterpart take the raw table and the weights that our estimator takes."""
+"""Let a scikit-learn counterpart take the raw table, target and weights that ours takes."""
 
 from collections.abc import Callable, Iterator
 from typing import Any, Self
@@ -10,6 +10,9 @@ from sklearn.base import BaseEstimator, clone
 from sklearn.compose import ColumnTransformer
 from sklearn.ensemble import BaseEnsemble
 from sklearn.impute import SimpleImputer
+from sklearn.linear_model import BayesianRidge
+from sklearn.metrics import r2_score
+from sklearn.neural_network import MLPRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.tree import BaseDecisionTree
@@ -17,7 +20,7 @@ from sklearn.utils import Tags, _safe_indexing, get_tags
 from sklearn.utils.metaestimators import available_if
 
 from .._base.types import Floats, Indices
-from .._base.wrappers import weight_arguments
+from .._base.wrappers import flatten, weight_arguments
 from .._data.coder import TableCoder
 from .._data.distances import has_gaps
 from .._data.schema import trusting_labels
@@ -78,7 +81,16 @@ class Adapter(BaseEstimator):
             return self._fit("fit_transform", X, y, None, {})
         return self.fit(X, y, sample_weight).transform(X)
 
-    predict = _delegate("predict")
+    @available_if(_estimator_has("predict"))
+    def predict(self, X: Any, **params: Any) -> Any:
+        result = self.estimator_.predict(self._prepare(X), **params)
+        if self.target_units_ is None:
+            return result
+        origin, unit = self.target_units_
+        if params.get("return_std"):
+            return origin + unit * result[0], unit * result[1]
+        return origin + unit * result
+
     predict_proba = _delegate("predict_proba")
     predict_log_proba = _delegate("predict_log_proba")
     decision_function = _delegate("decision_function")
@@ -94,6 +106,8 @@ class Adapter(BaseEstimator):
         if self.likelihood_ is not None:
             logs = self.likelihood_.score_samples(self._code(X))
             return float(np.average(logs, weights=check_weights(sample_weight, logs)))
+        if self.target_units_ is not None:
+            return r2_score(y, self.predict(X), sample_weight=sample_weight)
         if sample_weight is not None:
             params["sample_weight"] = sample_weight
         return self.estimator_.score(self._prepare(X), y, **params)
@@ -106,6 +120,9 @@ class Adapter(BaseEstimator):
         if self.raw and not sparse.issparse(X):
             coded, prepared = self._fit_preprocessing(X)
             X = prepared if self.changes_ else X
+        self.target_units_: tuple[Any, Any] | None = None
+        if needs_scaled_target(self.estimator_):
+            y = self._fit_target_units(np.asarray(y, np.float64), weight)
         rows: Any = slice(None)
         if weight is not None and (names := weight_arguments(self.estimator_)):
             params = params | dict.fromkeys(names, weight)
@@ -119,6 +136,17 @@ class Adapter(BaseEstimator):
             mixture = self.estimator_.mixture_
             self.likelihood_ = MixedLikelihood(mixture, self.coder_, coded[rows], X)
         return result
+
+    def _fit_target_units(self, y: Floats, weight: Any) -> Floats:
+        """Return y standardised. It is not centred where that would change the model."""
+        model = flatten(self.estimator_)[-1]
+        centres = getattr(model, "fit_intercept", True) and getattr(model, "loss", "") != "poisson"
+        scaler = StandardScaler().fit(y.reshape(len(y), -1), sample_weight=weight)
+        origin = scaler.mean_ * centres
+        unit = np.hypot(scaler.scale_, scaler.mean_ - origin)
+        self.target_units_ = origin, unit
+        self.notes_.append(f"{type(model).__name__}'s target was scaled to unit size for it.")
+        return (y - origin) / unit
 
     def _fit_preprocessing(self, X: Any) -> tuple[Floats, Floats]:
         """Return X coded, and then prepared for the estimator."""
@@ -184,6 +212,11 @@ class Adapter(BaseEstimator):
         tags = get_tags(self.estimator)
         tags.input_tags.allow_nan |= self.raw
         return tags
+
+
+def needs_scaled_target(model: Any) -> bool:
+    """Say whether a counterpart starts from values that suit only a target of about unit size."""
+    return isinstance(flatten(model)[-1], MLPRegressor | BayesianRidge)
 
 
 def _is_of_trees(model: Any) -> bool:

@@ -25,7 +25,7 @@ from .._base.sklearn_private import (
 from .._base.wrappers import is_search, weight_arguments
 from .._data.coder import is_raw
 from .._data.features import TableReader
-from ._adapter import Adapter
+from ._adapter import Adapter, needs_scaled_target
 
 
 class DataNeeds(NamedTuple):
@@ -54,6 +54,8 @@ def describe(model: Any) -> str:
         return " + ".join(describe(step) for _, step in model.steps if _is_estimator(step))
     if is_tuner(model):
         return f"{describe(model.estimator)} (tuned)"
+    if isinstance(model, Adapter):
+        return describe(model.estimator)
     return getattr(model, "display_name", type(model).__name__)
 
 
@@ -83,7 +85,8 @@ def _adapted(model: Any, baseline: Any, needs: DataNeeds) -> Any:
     raw &= not isinstance(baseline, Estimator) and (
         isinstance(model, TableReader) or not isinstance(baseline, Pipeline)
     )
-    if not raw and (not needs.weights or weight_arguments(baseline)):
+    takes_weights = not needs.weights or weight_arguments(baseline)
+    if not raw and takes_weights and not needs_scaled_target(baseline):
         return baseline
     adapter = Adapter(baseline, raw=raw, categorical_features=listed)
     copy_requests_and_output(model, adapter)

@@ -8,7 +8,8 @@ import polars as pl
 import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
-from sklearn.compose import make_column_transformer
+from sklearn import linear_model, neural_network
+from sklearn.compose import TransformedTargetRegressor, make_column_transformer
 from sklearn.experimental import enable_halving_search_cv  # noqa: F401
 from sklearn.impute import SimpleImputer
 from sklearn.model_selection import GridSearchCV, HalvingRandomSearchCV, KFold, cross_val_score
@@ -17,8 +18,18 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.utils import get_tags
 
-from sklearn_ml480 import GMMEM, KNN, AbstainingClassifier, FlowDensity, GMMImputer, compare
+from sklearn_ml480 import (
+    GMMEM,
+    KNN,
+    AbstainingClassifier,
+    BayesianLinearRegression,
+    FlowDensity,
+    GMMImputer,
+    MLPRegressor,
+    compare,
+)
 from sklearn_ml480.model_selection._adapter import Adapter, rows_by_weight
+from sklearn_ml480.model_selection._baselines import swap_for_baselines
 from tests.discovery import TAKE_FRAMES, build
 from tests.test_frames import N, raw_frame
 
@@ -44,6 +55,41 @@ def test_the_preprocessing_is_the_standard_one(convert):
     adapter = Adapter(KNeighborsClassifier()).fit(convert(X)[:100], y[:100])
     expected = model.fit(table[:100], y[:100]).predict_proba(table[100:])
     assert_allclose(adapter.predict_proba(convert(X)[100:]), expected)
+
+
+def prices():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(200, 2))
+    return X, 2e6 + 3e5 * (X[:, 0] + 0.1 * rng.normal(size=200)), rng.random(200)
+
+
+def test_a_baseline_s_target_is_scaled_in_a_search_with_weights_and_several_metrics():
+    X, y, weight = prices()
+    search = GridSearchCV(BayesianLinearRegression(), {"fit_intercept": [False, True]}, cv=2)
+    scoring, params = ["r2", "neg_mean_absolute_error"], {"sample_weight": weight}
+    result = compare(search, X, y, cv=FOLDS, scoring=scoring, params=params)
+    for scores in result.metrics.values():
+        assert_allclose(*scores.values(), rtol=0.02)
+    assert "BayesianRidge's target was scaled" in str(result)
+
+
+@pytest.mark.parametrize("n_outputs", [1, 2])
+def test_a_perceptron_s_target_is_scaled_as_by_hand(n_outputs):
+    X, y, _ = prices()
+    y = y if n_outputs == 1 else np.c_[y, 1e-4 * X[:, 1]]
+    peer = neural_network.MLPRegressor(random_state=0)
+    peer = TransformedTargetRegressor(peer, transformer=StandardScaler()).fit(X, y)
+    baseline = swap_for_baselines(MLPRegressor(random_state=0)).fit(X, y)
+    assert_allclose(baseline.predict(X), peer.predict(X))
+    assert baseline.score(X, y) == pytest.approx(peer.score(X, y))
+
+
+def test_scaling_keeps_counts_positive_and_deviations_in_the_target_s_units():
+    X, y, _ = prices()
+    baseline = swap_for_baselines(MLPRegressor(loss="poisson", random_state=0))
+    assert baseline.fit(X, y).score(X, y) > 0.5
+    deviations = Adapter(linear_model.BayesianRidge()).fit(X, y).predict(X, return_std=True)[1]
+    assert_allclose(deviations, 3e4, rtol=0.1)
 
 
 def test_what_a_pipeline_has_prepared_is_left_alone():
