@@ -11,7 +11,7 @@ from ..._base.seeds import Seed
 from ..._base.types import Floats
 from ..._data.statistics import equal_up_to_rounding
 from .._columns import MixedTableReader
-from ._imputation import hidden_cell_error, label_deviation
+from ._imputation import hidden_cell_errors, label_deviation
 
 
 class IterativeImputerBaseline(OneToOneFeatureMixin, TransformerMixin, MixedTableReader):
@@ -49,7 +49,8 @@ class IterativeImputerBaseline(OneToOneFeatureMixin, TransformerMixin, MixedTabl
 
     def score(self, X: Any, y: None = None) -> float:
         checked = self._read_query(X, dtype=np.float64)
-        return -hidden_cell_error(self._impute, checked, self.scale_, self.is_categorical_)
+        errors = hidden_cell_errors(self._impute, checked, self.scale_, self.is_categorical_)
+        return -float(errors.sum())
 
     def _impute(self, X: Floats) -> Floats:
         completed = np.empty(X.shape)

@@ -25,8 +25,9 @@ from .._fitted import warn_unless_converged
 from .._profile import standardise
 from .._rows import ArrayRows, check_row_count
 from ..gaussian._estimator import GMMEM
-from ._imputation import conditional_draws, hidden_cell_error, in_deviations, label_deviation
+from ._imputation import conditional_draws, hidden_cell_errors, in_deviations, label_deviation
 from ._outliers import mask_outliers, outlier_limits
+from ._regression import OneHotRegression
 from ._search import DEFAULT_REG_COVAR, MIN_SEARCH_ROWS, search, with_sparse_columns_refitted
 
 _SHARED = ["n_components", "covariance_type", "max_components", "tol"]
@@ -53,6 +54,7 @@ class GMMImputer(OneToOneFeatureMixin, TransformerMixin, MixedTableReader):
     n_components : int or "auto", default="auto"
         The number of components. "auto" tries 1, 4, 16, ... and keeps the one that best restores
         hidden cells of held-out rows. One component is linear regression on the other columns.
+        "auto" also fills a number by regression on one-hot labels where that restores it better.
     covariance_type : {"full", "tied", "diag", "spherical"}, default="full"
         As in :class:`GMMEM`.
     reg_covar : float or "auto", default="auto"
@@ -127,6 +129,8 @@ class GMMImputer(OneToOneFeatureMixin, TransformerMixin, MixedTableReader):
         **{name: GMMEM._parameter_constraints[name] for name in _SHARED},
     }
 
+    _regression_: dict[str, Any] | None = None  # the fields of ``OneHotRegression``, if it is used
+
     def __init__(
         self,
         n_components: int | str = "auto",
@@ -190,7 +194,8 @@ class GMMImputer(OneToOneFeatureMixin, TransformerMixin, MixedTableReader):
                 label_deviation(codes) for codes in table.T[roles.is_categorical]
             ]
         with progress_bar(label=type(self).__name__, verbose=self.verbose, unit="fit") as bar:
-            mixture = self._choose(table, rows, k, bar.update)
+            mixture, regression = self._choose(table, rows, k, bar.update)
+            self._regression_ = None if regression is None else regression._asdict()
             mixture._fit(rows, len(table), resume=hasattr(mixture, "means_"))
             self.mixture_ = with_sparse_columns_refitted(mixture, rows)
             bar.update()
@@ -242,7 +247,8 @@ class GMMImputer(OneToOneFeatureMixin, TransformerMixin, MixedTableReader):
         mixture, standard = self.mixture_._mixture(), self._standardised(checked)
         out = np.empty((n_imputations, *checked.shape), checked.dtype)
         for table in out:
-            table[:] = self._fill(checked, conditional_draws(mixture, self._roles, standard, rng))
+            drawn = conditional_draws(mixture, self._roles, standard, rng)
+            table[:] = self._fill(checked, self._regressed(standard, drawn, rng))
         return out if self._is_plain else [self._fill_table(X, table) for table in out]
 
     def score(self, X: ArrayLike, y: None = None) -> float:
@@ -263,7 +269,8 @@ class GMMImputer(OneToOneFeatureMixin, TransformerMixin, MixedTableReader):
         """
         checked = self._read_query(X, dtype=np.float64)
         checked = mask_outliers(checked, self.ranges_)
-        return -hidden_cell_error(self._impute, checked, self.scale_, self.is_categorical_)
+        errors = hidden_cell_errors(self._impute, checked, self.scale_, self.is_categorical_)
+        return -float(errors.sum())
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -278,7 +285,14 @@ class GMMImputer(OneToOneFeatureMixin, TransformerMixin, MixedTableReader):
         )
 
     def _impute(self, X: Array) -> Array:
-        return self._fill(X, self.mixture_._complete(self._standardised(X), self.n_jobs))
+        standard = self._standardised(X)
+        filled = self.mixture_._complete(standard, self.n_jobs)
+        return self._fill(X, self._regressed(standard, filled))
+
+    def _regressed(self, standard: Floats, filled: Floats, rng: Any = None) -> Floats:
+        if self._regression_ is None:
+            return filled
+        return OneHotRegression(**self._regression_).refill(standard, filled, rng)
 
     @property
     def _origin_and_unit(self) -> tuple[Floats, Floats]:
@@ -301,8 +315,8 @@ class GMMImputer(OneToOneFeatureMixin, TransformerMixin, MixedTableReader):
 
     def _choose(
         self, table: Floats, rows: ArrayRows, k: int, report: Callable[[], object]
-    ) -> GMMEM:
-        """Return the mixture to fit to all rows. After a search, it is fitted to some already."""
+    ) -> tuple[GMMEM, OneHotRegression | None]:
+        """Return the mixture to fit to all rows, which a search has begun, and any regression."""
         rng = make_rng(self.random_state)
         tune_count, tune_reg_covar = self.n_components == "auto", self.reg_covar == "auto"
         model = GMMEM(
@@ -323,7 +337,7 @@ class GMMImputer(OneToOneFeatureMixin, TransformerMixin, MixedTableReader):
         # Without this prior, a small component would extrapolate from a few outliers.
         model._pooled_rows = model._roles.kind(self.covariance_type).rows_needed(rows.n_columns)
         if not (tune_count or tune_reg_covar) or len(rows) < max(MIN_SEARCH_ROWS, 2 * k):
-            return model
+            return model, None
         max_components = self.max_components if tune_count else None
         units = np.where(self._roles.is_numeric, np.sign(self.scale_), self.scale_)
         return search(model, table, rows, units, max_components, tune_reg_covar, rng, report)

@@ -53,10 +53,10 @@ def label_deviation(codes: Floats) -> float:
     return float(np.sqrt(1 - counts.max() / counts.sum()))
 
 
-def hidden_cell_error(
+def hidden_cell_errors(
     impute: Callable[[Any], Any], X: Array, deviations: Floats, is_categorical: Mask | None = None
-) -> float:
-    """Return the mean squared error, in deviations, of restoring each observed cell of X.
+) -> Floats:
+    """Return each column's part of the mean squared error, in deviations, of restoring X's cells.
 
     A wrong label is an error of one. Columns whose deviation is NaN are left out.
     The cells are hidden a fifth at a time, in a pattern that depends only on X's shape.
@@ -65,11 +65,11 @@ def hidden_cell_error(
     if not observed.any():
         raise ValueError("X has no observed cell to hide and restore.")
     folds = np.random.default_rng(0).integers(FOLDS, size=X.shape, dtype=np.int8)
-    total = 0.0
+    total = np.zeros(X.shape[1])
     for fold in range(FOLDS):
         hidden = observed & (folds == fold)
         errors = impute(np.where(hidden, np.nan, X)) - X
         if is_categorical is not None:
             errors[:, is_categorical] = errors[:, is_categorical] != 0
-        total += float(np.sum(in_deviations(errors, deviations)[hidden] ** 2))
+        total += np.sum(np.where(hidden, in_deviations(errors, deviations), 0) ** 2, axis=0)
     return total / int(observed.sum())

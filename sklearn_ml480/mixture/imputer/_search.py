@@ -14,7 +14,8 @@ from .._em import Run
 from .._fitting import first_minimum
 from .._rows import ArrayRows
 from ..gaussian._estimator import GMMEM
-from ._imputation import hidden_cell_error
+from ._imputation import hidden_cell_errors
+from ._regression import OneHotRegression
 from ._sparse_columns import refit_sparse_columns
 
 # The search for reg_covar begins at the default, and tries larger values before smaller ones.
@@ -36,13 +37,14 @@ def search(
     tune_reg_covar: bool,
     rng: np.random.Generator,
     report: Callable[[], object],
-) -> GMMEM:
+) -> tuple[GMMEM, OneHotRegression | None]:
     """Return the variant of an unfitted model that best restores hidden cells, fitted to a part.
 
     ``rows`` are those of X, a standardised coded matrix. Errors count in ``deviations``.
-    If ``max_components`` is None, the model's own number of components is kept.
+    If ``max_components`` is None, the model's own number of components is kept. Otherwise, if a
+    regression on the labels restores some columns better, it is returned too.
     """
-    train, weight, held_out = _split(X, rows, rng)
+    (train, weight), (held_out, held_weight) = _split(X, rows, rng)
     rows, n_samples = model._distinct_rows(train, weight)
 
     # Trials call _fit, which does not warn: most of them are thrown away.
@@ -58,10 +60,13 @@ def search(
         return with_sparse_columns_refitted(trial, rows)
 
     @functools.cache
-    def error(trial: GMMEM) -> float:
+    def errors(trial: GMMEM) -> Floats:
         report()
         impute = functools.partial(trial._complete, n_jobs=trial.n_jobs)
-        return hidden_cell_error(impute, held_out, deviations, trial.is_categorical_)
+        return hidden_cell_errors(impute, held_out, deviations, trial.is_categorical_)
+
+    def error(trial: GMMEM) -> float:
+        return float(errors(trial).sum())
 
     counts: Iterable[int | str] = [model.n_components]
     if max_components is not None:
@@ -71,7 +76,26 @@ def search(
         if tune_reg_covar and rows.n_columns and best is default:
             trials = accumulate(values, with_reg_covar, initial=default)
             best = first_minimum(trials, error, patience=1, min_gain=MIN_GAIN)[0]
-    return _to_continue(best).set_params(max_iter=model.max_iter)
+    chosen = _to_continue(best).set_params(max_iter=model.max_iter)
+    if max_components is None or rows.indicators is None or not rows.n_columns:
+        return chosen, None
+
+    regression = _fit_regression(OneHotRegression.unfitted(model, rows), train, weight)
+    rival = hidden_cell_errors(lambda X: regression.refill(X, X.copy()), held_out, deviations)
+    targets = np.flatnonzero((rival < (1 - MIN_GAIN) * errors(best))[regression.numbers])
+    if not len(targets):
+        return chosen, None
+    # The search's rows are enough for a linear model, and bound the memory of the indicators.
+    regression = _fit_regression(regression, np.r_[train, held_out], np.r_[weight, held_weight])
+    return chosen, regression._replace(targets=targets)
+
+
+def _fit_regression(regression: OneHotRegression, X: Floats, weight: Floats) -> OneHotRegression:
+    gaussian = regression.gaussian
+    rows, n_samples = gaussian._distinct_rows(regression.design(X), weight)
+    gaussian._fit(rows, n_samples, resume=False)
+    with_sparse_columns_refitted(gaussian, rows)
+    return regression
 
 
 def _counts(kind: CovarianceType, max_components: int, n: int, d: int) -> list[int]:
@@ -96,8 +120,8 @@ def _to_continue(model: GMMEM) -> GMMEM:
     return model
 
 
-def _split(X: Floats, rows: ArrayRows, rng: np.random.Generator) -> tuple[Floats, Floats, Floats]:
-    """Return rows to fit, their weights, and rows to hold out.
+def _split(X: Floats, rows: ArrayRows, rng: np.random.Generator) -> list[tuple[Floats, Floats]]:
+    """Return rows to fit and rows to hold out, each with their weights.
 
     Copies of a row stay together. Empty rows are left out, and no column is left without a value.
     """
@@ -106,5 +130,4 @@ def _split(X: Floats, rows: ArrayRows, rng: np.random.Generator) -> tuple[Floats
     size = min(len(order) * 4 // 5, SEARCH_ROWS)
     train = np.union1d(order[:size], order[observed[order].argmax(axis=0)])
     held_out = order[size : size + SEARCH_ROWS // 4]
-    weight = rows.share[train] * rows.total_weight
-    return X[rows.index[train]], weight, X[rows.index[held_out]]
+    return [(X[rows.index[at]], rows.share[at] * rows.total_weight) for at in (train, held_out)]
