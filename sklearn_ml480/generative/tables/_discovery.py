@@ -16,24 +16,23 @@ from scipy.special import ndtri
 from ..._base.seeds import make_rng
 from ..._base.types import Floats, Indices
 from . import _marginals
-from ._date_parts import MAX_PART_VALUES, date_part_lookups
+from ._date_parts import date_part_lookups
 from ._formulas import propose_formulas
 from ._implications import SCREEN_ROWS, find_implications
 from ._marginals import FEW_VALUES, Marginal, to_quantities
 from ._rules import Formula, Lookup, Order, Rule, same
+from ._systems import NEGLIGIBLE_SHARE, SystemSearch
 
 # The chance that one search invents a rule in a table that has none.
 FALSE_DISCOVERY = 1e-3
-# The most rules of one kind that are kept, and the rows on which a formula is tried out.
-MAX_RULES, TRIAL_ROWS = 200, 128
+# The most rules of one kind that are kept.
+MAX_RULES = 200
 # A number that determines another column is drawn as a label if it has no more values than this.
 MAX_KEY_LABELS = 100
 # Its draws are moved to the keys seen, so at most this share of rows may hold a unique key.
 MAX_LONE_KEYS = 0.2
 # A column has point masses if they hold over this share of its rows.
 NOTABLE_SHARE = 0.05
-# A share of rows that may be exchanged, or out of place in a column's distribution.
-NEGLIGIBLE_SHARE = 0.01
 
 
 class RuleSearch:
@@ -92,18 +91,19 @@ class RuleSearch:
     def _quantities(self) -> list[int]:
         return [j for j in self.varying if self.marginals[j].get("kind")]
 
-    def _has_point_masses(self, j: int) -> bool:
-        """Tell whether values stand out from the grid around them, which arithmetic would blur."""
+    def _point_masses(self, j: int) -> Floats:
+        """Return values that stand out from the grid around them, which arithmetic would blur."""
         values, counts = (part[~np.isnan(self.counts[j][0])] for part in self.counts[j])
         is_next = np.diff(_marginals.to_grid(values, self.marginals[j])) < 1.5
         is_next &= self.marginals[j]["decimals"] is not None
         around = np.maximum(np.append(counts[1:] * is_next, 0), np.append(0, counts[:-1] * is_next))
-        return counts[counts > 3 * around + 3].sum() > NOTABLE_SHARE * counts.sum()
+        is_mass = counts > 3 * around + 3
+        return values[is_mass & (counts[is_mass].sum() > NOTABLE_SHARE * counts.sum())]
 
     # The weekday, month and so on of a date
 
     def _add_date_parts(self) -> None:
-        few = [j for j in self.varying if len(self.counts[j][0]) <= MAX_PART_VALUES]
+        few = [j for j in self.varying if len(self.counts[j][0]) <= len(self.cells) / 2]
         for key in self._quantities():
             marginal = self.marginals[key]
             # If nearly every date repeats, _add_lookups finds these rules, and any other lookup
@@ -120,54 +120,25 @@ class RuleSearch:
 
     def _add_formulas(self) -> None:
         columns = self._quantities()
-        formulas = propose_formulas(self.cells, self.marginals, columns)
-        # gross = 1.1 * net, rounded, holds in the data and may miss net + tax by a cent in draws.
-        summed = {each.target for each in formulas if each.adds_up and not each.is_rounded}
-        formulas = [each for each in formulas if not (each.is_rounded and each.target in summed)]
-
-        def rank(formula: Formula) -> tuple[float, ...]:
-            """Prefer total = price * quantity to the same relation solved for another column."""
-            divides = any(f[3] < 0 for _, factors in formula.terms for f in factors)
-            subtracts = any(c < 0 for c, _ in formula.terms)
-            is_sum = len(formula.terms) > 1
-            n_values = [len(self.counts[j][0]) for j in (formula.target, *formula.inputs)]
-            blurs = (
-                is_sum and n_values[0] < max(n_values) and self._has_point_masses(formula.target)
-            )
-            length = sum(len(f"{abs(c):.10g}") + len(factors) for c, factors in formula.terms)
-            used = {formula.target, *formula.inputs}
-            forms = [other for other in formulas if {other.target, *other.inputs} == used]
-            is_lossy = not self._survives_rounding(formula, forms)
-            return is_lossy, divides, is_sum, blurs, subtracts, length
-
-        for formula in sorted(formulas, key=lambda each: (rank(each), -each.target)):
-            if not self._can_enforce(formula):
-                continue
+        formulas = []
+        for formula in propose_formulas(self.cells, self.marginals, columns):
             rows = self._rows(formula.target, *formula.inputs)
             value, actual = formula.value(rows, self.marginals), rows[:, formula.target]
+            formula.replaces_target = bool((np.isnan(value) == np.isnan(actual)).all())
             known = np.isfinite(value + actual)
-            shuffled = rows[known][:SCREEN_ROWS]
+            shuffled = rows[np.flatnonzero(known)[:SCREEN_ROWS]]
             shuffled[:, formula.target] = np.roll(shuffled[:, formula.target], 1)
             chance = (formula.holds(shuffled, self.marginals).sum() + 1) / (len(shuffled) + 1)
             # Each fitted coefficient can make one row fit.
             evidence = -(known.sum() - len(formula.terms) - 1) * np.log(chance)
-            if evidence - len(formula.inputs) * np.log(len(columns)) > _threshold(len(columns)):
-                formula.replaces_target = bool((np.isnan(value) == np.isnan(actual)).all())
-                # It may be exact only for the inputs seen.
-                if not self._survives_rounding(formula, [formula]):
-                    formula.tolerance += _marginals.resolution(self.marginals[formula.target]) / 2
-                self._enforce(formula)
-
-    def _survives_rounding(self, formula: Formula, forms: list[Formula]) -> bool:
-        """Tell whether a target computed from new inputs, and put on its grid, keeps each form.
-
-        clicks = rate * views holds in the data, but a drawn rate gives no whole number of clicks.
-        """
-        rows, rng = self.cells[:TRIAL_ROWS].copy(), make_rng(0)
-        for j in formula.inputs:
-            rows[:, j] = _marginals.quantile(rng.random(len(rows)), self.marginals[j])
-        formula.apply(rows, self.marginals, rng)
-        return all(form.holds(rows, self.marginals).mean() > 0.9 for form in forms)
+            evidence -= len(formula.inputs) * np.log(len(columns))
+            if evidence > _threshold(len(columns)) and self._can_enforce(formula):
+                formulas.append(formula)
+        for rule in SystemSearch(self.cells, self.marginals, self._point_masses).run(formulas):
+            if not rule.computes:
+                self.rules.append(rule)
+            elif self._can_enforce(rule):
+                self._enforce(rule)
 
     # One column determines another
 
@@ -350,7 +321,7 @@ class RuleSearch:
         drawn = np.sort(bound + _copula_draw(distance, bound))
         index = np.sort(index + 1e-6)
         shift = np.abs(drawn.searchsorted(index) - index.searchsorted(index, "right")).max()
-        is_blurred = self._has_point_masses(order.target) and np.mean(distance == 0) < 0.5
+        is_blurred = len(self._point_masses(order.target)) > 0 and np.mean(distance == 0) < 0.5
         return shift / len(index) < NEGLIGIBLE_SHARE + 0.7 / np.sqrt(len(index)) and not is_blurred
 
     # A label decides a gap or a value

@@ -5,7 +5,8 @@ fewest digits with which the formula holds in every row.
 """
 
 from collections.abc import Iterator
-from itertools import combinations, product
+from dataclasses import replace
+from itertools import combinations, permutations, product
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ import numpy as np
 from ..._base.types import Floats, Indices
 from ..._data.statistics import ROUNDING_ULPS
 from ._marginals import Marginal, resolution, to_quantities
-from ._rules import Formula
+from ._rules import UNITS, Formula, in_unit
 
 # Regressions use this many rows, and blocks of this many neighbouring columns.
 MAX_ROWS, MAX_BLOCK = 512, 128
@@ -22,6 +23,8 @@ MAX_PAIRED_COLUMNS = 12
 MAX_FACTORS, MAX_ALTERNATIVES = 4, 3
 # Rounding may hide at most this share of a target's variance. An exact fit leaves the second.
 MAX_UNEXPLAINED, EXACT = 1e-2, 1e-13
+# The significant digits that are tried for a coefficient.
+DIGITS = 1, 2, 3, 4, 5, 6, 8, 10, 12, 17
 
 Factors = list[list[Any]]
 
@@ -30,18 +33,32 @@ def propose_formulas(cells: Floats, marginals: list[Marginal], columns: list[int
     """Return formulas that hold in every row. Several may state one relation."""
     rows = cells[:: -(-len(cells) // MAX_ROWS)]
     quantities = {j: to_quantities(rows[:, j], marginals[j]) for j in columns}
+    gaps = {j: np.isnan(cells[:, j]) for j in columns if marginals[j]["missing_share"]}
     size = int(np.clip(len(rows) // 3, 4, MAX_BLOCK))
     found: dict[str, Formula] = {}
     for start in range(0, max(1, len(columns) - size // 2), size // 2):
         block = {j: quantities[j] for j in columns[start : start + size]}
-        for formula in (*_products(block, marginals), *_sums(block, marginals)):
-            if (exact := _rounded(formula, cells, marginals)) is not None:
-                found[exact.describe(marginals)] = exact
+        proposals = [
+            *_products(block, marginals),
+            *_sums(block, marginals),
+            *_elapsed(block, marginals),
+        ]
+        # A sum that skips gaps may have no complete row.
+        if gappy := [j for j in block if j in gaps and marginals[j]["kind"] == "number"]:
+            proposals += _sums(block | {j: np.nan_to_num(block[j]) for j in gappy}, marginals)
+        for formula in proposals:
+            is_present = ~gaps.get(formula.target, np.False_)
+            factors = {f[0] for _, each in formula.terms for f in each if f[3] > 0}
+            skipped = [j for j in gappy if j in factors and (gaps[j] & is_present).any()]
+            for formula.zero_filled in [skipped] * bool(skipped) + [[]]:
+                if (exact := _rounded(formula, cells, marginals)) is not None:
+                    found[exact.describe(marginals)] = exact
+                    break
     return list(found.values())
 
 
 def _sums(block: dict[int, Floats], marginals: list[Marginal]) -> Iterator[Formula]:
-    """Propose sums of columns and then, for the targets that have none, of their products."""
+    """Propose sums of columns alone, with their products, and with their ratios."""
     terms: list[Factors] = [[[j, 0, 1, 1]] for j in block]
     features = list(block.values())
     noise = {k: np.full(len(block[j]), _error(block[j], marginals[j])) for k, j in enumerate(block)}
@@ -51,9 +68,13 @@ def _sums(block: dict[int, Floats], marginals: list[Marginal]) -> Iterator[Formu
         if marginals[j]["kind"] == "number" and np.nanmax(np.abs(block[j]), initial=0) < 1e50
     ]
     pairs = list(combinations(numbers, 2)) if len(numbers) <= MAX_PAIRED_COLUMNS else []
-    for extra in ([], pairs)[: 1 + bool(pairs)]:
-        terms += [[[i, 0, 1, 1], [j, 0, 1, 1]] for i, j in extra]
-        features += [block[i] * block[j] for i, j in extra]
+    products, ratios = [(i, j, 1) for i, j in pairs], [(i, j, -1) for i, j in pairs]
+    ratios += [(j, i, -1) for i, j in pairs]
+    for extra in ([], products, ratios)[: 3 if pairs else 1]:
+        terms[len(block) :] = [[[i, 0, 1, 1], [j, 0, 1, power]] for i, j, power in extra]
+        with np.errstate(all="ignore"):
+            paired = [block[i] * block[j] ** power for i, j, power in extra]
+        features[len(block) :] = [np.where(np.abs(x) < 1e100, x, np.nan) for x in paired]
         for k, chosen, coefficients in _regressions(features, terms, noise):
             parts = [[c, terms[t]] for c, t in zip(coefficients.tolist(), chosen, strict=True)]
             yield _formula(terms[k][0][0], parts)
@@ -78,15 +99,33 @@ def _products(block: dict[int, Floats], marginals: list[Marginal]) -> Iterator[F
             features.append(np.log(size))
     for k, chosen, powers in _regressions(features, terms, noise):
         whole = np.rint(powers).astype(int).tolist()
-        if len(chosen) <= MAX_FACTORS and all(whole) and np.abs(powers - whole).max() < 0.05:
+        # High powers only imitate a sum of columns that are nearly proportional.
+        is_short = max(len(chosen), *map(abs, whole)) <= MAX_FACTORS
+        if is_short and all(whole) and np.abs(powers - whole).max() < 0.05:
             factors = [[*terms[t][0][:3], p] for t, p in zip(chosen, whole, strict=True)]
+            y = block[target := terms[k][0][0]]
             with np.errstate(all="ignore"):
                 x = np.prod([(a + b * block[j]) ** p for j, a, b, p in factors], axis=0)
-                y = block[terms[k][0][0]]
-                known = np.isfinite(x * y)
-                coefficient = float(x[known] @ y[known] / (x[known] @ x[known]))
-            if np.isfinite(coefficient) and (len(factors) > 1 or whole != [1]):
-                yield _formula(terms[k][0][0], [[coefficient, factors]])
+                # Each row allows a range of coefficients, which is tighter than least squares.
+                ratio, slack = y / x, _error(y, marginals[target]) / np.abs(x)
+                least, most = np.fmax.reduce(ratio - slack), np.fmin.reduce(ratio + slack)
+                coefficient = float(least + most) / 2
+            if np.isfinite(coefficient):
+                yield _formula(target, [[coefficient, factors]])
+
+
+def _elapsed(block: dict[int, Floats], marginals: list[Marginal]) -> Iterator[Formula]:
+    """Propose the time between two dates. Whole units are too coarse for a regression to find."""
+    times = [j for j in block if marginals[j]["kind"] in ("time", "zoned time")]
+    numbers = [j for j in block if marginals[j]["kind"] == "number"]
+    if not (numbers and 1 < len(times) <= MAX_PAIRED_COLUMNS):
+        return
+    Y = np.column_stack([block[j] for j in numbers])
+    for (end, start), unit in product(permutations(times, 2), UNITS):
+        errors = np.abs(Y.T - in_unit(block[end], unit) + in_unit(block[start], unit))
+        for j in np.array(numbers)[~(errors > 1).any(axis=1)].tolist():
+            terms = [[1.0, [[end, 0, 1, 1]]], [-1.0, [[start, 0, 1, 1]]]]
+            yield replace(_formula(j, terms), unit=unit)
 
 
 def _formula(target: int, terms: list[Any]) -> Formula:
@@ -170,10 +209,13 @@ def _selections(
 def _select(gram: Floats, target: int, others: list[int], allowed: float) -> list[int]:
     """Add features until the residual variance is allowed, then drop those that are not needed."""
     left, chosen = gram[np.ix_([*others, target], [*others, target])], []
+    # Two features may explain what neither does alone, as in a ratio, so only all can rule it out.
+    if np.linalg.cholesky(left + 1e-12 * np.eye(len(left)))[-1, -1] ** 2 > allowed + 1e-9:
+        return []
     while left[-1, -1] > allowed:
         variances = left.diagonal()[:-1]
         gains = np.where(variances > 1e-11, left[-1, :-1] ** 2 / variances.clip(min=1e-11), 0)
-        if not gains.any() or gains.max() < 0.01 * left[-1, -1]:
+        if not gains.any():
             return []
         best = int(np.argmax(gains >= gains.max() * (1 - 1e-9)))
         chosen.append(others[best])
@@ -191,11 +233,10 @@ def _select(gram: Floats, target: int, others: list[int], allowed: float) -> lis
 def _rounded(formula: Formula, cells: Floats, marginals: list[Marginal]) -> Formula | None:
     """Return the formula with the shortest coefficients that hold in every row, if any do."""
     marginal, terms = marginals[formula.target], formula.terms
+    half = _rounding(marginal)
     for rows in (cells[:MAX_ROWS], cells):  # most proposals fail on the first few
         actual = to_quantities(rows[:, formula.target], marginal)
-        parts = [
-            _formula(formula.target, [[1, factors]]).value(rows, marginals) for _, factors in terms
-        ]
+        parts = [replace(formula, terms=[[1, each]]).value(rows, marginals) for _, each in terms]
         known = np.isfinite(actual + sum(parts))
         if not known.any():
             return None
@@ -203,19 +244,29 @@ def _rounded(formula: Formula, cells: Floats, marginals: list[Marginal]) -> Form
         epsilon = max(marginals[j]["epsilon"] for j in [formula.target, *formula.inputs])
         noise = _float_error(np.append(y, np.abs(X) @ np.abs([c for c, _ in terms])), epsilon)
         fits = []
-        for digits in (1, 2, 3, 4, 5, 6, 8, 10, 12, 17):
-            coefficients = [float(f"{c:.{digits}g}") for c, _ in terms]
+        for digits, power in product(DIGITS, (1, -1)):  # a twelfth is short only as a divisor
+            coefficients = [c and _shorten(c**power, digits) ** power for c, _ in terms]
             residual = y - X @ coefficients
-            middle = (residual.max() + residual.min()) / 2
-            for constant in (0.0, float(f"{middle:.{digits}g}")):
-                if (error := np.abs(residual - constant).max()) <= _rounding(marginal) + noise:
-                    fits.append((bool(error > noise), coefficients, constant))
+            low, high = residual.min(), residual.max()
+            if not high - low <= 2 * (half + noise):
+                continue
+            # Rounding down or up adds half a step.
+            constants = [(0, 0.0), (0, -half), (0, half)]
+            constants += [(k, _shorten((low + high) / 2, k)) for k in DIGITS if not formula.unit]
+            for length, constant in constants:
+                if (error := max(high - constant, constant - low)) <= half + noise:
+                    length += digits * len(terms)
+                    fits.append((bool(error > noise), length, coefficients, constant))
         if not fits:
             return None
-    is_rounded, coefficients, formula.constant = min(fits, key=lambda fit: fit[0])
-    # Almost anything can be rounded to a column of a few steps.
-    if is_rounded and np.var((y - y[0]) / _rounding(marginal)) < 1 / (3 * MAX_UNEXPLAINED):
+    is_rounded, _, coefficients, formula.constant = min(fits, key=lambda fit: fit[:2])
+    # Almost anything can be fitted to a column of a few steps, and rounded.
+    if is_rounded and not formula.unit and np.var((y - y[0]) / half) < 1 / (3 * MAX_UNEXPLAINED):
         return None
     formula.terms = [[c, factors] for c, (_, factors) in zip(coefficients, terms, strict=True)]
-    formula.is_rounded, formula.tolerance = is_rounded, noise + is_rounded * _rounding(marginal)
+    formula.is_rounded, formula.tolerance = is_rounded, noise + is_rounded * half
     return formula
+
+
+def _shorten(number: float, digits: int) -> float:
+    return float(f"{number:.{digits}g}")

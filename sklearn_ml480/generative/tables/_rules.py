@@ -13,7 +13,7 @@ import numpy as np
 
 from ..._base.types import Array, Floats, Mask
 from . import _marginals
-from ._marginals import Marginal, from_quantities, to_quantities
+from ._marginals import DAY, Marginal, from_quantities, resolution, to_quantities
 
 # A key moves at most this many places to agree with its hints: a week of dates either way.
 HINT_REACH = 7
@@ -22,6 +22,9 @@ MAX_NAMED_VALUES = 4
 # None stands for the other broken rows.
 EXCHANGE_REACHES = (0.01, 0.03, 0.1, None, 0.3, 0.3, None, 1, 1, None, 1, 1)
 MAX_PARTNERS = 16
+# The units of a time between two dates, in seconds. Months and years of the calendar have none.
+UNITS = {"minutes": 60, "hours": 3600, "days": DAY, "weeks": 7 * DAY, "months": 0, "years": 0}
+UNITS |= {f"years of {days} days": round(days * DAY) for days in (365, 365.25)}
 
 
 @dataclass
@@ -41,8 +44,8 @@ class Rule(ABC):
     @abstractmethod
     def holds(self, cells: Floats, marginals: list[Marginal]) -> Mask: ...
 
-    @abstractmethod
-    def apply(self, cells: Floats, marginals: list[Marginal], rng: np.random.Generator) -> None: ...
+    def apply(self, cells: Floats, marginals: list[Marginal], rng: np.random.Generator) -> None:
+        raise NotImplementedError
 
     @abstractmethod
     def describe(self, marginals: list[Marginal]) -> str: ...
@@ -59,6 +62,8 @@ class Lookup(Rule):
     is_reversed: bool = False
     # Keys that determine nothing, so their rows keep the drawn value: the pool of rare labels.
     free_keys: list[float] = field(default_factory=list)
+    # Keys whose value is unknown, so their rows are rejected: the days of a month with no rows.
+    barred_keys: Floats = field(default_factory=lambda: np.empty(0))
 
     def reversed(self) -> "Lookup":
         return Lookup(self.inputs[0], [self.target], self.keys, self.values, self.by_interval, True)
@@ -74,7 +79,7 @@ class Lookup(Rule):
         column, value = (cells[:, j] for j in self._key_and_value())
         at = self.positions(column)
         is_new = ~same(self.keys[at], column) & (not self.by_interval)
-        return is_new | same(self.values[at], value)
+        return is_new | (same(self.values[at], value) & ~np.isin(self.keys, self.barred_keys)[at])
 
     def apply(self, cells: Floats, marginals: list[Marginal], rng: np.random.Generator) -> None:
         if self.computes:
@@ -106,40 +111,38 @@ def move_to_keys(cells: Floats, lookups: list[Lookup]) -> None:
 
 
 @dataclass
-class Formula(Rule):
+class Equation(Rule):
     """The target is a constant plus a sum of ``terms``, to within ``tolerance``.
 
     A term is a coefficient and a list of factors. A factor ``[j, offset, scale, power]`` is
-    ``(offset + scale * column j) ** power``.
+    ``(offset + scale * column j) ** power``. It says nothing of a row with a gap, unless the gap
+    is in an input that is ``zero_filled``. Times count in seconds, or in the named ``unit``.
     """
 
     constant: float
     terms: list[Any]
     tolerance: float = 0.0
     is_rounded: bool = False
+    zero_filled: list[int] = field(default_factory=list)
+    unit: str = ""
 
-    @property
-    def adds_up(self) -> bool:
-        return len(self.terms) > 1 and all(coefficient == 1 for coefficient, _ in self.terms)
+    def _is_floor_or_ceiling(self, marginals: list[Marginal]) -> bool:
+        return self.is_rounded and 0 < abs(self.constant) == resolution(marginals[self.target]) / 2
 
     def value(self, cells: Floats, marginals: list[Marginal]) -> Floats:
         columns = {j: to_quantities(cells[:, j], marginals[j]) for j in self.inputs}
+        columns |= {j: np.nan_to_num(columns[j]) for j in self.zero_filled}
+        columns = {j: in_unit(x, self.unit) for j, x in columns.items()} if self.unit else columns
         total = np.full(len(cells), self.constant)
         with np.errstate(all="ignore"):
             for coefficient, factors in self.terms:
                 parts = [(a + b * columns[j]) ** power for j, a, b, power in factors]
                 total += coefficient * np.prod(parts, axis=0)
-        return total
+        return np.where(np.isinf(total), np.nan, total)  # a division by 0 says nothing
 
     def holds(self, cells: Floats, marginals: list[Marginal]) -> Mask:
         actual = to_quantities(cells[:, self.target], marginals[self.target])
         return ~(np.abs(self.value(cells, marginals) - actual) > self.tolerance)
-
-    def apply(self, cells: Floats, marginals: list[Marginal], rng: np.random.Generator) -> None:
-        marginal, column = marginals[self.target], cells[:, self.target]
-        value = _marginals.snap(from_quantities(self.value(cells, marginals), marginal), marginal)
-        # A target whose gaps are not those of its inputs is drawn, and corrected where it can be.
-        np.copyto(column, value, where=self.replaces_target | ~np.isnan(column + value))
 
     def describe(self, marginals: list[Marginal]) -> str:
         def factor(j: int, offset: float, scale: float, power: int) -> str:
@@ -148,16 +151,38 @@ class Formula(Rule):
                 text = f"(1 {'-+'[scale > 0]} {text}{'' if abs(scale) == 1 else ' / 100'})"
             return f" {'/*'[power > 0]} {text}{'' if abs(power) == 1 else f'^{abs(power)}'}"
 
+        def term(c: float, factors: list[Any]) -> str:
+            text = "".join(factor(*each) for each in sorted(factors, key=lambda each: each[3] < 0))
+            times, over = f"{abs(c):.10g}", f"{1 / abs(c or 1):.10g}"
+            text = f"1{text} / {over}" if text and len(times) > max(len(over), 10) else times + text
+            return f" {'-+'[c > 0]} {text}"
+
         terms = sorted(self.terms, key=lambda term: term[0] < 0)
-        if self.constant:
+        if self.constant and not self._is_floor_or_ceiling(marginals):
             terms.insert(len(terms) if terms[0][0] > 0 else 0, [self.constant, []])
-        text = "".join(
-            f" {'-+'[c > 0]} {abs(c):.10g}"
-            + "".join(factor(*each) for each in sorted(factors, key=lambda each: each[3] < 0))
-            for c, factors in terms
-        )
-        text = text.replace(" 1 * ", " ").removeprefix(" +")
+        text = "".join(term(*each) for each in terms).replace(" 1 * ", " ").removeprefix(" +")
+        text += f", in {self.unit}" * bool(self.unit)
+        if self._is_floor_or_ceiling(marginals):
+            text += f", rounded {'up' if self.constant > 0 else 'down'}"
+        if self.zero_filled:
+            names = " or ".join(_name(marginals[j]) for j in self.zero_filled)
+            text += f", with a missing {names} as 0"
         return f"{_name(marginals[self.target])} ={text}"
+
+
+class Formula(Equation):
+    """An equation that is kept by computing its target."""
+
+    def apply(self, cells: Floats, marginals: list[Marginal], rng: np.random.Generator) -> None:
+        marginal, column = marginals[self.target], cells[:, self.target]
+        value = self.value(cells, marginals)
+        if self._is_floor_or_ceiling(marginals):  # a value on the grid stays where it is
+            value -= 1e-8 * self.constant
+        elif resolution(marginal) == 1 / 10 ** (marginal["decimals"] or 0):  # ties go as in NumPy
+            value = value.round(marginal["decimals"])
+        value = _marginals.snap(from_quantities(value, marginal), marginal)
+        # A target whose gaps are not those of its inputs is drawn, and corrected where it can be.
+        np.copyto(column, value, where=self.replaces_target | ~np.isnan(column + value))
 
 
 @dataclass
@@ -290,6 +315,15 @@ def exchange(
             rule.apply(cells, marginals, rng)
 
 
+def in_unit(seconds: Floats, unit: str) -> Floats:
+    """Return times whose differences, rounded down, count the whole units that have passed."""
+    if UNITS[unit]:
+        return seconds / UNITS[unit]
+    month = np.floor(np.nan_to_num(seconds)).astype(np.int64).astype("M8[s]").astype("M8[M]")
+    part = (seconds - month.astype("M8[s]").astype(np.int64)) / (31 * DAY)
+    return (month.astype(np.int64) + part) / (12 if unit == "years" else 1)
+
+
 def _statement(marginal: Marginal, values: list[float], negated: bool) -> str:
     names = [cell_name(value, marginal) for value in values[:MAX_NAMED_VALUES]]
     if negated and names == ["missing"]:
@@ -324,4 +358,6 @@ def among(column: Floats, values: list[float]) -> Mask:
     return np.isin(column, values) | (np.isnan(column) & np.isnan(values).any())
 
 
-RULE_TYPES: dict[str, Any] = {cls.__name__: cls for cls in (Lookup, Formula, Order, Implication)}
+RULE_TYPES: dict[str, Any] = {
+    cls.__name__: cls for cls in (Lookup, Equation, Formula, Order, Implication)
+}
