@@ -49,10 +49,11 @@ class SystemSearch:
                 if not formula.holds(rows, self.marginals).all():
                     formula.tolerance += resolution(self.marginals[formula.target]) / 2
             yield from system
+            # Other rounded formulas follow from the plainest, or else hold only by luck.
+            checked = _system(group) + [each for each in group if not each.is_rounded]
             rejected = np.zeros(TRIAL_ROWS, dtype=bool)
-            for formula, broken in zip(group, self._broken(group, rows), strict=True):
-                is_needed = (broken & ~rejected).mean() > NEGLIGIBLE_SHARE * formula.is_rounded
-                if is_needed and (rejected | broken).mean() <= MAX_REJECTED:
+            for formula, broken in zip(checked, self._broken(checked, rows), strict=True):
+                if rejected.mean() < (rejected | broken).mean() <= MAX_REJECTED:
                     rejected |= broken
                     yield replace(Equation(**vars(formula)), computes=False, replaces_target=False)
 
