@@ -93,9 +93,7 @@ def _distances(model: Any, x: Tensor, columns: Floats) -> Tensor:
     if metric == "gower":
         return _gower(x, columns, Gower(**model._gower_))
     if metric == "nan_euclidean" or (metric == "euclidean" and model._takes_gaps):
-        gaps = x - np.nan_to_num(columns)
-        total, shared = _over_shared_columns(gaps * gaps, x, columns, np.ones(len(columns)))
-        return (shared > 0.0).where((total * (float(len(columns)) / shared)).op("Sqrt"), np.inf)
+        return _nan_euclidean(x, columns)
     if metric == "cosine":
         return _cosine(x, columns)
     if metric == "sqeuclidean":
@@ -129,21 +127,23 @@ def _cosine(x: Tensor, columns: Floats) -> Tensor:
 
 
 def _gower(x: Tensor, columns: Floats, gower: Gower) -> Tensor:
-    terms = (abs(x - np.nan_to_num(columns)) * gower.scales[:, None]).minimum(1.0)
-    total, shared = _over_shared_columns(terms, x, columns, gower.weights)
-    present = x.op("IsNaN").where(0.0, gower.weights[:, None]).reduce("Sum", 0, keepdims=False)
-    shortfall = (present * gower.coverage - shared).maximum(0.0)
-    return (shared > 0.0).where((total + shortfall) / (shared + shortfall), 1.0)
+    """Return what ``Gower.pairwise`` does, for one query."""
+    scales, weights, medians, gap_terms = (
+        each[:, None] for each in (gower.scales, gower.weights, gower.medians, gower.gap_terms)
+    )
+    is_gap, has_median = np.isnan(columns), ~np.isnan(medians)
+    terms = (abs(x - np.nan_to_num(np.where(is_gap, medians, columns))) * scales).minimum(1.0)
+    terms = x.op("IsNaN").where(gap_terms * has_median * ~is_gap, terms.maximum(gap_terms * is_gap))
+    total = (terms * weights).reduce("Sum", 0, keepdims=False)
+    counted = x.op("IsNaN").where(weights * has_median, weights).reduce("Sum", 0, keepdims=False)
+    return (counted > 0.0).where(total / counted, 1.0)
 
 
-def _over_shared_columns(
-    terms: Tensor, x: Tensor, columns: Floats, weights: Floats
-) -> tuple[Tensor, Tensor]:
-    """Return the weighted sum of terms over the columns that both rows have, and their weight."""
+def _nan_euclidean(x: Tensor, columns: Floats) -> Tensor:
+    """Return the distance over the columns that both rows have, scaled up to all of them."""
     is_shared = ~x.op("IsNaN")
     if np.isnan(columns).any():
         is_shared = is_shared & ~np.isnan(columns)
-    counted = is_shared.where(weights[:, None], 0.0)
-    terms = is_shared.where(terms, 0.0)
-    terms = terms if (weights == 1).all() else terms * weights[:, None]
-    return terms.reduce("Sum", 0, keepdims=False), counted.reduce("Sum", 0, keepdims=False)
+    total = is_shared.where(x - np.nan_to_num(columns), 0.0).reduce("SumSquare", 0, keepdims=False)
+    shared = is_shared.astype(np.float64).reduce("Sum", 0, keepdims=False)
+    return (shared > 0.0).where((total * (float(len(columns)) / shared)).op("Sqrt"), np.inf)
