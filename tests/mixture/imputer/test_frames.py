@@ -99,3 +99,17 @@ def test_a_component_of_a_few_outliers_borrows_the_pooled_covariance():
     covariances = mixture.covariances_[:, [1, 3]][:, :, [1, 3]]
     assert mixture.weights_.min() < 0.01
     assert np.linalg.eigvalsh(covariances).min() > 0.01
+
+
+def test_labels_add_their_effects_to_a_number():
+    rng = np.random.default_rng(0)
+    codes, effects = rng.integers(8, size=(2000, 2)), rng.normal(0, 20, (8, 2))
+    labels = pd.DataFrame(np.array(list("abcdefgh"))[codes], columns=["grade", "site"])
+    pay = effects[codes, [0, 1]].sum(axis=1) + rng.normal(size=2000)
+    is_gap = rng.random(2000) < 0.2
+    X = labels.assign(pay=np.where(is_gap, np.nan, pay), other=rng.normal(size=2000))
+    imputer = GMMImputer(random_state=0).fit(X)
+    assert (imputer.transform(X)["pay"] - pay)[is_gap].std() == pytest.approx(1, abs=0.15)
+    # A draw has the noise of its own, beside that of the true value.
+    [drawn] = imputer.sample_imputations(X, 1, random_state=0)
+    assert (drawn["pay"] - pay)[is_gap].std() == pytest.approx(np.sqrt(2), abs=0.25)
