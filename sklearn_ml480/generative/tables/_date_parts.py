@@ -63,7 +63,7 @@ def date_part_lookups(
     for name in PARTS:
         period = HOUR if name == "hour" else DAY
         _, example, which = np.unique(parts(name, screen[:, key]), True, True)
-        agrees = same(screen[example[which]], screen).all(axis=0)
+        agrees = np.all(same(screen[example[which]], screen), axis=0)
         if last - first > MAX_KEYS * period or not agrees[targets].any():
             continue
         seen, example, which, counts = np.unique(parts(name, cells[:, key]), True, True, True)
@@ -81,6 +81,8 @@ def date_part_lookups(
             values = cells[example, target]
             if agrees[target] and same(values[which], cells[:, target]).all():
                 _, level = np.unique(values, return_inverse=True)
-                surprise = -np.log(np.bincount(level, counts) / len(cells))[level]
+                # Gaps that coincide say nothing of the calendar.
+                n_dated = np.where(np.isnan(seen), 1, counts)
+                surprise = -np.log(np.bincount(level, n_dated) / n_dated.sum())[level]
                 lookup = Lookup(target, [key], keys, values[at], not is_hint, **options)
-                yield lookup, float((counts - 1) @ surprise)
+                yield lookup, float((n_dated - 1) @ surprise)

@@ -86,8 +86,12 @@ class SystemSearch:
                 system, loss, n_failed = other, new, 0
         return system
 
-    def _loss(self, system: list[Formula], group: list[Formula]) -> tuple[float, int, int]:
-        """Return what the draws would lose and then, as ties are too rare to try, the roundings."""
+    def _loss(self, system: list[Formula], group: list[Formula]) -> tuple[float, ...]:
+        """Return what the draws would lose, and then the counts that break ties.
+
+        Roundings fail too rarely to show in a trial. A difference of two drawn columns keeps its
+        distribution less well than a sum does.
+        """
         broken = self._broken(group, self._computed(system, self.jittered))
         if (loss := broken.any(axis=0).mean()) > MAX_REJECTED:
             loss += broken.mean()  # shows progress while most rows still break some formula
@@ -96,7 +100,8 @@ class SystemSearch:
                 drawn = self._computed(system, self.shuffled)[:, j]
                 is_lost = np.isin(drawn, masses).sum() < np.isin(self.real[:, j], masses).sum() / 2
                 loss += MAX_REJECTED * is_lost
-        return loss, sum(each.is_rounded for each in system), sum(map(_length, system))
+        n_rounded = sum(each.is_rounded for each in system)
+        return loss, n_rounded, sum(map(_subtracts, system)), sum(map(_length, system))
 
     def _computed(self, system: list[Formula], rows: Floats) -> Floats:
         rows = rows.copy()
@@ -122,9 +127,12 @@ def _system(formulas: list[Formula]) -> list[Formula]:
 def _plainness(formula: Formula) -> tuple[int, ...]:
     """Prefer total = price * quantity to the same relation solved for another column."""
     divides = any(f[3] < 0 for _, factors in formula.terms for f in factors)
-    subtracts = any(c < 0 for c, _ in formula.terms)
-    rank = divides, len(formula.terms) > 1, subtracts, _length(formula), -formula.target
+    rank = divides, len(formula.terms) > 1, _subtracts(formula), _length(formula), -formula.target
     return not formula.replaces_target, *rank
+
+
+def _subtracts(formula: Formula) -> bool:
+    return any(coefficient < 0 for coefficient, _ in formula.terms)
 
 
 def _length(formula: Formula) -> int:
