@@ -102,7 +102,8 @@ def _find_date_format(name: Any, labels: list[str]) -> Spelling:
     cause = (
         "it does not show whether the day or the month comes first"
         if readings
-        else f"{labels[n_most_read]!r} cannot be read as one, in a format that all its cells share"
+        else f"{labels[n_most_read]!r} cannot be read as one, in a format that all its cells share "
+        "and whose year has four digits"
     )
     raise ValueError(
         f"Column {name!r} is text that looks like dates, but {cause}. Convert the column to "
