@@ -80,20 +80,21 @@ def search(
     if max_components is None or rows.indicators is None or not rows.n_columns:
         return chosen, None
 
-    regression = _fit_regression(OneHotRegression.unfitted(model, rows), train, weight)
+    regression = _fit_regression(OneHotRegression.unfitted(best, rows), train, weight)
     rival = hidden_cell_errors(lambda X: regression.refill(X, X.copy()), held_out, deviations)
     targets = np.flatnonzero((rival < (1 - MIN_GAIN) * errors(best))[regression.numbers])
     if not len(targets):
         return chosen, None
     # The search's rows are enough for a linear model, and bound the memory of the indicators.
-    regression = _fit_regression(regression, np.r_[train, held_out], np.r_[weight, held_weight])
-    return chosen, regression._replace(targets=targets)
+    gaussian = _to_continue(regression.gaussian).set_params(max_iter=model.max_iter)
+    regression = regression._replace(gaussian=gaussian, targets=targets)
+    return chosen, _fit_regression(regression, np.r_[train, held_out], np.r_[weight, held_weight])
 
 
 def _fit_regression(regression: OneHotRegression, X: Floats, weight: Floats) -> OneHotRegression:
     gaussian = regression.gaussian
     rows, n_samples = gaussian._distinct_rows(regression.design(X), weight)
-    gaussian._fit(rows, n_samples, resume=False)
+    gaussian._fit(rows, n_samples, resume=hasattr(gaussian, "means_"))
     with_sparse_columns_refitted(gaussian, rows)
     return regression
 
