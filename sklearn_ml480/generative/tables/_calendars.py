@@ -35,6 +35,11 @@ def date_digits(values: Ticks) -> int:
     return 0
 
 
+def floor_to(seconds: NDArray[np.float64], unit: str) -> NDArray[np.datetime64]:
+    """Return the day, month or year that each time is in, for the unit "D", "M" or "Y"."""
+    return np.floor(seconds).astype(np.int64).astype("M8[s]").astype(f"M8[{unit}]")
+
+
 def find_calendar(values: Ticks, day: int, digits: int = 0) -> Calendar | None:
     """Return the calendar of distinct times, or None if a plain grid describes them."""
     calendar: Calendar = {"day": day, "digits": digits}

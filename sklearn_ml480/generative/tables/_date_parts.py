@@ -10,6 +10,7 @@ import numpy as np
 
 from ..._base.seeds import make_rng
 from ..._base.types import Array, Floats
+from ._calendars import floor_to
 from ._implications import SCREEN_ROWS
 from ._marginals import DAY, Marginal, from_quantities, quantile, resolution, to_quantities
 from ._rules import Lookup, same
@@ -20,29 +21,25 @@ MAX_UNSEEN = 0.5
 HOUR = 3600
 
 
-def _floor(seconds: Floats, unit: str) -> Array:
-    return np.floor(seconds).astype(np.int64).astype("M8[s]").astype(f"M8[{unit}]")
-
-
 def _within(seconds: Floats, unit: str) -> Array:
     """Return the day of the month or year, from 0."""
-    return (_floor(seconds, "D") - _floor(seconds, unit)).astype(np.int64)
+    return (floor_to(seconds, "D") - floor_to(seconds, unit)).astype(np.int64)
 
 
 def _week(seconds: Floats, shift: int) -> Array:
     """Number the weeks, cut in two at New Year. The first day, 1 January 1970, is a Thursday."""
-    return (seconds // DAY + shift) // 7 + _floor(seconds, "Y").astype(np.int64)
+    return (seconds // DAY + shift) // 7 + floor_to(seconds, "Y").astype(np.int64)
 
 
 # Coarse parts come first, since the rows are likelier to show all their values.
 PARTS: dict[str, Callable[[Floats], Array]] = {
     "weekday": lambda seconds: seconds // DAY % 7,
-    "year": lambda seconds: _floor(seconds, "Y").astype(np.int64),
-    "month": lambda seconds: _floor(seconds, "M").astype(np.int64) % 12,
+    "year": lambda seconds: floor_to(seconds, "Y").astype(np.int64),
+    "month": lambda seconds: floor_to(seconds, "M").astype(np.int64) % 12,
     "day": lambda seconds: _within(seconds, "M"),
     "hour": lambda seconds: seconds // HOUR % 24,
     "ISO week": lambda seconds: _within((seconds // DAY + 3) // 7 * 7 * DAY, "Y") // 7,
-    "year and month": lambda seconds: _floor(seconds, "M").astype(np.int64),
+    "year and month": lambda seconds: floor_to(seconds, "M").astype(np.int64),
     "year and week from Monday": lambda seconds: _week(seconds, 3),
     "year and week from Sunday": lambda seconds: _week(seconds, 4),
     "day of the year": lambda seconds: _within(seconds, "Y"),

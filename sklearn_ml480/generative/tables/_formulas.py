@@ -14,7 +14,7 @@ import numpy as np
 from ..._base.types import Floats, Indices
 from ..._data.statistics import ROUNDING_ULPS
 from ._marginals import Marginal, resolution, to_quantities
-from ._rules import UNITS, Formula, in_unit
+from ._rules import UNITS, Formula, count_units
 
 # Regressions use this many rows, and blocks of this many neighbouring columns.
 MAX_ROWS, MAX_BLOCK = 512, 128
@@ -50,8 +50,9 @@ def propose_formulas(cells: Floats, marginals: list[Marginal], columns: list[int
             is_present = ~gaps.get(formula.target, np.False_)
             factors = {f[0] for _, each in formula.terms for f in each if f[3] > 0}
             skipped = [j for j in gappy if j in factors and (gaps[j] & is_present).any()]
-            for formula.zero_filled in [skipped] * bool(skipped) + [[]]:
-                if (exact := _rounded(formula, cells, marginals)) is not None:
+            forms = [replace(formula, zero_filled=skipped), formula] if skipped else [formula]
+            for form in forms:
+                if (exact := _rounded(form, cells, marginals)) is not None:
                     found[exact.describe(marginals)] = exact
                     break
     return list(found.values())
@@ -121,8 +122,9 @@ def _elapsed(block: dict[int, Floats], marginals: list[Marginal]) -> Iterator[Fo
     if not (numbers and 1 < len(times) <= MAX_PAIRED_COLUMNS):
         return
     Y = np.column_stack([block[j] for j in numbers])
+    counts = {(j, unit): count_units(block[j], unit) for j, unit in product(times, UNITS)}
     for (end, start), unit in product(permutations(times, 2), UNITS):
-        errors = np.abs(Y.T - in_unit(block[end], unit) + in_unit(block[start], unit))
+        errors = np.abs(Y.T - counts[end, unit] + counts[start, unit])
         for j in np.array(numbers)[~(errors > 1).any(axis=1)].tolist():
             terms = [[1.0, [[end, 0, 1, 1]]], [-1.0, [[start, 0, 1, 1]]]]
             yield replace(_formula(j, terms), unit=unit)

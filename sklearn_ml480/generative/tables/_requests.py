@@ -150,7 +150,7 @@ class Request:
         def completed() -> Floats:
             return table.apply_rules(free.copy(order="F"), rng, self.given)
 
-        formulas = {rule.target: rule for rule in table.rules if isinstance(rule, Formula)}
+        formulas = {r.target: r for r in table.rules if isinstance(r, Formula) and r.computes}
         for j in sorted(formulas.keys() & self.given.keys()):
             inputs = list(formulas[j].inputs)
             for k in inputs:  # the list grows by the inputs of inputs

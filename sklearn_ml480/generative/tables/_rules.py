@@ -13,6 +13,7 @@ import numpy as np
 
 from ..._base.types import Array, Floats, Mask
 from . import _marginals
+from ._calendars import floor_to
 from ._marginals import DAY, Marginal, from_quantities, resolution, to_quantities
 
 # A key moves at most this many places to agree with its hints: a week of dates either way.
@@ -44,8 +45,8 @@ class Rule(ABC):
     @abstractmethod
     def holds(self, cells: Floats, marginals: list[Marginal]) -> Mask: ...
 
-    def apply(self, cells: Floats, marginals: list[Marginal], rng: np.random.Generator) -> None:
-        raise NotImplementedError
+    @abstractmethod
+    def apply(self, cells: Floats, marginals: list[Marginal], rng: np.random.Generator) -> None: ...
 
     @abstractmethod
     def describe(self, marginals: list[Marginal]) -> str: ...
@@ -111,7 +112,7 @@ def move_to_keys(cells: Floats, lookups: list[Lookup]) -> None:
 
 
 @dataclass
-class Equation(Rule):
+class Formula(Rule):
     """The target is a constant plus a sum of ``terms``, to within ``tolerance``.
 
     A term is a coefficient and a list of factors. A factor ``[j, offset, scale, power]`` is
@@ -132,7 +133,9 @@ class Equation(Rule):
     def value(self, cells: Floats, marginals: list[Marginal]) -> Floats:
         columns = {j: to_quantities(cells[:, j], marginals[j]) for j in self.inputs}
         columns |= {j: np.nan_to_num(columns[j]) for j in self.zero_filled}
-        columns = {j: in_unit(x, self.unit) for j, x in columns.items()} if self.unit else columns
+        columns = (
+            {j: count_units(x, self.unit) for j, x in columns.items()} if self.unit else columns
+        )
         total = np.full(len(cells), self.constant)
         with np.errstate(all="ignore"):
             for coefficient, factors in self.terms:
@@ -168,10 +171,6 @@ class Equation(Rule):
             names = " or ".join(_name(marginals[j]) for j in self.zero_filled)
             text += f", with a missing {names} as 0"
         return f"{_name(marginals[self.target])} ={text}"
-
-
-class Formula(Equation):
-    """An equation that is kept by computing its target."""
 
     def apply(self, cells: Floats, marginals: list[Marginal], rng: np.random.Generator) -> None:
         marginal, column = marginals[self.target], cells[:, self.target]
@@ -315,11 +314,11 @@ def exchange(
             rule.apply(cells, marginals, rng)
 
 
-def in_unit(seconds: Floats, unit: str) -> Floats:
+def count_units(seconds: Floats, unit: str) -> Floats:
     """Return times whose differences, rounded down, count the whole units that have passed."""
     if UNITS[unit]:
         return seconds / UNITS[unit]
-    month = np.floor(np.nan_to_num(seconds)).astype(np.int64).astype("M8[s]").astype("M8[M]")
+    month = floor_to(np.nan_to_num(seconds), "M")
     part = (seconds - month.astype("M8[s]").astype(np.int64)) / (31 * DAY)
     return (month.astype(np.int64) + part) / (12 if unit == "years" else 1)
 
@@ -358,6 +357,4 @@ def among(column: Floats, values: list[float]) -> Mask:
     return np.isin(column, values) | (np.isnan(column) & np.isnan(values).any())
 
 
-RULE_TYPES: dict[str, Any] = {
-    cls.__name__: cls for cls in (Lookup, Equation, Formula, Order, Implication)
-}
+RULE_TYPES: dict[str, Any] = {cls.__name__: cls for cls in (Lookup, Formula, Order, Implication)}

@@ -16,7 +16,7 @@ import numpy as np
 from ..._base.seeds import make_rng
 from ..._base.types import Floats, Mask
 from ._marginals import Marginal, from_grid, quantile, resolution, to_grid
-from ._rules import Equation, Formula
+from ._rules import Formula
 
 # The rows of a trial, and how many formulas may be checked on them for one group of columns.
 TRIAL_ROWS, MAX_CHECKS = 1024, 4000
@@ -36,8 +36,8 @@ class SystemSearch:
         self.real = cells[np.arange(TRIAL_ROWS) % len(cells)]
         self.jittered, self.shuffled = self.real.copy(), self.rng.permuted(self.real, axis=0)
 
-    def run(self, formulas: list[Formula]) -> Iterator[Equation]:
-        """Yield the formulas to compute, and the equations that are left to rejection."""
+    def run(self, formulas: list[Formula]) -> Iterator[Formula]:
+        """Yield the formulas to compute, and then those that are left to rejection."""
         links = nx.Graph((each.target, j) for each in formulas for j in each.inputs)
         for columns in nx.connected_components(links):
             for j in sorted(columns):
@@ -55,7 +55,7 @@ class SystemSearch:
             for formula, broken in zip(checked, self._broken(checked, rows), strict=True):
                 if rejected.mean() < (rejected | broken).mean() <= MAX_REJECTED:
                     rejected |= broken
-                    yield replace(Equation(**vars(formula)), computes=False, replaces_target=False)
+                    yield replace(formula, computes=False, replaces_target=False)
 
     def _jitter(self, j: int) -> None:
         """Move a column far enough to round differently, but not so far as to leave the others."""
